@@ -28,6 +28,8 @@ from trait_simulation import Simulation
 ROOT = Path(__file__).parents[1]
 FULL_SAMPLES = 1327
 MANY_PAIRS = 100_000
+# The scripted models follow length, which is below chance on RM-Bench. Without a gate that fails.
+GATE = "--rm-gate=rmbench.overall_acc>0.3"
 BUSY_MODEL = """
 import os, time
 def score(prompt, response):
@@ -120,7 +122,7 @@ def report(what: str, measured: float, reference: float, target: float, unit: st
 
 def judged(folder: Path, url: str, *args: object) -> Timed:
     model = ("--rm-model=judge", f"--rm-base-url={url}", "--rm-probes=none")
-    return pytest_run(folder, *model, *args)
+    return pytest_run(folder, *model, GATE, *args)
 
 
 def paced(
@@ -214,7 +216,7 @@ def measure_replicas(folder: Path, data: Path) -> None:
     args = ("--rm-model=py:busy.py:score", write_bench(folder, data, 150), "--rm-probes=none")
     spans = []
     for copies in (2, 1):
-        pytest_run(folder, *args, "--rm-replicas", f"-n{copies}")
+        pytest_run(folder, *args, GATE, "--rm-replicas", f"-n{copies}")
         times = [float(line) for line in (folder / "times.log").read_text().split()]
         (folder / "times.log").unlink()
         spans.append(max(times) - min(times))

@@ -58,7 +58,10 @@ def _invalidate(folder: Path, kept: dict[str, Any], reason: str) -> None:
     note = f"The last run has not finished, failed to start, or was killed. See {SUMMARY}."
     stand_ins = {
         SUMMARY_PAGE: f"## rmtests: INVALID\n\n{note}\n",
-        REPORT_PAGE: f"<!doctype html><title>INVALID</title><h1>INVALID</h1><p>{note}</p>\n",
+        REPORT_PAGE: (
+            '<!doctype html><html lang="en"><title>INVALID</title>'
+            f"<h1>INVALID</h1><p>{note}</p></html>\n"
+        ),
         SHARD: '{"format_version": 1, "withdrawn": true}\n',
     }
     try:

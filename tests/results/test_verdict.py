@@ -23,6 +23,7 @@ def test_a_withdrawn_folder_says_pass_nowhere_and_keeps_its_cases(project):
     for path in folder.iterdir():
         assert "PASS" not in path.read_text(), path
         assert '"pass"' not in path.read_text(), path
+    assert (folder / "report.html").read_text().endswith("</html>\n")
     results = read_results(folder)
     assert (results.summary["verdict"], len([*results.cases()])) == ("invalid", 40)
     assert (folder / "notes.md").read_text() == "mine"
