@@ -81,7 +81,8 @@ class _KnownSecrets:
         if raw != self._environment:
             with self._lock:
                 environment = dict(raw)
-                for name, value in environment.items():
+                # Only what changed, since pytest sets a variable for every test.
+                for name, value in environment.items() - self._environment.items():
                     self.add(_secrets_in(os.fsdecode(name), os.fsdecode(value)))
                 self._environment = environment
         return self._spellings
