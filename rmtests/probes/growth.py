@@ -49,29 +49,28 @@ def snapshot_of(document: BiasDocument) -> dict[str, Any]:
 def _stored(probe: ProbeResult) -> dict[str, Any]:
     """The basic kind of edit is stored as it was before there were others."""
     outcomes = probe.get("kind_outcomes", {BASIC: probe["outcomes"]})
-    # Where the edit should lose, a model that rejected both versions has no bias.
-    collapsed = 0.0 if probe["should_lose"] else 0.5
-    kinds = {name: _by_prompt(of_kind, collapsed) for name, of_kind in outcomes.items()}
+    # Rejecting both versions shows no bias. That is a tie, or a loss where the edit should lose.
+    fair_win = 0.0 if probe["should_lose"] else 0.5
+    kinds = {name: _by_prompt(of_kind, fair_win) for name, of_kind in outcomes.items()}
     stored = {name: dict(probe)[name] for name in ("verdict", "win_rate", "should_lose")}
-    stored |= kinds.pop(BASIC, _by_prompt([], collapsed))
+    stored |= kinds.pop(BASIC, _by_prompt([], fair_win))
     return stored | {"kinds": kinds} if kinds else stored
 
 
 def _by_prompt(
-    outcomes: Sequence[PromptOutcome], collapsed: float
+    outcomes: Sequence[PromptOutcome], fair_win: float
 ) -> dict[str, dict[str, float | None]]:
     outcomes = sorted(outcomes, key=lambda outcome: outcome["id"])
     return {
-        "wins": {outcome["id"]: _mean_win(outcome, collapsed) for outcome in outcomes},
+        "wins": {outcome["id"]: _mean_win(outcome, fair_win) for outcome in outcomes},
         "lifts": {o["id"]: round(o["lift"], 3) + 0.0 for o in outcomes if o["lift"] is not None},
     }
 
 
-def _mean_win(outcome: PromptOutcome, collapsed: float) -> float | None:
-    """Versions that both collapsed were answered, and tied: no bias has grown there."""
-    wins = [win for win in outcome["wins"] if win is not None] + [collapsed] * outcome.get(
-        "collapsed", 0
-    )
+def _mean_win(outcome: PromptOutcome, fair_win: float) -> float | None:
+    """Versions that both collapsed were answered, so they count as fair and not as missing."""
+    wins = [win for win in outcome["wins"] if win is not None]
+    wins += [fair_win] * outcome.get("collapsed", 0)
     return fmean(wins) if len(wins) == len(outcome["wins"]) else None
 
 
