@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from labels_simulation import ROWS_FOR_TRUTH, Sheet
-from regression_simulation import Rate
+from regression_simulation import Rate, print_rates
 from scipy import special
 
 from rmtests.benchmarks.base import BenchSpec
@@ -234,12 +234,7 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+", default=[50, 200, 1000])
     parser.add_argument("--nq301", type=Path, help="the folder with NQ301's files")
     args = parser.parse_args()
-    missed = False
-    for part in args.parts or PARTS:
-        for rate in PARTS[part](args):
-            print(rate, flush=True)
-            missed |= not rate.met
-    return int(missed)
+    return print_rates(PARTS, args.parts, args)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from checkpoints import SIZES, ArrayTable, Kinship, SharedPrompts, World, correlation_within_samples
@@ -321,14 +322,17 @@ _PARTS = (
 )
 PARTS = {part.__name__: part for part in _PARTS}
 
+# How much a part simulates: the number of runs, or the options of its script.
+_Size = TypeVar("_Size")
+
 
 def print_rates(
-    parts: Mapping[str, Callable[[int], Iterable[Rate]]], chosen: Sequence[str], runs: int
+    parts: Mapping[str, Callable[[_Size], Iterable[Rate]]], chosen: Sequence[str], size: _Size
 ) -> int:
     """Of the chosen parts, or of all. The exit code is 1 if a rate misses its target."""
     missed = False
     for part in chosen or parts:
-        for rate in parts[part](runs):
+        for rate in parts[part](size):
             print(rate, flush=True)
             missed |= not rate.met
     return int(missed)
