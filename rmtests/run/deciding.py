@@ -22,11 +22,10 @@ from rmtests.results.folder import Results, write_results
 from rmtests.results.format import Snapshot, dumps
 from rmtests.results.withdrawal import withdraw
 from rmtests.run.baseline import SnapshotPlan
-from rmtests.run.gate_checks import gate_checks, unchecked
+from rmtests.run.gate_checks import gate_checks, gated_sources, unchecked
 from rmtests.run.parts import BenchPart, Part
 from rmtests.run.shard_files import shard_files
 from rmtests.stats.gates import Check, Verdict
-from rmtests.stats.readings import COST, COUNTS
 
 
 @dataclass(frozen=True)
@@ -158,9 +157,8 @@ def _summary(
         caveats += verdict.changes_found(comparison)
     # Under --rm-strict each cell is a check, and a run without benchmarks has the user's tests.
     by_tests = run.settings.strict or not (run.benches or run.bias)
-    by_gates = any(quantity.figure not in (*COUNTS, COST.figure) for _, quantity in run.gates)
-    checked = not run.shard and (by_tests or by_gates or comparison is not None)
-    if outcome == "pass" and checks and ungated and not run.settings.strict:
+    checked = not run.shard and (by_tests or bool(gated_sources(run)) or comparison is not None)
+    if outcome == "pass" and checked and ungated and not run.settings.strict:
         caveats.append(f"No gate and no baseline checks {', '.join(ungated)}.")
     passed = _passed(run, checks, checked=checked)
     return {

@@ -15,7 +15,7 @@ from rmtests.run.parts import BenchPart, Part
 from rmtests.stats.estimates import estimate, value_of
 from rmtests.stats.gates import Check, Gate, Quantity, decide
 from rmtests.stats.metrics import Metric, Statistic, headline_of
-from rmtests.stats.readings import COST, Readings, read_cost
+from rmtests.stats.readings import COST, COUNTS, Readings, read_cost
 from rmtests.stats.table import Table
 from rmtests.stats.validity import MAX_TIES
 
@@ -34,10 +34,14 @@ def gate_checks(
     yield from filter(None, (_below_chance(run.benches[n]) for n in unchecked(run, baseline)))
 
 
+def gated_sources(run: Part) -> set[str]:
+    """The benchmarks, and `bias`, that a gate checks. A count or a cost does not check a model."""
+    return {q.source for _, q in run.gates if q != COST and q.figure not in COUNTS}
+
+
 def unchecked(run: Part, baseline: Recorded | None) -> list[str]:
-    """The benchmarks that have no gate and no baseline."""
-    gated = {quantity.source for _, quantity in run.gates}
-    compared = baseline.snapshots if baseline else {}
+    """The benchmarks that no gate and no baseline checks."""
+    gated, compared = gated_sources(run), baseline.snapshots if baseline else {}
     return [name for name in run.benches if name not in gated and name not in compared]
 
 
@@ -67,8 +71,8 @@ def _below_chance(bench: BenchPart) -> Check | None:
             )
             reason = (
                 f"{metric.name} is {value} (95% interval {low} to {high}), below the {guess} of a "
-                f"random guess. {question} If you expect this, give {name} a gate of your own, "
-                "which replaces this check."
+                f"random guess. {question} If you expect this, give {name} a gate of your own "
+                f"on {metric.name}, which replaces this check."
             )
             details = {"benchmark": name, "value": found.value, "interval": found.interval}
             return Check(f"{name}.above_chance", "fail", reason, True, details)

@@ -69,6 +69,14 @@ def test_a_gate_on_the_number_of_samples_earns_no_pass(project):
     assert (result.passed, "Verdict: UNDECIDED" in repr(result)) == (True, True)
 
 
+@pytest.mark.parametrize("count", ["valid_samples", "total_samples", "code.valid_samples"])
+def test_a_gate_on_the_number_of_samples_hides_no_inversion(project, count):
+    result = project.run(INVERTED, gates=f"pairs.{count}>=10")
+    verdicts = {gate["gate"]: gate["verdict"] for gate in result.gates}
+    assert verdicts == {f"pairs.{count}>=10": "pass", "pairs.above_chance": "fail"}
+    assert not result.passed
+
+
 def test_a_gate_or_a_baseline_of_that_benchmark_replaces_the_check(project):
     assert project.run(INVERTED, gates="pairs.accuracy<=0.1").passed
     project.record("old", INVERTED)
