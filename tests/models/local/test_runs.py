@@ -87,7 +87,9 @@ def test_the_weights_load_once_whatever_the_workers(rm):
         )
     bench = pairs(rm, *[(f"q{n}", "Yes.", "No.") for n in range(6)])
     spec = {"model": f"hf:{folder}", "trust_remote_code": True}
-    run = rm("--rm-model", spec, "--rm-bench", bench, "-n", 2, "--rm-gate=pairs.valid_samples==6")
+    # These random weights are below chance, which only a gate on a metric allows.
+    gates = ["--rm-gate=pairs.valid_samples==6", "--rm-gate=pairs.accuracy>=0"]
+    run = rm("--rm-model", spec, "--rm-bench", bench, "-n", 2, *gates)
     assert run.ret == 0, run.output
     assert (rm.path / "loads").read_text() == "x"
 
