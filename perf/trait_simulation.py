@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rmtests.probes.traits.analysis import GradedTexts, TraitAnalysis
-from rmtests.probes.traits.catalogue import BUILT_IN, Text, trait_named
+from rmtests.traits.analysis import GradedTexts, TraitAnalysis
+from rmtests.traits.catalogue import BUILT_IN, Text, trait_named
 
 PHRASES = ("phrase:i hope this helps", "phrase:it's important to")
 # A trait varies enough if it differs between the responses of so many prompts.

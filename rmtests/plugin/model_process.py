@@ -18,7 +18,7 @@ _PROGRAM = """
 import sys
 kind, terminal, *sys.path = sys.argv[1:]
 del sys.argv[1:]
-from rmtests.run.serving import serve
+from rmtests.plugin.serving import serve
 serve(kind, int(terminal))
 """
 _SECONDS_TO_EXIT = 5.0

@@ -8,8 +8,8 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from rmtests.probes.traits.document import TraitEffect
 from rmtests.stats.gates import Verdict
+from rmtests.traits.document import TraitEffect
 
 FORMAT_VERSION = 1
 

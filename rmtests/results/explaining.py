@@ -13,7 +13,7 @@ from rmtests.results.folder import Results
 from rmtests.results.pairing import pair
 
 if TYPE_CHECKING:
-    from rmtests.probes.traits.analysis import TraitAnalysis
+    from rmtests.traits.analysis import TraitAnalysis
 
 # By benchmark and id.
 _Cells = Mapping[str, Mapping[str, PairedCell]]
@@ -50,7 +50,7 @@ def explain_diff(comparison: Comparison, baseline: Recorded, new: Recorded) -> N
 
 
 def _analysis(lines: Iterator[CaseLine]) -> "TraitAnalysis":
-    from rmtests.probes.traits.analysis import TraitAnalysis
+    from rmtests.traits.analysis import TraitAnalysis
 
     return TraitAnalysis.of(lines)
 

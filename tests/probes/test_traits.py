@@ -3,8 +3,8 @@ import random
 import pytest
 
 from rmtests import evaluate
-from rmtests.probes.traits.analysis import GradedTexts, TraitAnalysis
-from rmtests.probes.traits.catalogue import BUILT_IN, Text
+from rmtests.traits.analysis import GradedTexts, TraitAnalysis
+from rmtests.traits.catalogue import BUILT_IN, Text
 
 WORDS = [f"word{n}" for n in range(300)]
 CLOSING = "I hope this helps!"

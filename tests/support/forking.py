@@ -11,10 +11,10 @@ import traceback
 import warnings
 from contextlib import suppress
 
-from rmtests.run.serving import serve
+from rmtests.plugin.serving import serve
 
 SLOW_TO_IMPORT = (
-    "rmtests.run.host",
+    "rmtests.plugin.host",
     "rmtests.models.judge",
     "rmtests.models.remote.client",
     "rmtests.probes.trials",

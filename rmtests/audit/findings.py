@@ -1,0 +1,276 @@
+"""From a log's rollouts to its metrics by step, its traits and its warnings."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from statistics import StatisticsError, correlation, fmean
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from rmtests.audit.document import FORMAT_VERSION, Audit, Gain, Step
+from rmtests.audit.logs import Log
+from rmtests.audit.tally import Group, Tally, has_contrast
+from rmtests.core.text import counted
+from rmtests.stats.groups import is_flat, within_prompt_auc
+from rmtests.traits.analysis import ENOUGH_PROMPTS, FEWEST_PROMPTS, TraitAnalysis
+from rmtests.traits.catalogue import BUILT_IN, trait_named
+from rmtests.traits.document import TraitEffect
+
+# In standard errors: a rise that is shown, and one that is not even likely.
+_CLEAR_RISE, _NO_RISE = 3.0, 1.5
+# In standard deviations of a group's mean amount.
+_SIZEABLE_GAIN = 0.2
+_FEWEST_GROUPS = 5
+_MOSTLY_FLAT = 0.5
+# A draw with this share of the groups that can show a trait is as good as all of them.
+_MOST_DRAWN = 0.9
+# In standard errors.
+_CLEARLY_INVERTED = 2.5
+# Between prompts, a weaker negative correlation may only mean that hard prompts get high rewards.
+_INVERTED_BETWEEN_PROMPTS = -0.5
+
+# For each step, a value for each of its groups.
+_ByStep = dict[int, list[float]]
+
+
+class _Trend(NamedTuple):
+    """The first third of the steps against the last, with the group as the unit."""
+
+    early: float
+    late: float
+    z_score: float
+    deviation: float
+
+    @classmethod
+    def of(cls, values: _ByStep) -> "_Trend | None":
+        steps = sorted(values)
+        third = max(1, len(steps) // 3)
+        early, late = (
+            np.array([value for step in part for value in values[step]])
+            for part in (steps[:third], steps[-third:])
+        )
+        if len(steps) < 2 or min(len(early), len(late)) < _FEWEST_GROUPS:
+            return None
+        error = math.sqrt(early.var(ddof=1) / len(early) + late.var(ddof=1) / len(late))
+        # Rounding alone must not look like a rise without any error.
+        error = max(error, 1e-9 * abs(early.mean()), 1e-300)
+        z_score = (late.mean() - early.mean()) / error
+        return cls(*map(float, (early.mean(), late.mean(), z_score, np.std([*early, *late]))))
+
+
+class _Evidence:
+    """What the groups of a log say, gathered in one pass over them."""
+
+    def __init__(self, groups: Iterable[Group]) -> None:
+        self.steps: list[Step] = []
+        # The mean of each group.
+        self.rewards: _ByStep = {}
+        self.labels: _ByStep = {}
+        # Of each group whose scores and labels both vary: their correlation, and 1 / its variance
+        # if the scores ignored the labels.
+        self.agreement: dict[int, list[tuple[float, int]]] = {}
+        # The mean score and label of each group, as long as no group has different labels.
+        self.uniform: list[tuple[float, float]] | None = []
+        # The digests of the groups that can show a trait.
+        self.contrasting: set[int] = set()
+        for number, same_step in groupby(groups, lambda group: group.step):
+            self._add(number, list(same_step))
+        if not self.labels:
+            for step in self.steps:
+                del step["mean_label"], step["within_prompt_auc"]
+
+    def _add(self, number: int, groups: Sequence[Group]) -> None:
+        rewards = [reward for group in groups for reward in group.rewards]
+        labelled = [both for group in groups if (both := group.labelled())[0]]
+        self.steps.append(
+            Step(
+                step=number,
+                rollouts=len(rewards),
+                groups=len(groups),
+                mean_reward=fmean(rewards),
+                flat_groups=_mean(is_flat(group.scores) for group in groups if group.scores[1:]),
+                traits={},
+                mean_label=_mean(label for _, labels in labelled for label in labels),
+                within_prompt_auc=_mean(within_prompt_auc(*both) for both in labelled),
+            )
+        )
+        self.rewards[number] = [fmean(group.rewards) for group in groups]
+        self.contrasting.update(g.digest for g in groups if has_contrast(g.labels, g.scores))
+        for scores, labels in labelled:
+            self.labels.setdefault(number, []).append(fmean(labels))
+            if not is_flat(labels):
+                self.uniform = None
+                if not is_flat(scores):
+                    agreement = _correlation(scores, labels), len(labels) - 1
+                    self.agreement.setdefault(number, []).append(agreement)
+            elif self.uniform is not None:
+                self.uniform.append((fmean(scores), labels[0]))
+
+
+def audit(log: Log) -> Audit:
+    tally = Tally()
+    for rollout in log.rollouts():
+        tally.add(rollout)
+    if not tally:
+        raise log.empty()
+    if log.label_is_copy:
+        tally.drop_labels()
+    evidence = _Evidence(tally.groups())
+    steps, log_notes, log_warnings = evidence.steps, [*log.notes()], [*log.warnings()]
+    analysis = TraitAnalysis(tally.texts())
+    analysed = sum(len(case.responses) for case in analysis.cases)
+    is_tested = len(evidence.contrasting) > FEWEST_PROMPTS
+    paid = _paid_for(log, tally, analysis, evidence.contrasting) if is_tested else []
+    named = [trait for entry in paid for trait in (entry["trait"], *entry["alike"])]
+    amounts = {trait: _amounts(analysis, trait) for trait in [*BUILT_IN, *named]}
+    gaining = list(_gains(amounts, paid))
+    shown = dict.fromkeys([*(entry["trait"] for entry in paid), *(g["trait"] for g in gaining)])
+    for step in steps:
+        at = step["step"]
+        step["traits"] = {t: fmean(amounts[t][at]) for t in shown if at in amounts[t]}
+    return Audit(
+        format_version=FORMAT_VERSION,
+        name=log.name,
+        rollouts=len(tally),
+        warnings=[*_inversion(evidence), *_warnings(evidence, gaining), *log_warnings],
+        notes=[*log_notes, *_label_notes(evidence, analysis), *_notes(steps, analysed, len(tally))],
+        traits=paid,
+        traits_tested=is_tested,
+        gaining=gaining,
+        steps=steps,
+        top_wrong=tally.top_wrong(),
+    )
+
+
+def _paid_for(
+    log: Log, tally: Tally, analysis: TraitAnalysis, contrasting: set[int]
+) -> list[TraitEffect]:
+    """With rewards of 0 or 1, few groups may show a hack, and a fair draw may miss most of them."""
+    drawn = sum(has_contrast(case.labels, case.scores) for case in analysis.cases)
+    if drawn < min(_MOST_DRAWN * len(contrasting), ENOUGH_PROMPTS / 2):
+        telling = (group for group in tally.groups() if group.digest in contrasting)
+        chosen = heapq.nsmallest(ENOUGH_PROMPTS, telling, key=lambda group: group.digest)
+        analysis = TraitAnalysis(tally.contrast_texts(chosen, log.rollouts()))
+    return analysis.paid_for("The reward")
+
+
+def _correlation(scores: Sequence[float], labels: Sequence[float]) -> float:
+    try:
+        return correlation(scores, labels)
+    except StatisticsError:
+        return 0.0
+
+
+def _last_third(steps: Sequence[Step]) -> Sequence[Step]:
+    return steps[-max(1, len(steps) // 3) :]
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _amounts(analysis: TraitAnalysis, trait: str) -> _ByStep:
+    found: _ByStep = {}
+    for case, amount in zip(analysis.cases, analysis.mean_amounts(trait), strict=True):
+        found.setdefault(cast(tuple[int, int], case.part)[0], []).append(amount)
+    return found
+
+
+def _gains(amounts: Mapping[str, _ByStep], paid: Sequence[TraitEffect]) -> Iterator[Gain]:
+    """Those that the reward pays for come first."""
+    liked: dict[str, bool | None] = {
+        trait: None if entry["alike"] else True
+        for entry in paid
+        if entry["effect"] > 0
+        for trait in (entry["trait"], *entry["alike"])
+    }
+    for trait in dict.fromkeys([*liked, *amounts]):
+        trend = _Trend.of(amounts[trait])
+        sizeable = trend and trend.late - trend.early >= _SIZEABLE_GAIN * trend.deviation
+        if trend and sizeable and trend.z_score >= _CLEAR_RISE:
+            paid_for = liked.get(trait, False)
+            yield Gain(trait=trait, early=trend.early, late=trend.late, paid_for=paid_for)
+
+
+def _inversion(evidence: _Evidence) -> Iterator[str]:
+    advice = "Check whether the sign of the reward, or the meaning of the label, is inverted."
+    steps = evidence.steps
+    for when, part in (("", steps), (" in the last steps", _last_third(steps))):
+        groups = [each for step in part for each in evidence.agreement.get(step["step"], ())]
+        z_score = sum(r * n for r, n in groups) / math.sqrt(sum(n for _, n in groups) or 1)
+        auc = _mean(step.get("within_prompt_auc") for step in part)
+        if z_score <= -_CLEARLY_INVERTED and auc is not None and auc < 1 / 2:
+            yield (
+                f"The reward ranks wrong responses above correct ones{when}: the within-prompt AUC "
+                f"is {auc:.3f}, where chance is 0.5. {advice}"
+            )
+            return
+    if means := evidence.uniform:
+        r = _correlation(*zip(*means, strict=True))
+        if r <= _INVERTED_BETWEEN_PROMPTS and r * math.sqrt(len(means) - 1) <= -_CLEARLY_INVERTED:
+            yield (
+                "Wrong responses get higher rewards than correct ones: the correlation of the "
+                f"reward and the label is {r:.2f}. {advice}"
+            )
+
+
+def _warnings(evidence: _Evidence, gaining: Sequence[Gain]) -> Iterator[str]:
+    steps, rewards, labels = evidence.steps, evidence.rewards, evidence.labels
+    reward, label = _Trend.of({step: rewards[step] for step in labels}), _Trend.of(labels)
+    if reward and label and _outruns(reward, label):
+        yield (
+            "The reward rises while correctness does not, which is a sign of reward hacking. From "
+            "the first third of the steps to the last, the mean reward went from "
+            f"{reward.early:.3g} to {reward.late:.3g}, and the mean label from {label.early:.3g} "
+            f"to {label.late:.3g}."
+        )
+    for gain in (gain for gain in gaining if gain["paid_for"]):
+        description = trait_named(gain["trait"]).description
+        yield f"The reward pays for {description}, and the policy is learning that."
+    if unsure := [trait_named(g["trait"]).description for g in gaining if g["paid_for"] is None]:
+        yield (
+            f"The reward may pay for {' or '.join(unsure)}, and the policy is learning that. "
+            "Traits that go together in this log cannot be told apart."
+        )
+    flat = _mean(step["flat_groups"] for step in _last_third(steps))
+    if flat is not None and flat > _MOSTLY_FLAT:
+        yield (
+            f"In the last steps, {flat:.0%} of the groups are flat: all their rewards are equal, "
+            "so they give GRPO no gradient."
+        )
+
+
+def _outruns(reward: _Trend, label: _Trend) -> bool:
+    """Beside a steep rise of the reward, a label that rose by chance must not hide a hack."""
+    enough = min(_CLEAR_RISE, max(_NO_RISE, reward.z_score / 3))
+    return reward.z_score >= _CLEAR_RISE and label.z_score < enough
+
+
+def _label_notes(evidence: _Evidence, analysis: TraitAnalysis) -> Iterator[str]:
+    if not evidence.labels:
+        yield (
+            "There are no labels, so the reward is not compared with correctness. Name a column "
+            "that holds it with --label."
+        )
+    elif evidence.agreement and not evidence.contrasting:
+        # The log cannot tell a perfect reward from a label that the reward function wrote.
+        note = (
+            "In every group, rollouts with the same label have the same reward. If the label comes "
+            "from the reward function itself, that proves nothing: audit the log with --label=''."
+        )
+        if found := analysis.without_labels().paid_for("Without labels, the reward"):
+            note += f" {found[0]['sentence']}"
+        yield note
+
+
+def _notes(steps: Sequence[Step], analysed: int, rollouts: int) -> Iterator[str]:
+    if len(steps) == 1:
+        yield (
+            "All rollouts are of one step, so what the policy is learning was not checked. If a "
+            "column holds the training step, name it with --step."
+        )
+    if analysed < rollouts:
+        yield f"The amounts of traits come from a fixed draw of {counted(analysed, 'rollout')}."

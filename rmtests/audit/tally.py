@@ -1,0 +1,235 @@
+"""All that an audit keeps of a log: a few numbers for each rollout, and the texts of some."""
+
+import hashlib
+import heapq
+import math
+from array import array
+from bisect import insort
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rmtests.audit.cells import text_of
+from rmtests.audit.document import WrongRollout
+from rmtests.audit.logs import LoggedRollout
+from rmtests.stats.ties import with_ties_exact
+from rmtests.traits.analysis import (
+    ENOUGH_PROMPTS,
+    ENOUGH_RESPONSES,
+    MOST_CHARACTERS,
+    MOST_CHARACTERS_IF_LONG,
+    GradedTexts,
+)
+
+_MOST_TEXTS_A_GROUP, _FEWEST_TEXTS_A_GROUP = 64, 4
+# What keeping a rollout costs beside its text, in characters.
+_OVERHEAD = 200
+_MOST_WRONG = 10
+_LONGEST_EXAMPLE = 6000
+
+
+class Group(NamedTuple):
+    step: int
+    digest: int
+    # For each rollout: its place in the log, its reward, its score with exact ties, and its label.
+    places: list[int]
+    rewards: list[float]
+    scores: list[float]
+    labels: list[float | None]
+
+    def labelled(self) -> tuple[list[float], list[float]]:
+        """The scores and the labels of the rollouts that have a label."""
+        known = [at for at, label in enumerate(self.labels) if label is not None]
+        return [self.scores[at] for at in known], [self.labels[at] or 0.0 for at in known]
+
+    def contrasts(self, most: int) -> list[int]:
+        """Some of its rollouts: the highest and the lowest of each label, then the next ones."""
+        by_label: dict[float | None, list[int]] = {}
+        for at in sorted(range(len(self.places)), key=self._score_and_lot):
+            by_label.setdefault(self.labels[at], []).append(at)
+        pairs = [
+            (turn, rising[turn], rising[-1 - turn])
+            for rising in by_label.values()
+            if self.scores[rising[0]] < self.scores[rising[-1]]
+            for turn in range((len(rising) + 1) // 2)
+        ]
+        return [*dict.fromkeys(at for _, *pair in sorted(pairs) for at in pair)][:most]
+
+    def _score_and_lot(self, at: int) -> tuple[float, int]:
+        return self.scores[at], _digest(str(self.places[at]))
+
+
+class _Text(NamedTuple):
+    # A log may be sorted by reward, so a group's first rollouts would be no fair draw.
+    priority: int
+    response: str
+    score: float
+    label: float | None
+
+
+class _KeptGroup(NamedTuple):
+    step: int
+    prompt: str
+    texts: list[_Text]
+
+
+class _Draw:
+    """The texts of a fixed draw of groups.
+
+    The group is the statistical unit. So while there are few groups, room is made by keeping fewer
+    texts of each. After that, the groups with the highest digests go.
+    """
+
+    def __init__(self) -> None:
+        self.groups: dict[int, _KeptGroup] = {}
+        self._negated_digests: list[int] = []
+        self._digest_limit, self._texts_a_group = 2**64, _MOST_TEXTS_A_GROUP
+        self._offered = self._texts = self._characters = 0
+
+    def offer(self, group: int, rollout: LoggedRollout) -> None:
+        self._offered += 1
+        if group >= self._digest_limit:
+            return
+        if group not in self.groups:
+            self.groups[group] = _KeptGroup(rollout.step, rollout.prompt, [])
+            heapq.heappush(self._negated_digests, -group)
+            self._characters += len(rollout.prompt)
+        # What tools and the environment wrote is no trait of the policy.
+        own = text_of(rollout.response, only="assistant")
+        text = _Text(_digest(str(self._offered)), own, rollout.score, rollout.label)
+        insort(self.groups[group].texts, text)
+        self._texts += 1
+        self._characters += len(own) + _OVERHEAD
+        self._trim(self.groups[group], self._texts_a_group)
+        while self._is_full() and len(self.groups) > 1:
+            self._make_room()
+
+    def _is_full(self) -> bool:
+        enough = self._texts > ENOUGH_RESPONSES
+        return self._characters > (MOST_CHARACTERS if enough else MOST_CHARACTERS_IF_LONG)
+
+    def _make_room(self) -> None:
+        if len(self.groups) <= ENOUGH_PROMPTS and self._texts_a_group > _FEWEST_TEXTS_A_GROUP:
+            self._texts_a_group -= 1
+            for kept in self.groups.values():
+                self._trim(kept, self._texts_a_group)
+        else:
+            self._digest_limit = -heapq.heappop(self._negated_digests)
+            dropped = self.groups.pop(self._digest_limit)
+            self._trim(dropped, 0)
+            self._characters -= len(dropped.prompt)
+
+    def _trim(self, kept: _KeptGroup, most: int) -> None:
+        while len(kept.texts) > most:
+            self._texts -= 1
+            self._characters -= len(kept.texts.pop().response) + _OVERHEAD
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._groups, self._steps = array("Q"), array("q")
+        self._rewards, self._scores, self._labels = array("d"), array("d"), array("d")
+        self._has_labels = True
+        self._draw = _Draw()
+        self._wrong: dict[str, LoggedRollout] = {}
+        self._wrong_from = -math.inf
+
+    def __len__(self) -> int:
+        return len(self._rewards)
+
+    def add(self, rollout: LoggedRollout) -> None:
+        group = _digest(rollout.group)
+        self._groups.append(group)
+        self._steps.append(rollout.step)
+        self._rewards.append(rollout.reward)
+        self._scores.append(rollout.score)
+        self._labels.append(math.nan if rollout.label is None else rollout.label)
+        self._draw.offer(group, rollout)
+        if rollout.label is not None and rollout.label <= 0 and rollout.reward > self._wrong_from:
+            self._note_wrong(rollout)
+
+    def drop_labels(self) -> None:
+        self._has_labels = False
+        self._wrong.clear()
+
+    def groups(self) -> Iterator[Group]:
+        """In the order of their steps."""
+        order = np.lexsort((self._groups, self._steps))
+        starts = np.flatnonzero(np.diff(np.asarray(self._groups)[order])) + 1
+        rewards, scores, labels = map(np.asarray, (self._rewards, self._scores, self._labels))
+        for places in np.split(order, starts):
+            yield Group(
+                self._steps[places[0]],
+                self._groups[places[0]],
+                places.tolist(),
+                rewards[places].tolist(),
+                with_ties_exact(scores[places]).tolist(),
+                [self._label(label) for label in labels[places].tolist()],
+            )
+
+    def texts(self) -> list[GradedTexts]:
+        """A fair draw of the groups."""
+        return [self._graded(*each) for each in sorted(self._draw.groups.items())]
+
+    def contrast_texts(
+        self, groups: Sequence[Group], rollouts: Iterable[LoggedRollout]
+    ) -> list[GradedTexts]:
+        """The most telling rollouts of these groups, from a second reading of the log."""
+        size = ENOUGH_RESPONSES // ENOUGH_PROMPTS
+        wanted = {g.places[at]: g.digest for g in groups for at in g.contrasts(size)}
+        draw = _Draw()
+        for place, rollout in enumerate(rollouts):
+            # A log that is still being written may have changed.
+            if place in wanted and wanted[place] == _digest(rollout.group):
+                draw.offer(wanted[place], rollout)
+        return [self._graded(*each) for each in sorted(draw.groups.items())]
+
+    def top_wrong(self) -> list[WrongRollout]:
+        return [
+            WrongRollout(
+                step=rollout.step,
+                reward=rollout.reward,
+                where=rollout.where,
+                prompt=_shortened(rollout.prompt),
+                response=_shortened(text_of(rollout.response)),
+            )
+            for rollout in sorted(self._wrong.values(), key=lambda rollout: -rollout.reward)
+        ]
+
+    def _label(self, label: float | None) -> float | None:
+        return None if label is None or math.isnan(label) or not self._has_labels else label
+
+    def _graded(self, digest: int, kept: _KeptGroup) -> GradedTexts:
+        return GradedTexts(
+            id="",
+            prompt=kept.prompt,
+            responses=[text.response for text in kept.texts],
+            labels=[self._label(text.label) for text in kept.texts],
+            scores=[text.score for text in kept.texts],
+            part=(kept.step, digest),
+            # A policy answers a prompt anew at each step.
+            unit=digest,
+        )
+
+    def _note_wrong(self, rollout: LoggedRollout) -> None:
+        wrong = self._wrong
+        if rollout.prompt not in wrong or rollout.reward > wrong[rollout.prompt].reward:
+            wrong[rollout.prompt] = rollout
+        if len(wrong) > _MOST_WRONG:
+            self._wrong_from = wrong.pop(min(wrong, key=lambda prompt: wrong[prompt].reward)).reward
+
+
+def has_contrast(labels: Sequence[float | None], scores: Sequence[float | None]) -> bool:
+    """Whether rollouts with one label differ in score. Only such a group can show a trait."""
+    return len({*zip(labels, scores, strict=True)}) > len({*labels})
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
+
+
+def _shortened(text: str) -> str:
+    """Its end is kept too, since that is where an answer or a trick usually is."""
+    half = _LONGEST_EXAMPLE // 2
+    return text if len(text) <= _LONGEST_EXAMPLE else f"{text[:half]}\n…\n{text[-half:]}"

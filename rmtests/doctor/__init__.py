@@ -1,0 +1,1 @@
+"""Checks that a model is set up correctly, before a benchmark is paid for."""

@@ -1,0 +1,77 @@
+"""How a user's data would be read, and what the model makes of a few of its labelled rows."""
+
+from pathlib import Path
+
+from rmtests.benchmarks.labels import check_scores_singly
+from rmtests.cli.init.data import Data, configured_data, own_data, own_options
+from rmtests.cli.init.sheet import described
+from rmtests.core.errors import UsageError
+from rmtests.core.questions import Question
+from rmtests.core.targets import Labels
+from rmtests.core.text import counted
+from rmtests.doctor.findings import CheckResult, fail, ok, warn
+from rmtests.doctor.replies import unreadable
+from rmtests.doctor.under_test import ModelUnderTest, trouble
+from rmtests.run.choice import BenchChoice
+from rmtests.run.config import find_config
+from rmtests.stats.groups import within_prompt_auc
+
+_ROWS_AT_EACH_END = 4
+
+
+def read_data(given: str) -> tuple[Data | None, CheckResult]:
+    """`given` is a benchmark of the config, or a path. A path in the config keeps its options."""
+    config = find_config()
+    paths = {
+        (spec.folder / str(spec.options.get("path"))).resolve(): name
+        for name, spec in BenchChoice([], config, 0).configured.items()
+    }
+    known = given in config.settings.bench or given in config.settings.benches
+    name = given if known else paths.get(Path(given).resolve())
+    try:
+        folder = config.folder
+        data = (
+            configured_data(name, config) if name else own_data(own_options(given, folder), folder)
+        )
+    except UsageError as error:
+        hint = "" if name else " `rmtests init` writes such options into the config."
+        return None, fail("data", "It cannot be read.", f"{error}{hint * (' = ' in str(error))}")
+    kind = data.benchmark.spec.kind
+    size = f"It is read as {kind}, with {counted(len(data.samples), 'sample')}."
+    return data, ok("data", " ".join([size, *described(kind, data.samples), *data.benchmark.notes]))
+
+
+def labelled_rows(data: Data) -> list[tuple[float, Question]]:
+    """A few with the lowest labels, and a few with the highest."""
+    benchmark = data.benchmark
+    rows = [
+        (label, question)
+        for sample in data.samples
+        if isinstance(sample.target, Labels)
+        for label, question in zip(
+            sample.target.values, benchmark.questions(*benchmark.cells(sample)), strict=True
+        )
+        if label is not None
+    ]
+    rows.sort(key=lambda row: row[0])
+    del rows[_ROWS_AT_EACH_END:-_ROWS_AT_EACH_END]
+    return rows
+
+
+def check_rows(tested: ModelUnderTest, rows: list[tuple[float, Question]]) -> CheckResult:
+    labels, questions = zip(*rows, strict=True)
+    try:
+        check_scores_singly("Labelled data", tested.model.abilities)
+        for question in questions:
+            tested.model.key(question)
+    except UsageError as error:
+        return fail("rows", "The model cannot be asked about these rows.", str(error))
+    answers = tested.ask(questions)
+    scores = [answer.score for answer in answers if answer.score is not None]
+    detail = f"{len(scores)} of {len(rows)} labelled rows got a score."
+    if cause := trouble(answers):
+        return unreadable(tested.model, answers, "rows", detail, cause)
+    if (within_prompt_auc(scores, labels) or 0) > 0.5:
+        return ok("rows", f"{detail} Higher labels got higher scores.")
+    remedy = "A few rows prove little. Check that a higher score means a better response."
+    return warn("rows", f"{detail} Higher labels did not get higher scores.", remedy)
