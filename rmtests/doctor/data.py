@@ -3,8 +3,6 @@
 from pathlib import Path
 
 from rmtests.benchmarks.labels import check_scores_singly
-from rmtests.cli.init.data import Data, configured_data, own_data, own_options
-from rmtests.cli.init.sheet import described
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Question
 from rmtests.core.targets import Labels
@@ -14,6 +12,8 @@ from rmtests.doctor.replies import unreadable
 from rmtests.doctor.under_test import ModelUnderTest, trouble
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import find_config
+from rmtests.scaffold.data import Data, configured_data, own_data, own_options
+from rmtests.scaffold.sheet import described
 from rmtests.stats.groups import within_prompt_auc
 
 _ROWS_AT_EACH_END = 4

@@ -11,13 +11,13 @@ from typing import Any
 
 from rmtests.benchmarks.base import Benchmark
 from rmtests.benchmarks.own.columns import OtherKindError
-from rmtests.cli.init.sheet import LABELLED_KINDS, guess_raters, has_verdicts, holds_groups
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Abilities
 from rmtests.core.samples import Grade, Outcome, Record, Sample
 from rmtests.registry import BENCHMARKS
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import Config, Settings
+from rmtests.scaffold.sheet import LABELLED_KINDS, guess_raters, has_verdicts, holds_groups
 from rmtests.stats.gates import parse_gate, resolve
 from rmtests.stats.readings import quantities
 

@@ -13,9 +13,9 @@ from rmtests.core.errors import UsageError
 from rmtests.core.text import counted, printable, printable_lines
 
 if TYPE_CHECKING:
-    from rmtests.cli.init.data import Data
-    from rmtests.cli.init.files import FileChange
-    from rmtests.cli.init.job import Job
+    from rmtests.scaffold.data import Data
+    from rmtests.scaffold.files import FileChange
+    from rmtests.scaffold.job import Job
 
 HELP = "write a config for your data and a CI workflow, overwriting nothing"
 
@@ -49,12 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmtests.cli.init import files
-    from rmtests.cli.init.data import checked_gates
-    from rmtests.cli.init.job import plan_job
-    from rmtests.cli.init.judge import choose_model
-    from rmtests.cli.init.sheet import described
     from rmtests.run.config import find_config
+    from rmtests.scaffold import files
+    from rmtests.scaffold.data import checked_gates
+    from rmtests.scaffold.job import plan_job
+    from rmtests.scaffold.judge import choose_model
+    from rmtests.scaffold.sheet import described
 
     folder, config = Path.cwd(), find_config()
     job = plan_job(args.model, args.install, config, folder)
@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _data(args: argparse.Namespace, folder: Path) -> "Data":
-    from rmtests.cli.init.data import own_data, own_options, remedy_in_flags, starter_data
+    from rmtests.scaffold.data import own_data, own_options, remedy_in_flags, starter_data
 
     if args.data is None:
         if args.kind or args.name or args.column or args.slice or args.rater or args.option:

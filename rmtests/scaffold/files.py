@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from rmtests.cli.init.data import Data
-from rmtests.cli.init.job import Job
 from rmtests.core.errors import UsageError
 from rmtests.results.folder import RESULTS
 from rmtests.run.config import Config
+from rmtests.scaffold.data import Data
+from rmtests.scaffold.job import Job
 
 _GITHUB = ".github/workflows/rmtests.yml"
 _GITLAB = ".gitlab-ci.yml"

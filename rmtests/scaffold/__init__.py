@@ -1,0 +1,1 @@
+"""The config and the CI job that `rmtests init` writes for a project."""
