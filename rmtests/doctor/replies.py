@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterable
 
 from rmtests.core.questions import Answer
+from rmtests.core.reasoning import strip_reasoning
 from rmtests.core.text import printable
 from rmtests.doctor.findings import CheckResult, fail
 from rmtests.models.base import Model
 from rmtests.models.judge.guessing import further_advice, guess_verdict_field
-from rmtests.models.judge.thinking import spoken
 
 
 def unreadable(
@@ -18,8 +18,8 @@ def unreadable(
     replies = [answer.reply for answer in answers if answer.advice and answer.reply]
     if not replies:
         return fail(check, detail, remedy)
-    field = guess_verdict_field(spoken(replies[0]))
+    field = guess_verdict_field(strip_reasoning(replies[0]))
     if field and field != model.spec.options.get("verdict_field"):
         remedy = f"It answers in JSON. Set the model option verdict_field = {json.dumps(field)}."
-        remedy += further_advice(spoken(replies[0]), field)
+        remedy += further_advice(strip_reasoning(replies[0]), field)
     return fail(check, detail, remedy, (f"A reply ends: {printable(replies[0][-200:])}",))

@@ -7,7 +7,7 @@ from rmtests.core.questions import Question, Score
 from rmtests.doctor.findings import CheckResult, fail, ok, skip, warn
 from rmtests.doctor.under_test import ModelUnderTest
 from rmtests.models.local.classifier import Classifier
-from rmtests.models.served.base import Served
+from rmtests.models.served import ServedModel
 
 # A template may put a line break or two after its closing token.
 _CLOSING_TOKENS = 3
@@ -29,7 +29,7 @@ def _tokenized(tested: ModelUnderTest, question: Question) -> tuple[Any, list[in
     model = tested.model
     if tested.local is not None:
         return tested.local.tokenizer, list(tested.local.encoded(question).ids)
-    if isinstance(model, Served) and model.tokenizer and isinstance(question, Score):
+    if isinstance(model, ServedModel) and model.tokenizer and isinstance(question, Score):
         return model.tokenizer, model.token_ids(model.text(question))
     return None
 

@@ -1,37 +1,41 @@
-"""An LLM judge."""
+"""An LLM judge: its requests, and how they are adapted to each provider."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
 from rmtests.core.errors import UsageError
-from rmtests.core.options import validated
 from rmtests.core.questions import ONLY_ROLLOUT, Abilities, Answer, Context, Question, Rollout
 from rmtests.core.secrets import hide_secrets, without_secret_fields
 from rmtests.core.text import digest, printable
 from rmtests.models.base import CallError, FatalError, ModelSpec, Price, Reply, Reuse, Tokens
-from rmtests.models.judge.completion import Choice, first_choice, tokens_used
+from rmtests.models.judge.completion import Choice, TruncationDetector, first_choice, read_usage
 from rmtests.models.judge.options import JudgeOptions
 from rmtests.models.judge.prompts import Prompts
-from rmtests.models.judge.reading import Reader
-from rmtests.models.judge.temperature import advises_default_temperature, ignores_temperature
-from rmtests.models.judge.truncation import TruncationDetector
+from rmtests.models.judge.reader import Reader
 from rmtests.models.remote.endpoint import Endpoint
-from rmtests.models.remote.faults import Refusal, RequestAdaptedError
-from rmtests.models.remote.model import RemoteModel, likely_input_tokens, most_input_tokens
-from rmtests.models.remote.prices import list_price
-from rmtests.models.remote.providers import ANTHROPIC, OPENROUTER, provider_of_model
+from rmtests.models.remote.faults import RequestAdaptedError, ServerError
+from rmtests.models.remote.model import RemoteModel, likely_input_tokens, max_input_tokens
+from rmtests.models.remote.providers import (
+    ANTHROPIC,
+    DEEPSEEK,
+    OPENROUTER,
+    Provider,
+    list_price,
+    provider_of_model,
+)
 
 _ROUTE = "/chat/completions"
 # A hosted model may think at length. A server of one's own often has a short context.
 _HOSTED_MAX_TOKENS = 4096
-_OWN_MAX_TOKENS = 2048
+_SELF_HOSTED_MAX_TOKENS = 2048
 _ONE_LETTER_MAX_TOKENS = 8
-# DashScope and OpenAI's reasoning models give only the fewer.
-_MOST_CANDIDATES, _FEWER_CANDIDATES = 20, 5
-_LIKELY_OUTPUT = {"pair": 200, "rating": 200, "stories": 500, "critic": 600}
+# DashScope and OpenAI's reasoning models give at most 5.
+_MAX_TOP_LOGPROBS, _FEWER_TOP_LOGPROBS = 20, 5
+_LIKELY_OUTPUT_TOKENS = {"pair": 200, "rating": 200, "stories": 500, "critic": 600}
 _COMPRESSION = "context-compression"
 # Left out by default, so that settings stay equal to those in older snapshots.
 _SHOWN_IF_SET = {
@@ -42,24 +46,32 @@ _SHOWN_IF_SET = {
     "response_format",
     "placeholders",
 }
+# The name may have a gateway's prefix, as in "google/gemini-3-pro-preview".
+_GEMINI = re.compile(r"(?:^|/)gemini-(?:(\d+(?:\.\d+)?)(-flash-lite)?|[a-z-]+-latest)")
 
 
 class Judge(RemoteModel):
+    schema = JudgeOptions
+    options: JudgeOptions
+    no_server_hint = (
+        " Ollama's is http://localhost:11434. For a checkpoint or a function, start the spec with "
+        "hf: or py:."
+    )
+
     def __init__(self, spec: ModelSpec) -> None:
-        options = validated(JudgeOptions, spec.options, f"The model {printable(spec.text)}")
-        super().__init__(spec, options, provider_of_model(spec.target))
-        self._options = options
+        super().__init__(spec, provider_of_model(spec.target))
+        options = self.options
         self._prompts = Prompts(options, spec.folder)
         self._reader = Reader(options, self._prompts)
         self._provider = self.endpoint.provider if self.endpoint else None
         self._length_field = self._provider.length_field if self._provider else "max_tokens"
         self._truncation = TruncationDetector()
-        self._has_own_temperature = "temperature" in options.model_fields_set
-        self._temperature_ignored = ignores_temperature(
+        self._user_set_temperature = "temperature" in options.model_fields_set
+        self._temperature_ignored = _ignores_temperature(
             spec.target, self._provider, options.extra_body
         )
         # Also set once the server rejects the default temperature.
-        self._omits_temperature = self._temperature_ignored and not self._has_own_temperature
+        self._omits_temperature = self._temperature_ignored and not self._user_set_temperature
         self._top_logprobs_rejected = False
         self.reuse = Reuse.BY_NAME if self._provider else Reuse.BY_VERSION
         self.repeats = options.repeats
@@ -70,8 +82,8 @@ class Judge(RemoteModel):
             both_orders=options.order == "both",
             scale=self._reader.scale(),
             repeats=options.repeats,
-            pairwise_prompt_only=self._prompts.is_own("pair")
-            and not self._prompts.is_own("rating"),
+            pairwise_prompt_only=self._prompts.is_custom("pair")
+            and not self._prompts.is_custom("rating"),
         )
         if not self.abilities.compares and (options.order, options.verdict) != ("seeded", "text"):
             raise UsageError(
@@ -91,14 +103,8 @@ class Judge(RemoteModel):
         whole = re.search(r"/v\d\w*(/|$)", base) or (base and endpoint.from_environment)
         return f"{base}{'' if whole or endpoint.is_azure_deployment else '/v1'}{_ROUTE}"
 
-    def server_hint(self) -> str:
-        return (
-            " Ollama's is http://localhost:11434. For a checkpoint or a function, start the "
-            "spec with hf: or py:."
-        )
-
     def settings(self) -> dict[str, Any]:
-        options = self._options
+        options = self.options
         shown = {
             "url": self.public_address(),
             "temperature": self._temperature(ONLY_ROLLOUT),
@@ -112,7 +118,7 @@ class Judge(RemoteModel):
         return shown | ({"temperature": None} if self._omits_temperature else {})
 
     def notices(self) -> list[str]:
-        if not self._temperature_ignored or self._options.temperature is None:
+        if not self._temperature_ignored or self.options.temperature is None:
             return []
         return [
             f"{printable(self.spec.target)} ignores the option temperature, so its answers may "
@@ -121,7 +127,7 @@ class Judge(RemoteModel):
         ]
 
     def identity(self) -> Any:
-        # All else is in each question's key, so a new option or prompt spoils no other answer.
+        # All else is in each question's key, so a new prompt keeps the other answers valid.
         return [self.spec.target, self.address(), self.endpoint and self.endpoint.fingerprint()]
 
     def key(self, question: Question) -> Any:
@@ -130,14 +136,9 @@ class Judge(RemoteModel):
     def columns(self, context: Context) -> Mapping[str, Any]:
         return self._prompts.columns(context)
 
-    def sent(self, question: Question) -> str:
-        """The request's body."""
-        body = without_secret_fields(self._body(question))
-        return json.dumps(body, indent=2, ensure_ascii=False)
-
     async def call(self, questions: Sequence[Question]) -> list[Reply]:
         (question,) = questions
-        body = self._body(question)
+        body = self.body(question)
         reply = await self.post(body)
         choice = first_choice(reply)
         if choice is None:
@@ -145,85 +146,90 @@ class Judge(RemoteModel):
         raw = self._raw(choice, self._reads_logprobs(question))
         if self._truncation.was_cut(body["messages"], reply):
             raw["truncated"] = True
-        return [Reply(raw, tokens_used(reply))]
+        return [Reply(raw, read_usage(reply))]
 
     def read(self, question: Question, raw: Any) -> Answer:
         return self._reader.read(question, raw)
 
     def combined(self, answers: Sequence[Answer]) -> Answer:
-        return self._reader.combined(answers) if answers[1:] else answers[0]
+        return self._reader.combined(answers) if len(answers) > 1 else answers[0]
 
-    def fault(self, refusal: Refusal, body: dict[str, Any]) -> CallError:
-        if "temperature" in body and refusal.rejects("temperature"):
-            if self._has_own_temperature:
+    def classify_error(self, error: ServerError, body: dict[str, Any]) -> CallError:
+        if "temperature" in body and error.rejects("temperature"):
+            if self._user_set_temperature:
                 return FatalError(
-                    f"The server rejects this temperature: {refusal.message}. Remove the option."
+                    f"The server rejects this temperature: {error.message}. Remove the option."
                 )
             self._omits_temperature = True
             return RequestAdaptedError("The server takes no temperature.")
-        renamed = refusal.rejects("max_completion_tokens") and refusal.names("instead")
+        renamed = error.rejects("max_completion_tokens") and error.mentions("instead")
         if "max_tokens" in body and renamed:
             self._length_field = "max_completion_tokens"
             return RequestAdaptedError("The server wants max_completion_tokens.")
-        if body.get("top_logprobs") == _MOST_CANDIDATES and refusal.names("top_logprobs"):
+        if body.get("top_logprobs") == _MAX_TOP_LOGPROBS and error.mentions("top_logprobs"):
             self._top_logprobs_rejected = True
             return RequestAdaptedError("The server gives fewer top_logprobs.")
         if "response_format" in body and (
-            refusal.names("response_format") or refusal.names("schema")
+            error.mentions("response_format") or error.mentions("schema")
         ):
             return FatalError(
-                f"The server rejects this response_format: {refusal.message}. Fix or remove it."
+                f"The server rejects this response_format: {error.message}. Fix or remove it."
             )
-        forbidden = refusal.status == 403 and "logprobs" in refusal.message
-        if self._options.verdict == "logprobs" and (forbidden or refusal.names("logprobs")):
-            return _no_logprobs(f"The server rejects logprobs: {refusal.message}.")
-        return super().fault(refusal, body)
+        forbidden = error.status == 403 and "logprobs" in error.message
+        if self.options.verdict == "logprobs" and (forbidden or error.mentions("logprobs")):
+            return _no_logprobs(f"The server rejects logprobs: {error.message}.")
+        return super().classify_error(error, body)
 
     def price(self) -> Price | None:
-        # Behind a gateway the name still says whose model it is, but any model has a name
-        # like OpenRouter's.
+        return super().price() or self._list_price
+
+    @cached_property
+    def _list_price(self) -> Price | None:
+        # Behind a gateway the name still tells the provider. But any "vendor/model" looks like
+        # one of OpenRouter's.
         by_name = provider_of_model(self.spec.target)
         provider = self._provider or (None if by_name is OPENROUTER else by_name)
-        return super().price() or (list_price(self.spec.target, provider) if provider else None)
+        return list_price(self.spec.target, provider) if provider else None
 
     def most_tokens(self, question: Question) -> Tokens | None:
         request = self._request(question)
         if "max_tokens" not in request:
             return None
         # Tools and schemas are billed as input.
-        schemas = [self._options.extra_body, *filter(None, [self._options.response_format])]
+        schemas = [self.options.extra_body, *filter(None, [self.options.response_format])]
         texts = [*_contents(request["messages"]), *map(json.dumps, schemas)]
-        return Tokens(most_input_tokens(texts), request["max_tokens"])
+        return Tokens(max_input_tokens(texts), request["max_tokens"])
 
     def likely_tokens(self, question: Question) -> Tokens:
         request = self._request(question)
-        output = _LIKELY_OUTPUT[self._prompts.task(question)]
+        output = _LIKELY_OUTPUT_TOKENS[self._prompts.task(question)]
         return Tokens(
             likely_input_tokens(_contents(request["messages"])),
             min(output, request.get("max_tokens", output)),
         )
 
     def _request(self, question: Question) -> dict[str, Any]:
-        """The request as the cache knows it, before it is adapted to this server."""
+        """The request as it goes into the cache key, before it is adapted to this server."""
         rollout, logprobs = _rollout(question), self._reads_logprobs(question)
-        shipped = self._prompts.is_shipped(self._prompts.task(question))
+        is_custom = self._prompts.uses_custom_format(self._prompts.task(question))
         request = {
             "model": self.spec.target,
             "messages": self._prompts.messages(question),
             "temperature": self._temperature(rollout),
             "max_tokens": self._max_tokens(rollout, logprobs and self._asks_one_letter()),
-            "response_format": self._options.response_format if shipped else None,
-            **({"logprobs": True, "top_logprobs": _MOST_CANDIDATES} if logprobs else {}),
+            "response_format": self.options.response_format if is_custom else None,
+            **({"logprobs": True, "top_logprobs": _MAX_TOP_LOGPROBS} if logprobs else {}),
         }
         given = {name: value for name, value in request.items() if value is not None}
-        return given | self._options.extra_body
+        return given | self.options.extra_body
 
-    def _body(self, question: Question) -> dict[str, Any]:
+    def body(self, question: Question) -> dict[str, Any]:
+        """The request, adapted to what this server has turned out to accept."""
         body = self._request(question)
         if self._omits_temperature:
             body.pop("temperature", None)
         if self._top_logprobs_rejected and "top_logprobs" in body:
-            body["top_logprobs"] = _FEWER_CANDIDATES
+            body["top_logprobs"] = _FEWER_TOP_LOGPROBS
         if "max_tokens" in body:
             body[self._length_field] = body.pop("max_tokens")
         if self._provider is OPENROUTER:
@@ -231,38 +237,40 @@ class Judge(RemoteModel):
         return body
 
     def _temperature(self, rollout: Rollout) -> float | None:
-        if self._has_own_temperature:
-            return self._options.temperature
+        if self._user_set_temperature:
+            return self.options.temperature
         # An ignored temperature changes no answer, so it changes no key of the cache either.
-        if advises_default_temperature(self.spec.target) and not self._temperature_ignored:
+        if _advises_default_temperature(self.spec.target) and not self._temperature_ignored:
             return None
         return rollout.temperature or 0.0
 
     def _max_tokens(self, rollout: Rollout, one_letter: bool) -> int | None:
-        if "max_tokens" in self._options.model_fields_set:
-            return self._options.max_tokens
+        if "max_tokens" in self.options.model_fields_set:
+            return self.options.max_tokens
         if one_letter:
             return _ONE_LETTER_MAX_TOKENS
-        return rollout.max_tokens or (_HOSTED_MAX_TOKENS if self._provider else _OWN_MAX_TOKENS)
+        return rollout.max_tokens or (
+            _HOSTED_MAX_TOKENS if self._provider else _SELF_HOSTED_MAX_TOKENS
+        )
 
     def _asks_one_letter(self) -> bool:
-        return self._options.verdict == "logprobs" and not self._prompts.is_own("pair")
+        return self.options.verdict == "logprobs" and not self._prompts.is_custom("pair")
 
     def _reads_logprobs(self, question: Question) -> bool:
-        return self._options.verdict == "logprobs" and self._prompts.task(question) == "pair"
+        return self.options.verdict == "logprobs" and self._prompts.task(question) == "pair"
 
     def _raw(self, choice: Choice, reads_logprobs: bool) -> dict[str, Any]:
         content = choice.message.content or ""
         logprobs = choice.tokens() if reads_logprobs else None
         if logprobs == [] and content:
             raise _no_logprobs("The server ignores the request for logprobs.")
-        spelled = "".join(token for token, _ in logprobs or ())
+        token_text = "".join(token for token, _ in logprobs or ())
         return {
             "content": content,
             "refusal": choice.message.refusal or None,
             "finish_reason": choice.finish_reason or None,
-            # The engine would not find a secret that is spelled out in tokens.
-            "logprobs": logprobs if hide_secrets(spelled) == spelled else None,
+            # The engine would not find a secret that is token_text out in tokens.
+            "logprobs": logprobs if hide_secrets(token_text) == token_text else None,
         }
 
 
@@ -289,3 +297,23 @@ def _no_logprobs(cause: str) -> FatalError:
         f'{cause} Remove verdict = "logprobs", or use a server that gives them, such as '
         "llama.cpp or vLLM."
     )
+
+
+def _advises_default_temperature(name: str) -> bool:
+    """Google says that from Gemini 3 on, a lower temperature can cause loops and worse answers."""
+    found = _GEMINI.search(name)
+    return found is not None and (found[1] is None or float(found[1]) >= 3)
+
+
+def _ignores_temperature(
+    name: str, provider: Provider | None, extra_body: Mapping[str, Any]
+) -> bool:
+    """Gemini from 3.5 Flash-Lite on, and DeepSeek's API while it thinks, which is its default."""
+    if (found := _GEMINI.search(name)) and found[1]:
+        return float(found[1]) > 3.5 or (found[1] == "3.5" and found[2] is not None)
+    if provider is not DEEPSEEK or extra_body.get("reasoning_effort") == "none":
+        return False
+    thinking = extra_body.get("thinking")
+    if isinstance(thinking, dict) and "type" in thinking:
+        return bool(thinking["type"] != "disabled")
+    return name != "deepseek-chat"

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal, Self
 
-import regex
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from rmtests.core.questions import Verdict
@@ -45,7 +44,7 @@ class JudgeOptions(RemoteOptions):
     placeholders: dict[str, str] = Field(default_factory=dict)
 
     @property
-    def has_own_format(self) -> bool:
+    def has_custom_format(self) -> bool:
         return bool(self.verdict_field or self.verdict_pattern or self.verdict_labels)
 
     def pair_labels(self) -> dict[str, Verdict]:
@@ -59,9 +58,13 @@ class JudgeOptions(RemoteOptions):
 
     @field_validator("verdict_pattern")
     @classmethod
-    def _has_one_group(cls, pattern: str | None) -> str | None:
+    def _check_pattern(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        import regex
+
         try:
-            groups = regex.compile(pattern).groups if pattern else 1
+            groups = regex.compile(pattern).groups
         except (regex.error, RecursionError, OverflowError) as error:
             raise ValueError(f"it is no regular expression ({error})") from None
         if groups != 1:
@@ -73,7 +76,7 @@ class JudgeOptions(RemoteOptions):
 
     @field_validator("verdict_labels")
     @classmethod
-    def _have_meanings(cls, labels: dict[str, Any] | None) -> dict[str, Any] | None:
+    def _check_labels(cls, labels: dict[str, Any] | None) -> dict[str, Any] | None:
         values = list((labels or {}).values())
         if any(isinstance(value, str) and value.casefold() not in _VERDICTS for value in values):
             raise ValueError('each word must mean "A", "B", "tie" or a number, as in {yes = 1}')
@@ -84,7 +87,7 @@ class JudgeOptions(RemoteOptions):
         return labels
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_combination(self) -> Self:
         if reserved := next((name for name in _RESERVED if name in self.extra_body), None):
             raise ValueError(f"'extra_body' cannot hold {reserved!r}: {_RESERVED[reserved]}")
         if self.response_format is not None and "response_format" in self.extra_body:
@@ -95,7 +98,7 @@ class JudgeOptions(RemoteOptions):
             raise ValueError("With mode = 'rate', give 'template' or 'rating_template', not both")
         if self.verdict_field and self.verdict_pattern:
             raise ValueError("Give 'verdict_field' or 'verdict_pattern', not both")
-        if self.verdict == "logprobs" and self.has_own_format:
+        if self.verdict == "logprobs" and self.has_custom_format:
             raise ValueError(
                 "verdict = 'logprobs' reads A or B. Remove it, or the verdict_ options"
             )

@@ -1,25 +1,199 @@
-"""The verdict formats that are read with no option. Each takes time linear in the reply."""
+"""Finding the verdict in a judge's reply, in time linear in its length.
+
+A mark is a piece of the reply that looks like a verdict, such as [[A]]. Every format finds its own
+marks, and `select_verdict` chooses among them by one rule. A mark that is quoted, a draft or in
+doubt is never the verdict. Of the others, those of the highest rank count. They must agree, and
+nothing after them may say otherwise.
+"""
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from bisect import bisect
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from enum import IntEnum
 from functools import partial
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from rmtests.core.questions import Verdict
-from rmtests.models.judge.marks import Mark, meant
-from rmtests.models.judge.thinking import spoken
+from rmtests.core.reasoning import strip_reasoning
 
 _Value = TypeVar("_Value")
-# Each token of a reply, with the likeliest tokens at its place and their log-probabilities.
+
+
+class Mark(NamedTuple, Generic[_Value]):
+    start: int
+    end: int
+    # None if it has the form of a verdict, but is none that is allowed.
+    value: _Value | None
+
+
+class _Rank(IntEnum):
+    IGNORED = 0
+    PLAIN = 1
+    LABELLED = 2
+    FINAL = 3
+
+
+def _ignoring_case(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)
+
+
+# How many characters before a mark are read. Every repeat below is bounded, for linear time.
+_WINDOW = 200
+_PADDING = " \t\r\n*_#$.`"
+_GAP = r"[\s*_#\"'{>-]{0,9}"
+_NOUN = r"(?:verdict|judge?ment|decision|rating|score|grade|winner|result)"
+_CLAUSE = rf"(?:\A|[,;.!?\n]){_GAP}(?:(?:so|but|and|thus|hence|therefore) )?"
+_LABEL = (
+    rf"{_CLAUSE}(?:(?:my |our |the )?(?P<final>final) (?:{_NOUN}|(?P<answer>answer))"
+    rf"|(?:my |our )?(?:overall )?{_NOUN})[*_\"]{{0,3}}(?: is\b|:|(?=\n)|\Z)"
+)
+_LABELLED = _ignoring_case(_LABEL)
+_CORRECTED = _ignoring_case(
+    rf"{_CLAUSE}(?:final|no:|correction:|in the end|on reflection)[:,\s*]{{0,9}}\Z"
+)
+_REPORTED = _ignoring_case(
+    r"\b(?:says?|said|writes?|wrote|contains?|includes?|claims?|demands?|asks for|(?:ends?|closes?)"
+    r" with|the (?:output|text|string))[\s:,*\[(]{0,9}"
+    rf"(?:(?:final )?{_NOUN}[\s:*\[(]{{1,9}})?\Z|\bnot\Z"
+)
+_FIRST_PERSON = _ignoring_case(
+    r"\bI(?:'d|'ll| would| will| must)? (?:say|close with|end with)[\s:,*]*\Z"
+)
+_DRAFT = _ignoring_case(
+    rf"{_CLAUSE}(?:my |first )?draft\b|\b(?:at first|initially|tentative|preliminary|provisional"
+    rf"|(?:first|initial|draft) (?:thought|impression|guess|{_NOUN}))"
+)
+_IN_DOUBT = re.compile(r"[*\"]{0,3}(?:\?| if\b)")
+_SENTENCE_END = re.compile(r"[.!?](?:\s|\Z)|[^:\s*][ *]{0,9}\r?\n")
+_QUOTE = re.compile(
+    r'(?<!\w)"(?=\S)[^"]{1,2000}"|(?<!\w)\'(?=\S)[^\'\n]{1,200}\'(?!\w)|“[^“”]{1,2000}”'
+    r"|\u2018[^\u2018\u2019]{1,200}\u2019|«[^«»]{1,2000}»|「[^「」]{1,2000}」"
+    r"|```[^`]{1,9000}```|`[^`\n]{1,200}`|^ {0,3}>.*",
+    re.MULTILINE,
+)
+_SIDE_NOUN = r"(?:response|assistant|output)"
+# A verdict in plain words, as in "Final judgment: B", "Rating: 2" and "B is better."
+_RESTATED = _ignoring_case(
+    rf"{_LABEL}[\s:*_\"(\[]{{1,9}}(?:a (?=tie\b))?(?:{_SIDE_NOUN} \(?)?"
+    rf"(?P<word>[AB] ?[<=>]{{1,2}} ?[AB]\b|[AB] and (?:{_SIDE_NOUN} )?[AB]\b"
+    r"|-?[0-9]{1,9}\.[0-9]{1,17}|-?\w{1,40})"
+    r"(?P<alone>[*\")\]]{0,4}(?:[.!\n]|\Z))?(?P<wins> is (?:\w{1,20} )?better| wins)?"
+    r"|\b(?P<better>(?-i:[AB])) is (?:the )?better(?: one| response)?[*]{0,2}(?:[.!\n]|\Z)"
+)
+
+
+def select_verdict(
+    text: str,
+    marks: Iterable[Mark[_Value]],
+    parse: Callable[[str], _Value | None],
+    *,
+    last_wins: bool = False,
+) -> Mark[_Value] | None:
+    """The mark that gives the verdict, or None if the reply leaves any doubt.
+
+    `parse` reads a bare word. `last_wins` is for marks that reasoning often holds too.
+    """
+    found = sorted(marks, key=lambda mark: mark.start)
+    masked = _mask_marks(text, found)
+    ranks = list(_ranks(text, masked, found))
+    if last_wins and found and ranks[-1] and _is_at_end(text, found[-1].end):
+        ranks[-1] = max(ranks[-1], _Rank.LABELLED)
+    if not (top := max(ranks, default=_Rank.IGNORED)):
+        return None
+    # Even a later mark that looks quoted casts doubt: it may be a correction.
+    first, *later = found[ranks.index(top) :]
+    last = max(mark.end for mark, rank in zip(found, ranks, strict=True) if rank)
+    values = {
+        first.value,
+        *(mark.value for mark in later),
+        *_restated_verdicts(masked[first.end :], parse, last - first.end),
+    }
+    return first if len(values) == 1 and None not in values else None
+
+
+def _ranks(text: str, masked: str, marks: Sequence[Mark[_Value]]) -> Iterator[_Rank]:
+    quotes = [quote.span() for quote in _QUOTE.finditer(masked)] if marks else []
+    previous_end = 0
+    for mark in marks:
+        position = bisect(quotes, (mark.start, len(text)))
+        if position and mark.start < quotes[position - 1][1]:
+            yield _rank_in_quotes(text, *quotes[position - 1], mark)
+        else:
+            yield _rank(text, _words_before(text, previous_end, mark.start), mark)
+        previous_end = mark.end
+
+
+def _rank(text: str, lead: str, mark: Mark[_Value]) -> _Rank:
+    reported = _REPORTED.search(lead) and not _FIRST_PERSON.search(lead)
+    if reported or _DRAFT.search(lead.rpartition(" but ")[2]) or _IN_DOUBT.match(text, mark.end):
+        return _Rank.IGNORED
+    label = _LABELLED.search(lead)
+    # What a colon introduces may be a quotation, label and all.
+    if label and ":" in lead[: label.start()]:
+        return _Rank.PLAIN
+    if (label and label["final"]) or _CORRECTED.search(lead):
+        return _Rank.FINAL
+    return _Rank.LABELLED if label else _Rank.PLAIN
+
+
+def _rank_in_quotes(text: str, start: int, end: int, mark: Mark[_Value]) -> _Rank:
+    """Judges do quote their own verdict: after a label, or alone at the reply's end."""
+    if text[start] in " >":
+        return _Rank.IGNORED
+    lead = _words_before(text, 0, start)
+    inside = _rank(text, _words_before(text, start + 1, mark.start), mark)
+    if any(_is_at_end(lead, label.end(), ":") for label in _LABELLED.finditer(lead)):
+        return inside and _rank(text, lead, mark)
+    alone = not lead.strip(_PADDING) and _is_at_end(text, end)
+    return min(inside, _Rank.PLAIN) if alone else _Rank.IGNORED
+
+
+def _words_before(text: str, earliest: int, start: int) -> str:
+    """The words of a mark's sentence that come before it."""
+    before = text[max(earliest, start - _WINDOW) : start].rstrip()
+    return _SENTENCE_END.split(before)[-1].lstrip()
+
+
+def _is_at_end(text: str, end: int, also: str = "") -> bool:
+    return len(text) - end < _WINDOW and not text[end:].strip(_PADDING + also)
+
+
+def _mask_marks(text: str, marks: Sequence[Mark[_Value]]) -> str:
+    """Blank the marks, so that their own quotes and letters are not read as the judge's prose."""
+    pieces, done = [], 0
+    for mark in marks:
+        start = max(done, mark.start)
+        pieces += [text[done:start], "%" * (mark.end - start)]
+        done = max(done, mark.end)
+    return "".join([*pieces, text[done:]])
+
+
+def _restated_verdicts(
+    text: str, parse: Callable[[str], _Value | None], last_mark_end: int
+) -> Iterator[_Value | None]:
+    """The verdicts that are given in plain words after the first mark."""
+    for found in _RESTATED.finditer(text):
+        value = parse(found["word"] or found["better"])
+        if found.start() < last_mark_end:
+            # The judge went on to repeat its mark, so only a whole, other verdict casts doubt.
+            if value is not None and (found["alone"] or found["wins"] or found["better"]):
+                yield value
+        # A final answer that is no verdict is the judge's own answer to the question.
+        elif value is not None or (found["final"] and found["alone"] and not found["answer"]):
+            yield value
+
+
+# Each token of a reply, with the likeliest tokens at its position and their log-probabilities.
 Logprobs = Sequence[tuple[str, Sequence[tuple[str, float]]]]
 
+# The built-in formats.
 _SIDE = r"(?:(?:Response|Assistant|Output|Answer) )?"
 _VERDICT = re.compile(rf"{_SIDE}([AB])(?: ?(>>?|<<?|=) ?(?!\1)[AB])?")
 _NUMBER = r"[-+]?[0-9]{1,9}(?:\.[0-9]{1,17})?"
 _RATING = re.compile(rf"({_NUMBER})(?: ?/ ?({_NUMBER}))?")
 # MT-Bench's double brackets, and Prometheus's [RESULT]. Any word in them is a mark, so that a
-# verdict that we do not know still undoes an earlier one.
+# verdict that we do not know still cancels an earlier one.
 _MARK = r"\[\[ ?\*{{0,2}}({0})\*{{0,2}} ?\]\]|\[RESULT\][\s:*(]{{0,9}}({1})(?![\w/]|[-.,][0-9])"
 _PAIR_MARK = re.compile(
     _MARK.format(r"[A-Z][A-Za-z <>=]{0,30}?|tie", rf"{_SIDE}[A-Za-z]{{1,9}}(?! or | and )")
@@ -35,12 +209,12 @@ _LETTER = re.compile(r"\b[AB]\b")
 _ONLY_A_LETTER = re.compile(rf"{_SIDE}([AB])(?: is better)?")
 _FIRST_WORD_IS_LETTER = re.compile(r"[AB]\b(?! (?!is better)[a-z])")
 # With less than this on both letters together, the judge was not about to name one.
-_LEAST_CHANCE = 0.01
+_MIN_PROBABILITY = 0.01
 # What OpenAI gives in place of a log-probability that it did not compute.
 _NOT_COMPUTED = -9999.0
 
 
-def verdict_of(word: str) -> Verdict | None:
+def parse_verdict(word: str) -> Verdict | None:
     if word.casefold() == "tie" or word == "C":
         return "tie"
     if (found := _VERDICT.fullmatch(word)) is None:
@@ -51,7 +225,7 @@ def verdict_of(word: str) -> Verdict | None:
     return "A" if (found[1] == "A") == named_wins else "B"
 
 
-def rating_of(word: str, lowest: float, highest: float) -> float | None:
+def parse_rating(word: str, lowest: float, highest: float) -> float | None:
     found = _RATING.fullmatch(word)
     if found is None or (found[2] and float(found[2]) != highest):
         return None
@@ -59,87 +233,91 @@ def rating_of(word: str, lowest: float, highest: float) -> float | None:
 
 
 def read_verdict(text: str) -> Verdict | None:
-    mark = _meant(_PAIR_MARK, spoken(text), verdict_of)
+    mark = _select_by_pattern(_PAIR_MARK, strip_reasoning(text), parse_verdict)
     return mark.value if mark else None
 
 
 def read_rating(text: str, lowest: float, highest: float) -> float | None:
-    mark = _meant(_RATING_MARK, spoken(text), partial(rating_of, lowest=lowest, highest=highest))
+    mark = _select_by_pattern(
+        _RATING_MARK, strip_reasoning(text), partial(parse_rating, lowest=lowest, highest=highest)
+    )
     return mark.value if mark else None
 
 
 def read_first_error(text: str, steps: int) -> int | None:
-    def index_of(word: str) -> int | None:
+    def parse_index(word: str) -> int | None:
         return int(word) if _INDEX.fullmatch(word) and -1 <= int(word) < steps else None
 
-    return _boxed(spoken(text), index_of)
+    return _read_boxed(strip_reasoning(text), parse_index)
 
 
 def read_two_scores(text: str) -> Verdict | None:
-    def winner_of(word: str) -> Verdict | None:
+    def parse_scores(word: str) -> Verdict | None:
         found = _TWO_SCORES.fullmatch(word)
-        return found and _higher(float(found[1]), float(found[2]))
+        return found and _winner(float(found[1]), float(found[2]))
 
-    return _boxed(spoken(text), winner_of)
+    return _read_boxed(strip_reasoning(text), parse_scores)
 
 
 def read_logprobs(tokens: Logprobs, content: str) -> Verdict | None:
     """The likelier letter at the reply's verdict, or else at its first word."""
-    text = spoken(_from_content_on("".join(token for token, _ in tokens), content))
+    text = strip_reasoning(
+        _without_reasoning_tokens("".join(token for token, _ in tokens), content)
+    )
     if _PAIR_MARK.search(text):
-        if (mark := _meant(_PAIR_MARK, text, verdict_of)) is None:
+        if (mark := _select_by_pattern(_PAIR_MARK, text, parse_verdict)) is None:
             return None
         letters = list(_LETTER.finditer(text, mark.start, mark.end))
-        return _likelier(tokens, letters[0].start()) if len(letters) == 1 else mark.value
+        return _likelier_letter(tokens, letters[0].start()) if len(letters) == 1 else mark.value
     start = len(text) - len(text.lstrip(_DECORATION))
     if only := _ONLY_A_LETTER.fullmatch(text, start, len(text.rstrip(_DECORATION))):
-        return _likelier(tokens, only.start(1))
-    verdict = _likelier(tokens, start) if start < len(text) else None
+        return _likelier_letter(tokens, only.start(1))
+    verdict = _likelier_letter(tokens, start) if start < len(text) else None
     if _FIRST_WORD_IS_LETTER.match(text, start):
         return verdict
     return verdict if {*_LETTER.findall(text, start + 1)} <= {verdict} else None
 
 
-def _meant(
-    pattern: re.Pattern[str], text: str, meaning: Callable[[str], _Value | None]
+def _select_by_pattern(
+    pattern: re.Pattern[str], text: str, parse: Callable[[str], _Value | None]
 ) -> Mark[_Value] | None:
     marks = (
-        Mark(*found.span(), meaning(next(filter(None, found.groups()))))
+        Mark(*found.span(), parse(next(filter(None, found.groups()))))
         for found in pattern.finditer(text)
     )
-    return meant(text, marks, meaning)
+    return select_verdict(text, marks, parse)
 
 
-def _boxed(text: str, meaning: Callable[[str], _Value | None]) -> _Value | None:
+def _read_boxed(text: str, parse: Callable[[str], _Value | None]) -> _Value | None:
     """Reasoning about maths boxes its results, so the box that closes the reply counts."""
     marks = [
-        Mark(*box.span(), meaning(_LATEX.sub("", box[1] or "").replace("−", "-").strip()))
+        Mark(*box.span(), parse(_LATEX.sub("", box[1] or "").replace("−", "-").strip()))
         for box in _BOX.finditer(text)
     ]
     # A box that could be no verdict is a result, unless it is the last.
     possible = [mark for mark in marks[:-1] if mark.value is not None] + marks[-1:]
-    mark = meant(text, possible, meaning, closing_wins=True)
+    mark = select_verdict(text, possible, parse, last_wins=True)
     return mark.value if mark else None
 
 
-def _from_content_on(spelled: str, content: str) -> str:
+def _without_reasoning_tokens(token_text: str, content: str) -> str:
     """vLLM gives the tokens of the thinking too, which it has taken out of the content."""
-    said = content.strip()
-    start = spelled.rfind(said)
-    return spelled if start < 0 else "\n" * start + said
+    answer = content.strip()
+    start = token_text.rfind(answer)
+    return token_text if start < 0 else "\n" * start + answer
 
 
-def _likelier(tokens: Logprobs, place: int) -> Verdict | None:
+def _likelier_letter(tokens: Logprobs, position: int) -> Verdict | None:
     end = 0
     for token, candidates in tokens:
         end += len(token)
-        if place < end:
-            a, b = (_chance(letter, candidates) for letter in "AB")
-            return _higher(a, b) if a + b >= _LEAST_CHANCE else None
+        if position < end:
+            a, b = (_probability(letter, candidates) for letter in "AB")
+            return _winner(a, b) if a + b >= _MIN_PROBABILITY else None
     return None
 
 
-def _chance(letter: str, candidates: Sequence[tuple[str, float]]) -> float:
+def _probability(letter: str, candidates: Sequence[tuple[str, float]]) -> float:
     return sum(
         math.exp(min(logprob, 0.0))
         for token, logprob in candidates
@@ -147,5 +325,97 @@ def _chance(letter: str, candidates: Sequence[tuple[str, float]]) -> float:
     )
 
 
-def _higher(a: float, b: float) -> Verdict:
+def _winner(a: float, b: float) -> Verdict:
     return "tie" if a == b else "A" if a > b else "B"
+
+
+# The words of `verdict_labels`, in a reply that has no format.
+_FLAGS = re.IGNORECASE | re.MULTILINE
+_OPENING = r"[ *_\"'`(]{0,9}"
+_CLOSING = r"[ *_\"'`)]{0,9}"
+# A tag or an arrow may frame a label, but the > and < of "A>B" do not.
+_CLAUSE_START = r"(?:^|[.!?]\s|[:\[\]]|<[^<>\n]{1,80}>|(?:[-=]|^>?)>)"
+_CLAUSE_END = rf"(?={_CLOSING}(?:$|[.,!](?![0-9])|[;\]\r]|<[/|]|<\w\w))"
+_STATEMENT_START = (
+    r"(?:^|[.!?:]\s|, (?=so |therefore ))[ *_]{0,9}"
+    r"(?:(?:so|thus|hence|therefore|overall|in conclusion),? )?"
+)
+_STATEMENT_END = rf"(?={_CLOSING}(?:\r?$|[.!](?![0-9])|,? (?:because|since) ))"
+_VERDICT_NOUN = r"(?:verdict|judge?ment|decision|grade)"
+_ANSWER_NOUN = (
+    r"(?:(?:student|candidate|model|assistant)(?:['\u2019]s)? (?:final )?|given |submitted )?"
+    r"(?:answer|response|solution|submission|candidate)"
+)
+# "The answer is no" may be the judge's own answer to the question in the data.
+_MAY_BE_AN_ANSWER = re.compile(r"yes|no|true|false|\w|[-+.\d]+")
+_CONTRAST = r"\b(?:but|however|(?:al)?though|yet|except|unfortunately|nevertheless|nonetheless)\b"
+_REVERSAL = re.compile(rf"{_CONTRAST}|\b(?:wait|actually|on reflection)\b", _FLAGS)
+# A label that only opens its sentence, and the rest of that sentence.
+_OPENS_A_SENTENCE = re.compile(rf"{_CLOSING}[,;]((?:[^.!?\n]|\.\S)*)")
+_ANNOUNCED = re.compile(r"[:\[>][\s*_\"'`(]{0,9}\Z")
+_CONTRASTING_CONCLUSION = re.compile(
+    rf"{_CONTRAST}(?:[^.!?\n]|\.\S){{0,200}}?\b(?:is|are|was) (?:(?:still|simply|clearly) )?"
+    rf"(?P<not>not )?(?P<word>correct|incorrect|wrong){_CLAUSE_END}",
+    _FLAGS,
+)
+
+
+def read_label(
+    text: str, labels: Collection[str], parse: Callable[[str], _Value | None], best: float | None
+) -> _Value | None:
+    """A label that stands alone, or else one in a sentence such as "The answer is incorrect".
+
+    `best` is the highest score that a label means, or None if the question is about a pair.
+    """
+    is_pair = best is None
+    alone = rf"{_CLAUSE_START}{_OPENING}(?P<mark>(?P<word>{_any_of(labels)})){_CLAUSE_END}"
+    lone = _label_marks(alone, text, parse)
+    mark = select_verdict(text, lone or _stated_labels(text, labels, parse, is_pair=is_pair), parse)
+    if mark is None:
+        return None
+    rest = text[mark.end :]
+    closing = re.findall(rf"(?<!\w)(not )?({_any_of(labels)}){_CLAUSE_END}", rest, _FLAGS)
+    # "Incorrect. It is not correct." agrees with itself, and "Correct. Not correct." does not.
+    if any((parse(later) == mark.value) == bool(negated) for negated, later in closing):
+        return None
+    if not lone:
+        return None if _REVERSAL.search(rest) else mark.value
+    if is_pair or _ANNOUNCED.search(text[max(0, mark.start - 10) : mark.start]):
+        return mark.value
+    return None if _is_retracted(rest, passes=mark.value == best) else mark.value
+
+
+def _stated_labels(
+    text: str, labels: Collection[str], parse: Callable[[str], _Value | None], *, is_pair: bool
+) -> list[Mark[_Value]]:
+    grades = [] if is_pair else [word for word in labels if not _MAY_BE_AN_ANSWER.fullmatch(word)]
+    patterns = (
+        rf"{_STATEMENT_START}(?P<mark>(?:the|this|my) (?:final )?{subject} is {_OPENING}"
+        rf"(?P<word>{_any_of(words)})){_STATEMENT_END}"
+        for subject, words in ((_VERDICT_NOUN, labels), (_ANSWER_NOUN, grades))
+        if words
+    )
+    return [mark for pattern in patterns for mark in _label_marks(pattern, text, parse)]
+
+
+def _is_retracted(rest: str, *, passes: bool) -> bool:
+    """Whether a label only concedes a point, as in "Yes, it shows work, but the sum is wrong"."""
+    sentence = _OPENS_A_SENTENCE.match(rest)
+    if sentence and re.search(_CONTRAST, sentence[1], _FLAGS):
+        return True
+    # A later "however" is mostly a side remark, so it counts only with the opposite conclusion.
+    return any(
+        ((found["word"].casefold() == "correct") != bool(found["not"])) != passes
+        for found in _CONTRASTING_CONCLUSION.finditer(rest)
+    )
+
+
+def _label_marks(
+    pattern: str, text: str, parse: Callable[[str], _Value | None]
+) -> list[Mark[_Value]]:
+    matches = re.finditer(pattern, text, _FLAGS)
+    return [Mark(*found.span("mark"), parse(found["word"])) for found in matches]
+
+
+def _any_of(words: Collection[str]) -> str:
+    return "|".join(map(re.escape, sorted(words, key=len, reverse=True)))

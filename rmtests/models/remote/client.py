@@ -5,6 +5,7 @@ import json
 import ssl
 from collections.abc import Iterator
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
 import httpx2
@@ -12,9 +13,9 @@ import openai
 
 from rmtests.models.base import CallError, FatalError, RetryableError
 from rmtests.models.remote.endpoint import Credentials, Endpoint
-from rmtests.models.remote.faults import Refused, quoted, read_refusal
+from rmtests.models.remote.faults import parse_error, sanitize
 
-MOST_BYTES = 32 * 2**20
+MAX_BYTES = 32 * 2**20
 _CONNECT_SECONDS = 20.0
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _CONNECTION_ERRORS = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError)
@@ -40,8 +41,9 @@ class Client:
         http = openai.DefaultAioHttpClient(
             # To aiohttp, 0 is no limit, and None is 100. The engine limits the calls in flight.
             limits=httpx2.Limits(max_connections=0, keepalive_expiry=4.0),
+            verify=_tls_settings(endpoint),
             follow_redirects=False,
-            event_hooks={"response": [self._raise_refusal]},
+            event_hooks={"response": [self._raise_for_status]},
         )
         self._sdk = (openai.AsyncOpenAI if endpoint.takes_openai_settings else _ThirdPartyClient)(
             api_key="unused",
@@ -52,7 +54,7 @@ class Client:
         )
 
     async def post(self, body: dict[str, Any]) -> Any:
-        """The reply's JSON. Raises `Refused` for the server's own errors, else a `CallError`."""
+        """The reply's JSON. Raises `ServerError` if the server sent one, else a `CallError`."""
         try:
             async with asyncio.timeout(self._timeout) as deadline:
                 data = await self._send(body)
@@ -65,7 +67,7 @@ class Client:
         except ValueError:
             raise self.malformed("is not JSON") from None
         if isinstance(reply, dict) and reply.get("error"):
-            raise Refused(read_refusal(200, reply, {}, self._credentials))
+            raise parse_error(200, reply, {}, self._credentials)
         return reply
 
     def malformed(self, how: str) -> RetryableError:
@@ -95,15 +97,15 @@ class Client:
         try:
             async for chunk in response.aiter_bytes():
                 data += chunk
-                if len(data) > MOST_BYTES:
+                if len(data) > MAX_BYTES:
                     raise CallError(
-                        f"{self._endpoint.name} sent a reply of over {MOST_BYTES // 2**20} MiB."
+                        f"{self._endpoint.name} sent a reply of over {MAX_BYTES // 2**20} MiB."
                     )
         finally:
             await response.aclose()
         return bytes(data)
 
-    async def _raise_refusal(self, response: httpx2.Response) -> None:
+    async def _raise_for_status(self, response: httpx2.Response) -> None:
         # Ahead of the SDK, which would read an error's body whatever its size.
         if response.is_success:
             return
@@ -112,7 +114,7 @@ class Client:
             body = json.loads(text)
         except (ValueError, RecursionError):
             body = text
-        raise Refused(read_refusal(response.status_code, body, response.headers, self._credentials))
+        raise parse_error(response.status_code, body, response.headers, self._credentials)
 
     def _connection_error(self, error: BaseException, timed_out: bool) -> CallError:
         name = self._endpoint.name
@@ -129,12 +131,20 @@ class Client:
                 "SSL_CERT_FILE at its authority."
             )
         if failed := next((c for c in causes if isinstance(c, _NOT_CONNECTED)), None):
-            reason = quoted(getattr(failed, "strerror", None) or "timed out", self._credentials)
+            reason = sanitize(getattr(failed, "strerror", None) or "timed out", self._credentials)
             return RetryableError(
                 f"{name} cannot be reached ({reason}). Check the URL, and that the server is up.",
                 unreachable=True,
             )
         return RetryableError(f"{name} dropped the connection.", maybe_billed=True)
+
+
+def _tls_settings(endpoint: Endpoint) -> ssl.SSLContext | bool:
+    """Loading the trusted certificates is slow, so a client that needs no TLS trusts none."""
+    proxies = getproxies().values()
+    if endpoint.url.scheme == "https" or any(url.lower().startswith("https") for url in proxies):
+        return True
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -1,4 +1,4 @@
-"""Where calls go, and which key may go with them."""
+"""Where calls go: the hosted providers and their prices, other servers, and the key for each."""
 
 import base64
 import os
@@ -11,25 +11,17 @@ from rmtests.core.secrets import HIDDEN, SECRET_PARAMETER
 from rmtests.core.text import digest
 from rmtests.models.remote.providers import DASHSCOPE, OPENAI, Provider, provider_of_url
 
-_OWN_VARIABLE = "RMTESTS_API_KEY"
+_RMTESTS_VARIABLE = "RMTESTS_API_KEY"
 _AZURE_VARIABLE = "AZURE_OPENAI_API_KEY"
 _AZURE_HOST = re.compile(r"[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.com")
-_PLACEHOLDER = "no-key"
 
 
 @dataclass(frozen=True, repr=False)
 class Credentials:
-    authorization: str
+    headers: dict[str, str]
     secrets: tuple[str, ...]
     # Where the key came from, or None if there is none.
     source: str | None
-    # The key again, for a server that reads it from the header `api-key`.
-    api_key: str | None = None
-
-    @property
-    def headers(self) -> dict[str, str]:
-        azure = {"api-key": self.api_key} if self.api_key else {}
-        return {"Authorization": self.authorization, **azure}
 
 
 @dataclass(frozen=True)
@@ -62,7 +54,7 @@ class Endpoint:
         return "/openai/deployments/" in self.url.path
 
     def fingerprint(self) -> str:
-        """Tells apart URLs that differ only in their query, which is never shown."""
+        """A digest of the URL's query, which is never shown but may choose the model."""
         return digest([pair for pair in self._query() if not SECRET_PARAMETER.search(pair[0])])
 
     def credentials(self) -> Credentials:
@@ -72,35 +64,37 @@ class Endpoint:
             pair = unquote(f"{self.url.username}:{self.url.password or ''}")
             token = base64.b64encode(pair.encode()).decode()
             secrets = (token, secret, unquote(secret), *in_url)
-            return Credentials(f"Basic {token}", secrets, "the URL")
-        for variable in self._variables():
+            return Credentials({"Authorization": f"Basic {token}"}, secrets, "the URL")
+        for variable in self._key_variables():
             if key := _read_key(variable):
+                headers = {"Authorization": f"Bearer {key}"}
                 # An Entra ID token is a JWT, which Azure takes only as a bearer token.
-                as_api_key = key if self.is_azure_deployment and not key.startswith("eyJ") else None
-                return Credentials(f"Bearer {key}", (key, *in_url), _shown(variable), as_api_key)
-        self._require_no_key()
-        return Credentials(f"Bearer {_PLACEHOLDER}", tuple(in_url), None)
+                if self.is_azure_deployment and not key.startswith("eyJ"):
+                    headers["api-key"] = key
+                return Credentials(headers, (key, *in_url), _variable_name(variable))
+        self._check_key_is_optional()
+        return Credentials({"Authorization": "Bearer no-key"}, tuple(in_url), None)
 
     def _query(self) -> list[tuple[str, str]]:
         return parse_qsl(self.url.query)
 
-    def _variables(self) -> list[str]:
+    def _key_variables(self) -> list[str]:
         if self.api_key_env:
             return [self.api_key_env]
         from_sdk = [OPENAI.key_variable] if self.from_environment else []
         if self.provider is DASHSCOPE and not (self.url.hostname or "").startswith("dashscope"):
             # A workspace or a region has keys of its own, which a user may keep apart.
-            return [DASHSCOPE.key_variable, *from_sdk, _OWN_VARIABLE]
+            return [DASHSCOPE.key_variable, *from_sdk, _RMTESTS_VARIABLE]
         if self.provider:
             return [self.provider.key_variable, *from_sdk]
         at_azure = self.url.scheme == "https" and _AZURE_HOST.fullmatch(self.url.hostname or "")
-        return [*from_sdk, _OWN_VARIABLE, *([_AZURE_VARIABLE] if at_azure else [])]
+        return [*from_sdk, _RMTESTS_VARIABLE, *([_AZURE_VARIABLE] if at_azure else [])]
 
-    def _require_no_key(self) -> None:
+    def _check_key_is_optional(self) -> None:
         if self.api_key_env:
             raise UsageError(
-                f"There is no key in {_shown(self.api_key_env)}. Set that environment variable. "
-                "The option api_key_env takes a variable's name, not the key itself."
+                f"There is no key in {_variable_name(self.api_key_env)}. Set that environment "
+                "variable. The option api_key_env takes a variable's name, not the key itself."
             )
         if self.provider:
             raise UsageError(
@@ -111,7 +105,7 @@ class Endpoint:
 
 
 def find_endpoint(
-    base_url: str | None, api_key_env: str | None, by_name: Provider | None = None
+    base_url: str | None, api_key_env: str | None, default_provider: Provider | None = None
 ) -> Endpoint | None:
     """The URL given, else OPENAI_BASE_URL, else the provider that the model's name picks."""
     if base_url is not None:
@@ -121,9 +115,13 @@ def find_endpoint(
         url = _parse(ambient, "OPENAI_BASE_URL")
         provider = provider_of_url(url)
         # A gateway takes every name. One provider's own server cannot take another's model.
-        if provider is not OPENAI or by_name in (None, OPENAI):
+        if provider is not OPENAI or default_provider in (None, OPENAI):
             return Endpoint(url, provider, from_environment=True, api_key_env=api_key_env)
-    return Endpoint(urlsplit(by_name.url), by_name, api_key_env=api_key_env) if by_name else None
+    return (
+        Endpoint(urlsplit(default_provider.url), default_provider, api_key_env=api_key_env)
+        if default_provider
+        else None
+    )
 
 
 def _parse(text: str, where: str) -> SplitResult:
@@ -151,13 +149,13 @@ def _read_key(variable: str) -> str:
     key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise UsageError(
-            f"The key in {_shown(variable)} holds a line break or a character that HTTP cannot "
-            "carry. Copy it again."
+            f"The key in {_variable_name(variable)} holds a line break or a character that HTTP "
+            "cannot carry. Copy it again."
         )
     return key
 
 
-def _shown(variable: str) -> str:
+def _variable_name(variable: str) -> str:
     # Anything unlike a variable's usual name may be a key, pasted in the wrong place.
     usual = re.fullmatch(r"[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,15})*", variable)
     return variable if usual else "the variable that api_key_env names"

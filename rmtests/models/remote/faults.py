@@ -15,7 +15,7 @@ from rmtests.models.base import CallError, FatalError, RetryableError
 from rmtests.models.remote.endpoint import Credentials, Endpoint
 from rmtests.models.remote.providers import DASHSCOPE
 
-_MOST_QUOTED = 300
+_MAX_QUOTED = 300
 _RETRY_IN = re.compile(r"Please retry in ([0-9]{1,6}(?:\.[0-9]{1,12})?)s")
 
 
@@ -55,7 +55,7 @@ _TOO_LONG = _any_of(
     r"must have less than",
 )
 _FLAGGED = _any_of(r"moderation", r"flagged", r"content[_ ](filter|policy)", r"inappropriate")
-_NOT_TAKEN = _any_of(r"support", r"invalid (value|temp)", r"deprecated", r"must be", r"only be")
+_NOT_SUPPORTED = _any_of(r"support", r"invalid (value|temp)", r"deprecated", r"must be", r"only be")
 _WRONG_PARAMETER = _any_of(
     r"unsupported[_ ](parameter|value)",
     r"(unknown|unrecognized|unexpected)[_ ](parameter|request argument|field|name)",
@@ -64,9 +64,9 @@ _WRONG_PARAMETER = _any_of(
 )
 
 
-@dataclass(frozen=True)
-class Refusal:
-    """What a server said in place of an answer."""
+@dataclass(eq=False)
+class ServerError(Exception):
+    """An error that a server sent in place of an answer, before it is classified."""
 
     status: int
     # On one line, cut short, and without secrets.
@@ -78,19 +78,15 @@ class Refusal:
     def matches(self, pattern: re.Pattern[str]) -> bool:
         return pattern.search(f"{self.codes} {self.message}") is not None
 
-    def names(self, words: str) -> bool:
-        """Whether it calls the request wrong, with these words."""
+    def mentions(self, words: str) -> bool:
+        """Whether this is a "bad request" error that holds these words."""
         return self.status in (400, 422) and words in f"{self.codes} {self.message}".lower()
 
     def rejects(self, parameter: str) -> bool:
-        """Whether it is about this parameter. An echo of the input may hold the same word."""
-        return self.names(parameter) and (parameter in self.codes or self.matches(_NOT_TAKEN))
-
-
-class Refused(Exception):
-    def __init__(self, refusal: Refusal) -> None:
-        super().__init__(refusal.message)
-        self.refusal = refusal
+        """Whether the error is about this parameter, and does not just echo it from the input."""
+        return self.mentions(parameter) and (
+            parameter in self.codes or self.matches(_NOT_SUPPORTED)
+        )
 
 
 class RequestAdaptedError(RetryableError):
@@ -100,20 +96,20 @@ class RequestAdaptedError(RetryableError):
         super().__init__(message, retry_after=0)
 
 
-def read_refusal(
+def parse_error(
     status: int, body: Any, headers: Mapping[str, str], credentials: Credentials
-) -> Refusal:
+) -> ServerError:
     # Gemini wraps its error in a list.
     error = body[0] if isinstance(body, list) and body else body
     if isinstance(error, dict) and isinstance(error.get("error"), dict):
         error = error["error"]
     fields = error if isinstance(error, dict) else {"message": error}
-    said = fields.get("message") or fields.get("error") or fields.get("detail") or ""
+    message = fields.get("message") or fields.get("error") or fields.get("detail") or ""
     # OpenRouter says only "Provider returned error", and keeps the provider's words apart. In a
     # 429 they are about its own quota there, not the user's.
     metadata = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
     if status != 429 and metadata.get("raw"):
-        said = f"{said}: {metadata['raw']}"
+        message = f"{message}: {metadata['raw']}"
     named = [*map(fields.get, ("code", "type", "param")), metadata.get("reason")]
     codes = " ".join(str(code or "") for code in [*named, *_quota_ids(fields.get("details"))])
     # An error inside a 200 may carry the status that it stands for.
@@ -121,9 +117,9 @@ def read_refusal(
         status = int(fields["code"])
     wait = _retry_after(headers)
     # Gemini gives the wait in its message, not in a header.
-    if wait is None and (found := _RETRY_IN.search(str(said))):
+    if wait is None and (found := _RETRY_IN.search(str(message))):
         wait = float(found[1])
-    return Refusal(status, quoted(str(said), credentials), codes[:1000], wait)
+    return ServerError(status, sanitize(str(message), credentials), codes[:1000], wait)
 
 
 def _quota_ids(details: Any) -> list[Any]:
@@ -133,66 +129,65 @@ def _quota_ids(details: Any) -> list[Any]:
         return []
 
 
-def quoted(text: str, credentials: Credentials) -> str:
-    """A server's words, fit for an error message."""
-    words = hide_secrets(text)[: 2 * _MOST_QUOTED].split()
+def sanitize(text: str, credentials: Credentials) -> str:
+    """A server's text on one short line, with no secrets."""
+    words = hide_secrets(text)[: 2 * _MAX_QUOTED].split()
     # In an error, even a plain word is the key if it was sent as one. Providers also echo a wrong
     # key with only its middle starred out.
     sent = {key for key in credentials.secrets if len(key) > 3 and not is_placeholder(key)}
     line = " ".join(HIDDEN if "***" in w or w.strip(punctuation) in sent else w for w in words)
-    return printable(line, _MOST_QUOTED).rstrip(".")
+    return printable(line, _MAX_QUOTED).rstrip(".")
 
 
 def classify(
-    refusal: Refusal, endpoint: Endpoint, credentials: Credentials, key_worked: bool = False
+    error: ServerError, endpoint: Endpoint, credentials: Credentials, key_worked: bool = False
 ) -> CallError:
-    status = refusal.status
-    said = f"{endpoint.name} answered {status}{': ' if refusal.message else ''}{refusal.message}."
+    """`key_worked` says that an earlier call succeeded, so a 403 is not about the key."""
+    status = error.status
+    summary = f"{endpoint.name} answered {status}{': ' if error.message else ''}{error.message}."
     # DashScope gives OpenAI's billing code for a transient limit on tokens a minute.
     throttled = status == 429 and (endpoint.url.hostname or "").endswith(".aliyuncs.com")
-    throttled |= status == 402 and refusal.matches(_CREDIT_IN_FLIGHT)
-    if not throttled and (status == 402 or refusal.matches(_NO_CREDIT)):
-        return FatalError(f"{said} The quota is spent. Add credit or raise the account's limit.")
-    if refusal.matches(_DAILY_QUOTA):
-        return FatalError(f"{said} The daily quota is spent. Run again tomorrow, or raise it.")
-    if refusal.matches(_OVER_RATE_LIMIT):
+    throttled |= status == 402 and error.matches(_CREDIT_IN_FLIGHT)
+    if not throttled and (status == 402 or error.matches(_NO_CREDIT)):
+        return FatalError(f"{summary} The quota is spent. Add credit or raise the account's limit.")
+    if error.matches(_DAILY_QUOTA):
+        return FatalError(f"{summary} The daily quota is spent. Run again tomorrow, or raise it.")
+    if error.matches(_OVER_RATE_LIMIT):
         return CallError(
-            f"{said} This request alone is over the account's rate limit. Raise that limit, or "
+            f"{summary} This request alone is over the account's rate limit. Raise that limit, or "
             "give a judge a lower max_tokens."
         )
     if throttled or status in (429, 529):
-        return RetryableError(said, throttled=True, retry_after=refusal.retry_after)
+        return RetryableError(summary, throttled=True, retry_after=error.retry_after)
     if status < 300 or status in (408, 409, 424, 425) or (status >= 500 and status != 501):
         billed = status < 300 or status in (408, 504, 524)
-        return RetryableError(said, retry_after=refusal.retry_after, maybe_billed=billed)
-    if status in (400, 403) and refusal.matches(_FLAGGED):
-        return CallError(f"{said} A content filter refused this input.")
-    if status == 403 and key_worked and not refusal.matches(_WRONG_KEY):
-        return CallError(f"{said} Other calls got through, so a firewall may refuse this input.")
-    if remedy := _remedy_for_every_call(refusal, endpoint, credentials):
-        return FatalError(f"{said} {remedy}")
-    if status == 413 or refusal.matches(_TOO_LONG):
+        return RetryableError(summary, retry_after=error.retry_after, maybe_billed=billed)
+    if status in (400, 403) and error.matches(_FLAGGED):
+        return CallError(f"{summary} A content filter refused this input.")
+    if status == 403 and key_worked and not error.matches(_WRONG_KEY):
+        return CallError(f"{summary} Other calls got through, so a firewall may refuse this input.")
+    if remedy := _fatal_remedy(error, endpoint, credentials):
+        return FatalError(f"{summary} {remedy}")
+    if status == 413 or error.matches(_TOO_LONG):
         return CallError(
-            f"{said} The input is too long. Give the server a longer context, or a judge a lower "
-            "max_tokens."
+            f"{summary} The input is too long. Give the server a longer context, or a judge a "
+            "lower max_tokens."
         )
-    return CallError(said)
+    return CallError(summary)
 
 
-def _remedy_for_every_call(
-    refusal: Refusal, endpoint: Endpoint, credentials: Credentials
-) -> str | None:
-    if 300 <= refusal.status < 400:
+def _fatal_remedy(error: ServerError, endpoint: Endpoint, credentials: Credentials) -> str | None:
+    if 300 <= error.status < 400:
         return "A redirect is not followed, as the key would go with it. Give the final URL."
-    if refusal.status == 407:
+    if error.status == 407:
         return "The proxy wants credentials. Check HTTP_PROXY, HTTPS_PROXY and NO_PROXY."
-    if refusal.status in (401, 403) or refusal.matches(_WRONG_KEY):
+    if error.status in (401, 403) or error.matches(_WRONG_KEY):
         return _key_remedy(endpoint, credentials)
-    if refusal.matches(_WRONG_PARAMETER):
+    if error.matches(_WRONG_PARAMETER):
         return "Change or remove that option of the model. A server's own go in extra_body."
-    if refusal.matches(_TOO_LONG):
+    if error.matches(_TOO_LONG):
         return None
-    if refusal.status in (404, 405, 410, 501) or refusal.matches(_NO_SUCH_MODEL):
+    if error.status in (404, 405, 410, 501) or error.matches(_NO_SUCH_MODEL):
         return "Check the model's name against those that the server offers, and the base URL."
     return None
 

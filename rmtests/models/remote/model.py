@@ -1,19 +1,22 @@
-"""What every model behind a server has in common."""
+"""The base class of every model behind a server, and estimates of what a request costs."""
 
+import json
 import re
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from string import ascii_letters
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field, JsonValue
 
 from rmtests.core.errors import UsageError
-from rmtests.core.options import Options
-from rmtests.core.secrets import learn_secrets, public_url
+from rmtests.core.options import Options, validated
+from rmtests.core.questions import Question
+from rmtests.core.secrets import learn_secrets, public_url, without_secret_fields
 from rmtests.core.text import printable
 from rmtests.models.base import CallError, Model, ModelSpec, Price
-from rmtests.models.remote.endpoint import Credentials, Endpoint, find_endpoint
-from rmtests.models.remote.faults import Refusal, Refused, classify
+from rmtests.models.remote.endpoint import Endpoint, find_endpoint
+from rmtests.models.remote.faults import ServerError, classify
 from rmtests.models.remote.providers import Provider
 
 if TYPE_CHECKING:
@@ -21,22 +24,25 @@ if TYPE_CHECKING:
 
 # For what a server's chat template adds, which may be a system prompt of its own.
 _TEMPLATE_TOKENS = 512
-# Tokens for each match, as tokenizers with large vocabularies count them.
-_TOKEN_RATES = [
-    (re.compile(pattern), rate)
-    for pattern, rate in (
-        (r"[A-Za-z]{1,9}|[0-9]{1,3}", 1.0),
-        (r"([!-/:-@\[-`{-~])\1*", 0.75),  # Punctuation
-        (r"\n\s*", 0.6),
-        (r"[\u3000-\u303f\u3100-\ud7af\uff00-\uffef]", 0.7),  # Chinese and Korean
-        (r"[\u3040-\u30ff]", 0.45),  # Kana
-        (r"[\x80-\u2fff]{1,6}", 1.0),  # Other alphabets, and symbols
-    )
+# Tokens per match, as tokenizers with large vocabularies count them.
+_ASCII_RATES = [
+    (re.compile(r"[0-9][0-9]{0,2}"), 1.0),
+    (re.compile(r"([!-/:-@\[-`{-~])\1*"), 0.75),  # Punctuation
+    (re.compile(r"\n\s*"), 0.6),
 ]
+_ALL_RATES = [
+    *_ASCII_RATES,
+    (re.compile(r"[\u3000-\u303f\u3100-\ud7af\uff00-\uffef]"), 0.7),  # Chinese and Korean
+    (re.compile(r"[\u3040-\u30ff]"), 0.45),  # Kana
+    (re.compile(r"[\x80-\u2fff]{1,6}"), 1.0),  # Other alphabets, and symbols
+]
+_LETTERS_PER_TOKEN = 9
+# For `bytes.translate`: a letter becomes "a", and any other byte a space.
+_LETTER_MASK = bytes(ord("a" if chr(byte) in ascii_letters else " ") for byte in range(256))
 
 
 class PriceOptions(Options):
-    """US dollars for a million tokens."""
+    """US dollars per million tokens."""
 
     input: float = Field(ge=0, strict=True)
     output: float = Field(ge=0, strict=True)
@@ -53,20 +59,29 @@ class RemoteOptions(Options):
 
 class RemoteModel(Model):
     remote = True
+    schema: ClassVar[type[RemoteOptions]]
+    # Ends the error that says that no server is known.
+    no_server_hint: ClassVar[str] = ""
 
-    def __init__(
-        self, spec: ModelSpec, options: RemoteOptions, by_name: Provider | None = None
-    ) -> None:
+    def __init__(self, spec: ModelSpec, default_provider: Provider | None = None) -> None:
         super().__init__(spec)
+        options = validated(self.schema, spec.options, f"The model {printable(spec.text)}")
+        self.options = options
         self.max_retries = options.max_retries
-        self.endpoint = find_endpoint(options.base_url, options.api_key_env, by_name)
-        self._remote = options
+        self.endpoint = find_endpoint(options.base_url, options.api_key_env, default_provider)
         self._client: Client | None = None
         self._key_worked = False
 
     @abstractmethod
     def path(self, endpoint: Endpoint) -> str:
         """The path that is called."""
+
+    @abstractmethod
+    def body(self, question: Question) -> dict[str, Any]:
+        """The body of a request for this question alone."""
+
+    def sent(self, question: Question) -> str:
+        return json.dumps(without_secret_fields(self.body(question)), indent=2, ensure_ascii=False)
 
     def address(self) -> str | None:
         """The URL that is called, without its user and query. Its path may hold a key."""
@@ -76,30 +91,22 @@ class RemoteModel(Model):
         address = self.address()
         return address and public_url(address)
 
-    def identity(self) -> Any:
-        # URLs that differ only in what is hidden may lead to different models.
-        settings = self.settings() | {"url": self.address()}
-        return [[self.spec.text, settings], self.endpoint and self.endpoint.fingerprint()]
-
     def price(self) -> Price | None:
-        given = self._remote.price
+        given = self.options.price
         return Price(given.input, given.output) if given else None
 
     def load(self) -> None:
         if self.endpoint is None:
             raise UsageError(
                 f"No server is known for {printable(self.spec.text)!r}. Give its URL with "
-                f"--rm-base-url or the option base_url.{self.server_hint()}"
+                f"--rm-base-url or the option base_url.{self.no_server_hint}"
             )
-        self.credentials: Credentials = self.endpoint.credentials()
+        self._credentials = self.endpoint.credentials()
         # The variable that api_key_env names may have any name.
-        learn_secrets({"api_keys": list(self.credentials.secrets)})
+        learn_secrets({"api_keys": list(self._credentials.secrets)})
 
     def warm_up(self) -> None:
         import rmtests.models.remote.client  # noqa: F401
-
-    def server_hint(self) -> str:
-        return ""
 
     @property
     def client(self) -> "Client":
@@ -108,20 +115,20 @@ class RemoteModel(Model):
 
             assert self.endpoint is not None
             path = self.path(self.endpoint)
-            self._client = Client(self.endpoint, self.credentials, path, self._remote.timeout)
+            self._client = Client(self.endpoint, self._credentials, path, self.options.timeout)
         return self._client
 
     async def post(self, body: dict[str, Any]) -> Any:
         try:
             reply = await self.client.post(body)
-        except Refused as refused:
-            raise self.fault(refused.refusal, body) from None
+        except ServerError as error:
+            raise self.classify_error(error, body) from None
         self._key_worked = True
         return reply
 
-    def fault(self, refusal: Refusal, body: dict[str, Any]) -> CallError:
+    def classify_error(self, error: ServerError, body: dict[str, Any]) -> CallError:
         assert self.endpoint is not None
-        return classify(refusal, self.endpoint, self.credentials, self._key_worked)
+        return classify(error, self.endpoint, self._credentials, self._key_worked)
 
     async def close(self) -> None:
         client, self._client = self._client, None
@@ -129,15 +136,28 @@ class RemoteModel(Model):
             await client.close()
 
 
-def most_input_tokens(texts: Iterable[str]) -> int:
-    """No tokenizer in use makes more than one token of a byte."""
-    return _TEMPLATE_TOKENS + sum(len(text.encode(errors="surrogatepass")) for text in texts)
+def max_input_tokens(texts: Iterable[str]) -> int:
+    """No tokenizer in use makes more than one token per byte."""
+    return _TEMPLATE_TOKENS + sum(len(_utf8(text)) for text in texts)
 
 
 def likely_input_tokens(texts: Iterable[str]) -> int:
-    return sum(len(text.encode(errors="surrogatepass")) // 4 + 4 for text in texts)
+    return sum(len(_utf8(text)) // 4 + 4 for text in texts)
 
 
 def estimate_tokens(text: str) -> float:
-    """Slower than `likely_input_tokens`, and close for formulas and for other scripts too."""
-    return sum(rate * len(pattern.findall(text)) for pattern, rate in _TOKEN_RATES)
+    """Slower than `likely_input_tokens`, but also close for formulas and for other scripts."""
+    rates = _ASCII_RATES if text.isascii() else _ALL_RATES
+    return sum((rate * len(pattern.findall(text)) for pattern, rate in rates), _word_tokens(text))
+
+
+def _word_tokens(text: str) -> int:
+    """The matches of [A-Za-z]{1,9}. That pattern would take a fifth of a call's CPU time."""
+    mask = b" " + _utf8(text).translate(_LETTER_MASK)
+    after_first_letters = mask.replace(b" a", b" ")
+    return mask.count(b" a") + after_first_letters.count(b"a" * _LETTERS_PER_TOKEN)
+
+
+def _utf8(text: str) -> bytes:
+    # A request's text is never altered, so it may hold a lone surrogate.
+    return text.encode(errors="surrogatepass")

@@ -1,8 +1,11 @@
-"""The hosted providers that a model's name or a URL can pick."""
+"""The hosted providers that a model's name or a URL can pick, and their list prices."""
 
 import re
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from urllib.parse import SplitResult
+
+from rmtests.models.base import Price
 
 
 @dataclass(frozen=True)
@@ -78,3 +81,31 @@ def provider_of_url(url: SplitResult) -> Provider | None:
     # Without TLS, anyone on the way could be answering, and would read the key.
     host = url.hostname if url.scheme == "https" else None
     return next((each for each in PROVIDERS if re.fullmatch(each.hosts, host or "")), None)
+
+
+def list_price(model: str, provider: Provider) -> Price | None:
+    """The day's highest price in genai-prices, since a run may outlast a discount."""
+    if provider.price_id is None:
+        return None
+    import genai_prices  # Slow to import.
+
+    tokens = 1000  # Few enough to be below any tier for long prompts.
+    usage = genai_prices.Usage(input_tokens=tokens, output_tokens=tokens)
+    try:
+        costs = [
+            genai_prices.calc_price(
+                usage,
+                model,
+                provider_id=provider.price_id,
+                genai_request_timestamp=datetime.now(UTC).replace(hour=hour),
+            )
+            for hour in range(24)
+        ]
+    except LookupError:
+        return None
+    highest = max(costs, key=lambda cost: cost.total_price)
+    # A model that is listed without prices is not free: its price is unknown.
+    if not highest.total_price and not model.endswith(":free"):
+        return None
+    scale = 1_000_000 // tokens
+    return Price(float(highest.input_price * scale), float(highest.output_price * scale))

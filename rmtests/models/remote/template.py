@@ -18,13 +18,22 @@ from rmtests.core.messages import as_messages, prompt_text, tools_of
 from rmtests.core.questions import Question
 from rmtests.core.text import printable, suggestion
 
-MOST_BYTES = 2**18
-COMMON = ("prompt", "question", "messages", "tools", "domain", "subset", "criterion", "columns")
-# A column hides any other variable of its name.
+_MAX_BYTES = 2**18
+COMMON_NAMES = (
+    "prompt",
+    "question",
+    "messages",
+    "tools",
+    "domain",
+    "subset",
+    "criterion",
+    "columns",
+)
+# A column replaces a variable of the same name, except for these.
 _UNDER_TEST = ("prompt", "response", "response_a", "response_b", "steps")
 JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined)
 # Digits, which filters such as `upper` and `tojson` leave alone.
-_TRACER = "80417365"
+_MARKER = "80417365"
 _NAME = r"(?:columns\.)?[^\W\d]\w*"
 # Not LaTeX's \boxed{x}, nor {{x}}.
 _FIELD = re.compile(rf"\\[a-zA-Z]{{2,20}}\{{\w*\}}|\{{\{{{_NAME}\}}\}}|\{{({_NAME})\}}")
@@ -44,29 +53,31 @@ def common_variables(question: Question) -> dict[str, Any]:
     }
 
 
-def problem(place: str, message: str, line: int | None = None) -> UsageError:
+def template_error(place: str, message: str, line: int | None = None) -> UsageError:
     return UsageError(f"{printable(place, 300)}{f', line {line}' if line else ''}: {message}")
 
 
 def read_template(path: Path) -> str:
     place = str(path)
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise problem(place, f"a template may have {MOST_BYTES // 1024} KiB. Shorten it.")
+        if path.stat().st_size > _MAX_BYTES:
+            raise template_error(
+                place, f"a template may have {_MAX_BYTES // 1024} KiB. Shorten it."
+            )
         source = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise problem(place, "the template is not UTF-8. Save it as UTF-8.") from None
+        raise template_error(place, "the template is not UTF-8. Save it as UTF-8.") from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         message = f"the template cannot be read ({reason}). Give the path of a Jinja file."
-        raise problem(place, message) from None
+        raise template_error(place, message) from None
     if not source.strip():
-        raise problem(place, "the template is empty. Write the prompt in it.")
+        raise template_error(place, "the template is empty. Write the prompt in it.")
     # One closing line break is dropped, so its presence must not change the digest.
     return source if source.endswith("\n") else source + "\n"
 
 
-class JinjaText:
+class JinjaTemplate:
     """A user's Jinja, which may read the `known` variables."""
 
     def __init__(self, source: str, place: str, known: Collection[str]) -> None:
@@ -77,10 +88,12 @@ class JinjaText:
             self._check_names(tree, known)
             self._compiled = JINJA.from_string(source)
         except jinja2.TemplateSyntaxError as error:
-            raise problem(place, f"{error.message} Fix the Jinja there.", error.lineno) from None
+            raise template_error(
+                place, f"{error.message} Fix the Jinja there.", error.lineno
+            ) from None
         except (RecursionError, SyntaxError):
-            raise problem(place, "the template is nested too deeply. Flatten it.") from None
-        self._columns = _columns_named(tree)
+            raise template_error(place, "the template is nested too deeply. Flatten it.") from None
+        self._columns = _columns_read(tree)
 
     def reads(self, column: str) -> bool:
         as_variable = column == "criterion" and column in self.variables
@@ -92,7 +105,7 @@ class JinjaText:
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
-            raise problem(
+            raise template_error(
                 self._place,
                 f"the template failed for the domain {variables['domain']!r}: "
                 f"{printable(str(error), 200).rstrip('.')}. Fix that line.",
@@ -102,20 +115,22 @@ class JinjaText:
     def _check_names(self, tree: nodes.Template, known: Collection[str]) -> None:
         for node in tree.find_all(nodes.Name):
             if node.name in self.variables and node.name not in known:
-                raise problem(
+                raise template_error(
                     self._place,
                     f"there is no variable {node.name!r}. {suggestion(node.name, known)} "
                     f"A column of the data is columns.{node.name}.",
                     node.lineno,
                 )
         if other := next(tree.find_all((nodes.Include, nodes.Extends, nodes.Import)), None):
-            raise problem(self._place, "a template cannot load another. Paste it in.", other.lineno)
+            raise template_error(
+                self._place, "a template cannot load another. Paste it in.", other.lineno
+            )
 
 
-class PlaceholderText:
+class PlaceholderTemplate:
     """Text in which {name} is a variable or a column, and every other brace is itself.
 
-    Unless it is `strict`, a name that is neither stays as it is written.
+    A name that is neither is an error if `strict`, and otherwise stays as it is written.
     """
 
     def __init__(
@@ -125,8 +140,8 @@ class PlaceholderText:
         self._renamed = renamed
         self._strict = strict
         self._source = source.removesuffix("\n")
-        self._pieces = _as_format_string(self._source) or _as_literal_text(self._source)
-        self.variables = {renamed.get(name, name) for _, name in self._pieces if name}
+        self._parts = _as_format_string(self._source) or _as_literal_text(self._source)
+        self.variables = {renamed.get(name, name) for _, name in self._parts if name}
 
     def reads(self, column: str) -> bool:
         return not self.variables.isdisjoint((column, f"columns.{column}", "columns"))
@@ -139,61 +154,64 @@ class PlaceholderText:
                 values[name] = value
         if not self._strict and self.variables.isdisjoint(values):
             return self._source
-        return "".join(text + self._filled(name, values) for text, name in self._pieces)
+        return "".join(text + self._value_of(name, values) for text, name in self._parts)
 
-    def _filled(self, name: str | None, values: Mapping[str, Any]) -> str:
+    def _value_of(self, name: str | None, values: Mapping[str, Any]) -> str:
         if name is None:
             return ""
-        if (meant := self._renamed.get(name, name)) in values:
-            value = "" if values[meant] is None else values[meant]
+        if (variable := self._renamed.get(name, name)) in values:
+            value = "" if values[variable] is None else values[variable]
             return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         if not self._strict:
             return f"{{{name}}}"
         known = [printable(each, 60) for each in values if not each.startswith("columns")]
-        raise problem(
+        raise template_error(
             self._place,
-            f"{{{name}}} is no variable, and a row has no such column. {suggestion(meant, known)} "
-            f'To rename it, set the model option placeholders = {{{name} = "NAME"}}. To send it '
-            f"as it is, write {{{{{name}}}}}.",
+            f"{{{name}}} is no variable, and a row has no such column. "
+            f"{suggestion(variable, known)} To rename it, set the model option "
+            f'placeholders = {{{name} = "NAME"}}. To send it as it is, write {{{{{name}}}}}.',
         )
 
 
-Text = JinjaText | PlaceholderText
+Template = JinjaTemplate | PlaceholderTemplate
 
 
-def text_of(
+def parse_template(
     source: str,
     place: str,
     known: Collection[str],
     renamed: Mapping[str, str],
     *,
     strict: bool = True,
-) -> Text:
-    """The source as Jinja or with placeholders, by the way in which it names its variables."""
-    placeholders = PlaceholderText(source, place, renamed, strict=strict)
+) -> Template:
+    """A Jinja template or one with placeholders, by the syntax in which it names its variables."""
+    placeholders = PlaceholderTemplate(source, place, renamed, strict=strict)
     in_jinja = {*re.findall(r"\{%|(?<=\{\{)[\s-]{0,9}([^\W\d]\w*)", source)}
     with suppress(jinja2.TemplateError, RecursionError, SyntaxError):
         in_jinja = meta.find_undeclared_variables(JINJA.parse(source))
     if in_jinja & {*known} or (in_jinja and placeholders.variables.isdisjoint(known)):
-        return JinjaText(source, place, known)
+        return JinjaTemplate(source, place, known)
     return placeholders
 
 
 def render_all(
-    texts: Collection[Text], variables: Mapping[str, Any], shows: Collection[str], place: str
+    templates: Collection[Template],
+    variables: Mapping[str, Any],
+    required: Collection[str],
+    place: str,
 ) -> list[str]:
-    """Each text filled in, if together they show the variables in `shows`."""
+    """Render each template. Together they must show every variable in `required`."""
     # A branch on the domain can hide a response from some questions only.
-    tracers = {name: f"{_TRACER}{index}" for index, name in enumerate(shows)}
-    traced = {name: _prefixed(variables[name], tracer) for name, tracer in tracers.items()}
-    trial = "".join(text.render({**variables, **traced}) for text in texts)
-    if hidden := [name for name, tracer in tracers.items() if tracer not in trial]:
-        raise not_shown(place, hidden[0], f" for the domain {variables['domain']!r}")
-    return [text.render(variables) for text in texts]
+    markers = {name: f"{_MARKER}{index}" for index, name in enumerate(required)}
+    marked = {name: _prefixed(variables[name], marker) for name, marker in markers.items()}
+    trial = "".join(template.render({**variables, **marked}) for template in templates)
+    if hidden := [name for name, marker in markers.items() if marker not in trial]:
+        raise not_shown_error(place, hidden[0], f" for the domain {variables['domain']!r}")
+    return [template.render(variables) for template in templates]
 
 
-def not_shown(place: str, name: str, when: str = "") -> UsageError:
-    return problem(
+def not_shown_error(place: str, name: str, when: str = "") -> UsageError:
+    return template_error(
         place,
         f"the template does not show {name}{when}, so the model would not see it. Add "
         f"{{{{ {name} }}}} in Jinja, or {{{name}}}. For a field of another name, set the model "
@@ -201,8 +219,8 @@ def not_shown(place: str, name: str, when: str = "") -> UsageError:
     )
 
 
-def _prefixed(value: str | list[str], tracer: str) -> str | list[str]:
-    return f"{tracer} {value}" if isinstance(value, str) else [f"{tracer} {v}" for v in value]
+def _prefixed(value: str | list[str], marker: str) -> str | list[str]:
+    return f"{marker} {value}" if isinstance(value, str) else [f"{marker} {v}" for v in value]
 
 
 def _as_format_string(source: str) -> list[tuple[str, str | None]] | None:
@@ -229,8 +247,8 @@ def _as_literal_text(source: str) -> list[tuple[str, str | None]]:
     return [*pieces, (source[done:], None)]
 
 
-def _columns_named(tree: nodes.Template) -> set[Any] | None:
-    """None if it may read any column, as a loop over them does."""
+def _columns_read(tree: nodes.Template) -> set[Any] | None:
+    """The columns that a template names, or None if it may read any, as a loop over them does."""
     named = [
         node.attr if isinstance(node, nodes.Getattr) else getattr(node.arg, "value", None)
         for node in tree.find_all((nodes.Getattr, nodes.Getitem))

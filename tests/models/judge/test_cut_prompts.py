@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from rmtests.models.judge.truncation import TruncationDetector
+from rmtests.models.judge.completion import TruncationDetector
 from tests.models.judge.helpers import PAIR, model_of, through_the_engine
 from tests.support.judge_server import completion
 

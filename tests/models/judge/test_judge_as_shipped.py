@@ -8,7 +8,7 @@ import pytest
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Answer, Context, Score
 from rmtests.models.base import FatalError
-from rmtests.models.judge import reading
+from rmtests.models.judge import reader
 from rmtests.models.judge.guessing import guess_verdict_field
 from tests.models.judge.helpers import PAIR, PROMPT, model_of, read, result_of, value_in
 from tests.support.judge_server import Status
@@ -100,12 +100,12 @@ def test_own_words_and_patterns(options, reply, value):
 def test_a_reply_that_was_cut_off_counts_only_if_its_verdict_is_whole():
     assert value_in(model_of(**YES_NO), "Yes", RATED, finish_reason="length") == 1
     digits = model_of(verdict_pattern=r"Score: (\d+)")
-    assert read(digits, "Score: 1", RATED, finish_reason="length").advice == reading.CUT
+    assert read(digits, "Score: 1", RATED, finish_reason="length").advice == reader.CUT
 
 
 def test_a_pattern_that_would_hang_is_given_up():
     model = model_of(verdict_pattern=r"((?:a|aa)+)$")
-    assert read(model, "a" * 200 + "!", RATED).advice == reading.SLOW_PATTERN
+    assert read(model, "a" * 200 + "!", RATED).advice == reader.SLOW_PATTERN
 
 
 def test_how_a_reply_is_read_is_in_the_settings_but_in_no_key():

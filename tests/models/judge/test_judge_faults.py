@@ -9,7 +9,7 @@ import pytest
 from rmtests.core.questions import Rollout
 from rmtests.models.base import CallError, FatalError, Reply, RetryableError
 from rmtests.models.remote.endpoint import Credentials
-from rmtests.models.remote.faults import Refusal, RequestAdaptedError, classify
+from rmtests.models.remote.faults import RequestAdaptedError, ServerError, classify
 from tests.models.judge.helpers import PAIR, attempts, model_of, result_of
 from tests.support.judge_server import Drop, Hang, Raw, Status, completion
 
@@ -118,7 +118,7 @@ def test_a_fault_of_one_call(server, reply, words):
     ],
 )
 def test_an_oversized_reply_is_refused(server, monkeypatch, reply):
-    monkeypatch.setattr("rmtests.models.remote.client.MOST_BYTES", 10_000)
+    monkeypatch.setattr("rmtests.models.remote.client.MAX_BYTES", 10_000)
     fault = fault_of(server, reply)
     assert type(fault) is CallError
     assert "MiB" in str(fault)
@@ -162,8 +162,8 @@ def test_retry_after_a_date(server):
 
 
 def test_dashscopes_insufficient_quota_is_a_throttle():
-    refusal = Refusal(429, "Allocated quota exceeded", "insufficient_quota")
-    assert classify(refusal, model_of("qwen-max").endpoint, Credentials("", (), None)).throttled
+    refusal = ServerError(429, "Allocated quota exceeded", "insufficient_quota")
+    assert classify(refusal, model_of("qwen-max").endpoint, Credentials({}, (), None)).throttled
 
 
 def reasoning_model(call):

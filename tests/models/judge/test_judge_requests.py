@@ -9,7 +9,7 @@ from rmtests.core.messages import Message, user_turn
 from rmtests.core.questions import Compare, Context, FindError, Rollout, Score
 from rmtests.core.text import digest
 from rmtests.models.base import FatalError, Price, Reuse, Tokens
-from rmtests.models.judge import reading
+from rmtests.models.judge import reader
 from tests.models.judge.helpers import PAIR, PROMPT, answer_of, model_of, result_of
 from tests.support.judge_server import Hang, JudgeServer, completion
 
@@ -69,15 +69,15 @@ def test_abilities_follow_the_options():
 @pytest.mark.parametrize(
     ("reply", "advice"),
     [
-        ("Both are fine.", reading.NO_VERDICT["pair"]),
-        ("", reading.EMPTY),
-        ("<think>maybe [[A]]", reading.EMPTY),
-        (completion(None, reasoning_content="[[A]]", reasoning="[[A]]"), reading.EMPTY),
-        (completion("", finish_reason="length"), reading.CUT),
-        (completion("<think>[[A]]", finish_reason="length"), reading.CUT),
-        (completion("Well, well", finish_reason="length"), reading.CUT_PAIR),
-        (completion(None, refusal="I will not say [[A]]."), reading.REFUSED),
-        (completion("[[A]]", finish_reason="content_filter"), reading.REFUSED),
+        ("Both are fine.", reader.NO_VERDICT["pair"]),
+        ("", reader.EMPTY),
+        ("<think>maybe [[A]]", reader.EMPTY),
+        (completion(None, reasoning_content="[[A]]", reasoning="[[A]]"), reader.EMPTY),
+        (completion("", finish_reason="length"), reader.CUT),
+        (completion("<think>[[A]]", finish_reason="length"), reader.CUT),
+        (completion("Well, well", finish_reason="length"), reader.CUT_PAIR),
+        (completion(None, refusal="I will not say [[A]]."), reader.REFUSED),
+        (completion("[[A]]", finish_reason="content_filter"), reader.REFUSED),
     ],
 )
 def test_an_unreadable_reply_comes_with_advice(server, reply, advice):
@@ -102,7 +102,7 @@ def test_logprobs_give_a_verdict_where_the_text_has_none(server):
     body = server.calls[0].body
     assert (body["logprobs"], body["top_logprobs"], body["max_tokens"]) == (True, 20, 8)
     del top["A"], top["B"]
-    assert answer_of(model).advice == reading.NO_LETTER
+    assert answer_of(model).advice == reader.NO_LETTER
 
 
 def test_a_server_that_ignores_logprobs_stops_the_run(server):

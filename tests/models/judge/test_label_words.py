@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from rmtests.core.questions import Score
-from rmtests.models.judge import reading
+from rmtests.models.judge import reader
 from tests.models.judge.helpers import PAIR, PROMPT, model_of, read, value_in
 
 RATED = Score(PROMPT, "4")
@@ -90,7 +90,7 @@ def test_a_clear_reply_is_read(labels, reply, value):
 @pytest.mark.parametrize(("labels", "reply"), MISLEADING)
 def test_a_label_that_may_not_be_the_verdict_is_unreadable(labels, reply):
     answer = read(model_of(verdict_labels=labels), reply, PAIR if labels is SIDES else RATED)
-    assert (answer.score, answer.verdict, answer.advice) == (None, None, reading.NO_LABEL)
+    assert (answer.score, answer.verdict, answer.advice) == (None, None, reader.NO_LABEL)
 
 
 def test_a_closing_verdict_line_always_settles_it():

@@ -4,15 +4,15 @@ import pytest
 
 from rmtests.models.base import FatalError, RetryableError
 from rmtests.models.remote.endpoint import Credentials, find_endpoint
-from rmtests.models.remote.faults import RequestAdaptedError, classify, read_refusal
+from rmtests.models.remote.faults import RequestAdaptedError, classify, parse_error
 from tests.models.judge.helpers import PAIR, attempts, model_of, result_of
 from tests.support.judge_server import JudgeServer, Status
 
-NO_KEY = Credentials("", (), None)
+NO_KEY = Credentials({}, (), None)
 
 
 def sorted_out(status, error, url="https://gateway.example"):
-    refusal = read_refusal(status, {"error": error}, {}, NO_KEY)
+    refusal = parse_error(status, {"error": error}, {}, NO_KEY)
     return classify(refusal, find_endpoint(url, None), NO_KEY, key_worked=True)
 
 
@@ -41,7 +41,7 @@ def test_geminis_wait_is_read_from_its_message():
 def test_the_cause_behind_openrouter_is_read():
     raw = "`temperature` is deprecated for this model."
     error = {"message": "Provider returned error", "metadata": {"raw": raw}}
-    assert read_refusal(400, {"error": error}, {}, NO_KEY).rejects("temperature")
+    assert parse_error(400, {"error": error}, {}, NO_KEY).rejects("temperature")
 
 
 def test_fewer_candidates_are_asked_for_once():

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from rmtests.core.questions import Score
-from rmtests.models.judge import reading
+from rmtests.models.judge import reader
 from rmtests.models.spec import build_model, parse_spec
 from tests.models.judge.helpers import PAIR, PROMPT, answer_of, model_of, through_the_engine
 from tests.support.judge_server import JudgeServer, Raw, Status, completion
@@ -48,7 +48,7 @@ def after(server, first):
 def test_geminis_block_is_one_call_and_filtered(server):
     block = '{"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT", "index": 0}]}'
     answer, calls = after(server, Raw(block))
-    assert (answer.advice, answer.error, calls) == (reading.REFUSED, None, 1)
+    assert (answer.advice, answer.error, calls) == (reader.REFUSED, None, 1)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_thinking_among_vllms_logprobs_is_no_verdict(server):
     thinking = [("A", {"A": 0}), (" or [[", {}), ("A", {"A": 0}), ("]]", {})]
     model = model_of(server=server, verdict="logprobs")
     server.script = lambda call: completion(None, logprobs=thinking, reasoning="A or [[A]]")
-    assert (answer_of(model).verdict, answer_of(model).advice) == (None, reading.EMPTY)
+    assert (answer_of(model).verdict, answer_of(model).advice) == (None, reader.EMPTY)
     server.script = lambda call: completion("B", logprobs=[*thinking, ("B", {"B": 0})])
     assert answer_of(model).verdict == "B"
 

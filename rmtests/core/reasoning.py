@@ -1,4 +1,4 @@
-"""Telling a model's thinking from what it says."""
+"""Telling a model's reasoning from its answer, by the tags of all the usual chat formats."""
 
 import re
 
@@ -18,8 +18,8 @@ _CALLED_A_TAG = re.compile(r"[`\"'”]? (?:tag|token|marker|block)s?\b")
 _IN_A_SENTENCE = re.compile(r"[a-z] [<\[][\w|]{1,20}[>\]](?:[.,]| [a-z])")
 
 
-def spoken(text: str) -> str:
-    """The text with its thinking turned into line breaks, so that all else keeps its place."""
+def strip_reasoning(text: str) -> str:
+    """The text with its reasoning turned into line breaks, so that all else keeps its position."""
     pieces: list[str] = []
     done, thinking = 0, False
     for tag in _TAG.finditer(text):
@@ -41,6 +41,7 @@ def spoken(text: str) -> str:
 
 
 def _is_only_mentioned(tag: re.Match[str]) -> bool:
+    """Whether a sentence talks about the tag, as in "it has no <think> block"."""
     text, before = tag.string, max(0, tag.start() - 2)
     return bool(
         _OPEN_QUOTE.match(text, before, tag.start())

@@ -1,0 +1,271 @@
+"""From a judge's stored reply to an answer, with advice if the reply cannot be read."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any, TypeVar
+
+from rmtests.core.errors import UsageError
+from rmtests.core.questions import Answer, Compare, FindError, Question, Verdict, value_of
+from rmtests.core.reasoning import strip_reasoning
+from rmtests.models.judge import verdicts
+from rmtests.models.judge.completion import is_filtered
+from rmtests.models.judge.guessing import field_values, guess_verdict_field
+from rmtests.models.judge.options import JudgeOptions
+from rmtests.models.judge.prompts import Prompts, Task
+from rmtests.models.judge.verdicts import Mark, read_label, select_verdict
+
+CUT = "The reply was cut off at max_tokens before its verdict. Raise the model's max_tokens."
+CUT_PAIR = f'{CUT} If a small judge just rambles, set the model option verdict = "logprobs".'
+REFUSED = "The judge or its provider's filter refused to answer. Try another judge for this data."
+EMPTY = (
+    "The reply was empty, or nothing but thinking. Raise the model's max_tokens, or turn its "
+    "thinking off with extra_body."
+)
+NO_LETTER = (
+    "Neither A nor B was clearly the judge's first word. Try a larger judge, or a template that "
+    "asks more plainly for one letter."
+)
+SLOW_PATTERN = (
+    "The verdict_pattern took too long on the reply. Simplify it, and avoid a repeat inside a "
+    "repeat, such as (a+)+."
+)
+NO_MAJORITY = "No verdict has a majority of the repeats. Set the model's repeats to an odd number."
+IS_JSON = "The reply is JSON. Set the model option verdict_field to the field with the verdict."
+NO_LABEL = (
+    "The reply does not clearly state one of verdict_labels. In the prompt, ask the judge to end "
+    'with a line such as "Final verdict: LABEL".'
+)
+_CUSTOM_FORMAT_HINT = (
+    "For a format of its own, set verdict_field, verdict_pattern or verdict_labels."
+)
+NO_VERDICT: dict[Task, str] = {
+    "pair": (
+        "The reply has no clear verdict such as [[A]] or [[B]]. For a small judge, set the model "
+        f'option verdict = "logprobs". {_CUSTOM_FORMAT_HINT}'
+    ),
+    "stories": (
+        "The reply does not end with two scores in \\boxed{x, y}. For a small judge, set the model "
+        'option verdict = "logprobs". Or try a larger judge, or a stories_template that suits it.'
+    ),
+    "rating": (
+        "The reply has no clear rating such as [[7]] within the scale. Check the model option "
+        f"scale. {_CUSTOM_FORMAT_HINT}"
+    ),
+    "critic": (
+        "The reply's last \\boxed{} does not hold a step's number or -1. Try a larger judge, or a "
+        "critic_template that suits this one."
+    ),
+}
+_ANSWER_FIELDS = {
+    "pair": "verdict",
+    "stories": "verdict",
+    "rating": "score",
+    "critic": "first_error",
+}
+_Value = TypeVar("_Value")
+_FENCE = re.compile(r"```(?:json)?", re.IGNORECASE)
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+# A pattern's timeout on one reply. It is halved each time that it runs out.
+_MAX_SECONDS, _MIN_SECONDS = 0.5, 0.005
+
+
+class Reader:
+    def __init__(self, options: JudgeOptions, prompts: Prompts) -> None:
+        self._options = options
+        self._prompts = prompts
+        self._custom = CustomFormat(options)
+        labels: dict[Task, object] = {
+            "pair": options.pair_labels(),
+            "rating": options.score_labels(),
+        }
+        # The tasks whose replies are read in the user's format.
+        self._custom_tasks = {
+            task
+            for task in labels
+            if prompts.uses_custom_format(task)
+            and (options.verdict_field or options.verdict_pattern or labels[task])
+        }
+        asked = {"pair", "rating"} if prompts.compares() else {"rating"}
+        if options.has_custom_format and not asked & self._custom_tasks:
+            raise UsageError(
+                "The judge's verdict options fit none of its prompts. For pairs, verdict_labels "
+                'must mean "A", "B" or "tie", and for one response, numbers. The templates for '
+                "steps and stories close with \\boxed{}."
+            )
+
+    def scale(self) -> tuple[float, float] | None:
+        return self._custom.scale() if "rating" in self._custom_tasks else self._options.scale
+
+    def read(self, question: Question, raw: Mapping[str, Any]) -> Answer:
+        task = self._prompts.task(question)
+        reply, truncated = raw["content"] or raw["refusal"] or "", raw.get("truncated", False)
+        if raw["refusal"] or is_filtered(raw["finish_reason"]):
+            return Answer(reply=reply, advice=REFUSED, truncated=truncated)
+        try:
+            value = None if self._is_cut_off(raw) else self._value(question, task, raw)
+        except TimeoutError:
+            return Answer(reply=reply, advice=SLOW_PATTERN, truncated=truncated)
+        if value is None:
+            return Answer(reply=reply, advice=self._advice(task, raw), truncated=truncated)
+        return Answer(**{_ANSWER_FIELDS[task]: value}, reply=reply, truncated=truncated)
+
+    def combined(self, answers: Sequence[Answer]) -> Answer:
+        """The mean of ratings, else the majority. Over half of the replies must be readable."""
+        if failed := next((answer for answer in answers if answer.error is not None), None):
+            return failed
+        readable = [answer for answer in answers if answer.advice is None]
+        votes = Counter(map(value_of, readable)).most_common()
+        if 2 * len(readable) <= len(answers):
+            chosen = next(answer for answer in answers if answer.advice is not None)
+        else:
+            chosen = next(answer for answer in readable if value_of(answer) == votes[0][0])
+            scores = [answer.score for answer in readable if answer.score is not None]
+            if scores and not self._is_pass_or_fail(scores):
+                chosen = replace(chosen, score=fmean(scores))
+            elif votes[1:] and votes[1][1] == votes[0][1]:
+                chosen = Answer(verdict="tie") if chosen.verdict else Answer(advice=NO_MAJORITY)
+        return replace(
+            chosen,
+            reply="\n\n".join(f"Repeat {n}: {each.reply}" for n, each in enumerate(answers, 1)),
+            truncated=any(answer.truncated for answer in answers),
+            repeat_consistency=votes[0][1] / len(answers) if votes else None,
+        )
+
+    def _is_pass_or_fail(self, scores: list[float]) -> bool:
+        may_be = "rating" in self._custom_tasks or self._options.scale == (0, 1)
+        return may_be and self._custom.is_pass_or_fail(scores)
+
+    def _is_cut_off(self, raw: Mapping[str, Any]) -> bool:
+        """A reply such as "[[A]] or [[B]]? Let me" was cut off on its way to a verdict."""
+        if raw["finish_reason"] != "length":
+            return False
+        text = strip_reasoning(raw["content"]).rstrip(" \t\r\n.*$`")
+        one_letter = raw["logprobs"] is not None and "[[" not in text
+        closed = text.endswith(("]]", "}", ")")) or self._custom.is_label(text)
+        return not (one_letter or closed)
+
+    def _value(self, question: Question, task: Task, raw: Mapping[str, Any]) -> Any:
+        """The verdict, the rating or the step's index. None if the reply is unreadable."""
+        text = raw["content"]
+        if isinstance(question, FindError):
+            return verdicts.read_first_error(text, len(question.steps))
+        if task in self._custom_tasks:
+            return self._custom.verdict(text) if task == "pair" else self._custom.score(text)
+        if not isinstance(question, Compare):
+            return verdicts.read_rating(text, *self._options.scale)
+        if task == "stories":
+            return verdicts.read_two_scores(text)
+        if raw["logprobs"] is not None:
+            return verdicts.read_logprobs(raw["logprobs"], text)
+        verdict = verdicts.read_verdict(text)
+        # A user's one template for stories may ask for either ending.
+        if verdict is None and question.style == "stories" and "[[" not in strip_reasoning(text):
+            return verdicts.read_two_scores(text)
+        return verdict
+
+    def _advice(self, task: Task, raw: Mapping[str, Any]) -> str:
+        text = strip_reasoning(raw["content"]).strip()
+        if raw["logprobs"] and text:
+            return NO_LETTER
+        if raw["finish_reason"] == "length":
+            return CUT_PAIR if task == "pair" and text and task not in self._custom_tasks else CUT
+        if not text:
+            return EMPTY
+        if task in self._custom_tasks:
+            return _custom_format_advice(self._options, text)
+        is_json = text.startswith(("{", "```json")) and task in ("pair", "rating")
+        return IS_JSON if is_json else NO_VERDICT[task]
+
+
+def _custom_format_advice(options: JudgeOptions, text: str) -> str:
+    field = options.verdict_field
+    if field and field.rpartition(".")[2] not in text and (other := guess_verdict_field(text)):
+        return (
+            f"The reply has no JSON field {field!r}. Set verdict_field, perhaps to {other[:80]!r}."
+        )
+    if not (field or options.verdict_pattern):
+        return NO_LABEL
+    where = f"in the JSON field {field!r}" if field else "where verdict_pattern matches"
+    remedy = (
+        "It must be one of verdict_labels."
+        if options.verdict_labels
+        else "For a word, give its meaning in verdict_labels. For a number, check scale."
+    )
+    return f"The reply has no single, known verdict {where}. {remedy}"
+
+
+class CustomFormat:
+    """The user's verdict format: a field of JSON, a regular expression, or words of their own."""
+
+    def __init__(self, options: JudgeOptions) -> None:
+        self._field = options.verdict_field
+        self._pattern = options.verdict_pattern
+        self._scale = options.scale if "scale" in options.model_fields_set else None
+        self._seconds = _MAX_SECONDS
+        self._verdicts, self._scores = options.pair_labels(), options.score_labels()
+
+    def scale(self) -> tuple[float, float] | None:
+        """The lowest and highest score. None if the reply may be either a boolean or a rating."""
+        if self._scale is None and self._scores:
+            return min(self._scores.values()), max(self._scores.values())
+        return self._scale
+
+    def is_pass_or_fail(self, scores: list[float]) -> bool:
+        if self._scores:
+            return len({*self._scores.values()}) == 2
+        return self._scale in (None, (0, 1)) and {*scores} <= {0, 1}
+
+    def is_label(self, text: str) -> bool:
+        return text.strip().casefold() in self._verdicts | self._scores
+
+    def verdict(self, text: str) -> Verdict | None:
+        """Raises `TimeoutError` if the pattern is too slow, as `score` does."""
+        return self._read(strip_reasoning(text), self._parse_verdict)
+
+    def score(self, text: str) -> float | None:
+        return self._read(
+            strip_reasoning(text), self._parse_score, max(self._scores.values(), default=0)
+        )
+
+    def _parse_verdict(self, word: str) -> Verdict | None:
+        if self._verdicts:
+            return self._verdicts.get(word.casefold())
+        return verdicts.parse_verdict(word.upper() if word in ("a", "b") else word)
+
+    def _parse_score(self, word: str) -> float | None:
+        if self._scores:
+            return self._scores.get(word.casefold())
+        if word.casefold() in _BOOLEANS and self._scale in (None, (0, 1)):
+            return _BOOLEANS[word.casefold()]
+        return verdicts.parse_rating(word, *(self._scale or (-math.inf, math.inf)))
+
+    def _read(
+        self, text: str, parse: Callable[[str], _Value | None], best: float | None = None
+    ) -> _Value | None:
+        if not (self._field or self._pattern):
+            return read_label(text, [*self._verdicts, *self._scores], parse, best)
+        if self._field:
+            text = _FENCE.sub("", text)
+        words = field_values(text, self._field) if self._field else self._matches(text)
+        marks = (Mark(start, end, parse(word.strip())) for start, end, word in words)
+        mark = select_verdict(text, marks, parse)
+        return mark.value if mark else None
+
+    def _matches(self, text: str) -> Iterator[tuple[int, int, str]]:
+        import regex  # Unlike `re`, it takes a timeout.
+
+        assert self._pattern
+        # Blanked thinking must not keep ^ and $ from the reply's first and last word.
+        offset = len(text) - len(text.lstrip())
+        try:
+            matches = list(regex.finditer(self._pattern, text.strip(), timeout=self._seconds))
+        except TimeoutError:
+            self._seconds = max(self._seconds / 2, _MIN_SECONDS)
+            raise
+        for found in matches:
+            if found[1]:
+                yield offset + found.start(), offset + found.end(), found[1]
