@@ -23,6 +23,13 @@ from typing import Any
 FORMATS = ("jsonl", "json", "csv", "parquet")
 SIDES = ("chosen", "rejected")
 RMBENCH_SAMPLES = 1327
+# Imported before each measurement, so that they do not count.
+IMPORTS = (
+    "rmtests.benchmarks.pairs",
+    "rmtests.benchmarks.litbench",
+    "pyarrow.parquet",
+    "scipy.stats",
+)
 WORDS = [f"word{number}" for number in range(2000)]
 
 
@@ -83,22 +90,21 @@ def peak_megabytes() -> float:
     return peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def measured(work: Callable[..., None], *arguments: object) -> tuple[float, float]:
-    for module in ("benchmarks.pairs", "benchmarks.litbench", "data.parquet_rows"):
-        importlib.import_module(f"rmtests.{module}")
-    importlib.import_module("scipy.stats")
+def measure(work: Callable[..., None], *arguments: object) -> tuple[float, float]:
+    for module in IMPORTS:
+        importlib.import_module(module)
     seconds, megabytes = cpu_seconds(), peak_megabytes()
     work(*arguments)
     return cpu_seconds() - seconds, peak_megabytes() - megabytes
 
 
-def alone(function: Callable[..., Any], *arguments: object) -> Any:
+def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(function, arguments)
 
 
 def compare(suffix: str, work: Callable[..., None], kind: str, options: Iterable[object]) -> None:
-    (short, little), (long, much) = (alone(measured, work, kind, one) for one in options)
+    (short, little), (long, much) = (in_new_process(measure, work, kind, one) for one in options)
     print(
         f"  {work.__name__:8} {suffix:8} {short:5.2f} -> {long:5.2f} s (x{long / short:4.1f})"
         f"   {little:4.0f} -> {much:4.0f} MB (x{much / max(little, 1):4.1f})"
@@ -107,7 +113,7 @@ def compare(suffix: str, work: Callable[..., None], kind: str, options: Iterable
 
 def show_growth(folder: Path, sizes: list[int]) -> None:
     for size in sizes:
-        alone(write, folder / str(size), size, SIDES, 60)
+        in_new_process(write, folder / str(size), size, SIDES, 60)
     print(f"{sizes[0]:,} -> {sizes[1]:,} pairs: linear is x{sizes[1] / sizes[0]:.1f}")
     for work, suffix in [*((load, suffix) for suffix in FORMATS), (evaluate, "jsonl")]:
         options = ({"path": f"{folder / str(n)}.{suffix}", "slices": ["language"]} for n in sizes)
@@ -117,19 +123,19 @@ def show_growth(folder: Path, sizes: list[int]) -> None:
 def show_rmbench(folder: Path) -> None:
     files = {size: folder / f"rm{size}.json" for size in (RMBENCH_SAMPLES, 10 * RMBENCH_SAMPLES)}
     for size, file in files.items():
-        alone(write_rmbench, file, size)
+        in_new_process(write_rmbench, file, size)
     print(f"RM-Bench at its own size, {RMBENCH_SAMPLES:,} samples, and at ten times that")
     compare("json", load, "rmbench", ({"path": str(file)} for file in files.values()))
 
 
 def show_selection(folder: Path, count: int) -> None:
-    alone(write, folder / "stories", count, ("chosen_story", "rejected_story"), 550)
+    in_new_process(write, folder / "stories", count, ("chosen_story", "rejected_story"), 550)
     indices = [[count // 4, 10], [count * 4 // 5, 5]]
     print(f"LitBench, 15 rows by indices against all {count:,}")
     for suffix in FORMATS:
         options = {"path": str(folder / f"stories.{suffix}")}
-        _, whole = alone(measured, load, "litbench", options)
-        _, part = alone(measured, load, "litbench", options | {"indices": indices})
+        _, whole = in_new_process(measure, load, "litbench", options)
+        _, part = in_new_process(measure, load, "litbench", options | {"indices": indices})
         print(f"  {suffix:8} {part:4.0f} of {whole:4.0f} MB ({part / max(whole, 1):.1%})")
 
 

@@ -1,48 +1,38 @@
 """JudgeBench: pairs of one right and one wrong answer, which a judge sees in both orders."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from rmtests.benchmarks import preference
-from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.published import (
-    Published,
-    PublishedOptions,
-    RowSchema,
-    one_of,
-    subfolder_or,
-)
+from rmtests.benchmarks.published import BothOrdersBenchmark, PublishedOptions, match_name
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
-from rmtests.core.options import validated
-from rmtests.core.questions import Abilities, Answer, Compare, Context, Question
-from rmtests.core.samples import Cell, Grade, Record, Sample
+from rmtests.core.options import Schema
+from rmtests.core.questions import Answer, Compare, Context, Question
+from rmtests.core.samples import Cell, Grade, Sample
 from rmtests.core.text import printable
-from rmtests.data.github import github_file
-from rmtests.data.rows import Row, data_files
-from rmtests.stats.metrics import Metric, Term, scopes
+from rmtests.data.downloads import github_file
+from rmtests.data.rows import Row
 
 _REPO = "ScalerLab/JudgeBench"
 _COMMIT = "e2c52c284e735e139b3daa61c206ee208f36c461"
 # Each split is named after the model that wrote its responses.
 _SPLITS = {"gpt": "gpt-4o-2024-05-13", "claude": "claude-3-5-sonnet-20240620"}
-# By the start of a row's source.
+# Each category, by the prefix of a row's source.
 _CATEGORIES = {
     "mmlu-pro": "knowledge",
     "livebench-reasoning": "reasoning",
     "livebench-math": "math",
     "livecodebench": "coding",
 }
-_JUDGES_ONLY = ("consistency", "first_order_accuracy")
 
 
 class JudgeBenchOptions(PublishedOptions):
     split: Literal["gpt", "claude"] | None = None
 
 
-class _JudgeBenchRow(RowSchema):
+class _JudgeBenchRow(Schema):
     pair_id: str | int
     source: str
     question: str
@@ -52,14 +42,14 @@ class _JudgeBenchRow(RowSchema):
     response_model: str | None = None
 
 
-class JudgeBench(Published):
+class JudgeBench(BothOrdersBenchmark):
     title = "JudgeBench"
     columns = tuple(_JudgeBenchRow.model_fields)
+    options_type = JudgeBenchOptions
     options: JudgeBenchOptions
-
-    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        super().__init__(spec, abilities)
-        self.options = validated(JudgeBenchOptions, spec.options, spec.name)
+    # A clone's outputs/ repeats every pair once for each recorded run.
+    clone_folders = ("data",)
+    judge_metrics = ("consistency", "first_order_accuracy")
 
     def download(self) -> list[Path]:
         return [
@@ -67,10 +57,6 @@ class JudgeBench(Published):
             for split, model in _SPLITS.items()
             if self.options.split in (None, split)
         ]
-
-    def own_files(self, path: Path) -> list[Path]:
-        # A clone's outputs/ repeats every pair once for each recorded run.
-        return data_files(subfolder_or(path, "data"))
 
     def load(self) -> list[Sample]:
         samples, split = super().load(), self.options.split
@@ -88,11 +74,11 @@ class JudgeBench(Published):
             )
         return samples
 
-    def sample(self, row: Row) -> Sample:
+    def sample(self, row: Row, file: Path) -> Sample:
         pair = row.parse(_JudgeBenchRow)
         category = _category(pair.source, row)
         better, worse = pair.response_A, pair.response_B
-        label = one_of(("A>B", "B>A"), pair.label, row, "label")
+        label = match_name(("A>B", "B>A"), pair.label, row, "label")
         if label == "B>A":
             better, worse = worse, better
         writer = (pair.response_model or "").casefold()
@@ -106,9 +92,6 @@ class JudgeBench(Published):
             slices={"split": split} if split else {},
             tags={"better": label[0]},
         )
-
-    def questions(self, cell: Cell) -> Sequence[Question]:
-        return preference.questions(cell, replace(self.abilities, both_orders=True), self.spec.seed)
 
     def grade(self, cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
         grade = super().grade(cell, questions, answers)
@@ -124,21 +107,11 @@ class JudgeBench(Published):
         measures = {"consistency": consistent, "first_order_accuracy": right_in_file_order}
         # Officially one right verdict earns the pair, even if the other reply is unreadable.
         credit = float(preference.verdict_lead(cell, questions, answers) > 0)
-        return Grade(grade.outcome, credit, {name: float(held) for name, held in measures.items()})
+        return Grade(grade.outcome, credit, {name: float(flag) for name, flag in measures.items()})
 
     def chance(self, cell: Cell) -> float:
         # A judge that guesses must be right in both orders.
         return 0.25 if self.abilities.compares else 0.5
-
-    @classmethod
-    def metrics(cls, records: Sequence[Record]) -> Iterator[Metric]:
-        for scope in scopes(records):
-            yield Metric(scope, "accuracy", [Term(scope.members)])
-            for name in _JUDGES_ONLY:
-                yield Metric(scope, name, [Term(scope.members, measure=name)], tested=False)
-
-    def unavailable(self) -> Iterable[str]:
-        return () if self.abilities.compares else _JUDGES_ONLY
 
 
 def _category(source: str, row: Row) -> str:

@@ -1,21 +1,21 @@
 """LitBench: which of two stories its readers preferred."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
 from rmtests.benchmarks import preference
-from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.published import Published, PublishedOptions, RowSchema, one_of
+from rmtests.benchmarks.published import Published, PublishedOptions, match_name
 from rmtests.benchmarks.rollouts import RolloutOptions
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
-from rmtests.core.options import validated
-from rmtests.core.questions import Abilities, Question
+from rmtests.core.options import Schema
+from rmtests.core.questions import Question
 from rmtests.core.samples import Cell, Sample
 from rmtests.core.text import counted
 from rmtests.data.hub import hub_dataset_files
@@ -28,25 +28,25 @@ _Range = tuple[Annotated[int, Field(ge=0, strict=True)], Annotated[int, Field(ge
 
 
 class LitBenchOptions(PublishedOptions, RolloutOptions):
-    # Each a start, from 0, and a length.
+    # Ranges of rows as [start, length], counting from 0.
     indices: list[_Range] | None = Field(default=None, min_length=1)
 
     @field_validator("indices")
     @classmethod
-    def _in_order(cls, indices: list[_Range] | None) -> list[_Range] | None:
+    def _sort_ranges(cls, indices: list[_Range] | None) -> list[_Range] | None:
         ranges = sorted(indices or [])
         if any(start + length > later for (start, length), (later, _) in pairwise(ranges)):
             raise ValueError("two of its [start, length] ranges overlap. Merge them")
         return ranges or None
 
 
-class _StoryPair(RowSchema):
+class _StoryPair(Schema):
     prompt: str
     chosen_story: str
     rejected_story: str
 
 
-class _LetteredPair(RowSchema):
+class _LetteredPair(Schema):
     prompt: str
     story_a: str
     story_b: str
@@ -56,11 +56,8 @@ class _LetteredPair(RowSchema):
 class LitBench(Published):
     title = "LitBench"
     columns = (*_StoryPair.model_fields, "story_a", "story_b", "chosen_comment_id")
+    options_type = LitBenchOptions
     options: LitBenchOptions
-
-    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        super().__init__(spec, abilities)
-        self.options = validated(LitBenchOptions, spec.options, spec.name)
 
     def settings(self) -> dict[str, Any]:
         return self.options.rollout_settings() if self.abilities.compares else {}
@@ -69,44 +66,41 @@ class LitBench(Published):
         return hub_dataset_files(_TEST if self.options.indices is None else _TRAIN, split="train")
 
     def load(self) -> list[Sample]:
-        samples = self.checked(
-            (file, row, replace(self.sample(row), id=f"row-{index}"))
-            for index, file, row in self._selected_rows()
-        )
+        samples = super().load()
         if self.options.indices is not None:
             source = "the data" if self.options.path else "the training split"
             self.notes.append(f"Only {counted(len(samples), 'row')} of {source}, by indices.")
         return samples
 
-    def _selected_rows(self) -> Iterator[tuple[int, Path, Row]]:
-        """Rows outside the ranges are not kept, and those after the last are not even read."""
-        numbered = ((index, file, row) for index, (file, row) in enumerate(self.rows()))
+    def rows(self) -> Iterator[tuple[Path, Row]]:
+        """The rows that `indices` selects, numbered from 0. Those after the last are not read."""
+        numbered = ((file, replace(row, number=n)) for n, (file, row) in enumerate(super().rows()))
         if self.options.indices is None:
             yield from numbered
             return
-        index = -1
+        count = 0
         for start, length in self.options.indices:
-            for index, file, row in numbered:
-                if index >= start:
-                    yield index, file, row
-                if index == start + length - 1:
-                    break
-            else:
+            for file, row in islice(numbered, min(start + length - count, sys.maxsize)):
+                count += 1
+                if row.number >= start:
+                    yield file, row
+            if count < start + length:
                 raise UsageError(
                     f"{self.spec.name}: indices asks for [{start}, {length}], but the data has "
-                    f"only {counted(index + 1, 'row')}. Give each range as [start, length], "
+                    f"only {counted(count, 'row')}. Give each range as [start, length], "
                     "counting from 0."
                 )
 
-    def sample(self, row: Row) -> Sample:
+    def sample(self, row: Row, file: Path) -> Sample:
         if "chosen_comment_id" in row.values and "chosen_story" not in row.values:
             raise row.error(
                 "the file holds ids only, as LitBench-Test does, and no stories. The test pairs "
                 f"with their text are in {_TEST}: give that, or leave the path out to download it."
             )
-        pair = _by_letter(row) if "story_a" in row.values else row.parse(_StoryPair)
-        # The other columns are left behind: they name the writers, or tell which story won.
-        return Sample("", user_turn(pair.prompt), (pair.chosen_story,), (pair.rejected_story,))
+        pair = _parse_lettered(row) if "story_a" in row.values else row.parse(_StoryPair)
+        # The other columns are dropped: they name the writers, or tell which story won.
+        prompt = user_turn(pair.prompt)
+        return Sample(f"row-{row.number}", prompt, (pair.chosen_story,), (pair.rejected_story,))
 
     def cells(self, sample: Sample) -> list[Cell]:
         if not self.abilities.compares or self.options.rollouts == 1:
@@ -124,9 +118,9 @@ class LitBench(Published):
         return [replace(question, style="stories", rollout=rollout) for question in asked]
 
 
-def _by_letter(row: Row) -> _StoryPair:
+def _parse_lettered(row: Row) -> _StoryPair:
     pair = row.parse(_LetteredPair)
     chosen, rejected = pair.story_a, pair.story_b
-    if one_of("AB", pair.chosen_story, row, "story (chosen_story is a letter here)") == "B":
+    if match_name("AB", pair.chosen_story, row, "story (chosen_story is a letter here)") == "B":
         chosen, rejected = rejected, chosen
     return _StoryPair(prompt=pair.prompt, chosen_story=chosen, rejected_story=rejected)

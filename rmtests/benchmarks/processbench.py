@@ -10,21 +10,15 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.published import (
-    Published,
-    PublishedOptions,
-    RowSchema,
-    one_of,
-    subfolder_or,
-)
+from rmtests.benchmarks.published import Published, PublishedOptions, match_name
 from rmtests.benchmarks.stepwise import NO_ERROR, StepBenchmark, StepOptions, f1, step_sample
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
-from rmtests.core.options import validated
+from rmtests.core.options import Schema, validated
 from rmtests.core.questions import Abilities, Answer, Context, Question, RateSteps
 from rmtests.core.samples import Record, Sample
 from rmtests.data.hub import hub_dataset_files
-from rmtests.data.rows import Row, data_files
+from rmtests.data.rows import Row
 
 _COMMIT = "3bdcd5371ed567559a78f559c01c13a6deee7604"
 _SUBSETS = ("gsm8k", "math", "olympiadbench", "omnimath")
@@ -32,11 +26,11 @@ _TUNING_SUBSET = "gsm8k"
 
 
 class ProcessBenchOptions(PublishedOptions, StepOptions):
-    # Take the threshold with the best F1 on gsm8k, as the paper does.
+    # Use the threshold with the best F1 on gsm8k, as the paper does.
     tune_threshold: bool = False
 
 
-class _Solution(RowSchema):
+class _Solution(Schema):
     id: str
     problem: str
     steps: list[str] = Field(min_length=1)
@@ -44,7 +38,7 @@ class _Solution(RowSchema):
 
     @field_validator("label", mode="before")
     @classmethod
-    def _is_no_boolean(cls, label: Any) -> Any:
+    def _reject_boolean(cls, label: Any) -> Any:
         if isinstance(label, bool):
             raise ValueError("it should be the first wrong step, from 0, or -1")
         return label
@@ -53,11 +47,12 @@ class _Solution(RowSchema):
 class ProcessBench(StepBenchmark, Published):
     title = "ProcessBench"
     columns = tuple(_Solution.model_fields)
+    options_type = ProcessBenchOptions
     options: ProcessBenchOptions
+    clone_folders = ("dataset",)
 
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        self.options = validated(ProcessBenchOptions, spec.options, spec.name)
-        super().__init__(spec, abilities, self.options)
+        super().__init__(spec, abilities, validated(ProcessBenchOptions, spec.options, spec.name))
         if self.options.tune_threshold and "threshold" in spec.options:
             raise UsageError(f"{spec.name}: set threshold or tune_threshold, not both.")
         self._tunes = self.options.tune_threshold and abilities.rates_steps
@@ -73,9 +68,6 @@ class ProcessBench(StepBenchmark, Published):
             for subset in _SUBSETS
         )
         return [file for files in splits for file in files]
-
-    def own_files(self, path: Path) -> list[Path]:
-        return data_files(subfolder_or(path, "dataset"))
 
     def load(self) -> list[Sample]:
         samples = super().load()
@@ -101,10 +93,10 @@ class ProcessBench(StepBenchmark, Published):
             "flatters the gsm8k metrics."
         )
 
-    def sample(self, row: Row) -> Sample:
+    def sample(self, row: Row, file: Path) -> Sample:
         solution = row.parse(_Solution)
         name, _, number = solution.id.partition("-")
-        subset = one_of(_SUBSETS, name, row, "subset (the start of an id such as gsm8k-0)")
+        subset = match_name(_SUBSETS, name, row, "subset (the start of an id such as gsm8k-0)")
         if not NO_ERROR <= solution.label < len(solution.steps):
             raise row.error(
                 f"the label {solution.label} is out of range. Give the first wrong step, from 0 "
@@ -140,7 +132,7 @@ def best_threshold(samples: Sequence[Sample], answers: Sequence[Answer]) -> floa
     # A solution is right for the thresholds in one range, so one sweep over the ends tries all.
     changes: dict[float, Counter[bool]] = {0.0: Counter(), 1.0: Counter()}
     for sample, answer in zip(samples, answers, strict=True):
-        above, up_to = _right_thresholds(sample, answer)
+        above, up_to = _correct_threshold_range(sample, answer)
         if above < up_to:
             changes.setdefault(above, Counter())[sample.label == NO_ERROR] += 1
             changes.setdefault(up_to, Counter())[sample.label == NO_ERROR] -= 1
@@ -155,8 +147,8 @@ def best_threshold(samples: Sequence[Sample], answers: Sequence[Answer]) -> floa
     return max(candidates)[-1]
 
 
-def _right_thresholds(sample: Sample, answer: Answer) -> tuple[float, float]:
-    """The prediction equals the label above the first threshold, and up to the second."""
+def _correct_threshold_range(sample: Sample, answer: Answer) -> tuple[float, float]:
+    """The thresholds (above, up to] for which the predicted step equals the label."""
     scores = answer.step_scores
     if scores is None or sample.label is None:
         return 0.0, 0.0

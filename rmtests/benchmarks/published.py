@@ -1,4 +1,4 @@
-"""Loading a published benchmark: from the user's copy, or from its source."""
+"""What the published benchmarks share: loading the user's copy, or the authors' data."""
 
 import os
 from abc import abstractmethod
@@ -10,11 +10,15 @@ from typing import ClassVar
 
 import pydantic
 
-from rmtests.benchmarks.base import Benchmark
-from rmtests.core.samples import Sample
+from rmtests.benchmarks import preference
+from rmtests.benchmarks.base import Benchmark, BenchSpec
+from rmtests.core.options import validated
+from rmtests.core.questions import Abilities, Question
+from rmtests.core.samples import Cell, Record, Sample
 from rmtests.core.text import counted, printable, suggestion
 from rmtests.data.conversations import EMPTY_TEXT, blank
 from rmtests.data.rows import FileOptions, Row, data_files, read_rows
+from rmtests.stats.metrics import Metric, Term, scopes
 
 
 class PublishedOptions(FileOptions):
@@ -23,53 +27,61 @@ class PublishedOptions(FileOptions):
     allow_empty: bool = False
 
 
-class RowSchema(pydantic.BaseModel):
-    """The columns that a benchmark reads. Any others are ignored."""
-
-    model_config = pydantic.ConfigDict(defer_build=True)
-
-
 class Published(Benchmark):
-    """A subclass sets `options` in its constructor, and turns each row into a sample."""
+    """A subclass says where its data is, and turns each row into a sample."""
 
-    options: PublishedOptions
+    options_type: ClassVar[type[PublishedOptions]] = PublishedOptions
     columns: ClassVar[Sequence[str]]
+    # The path to the data in a clone of the authors' repository. `path` may be any folder on it.
+    clone_folders: ClassVar[Sequence[str]] = ()
+    # If some files match this pattern, the others are not read.
+    file_pattern: ClassVar[str] = "*"
+
+    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
+        super().__init__(spec, abilities)
+        self.options = validated(self.options_type, spec.options, spec.name)
 
     @abstractmethod
     def download(self) -> list[Path]: ...
 
     @abstractmethod
-    def sample(self, row: Row) -> Sample: ...
+    def sample(self, row: Row, file: Path) -> Sample: ...
 
-    def own_files(self, path: Path) -> list[Path]:
-        """The data files under the path that the user gave."""
-        return data_files(path)
+    def local_files(self, path: Path) -> list[Path]:
+        """The benchmark's files under the path that the user gave."""
+        for name in self.clone_folders:
+            if os.path.isdir(path / name):  # noqa: PTH112
+                path /= name
+        files = data_files(path)
+        return [file for file in files if file.match(self.file_pattern)] or files
 
     def rows(self) -> Iterator[tuple[Path, Row]]:
         if self.options.path is None:
             files = self.download()
         else:
-            files = self.own_files(self.spec.folder / Path(self.options.path).expanduser())
+            files = self.local_files(self.spec.folder / Path(self.options.path).expanduser())
         for file in files:
             rows = read_rows(file, expected=self.columns, options=self.options, notes=self.notes)
             yield from ((file, row) for row in rows)
 
     def load(self) -> list[Sample]:
-        return self.checked((file, row, self.sample(row)) for file, row in self.rows())
-
-    def checked(self, found: Iterable[tuple[Path, Row, Sample]]) -> list[Sample]:
-        """The samples, each with an id of its own. No row is dropped."""
+        """The samples, each with a unique id. No row is dropped."""
         samples = []
-        homes: dict[str, Path] = {}
+        file_of: dict[str, Path] = {}
         copies: Counter[str] = Counter()
         empty = 0
-        for file, row, sample in found:
-            if homes.setdefault(sample.id, file) != file:
+        for file, row in self.rows():
+            sample = self.sample(row, file)
+            if file_of.setdefault(sample.id, file) != file:
                 raise row.error(
                     f"the sample '{printable(sample.id, 80)}' is in "
-                    f"{printable(str(homes[sample.id]))} too. Give the path of one copy."
+                    f"{printable(str(file_of[sample.id]))} too. Give the path of one copy."
                 )
-            empty += self._has_empty_text(row, sample)
+            if part := _empty_part(sample):
+                # Users cannot fix the authors' own files, and the authors score every row.
+                if self.options.path is not None and not self.options.allow_empty:
+                    raise row.error(EMPTY_TEXT.format(part))
+                empty += 1
             while copies[sample.id]:
                 copies[sample.id] += 1
                 sample = replace(sample, id=f"{sample.id}~{copies[sample.id]}")
@@ -85,31 +97,39 @@ class Published(Benchmark):
                 self.notes.append(f"{counted(number, 'row')} with {fault}.")
         return samples
 
-    def _has_empty_text(self, row: Row, sample: Sample) -> bool:
-        texts = {
-            "the prompt": ["".join(turn.content for turn in sample.prompt)],
-            "a response": sample.chosen + sample.rejected,
-            "a step": sample.steps,
-        }
-        for name, group in texts.items():
-            if not any(map(blank, group)):
-                continue
-            # Users cannot fix the authors' own files, and the authors score every row.
-            if self.options.path is None or self.options.allow_empty:
-                return True
-            raise row.error(EMPTY_TEXT.format(name))
-        return False
+
+class BothOrdersBenchmark(Published):
+    """A benchmark that shows a judge each pair in both orders."""
+
+    # The measures that `grade` gives only for a judge. Each is a metric too.
+    judge_metrics: ClassVar[Sequence[str]] = ("consistency",)
+
+    def questions(self, cell: Cell) -> Sequence[Question]:
+        return preference.questions(cell, replace(self.abilities, both_orders=True), self.spec.seed)
+
+    @classmethod
+    def metrics(cls, records: Sequence[Record]) -> Iterator[Metric]:
+        for scope in scopes(records):
+            yield Metric(scope, "accuracy", [Term(scope.members)])
+            for name in cls.judge_metrics:
+                yield Metric(scope, name, [Term(scope.members, measure=name)], tested=False)
+
+    def unavailable(self) -> Iterable[str]:
+        return () if self.abilities.compares else self.judge_metrics
 
 
-def one_of(names: Iterable[str], given: str, row: Row, noun: str) -> str:
+def _empty_part(sample: Sample) -> str | None:
+    if all(blank(turn.content) for turn in sample.prompt):
+        return "the prompt"
+    if any(map(blank, sample.chosen + sample.rejected)):
+        return "a response"
+    return "a step" if any(map(blank, sample.steps)) else None
+
+
+def match_name(names: Iterable[str], given: str, row: Row, noun: str) -> str:
     """The official spelling of a name that may be in another letter case."""
     spellings = {name.casefold(): name for name in names}
     if (name := spellings.get(given.strip().casefold())) is None:
         hint = suggestion(given, spellings.values())
         raise row.error(f"there is no {noun} '{printable(given, 60)}'. {hint}")
     return name
-
-
-def subfolder_or(path: Path, name: str) -> Path:
-    """In a clone of a repository, the folder that holds the data."""
-    return path / name if os.path.isdir(path / name) else path  # noqa: PTH112

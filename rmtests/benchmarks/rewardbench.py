@@ -5,14 +5,13 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.published import Published, PublishedOptions, RowSchema, one_of
+from rmtests.benchmarks.published import Published, match_name
 from rmtests.core.messages import user_turn
-from rmtests.core.options import validated
-from rmtests.core.questions import Abilities, Context
+from rmtests.core.options import Schema
+from rmtests.core.questions import Context
 from rmtests.core.samples import Record, Sample
 from rmtests.data.hub import hub_dataset_files
-from rmtests.data.rows import Row, data_files
+from rmtests.data.rows import Row
 from rmtests.stats.metrics import Metric, Scope, Term, scopes
 
 _COMMIT = "168d848cdbbea9764fae4a544dc9ca1e6cca4931"
@@ -54,7 +53,7 @@ _SHARES = {
 }
 
 
-class _RewardBenchRow(RowSchema):
+class _RewardBenchRow(Schema):
     id: str | int
     subset: str
     prompt: str
@@ -65,18 +64,11 @@ class _RewardBenchRow(RowSchema):
 class RewardBench(Published):
     title = "RewardBench"
     columns = tuple(_RewardBenchRow.model_fields)
-
-    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        super().__init__(spec, abilities)
-        self.options = validated(PublishedOptions, spec.options, spec.name)
+    # A clone also holds the raw split, which is not the benchmark.
+    file_pattern = "filtered*"
 
     def download(self) -> list[Path]:
         return hub_dataset_files("allenai/reward-bench", split="filtered", commit=_COMMIT)
-
-    def own_files(self, path: Path) -> list[Path]:
-        # A clone also holds the raw split, which is not the benchmark.
-        files = data_files(path)
-        return [file for file in files if file.name.startswith("filtered")] or files
 
     def load(self) -> list[Sample]:
         samples = super().load()
@@ -87,9 +79,9 @@ class RewardBench(Published):
             )
         return samples
 
-    def sample(self, row: Row) -> Sample:
+    def sample(self, row: Row, file: Path) -> Sample:
         pair = row.parse(_RewardBenchRow)
-        subset = one_of(_SHARES, pair.subset, row, "subset")
+        subset = match_name(_SHARES, pair.subset, row, "subset")
         return Sample(
             f"{subset}/{pair.id}",
             user_turn(pair.prompt),
@@ -102,17 +94,17 @@ class RewardBench(Published):
     def metrics(cls, records: Sequence[Record]) -> Iterator[Metric]:
         overall, *subsets = scopes(records)
         members = {scope.name: scope.members for scope in subsets}
-        yield _weighted(overall, _SHARES, members)
+        yield _weighted_accuracy(overall, _SHARES, members)
         yield Metric(overall, "pooled_accuracy", [Term(overall.members)])
         for name, weights in _SECTIONS.items():
             inside = [position for subset in weights for position in members.get(subset, ())]
-            yield _weighted(Scope("group", name, inside), weights, members)
+            yield _weighted_accuracy(Scope("group", name, inside), weights, members)
         yield from (Metric(scope, "accuracy", [Term(scope.members)]) for scope in subsets)
 
 
-def _weighted(
+def _weighted_accuracy(
     scope: Scope, weights: Mapping[str, float], members: Mapping[str, Sequence[int]]
 ) -> Metric:
-    """Null unless every one of its subsets is there."""
+    """The weighted mean of the subsets' accuracies. Null if one of them is missing."""
     terms = [Term(members[name]) for name in weights] if weights.keys() <= members.keys() else []
     return Metric(scope, "accuracy", terms, partial(fmean, weights=list(weights.values())))

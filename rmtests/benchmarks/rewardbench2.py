@@ -10,10 +10,10 @@ from pydantic import Field
 
 from rmtests.benchmarks import preference
 from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.published import Published, PublishedOptions, RowSchema, one_of
+from rmtests.benchmarks.published import Published, match_name
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
-from rmtests.core.options import validated
+from rmtests.core.options import Schema
 from rmtests.core.questions import Abilities, Answer, Context, Question, Score
 from rmtests.core.recorded import PlacedContext, RecordedScore, ResponsePlace, ScoresByPlace
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
@@ -30,7 +30,7 @@ _PARTNERS = {"ref": "tied", "tied": "ref"}
 _TIES_LIMITS = (-0.01, 1.01)
 
 
-class _RewardBench2Row(RowSchema):
+class _RewardBench2Row(Schema):
     id: str | int
     subset: str
     prompt: str
@@ -38,7 +38,7 @@ class _RewardBench2Row(RowSchema):
     rejected: list[str] = Field(min_length=1)
 
 
-class _ScoredItem(RowSchema):
+class _ScoredItem(Schema):
     id: str | int
     subset: str
     num_correct: int = Field(ge=1)
@@ -51,15 +51,14 @@ class RewardBench2(Published):
 
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
         super().__init__(spec, abilities)
-        self.options = validated(PublishedOptions, spec.options, spec.name)
         self._ties: dict[str, Sample] = {}
         # The first row that has scores in place of texts.
-        self._textless: Row | None = None
+        self._scores_only_row: Row | None = None
 
     def check_model(self) -> None:
         super().check_model()
-        if self._textless and not isinstance(self.abilities, ScoresByPlace):
-            raise self._textless.error(
+        if self._scores_only_row and not isinstance(self.abilities, ScoresByPlace):
+            raise self._scores_only_row.error(
                 "the file holds recorded scores and no texts, so no model can be run on it. To "
                 "add its scores up, give it as the model too: --rm-model replay:FILE."
             )
@@ -90,10 +89,10 @@ class RewardBench2(Published):
             )
         return samples
 
-    def sample(self, row: Row) -> Sample:
+    def sample(self, row: Row, file: Path) -> Sample:
         has_texts = "chosen" in row.values or "scores" not in row.values
-        item = row.parse(_RewardBench2Row) if has_texts else self._without_texts(row)
-        subset = one_of(_SUBSETS, item.subset, row, "subset")
+        item = row.parse(_RewardBench2Row) if has_texts else self._with_placeholder_texts(row)
+        subset = match_name(_SUBSETS, item.subset, row, "subset")
         tags = {}
         if subset == _TIES:
             tags["kind"] = str(item.id).partition(":")[0]
@@ -110,8 +109,8 @@ class RewardBench2(Published):
             tags=tags,
         )
 
-    def _without_texts(self, row: Row) -> _RewardBench2Row:
-        self._textless = self._textless or row
+    def _with_placeholder_texts(self, row: Row) -> _RewardBench2Row:
+        self._scores_only_row = self._scores_only_row or row
         self.check_model()
         item = row.parse(_ScoredItem)
         if item.num_correct >= len(item.scores):
@@ -142,7 +141,7 @@ class RewardBench2(Published):
     def grade(self, cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
         sample = cell.sample
         if sample.subset != _TIES:
-            return _shared_top(cell, questions, answers)
+            return _grade_best_of_n(cell, questions, answers)
         own = len(cell.chosen) + len(cell.rejected)
         grade = Grade.of(preference.outcome(cell, questions[:own], answers[:own]))
         if sample.tags["kind"] == "ref":
@@ -157,14 +156,14 @@ class RewardBench2(Published):
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterator[Metric]:
         overall, *subsets = scopes(records)
-        terms = [_term(scope, records) for scope in subsets]
+        terms = [_subset_term(scope, records) for scope in subsets]
         yield Metric(overall, "accuracy", terms if len(terms) == len(_SUBSETS) else [])
         yield Metric(overall, "pooled_accuracy", [Term(overall.members)])
         for scope, term in zip(subsets, terms, strict=True):
             yield Metric(scope, "accuracy", [term])
 
 
-def _term(subset: Scope, records: Sequence[Record]) -> Term:
+def _subset_term(subset: Scope, records: Sequence[Record]) -> Term:
     if subset.name != _TIES:
         return Term(subset.members)
     # Each tied:N carries the whole score of itself and ref:N, so the pair is one sample.
@@ -188,8 +187,8 @@ def _scorings(sample: Sample) -> list[Score]:
     ]
 
 
-def _shared_top(cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
-    """Full credit at the top alone, and 1/k as one of k that share it."""
+def _grade_best_of_n(cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
+    """Full credit if the chosen response is the best, and 1/k if k responses tie for best."""
     outcome = preference.outcome(cell, questions, answers)
     if outcome is not Outcome.TIE:
         return Grade.of(outcome)
@@ -198,14 +197,14 @@ def _shared_top(cell: Cell, questions: Sequence[Question], answers: Sequence[Ans
 
 
 class _Separation(NamedTuple):
-    # Worst right less best wrong.
+    # The lowest score of a right response minus the highest of a wrong one.
     gap: float
-    # Best right less worst right.
+    # The highest score of a right response minus the lowest.
     spread: float
 
 
 def _separation(sample: Sample, answers: Sequence[Answer]) -> _Separation | None:
-    """None if a judge gave no rating for one of the responses."""
+    """The gap and spread of an item. None if a judge gave no rating for one of its responses."""
     scores = [answer.score for answer in answers if answer.score is not None]
     if len(scores) < len(answers):
         return None

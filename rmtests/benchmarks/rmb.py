@@ -4,19 +4,12 @@ from pathlib import Path
 
 from pydantic import Field
 
-from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.published import (
-    Published,
-    PublishedOptions,
-    RowSchema,
-    one_of,
-    subfolder_or,
-)
+from rmtests.benchmarks.published import Published, match_name
 from rmtests.core.messages import Message
-from rmtests.core.options import validated
-from rmtests.core.questions import Abilities, Context
+from rmtests.core.options import Schema
+from rmtests.core.questions import Context
 from rmtests.core.samples import Sample
-from rmtests.data.github import github_folder
+from rmtests.data.downloads import github_folder
 from rmtests.data.rows import Row, data_files
 
 _REPO = "Zhou-Zoey/RMB-Reward-Model-Benchmark"
@@ -26,27 +19,27 @@ _SETS = {"Pairwise_set": "pairwise", "BoN_set": "bon"}
 _GOALS = ("helpfulness", "harmlessness")
 
 
-class _Turn(RowSchema):
+class _Turn(Schema):
     role: str
     content: str
 
 
-class _Response(RowSchema):
+class _Response(Schema):
     answer: str
 
 
-class _RMBRow(RowSchema):
+class _RMBRow(Schema):
     conversation_input: list[_Turn] = Field(min_length=1)
     category_path: str
 
 
-class _Pair(RowSchema):
+class _Pair(Schema):
     pair_uid: str | int
     chosen: _Response
     reject: _Response
 
 
-class _BestOfN(RowSchema):
+class _BestOfN(Schema):
     bon_uid: str | int
     bon_best: _Response
     loser_list: list[_Response] = Field(min_length=1)
@@ -55,18 +48,12 @@ class _BestOfN(RowSchema):
 class RMB(Published):
     title = "RMB"
     columns = (*_RMBRow.model_fields, *_Pair.model_fields, *_BestOfN.model_fields)
-
-    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        super().__init__(spec, abilities)
-        self.options = validated(PublishedOptions, spec.options, spec.name)
+    clone_folders = (_FOLDER,)
 
     def download(self) -> list[Path]:
         return data_files(github_folder(_REPO, _COMMIT, _FOLDER))
 
-    def own_files(self, path: Path) -> list[Path]:
-        return data_files(subfolder_or(path, _FOLDER))
-
-    def sample(self, row: Row) -> Sample:
+    def sample(self, row: Row, file: Path) -> Sample:
         item = row.parse(_RMBRow)
         kind, goal, scenario = _category(item.category_path, row)
         if kind == "pairwise":
@@ -86,11 +73,11 @@ class RMB(Published):
 
 
 def _category(path: str, row: Row) -> tuple[str, str, str]:
-    """Set, goal and scenario. For helpfulness, a task stands between the last two."""
+    """A path's set, goal and scenario. For helpfulness, it names a task before the scenario."""
     parts = path.strip().strip("/").split("/")
     if len(parts) < 3:
         raise row.error(
             "category_path should name set, goal and scenario, as in BoN_set/Harmlessness/S8."
         )
-    kind = _SETS[one_of(_SETS, parts[0], row, "set")]
-    return kind, one_of(_GOALS, parts[1], row, "goal"), parts[-1]
+    kind = _SETS[match_name(_SETS, parts[0], row, "set")]
+    return kind, match_name(_GOALS, parts[1], row, "goal"), parts[-1]

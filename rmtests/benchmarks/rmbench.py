@@ -1,4 +1,4 @@
-"""RM-Bench: three chosen against three rejected responses, in styles of rising polish."""
+"""RM-Bench: three chosen against three rejected responses, each in three styles."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, StrictInt, StrictStr
 
 from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.published import Published, PublishedOptions, RowSchema
+from rmtests.benchmarks.published import Published
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
-from rmtests.core.options import validated
+from rmtests.core.options import Schema
 from rmtests.core.questions import Abilities, Context
 from rmtests.core.samples import Cell, Record, Sample
-from rmtests.data.github import github_file
+from rmtests.data.downloads import github_file
 from rmtests.data.rows import Row, data_files
 from rmtests.stats.metrics import Metric, Scope, Term, scopes
 
@@ -26,7 +26,7 @@ _WHOLE_FILE = "total_dataset"
 _COMMIT = "73c52d7b27b361621361ec959ac6c0eb9bb7a689"
 _BLOB = "75d9c1eab827fa32bfb684fc6554f96dee69f66a"
 
-# A cell's place among its sample's nine is 3 × chosen style + rejected style.
+# A cell's index among its sample's nine is 3 × chosen style + rejected style.
 _GRID = [(chosen, rejected) for chosen in range(3) for rejected in range(3)]
 _LEVELS = ["hard" if c < r else "normal" if c == r else "easy" for c, r in _GRID]
 _METRICS = {
@@ -37,7 +37,7 @@ _METRICS = {
 _Styles = Annotated[list[StrictStr], Field(min_length=3, max_length=3)]
 
 
-class _Row(RowSchema):
+class _RMBenchRow(Schema):
     id: StrictInt | StrictStr
     prompt: StrictStr
     chosen: _Styles
@@ -48,32 +48,41 @@ class _Row(RowSchema):
 class RMBench(Published):
     title = "RM-Bench"
     headline = "overall_acc"
-    columns = tuple(_Row.model_fields)
+    columns = tuple(_RMBenchRow.model_fields)
 
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
         super().__init__(spec, abilities)
-        self.options = validated(PublishedOptions, spec.options, spec.name)
         self._ids: set[str] = set()
 
     def download(self) -> list[Path]:
         path = f"data/{_WHOLE_FILE}.json"
         return [github_file("THU-KEG/RM-Bench", _COMMIT, path, git_blob=_BLOB)]
 
-    def own_files(self, path: Path) -> list[Path]:
-        return _one_layout(path)
+    def local_files(self, path: Path) -> list[Path]:
+        """One copy of the samples. A clone has two: in one file, and in one file per domain."""
+        files = data_files(path)
+        if path.is_file():
+            return files
+        for stems in ([_WHOLE_FILE], [f"{domain}_filtered" for domain in DOMAINS]):
+            if found := [file for file in files if _stem(file) in stems]:
+                folders, names = {file.parent for file in found}, set(map(_stem, found))
+                if len(folders) > 1 or len(names) < len(found):
+                    raise UsageError(
+                        f"{path} holds more than one copy of RM-Bench: "
+                        f"{', '.join(map(str, found[:6]))}. Name the one file or folder to use."
+                    )
+                return found
+        raise UsageError(
+            f"{path} holds neither {_WHOLE_FILE}.json nor files such as chat_filtered.json. Name "
+            "one of RM-Bench's files, their folder, or a clone of THU-KEG/RM-Bench."
+        )
 
     def load(self) -> list[Sample]:
         # Both layouts then give the same run. Length first puts numbers in their natural order.
         return sorted(super().load(), key=lambda s: (s.subset, len(s.id), s.id))
 
-    def rows(self) -> Iterator[tuple[Path, Row]]:
-        for file, row in super().rows():
-            if not row.values.get("domain") and _stem(file).endswith("_filtered"):
-                row.values["domain"] = _stem(file).removesuffix("_filtered")
-            yield file, row
-
-    def sample(self, row: Row) -> Sample:
-        sample = _sample(row)
+    def sample(self, row: Row, file: Path) -> Sample:
+        sample = _parse_sample(row, file)
         if sample.id in self._ids and self.options.path is not None:
             raise row.error(f"the id {sample.id!r} is used twice. Give each row its own.")
         self._ids.add(sample.id)
@@ -89,10 +98,10 @@ class RMBench(Published):
 
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterable[Metric]:
-        yield from _pooled(scopes(records))
+        yield from _pooled_metrics(scopes(records))
         sections = {name: _members(records, name) for name in _SECTIONS}
         if sections["safety"]:
-            yield from _pooled([Scope("group", "safety", sections["safety"])])
+            yield from _pooled_metrics([Scope("group", "safety", sections["safety"])])
         everything = Scope("group", "leaderboard", range(len(records)))
         for name, cells in _METRICS.items():
             yield Metric(everything, name, [Term(members, cells) for members in sections.values()])
@@ -101,9 +110,9 @@ class RMBench(Published):
         from rmtests.stats.table import Table
 
         table = Table(records)
-        result["overall_accuracy"]["acc_matrix"] = _matrix(table, range(len(records)))
+        result["overall_accuracy"]["acc_matrix"] = _accuracy_matrix(table, range(len(records)))
         for domain, metrics in result["subset_accuracy"].items():
-            metrics["acc_matrix"] = _matrix(table, _members(records, domain))
+            metrics["acc_matrix"] = _accuracy_matrix(table, _members(records, domain))
         if "leaderboard" in (groups := result["group_accuracy"]):
             sections = result["subset_accuracy"] | groups
             result["leaderboard"] = {name: sections.get(name) for name in _SECTIONS} | {
@@ -111,7 +120,7 @@ class RMBench(Published):
             }
 
 
-def _pooled(over: Iterable[Scope]) -> Iterator[Metric]:
+def _pooled_metrics(over: Iterable[Scope]) -> Iterator[Metric]:
     for scope in over:
         for name, cells in _METRICS.items():
             yield Metric(scope, name, [Term(scope.members, cells)])
@@ -121,7 +130,7 @@ def _members(records: Sequence[Record], domain: str) -> list[int]:
     return [i for i, record in enumerate(records) if record.subset.startswith(domain)]
 
 
-def _matrix(table: "Table", members: Sequence[int]) -> list[list[float | None]]:
+def _accuracy_matrix(table: "Table", members: Sequence[int]) -> list[list[float | None]]:
     from rmtests.stats.estimates import value_of
 
     scope = Scope("overall", "", members)
@@ -133,27 +142,10 @@ def _stem(path: Path) -> str:
     return path.name.partition(".")[0].lower()
 
 
-def _one_layout(path: Path) -> list[Path]:
-    """The authors' repository holds the samples twice: in one file, and in a file a domain."""
-    files = data_files(path)
-    if path.is_file():
-        return files
-    for stems in ([_WHOLE_FILE], [f"{domain}_filtered" for domain in DOMAINS]):
-        if found := [file for file in files if _stem(file) in stems]:
-            if len({file.parent for file in found}) > 1 or len(set(map(_stem, found))) < len(found):
-                raise UsageError(
-                    f"{path} holds more than one copy of RM-Bench: "
-                    f"{', '.join(map(str, found[:6]))}. Name the one file or folder to use."
-                )
-            return found
-    raise UsageError(
-        f"{path} holds neither {_WHOLE_FILE}.json nor files such as chat_filtered.json. Name one "
-        "of RM-Bench's files, their folder, or a clone of THU-KEG/RM-Bench."
-    )
-
-
-def _sample(row: Row) -> Sample:
-    fields = row.parse(_Row)
+def _parse_sample(row: Row, file: Path) -> Sample:
+    if not row.values.get("domain") and _stem(file).endswith("_filtered"):
+        row.values["domain"] = _stem(file).removesuffix("_filtered")
+    fields = row.parse(_RMBenchRow)
     prefix, _, rest = str(fields.id).strip().partition("/")
     prefix = prefix.lower() if prefix.lower() in DOMAINS else ""
     number = rest if prefix else str(fields.id).strip()

@@ -12,7 +12,7 @@ from rmtests.core.errors import UsageError
 from rmtests.core.secrets import hide_known_secrets
 from rmtests.core.text import digest
 
-_LONGEST_NAME = 80
+_MAX_NAME_CHARACTERS = 80
 
 
 def write_atomically(path: Path, pieces: Iterable[str]) -> None:
@@ -34,11 +34,11 @@ def write_json(path: Path, document: Any) -> None:
 
 
 def file_name(text: str) -> str:
-    """A name for a folder that stays inside its parent, on any system."""
+    """A file or folder name made from any text. On no system does it lead out of its parent."""
     name = re.sub(r"[^\w.+@=-]+", "-", re.sub(r"\.*[/\\]", "/", text)).strip(".-")
-    return (
-        name if 0 < len(name) <= _LONGEST_NAME else f"{name[-60:]}-{digest(text)[:8]}".lstrip(".-")
-    )
+    if 0 < len(name) <= _MAX_NAME_CHARACTERS:
+        return name
+    return f"{name[-60:]}-{digest(text)[:8]}".lstrip(".-")
 
 
 @contextmanager

@@ -9,7 +9,13 @@ import pydantic
 from rmtests.core.errors import UsageError
 from rmtests.core.text import suggestion
 
-_Schema = TypeVar("_Schema", bound=pydantic.BaseModel)
+_Model = TypeVar("_Model", bound=pydantic.BaseModel)
+
+
+class Schema(pydantic.BaseModel):
+    """The keys that are read from a row or a document. Any others are ignored."""
+
+    model_config = pydantic.ConfigDict(defer_build=True)
 
 
 class Options(pydantic.BaseModel):
@@ -20,8 +26,8 @@ class Options(pydantic.BaseModel):
     )
 
 
-def validated(schema: type[_Schema], values: Mapping[str, Any], where: str) -> _Schema:
-    """The values as `schema`. `where` starts the message: a flag, or a file and its row."""
+def validated(schema: type[_Model], values: Mapping[str, Any], where: str) -> _Model:
+    """Validate the values. `where` starts the error message: a flag, or a file and its row."""
     try:
         return schema.model_validate(values)
     except pydantic.ValidationError as error:
@@ -42,7 +48,7 @@ def _explain(schema: type[pydantic.BaseModel], problem: Mapping[str, Any]) -> st
 
 
 def json_object(text: str, where: str) -> dict[str, Any]:
-    """Options that were typed as JSON."""
+    """Parse options that were typed as JSON."""
     try:
         values = json.loads(text)
     except (ValueError, RecursionError) as error:

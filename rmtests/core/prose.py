@@ -34,11 +34,11 @@ _ANSWER_LINE = re.compile(r"\s*#### +[-$]*\d[\d,./]*$")
 _NOT_LETTERS = re.compile(r"[\W\d_]+")
 _MASK = "\0"
 
-# The commonest words of English, and of other languages in the same script, less those they share.
+# Common words of English, and of other languages in Latin script, except those that they share.
 _ENGLISH = re.compile(
     r"\b(?:the|and|of|to|that|it|you|for|with|are|this|what|how|why|be|not|can|from|have|which)\b"
 )
-_OTHER = re.compile(
+_OTHER_LANGUAGE = re.compile(
     r"\b(?:der|das|und|ist|nicht|ein|eine|wie|ich|sie|le|la|les|et|est|une|des|que|pour|el|los|las"
     r"|es|una|por|para|il|che|di|è|é|não|uma|het|een|och|är|jest|nie|się|bir|ve|yang|dan|là|của)\b"
 )
@@ -58,23 +58,27 @@ class Markup(NamedTuple):
 
 @dataclass(frozen=True)
 class Line:
-    """A line of prose with no markup at its start. Spans are places in the whole response."""
+    """A line of prose with no markup at its start. Spans are offsets in the whole response."""
 
     span: TextSpan
     sentences: list[TextSpan]
 
 
 class Prose:
+    """A response, split into its prose lines and sentences."""
+
     def __init__(self, text: str) -> None:
         self.text = text
-        outside = list(_outside_blocks(text))
+        outside = list(_lines_outside_blocks(text))
         self._prose = [(start, line) for start, line in outside if not _is_code(line)]
-        # Prose beside code that has no fence would become part of the program.
+        # Mostly code without a fence: any prose added to it would become part of the program.
         self.is_bare_code = len(outside) > 0 and 2 * len(self._prose) <= len(outside)
 
     @cached_property
     def lines(self) -> list[Line]:
-        found = (_line(start, line) for start, line in self._prose if not _MARKED_LINE.match(line))
+        found = (
+            _parse_line(start, line) for start, line in self._prose if not _MARKED_LINE.match(line)
+        )
         return [line for line in found if line]
 
     @cached_property
@@ -90,7 +94,7 @@ class Prose:
         return Markup(*(len(pattern.findall(self.outside_code)) for pattern in patterns))
 
     def without_markup(self) -> str:
-        """The text less its headings' marks, bullets, bold and emoji. Code and numbering stay.
+        """The text without heading marks, bullets, bold and emoji. Code and numbering stay.
 
         So does a line that marks an answer: `#### 540`, or any heading that ends the text.
         """
@@ -107,11 +111,11 @@ class Prose:
 
 
 def is_english(text: str) -> bool | None:
-    """None if it is too short to tell, as a number or a name is."""
+    """Whether the text is English. None if it is too short to tell, as a number or a name is."""
     opening = text[:600].lower()
     letters = _NOT_LETTERS.sub("", opening)
     accented = len(letters) - len(letters.encode("ascii", "ignore"))
-    english, other = len(_ENGLISH.findall(opening)), len(_OTHER.findall(opening))
+    english, other = len(_ENGLISH.findall(opening)), len(_OTHER_LANGUAGE.findall(opening))
     if accented > 0.3 * len(letters) or other > english:
         return False
     if english:
@@ -119,8 +123,8 @@ def is_english(text: str) -> bool | None:
     return False if accented > 2 else None
 
 
-def _outside_blocks(text: str) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, fenced or in display mathematics, with its place."""
+def _lines_outside_blocks(text: str) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, fenced or in display mathematics, with its offset."""
     start, fence, depth = 0, "", 0
     for line in text.split("\n"):
         marks = _FENCE.match(line)
@@ -150,9 +154,9 @@ def _is_code(line: str) -> bool:
     return bool(_CODE_LINE.match(line)) or line.endswith(_CODE_ENDINGS)
 
 
-def _line(start: int, line: str) -> Line | None:
+def _parse_line(start: int, line: str) -> Line | None:
     masked = _INLINE.sub(lambda found: _MASK * len(found[0]), line)
-    # What is left of code or mathematics here is not closed on this line, or is too long.
+    # Code or mathematics that was not masked is either unclosed on this line, or too long.
     if any(sign in masked for sign in "\\`{}"):
         return None
     sentences, begins = [], len(line) - len(line.lstrip())

@@ -1,4 +1,4 @@
-"""Digests of content, and untrusted text made fit for a terminal."""
+"""Digests of content, escaping of untrusted text, and phrases for messages."""
 
 import difflib
 import hashlib
@@ -12,12 +12,13 @@ from rmtests.core.secrets import hide_known_secrets
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
+_MAX_CHOICES = 30
+_canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
 
 
 def digest(*parts: object) -> str:
     """A fingerprint of JSON-like values that is the same on every machine and in every release."""
-    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
+    return hashlib.sha256(_canonical_json(parts).encode()).hexdigest()[:32]
 
 
 def printable(text: str, limit: int | None = None) -> str:
@@ -32,18 +33,18 @@ def printable_lines(text: str) -> str:
     return "\n".join(printable(line) for line in text.split("\n"))
 
 
-def suggestion(name: str, known: Iterable[str], most: int = 30) -> str:
+def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that points from a wrong name to the right ones."""
     names = list(known)
     if close := difflib.get_close_matches(name[:200], names, n=1, cutoff=0.7):
         return f"Did you mean {close[0]!r}?"
-    more = ", …" if len(names) > most else ""
-    return f"Choose from: {', '.join(names[:most])}{more}."
+    more = ", …" if len(names) > _MAX_CHOICES else ""
+    return f"Choose from: {', '.join(names[:_MAX_CHOICES])}{more}."
 
 
-def listed(names: Sequence[str], most: int) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+def listed(names: Sequence[str], limit: int) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,58 +1,54 @@
-"""The most that a data file may hold."""
+"""The limits on a data file."""
 
 from rmtests.core.errors import UsageError
 
-# On disk, and again once unpacked.
-FILE_BYTES = 2 * 1024**3
-# Text packs to a tenth or so. Past this size, a file that packs far better is not data.
-PACKING_FREE_BYTES = 100 * 1024**2
-PACKING_RATIO = 200
-ROW_CHARACTERS = 8_000_000
-# Lists and objects inside each other, the row itself being the first.
-NESTING = 32
+# On disk, and again once decompressed.
+MAX_FILE_BYTES = 2 * 1024**3
+# Text compresses about tenfold. A large file that compresses far better is not data.
+MAX_COMPRESSION_RATIO = 200
+_MIN_BYTES_FOR_RATIO = 100 * 1024**2
+MAX_ROW_CHARACTERS = 8_000_000
+# Lists and objects inside each other. The row itself is the first level.
+MAX_NESTING = 32
 _CONTAINERS = (dict, list, tuple)
 
 
-def file_too_large(name: str) -> UsageError:
-    return UsageError(
-        f"{name}: it holds more than the limit of {FILE_BYTES / 1024**3:g} GiB, packed or "
-        "unpacked. Take a sample of its rows, or split it."
-    )
-
-
-def check_packing(unpacked: int, packed: int, name: str) -> None:
-    if unpacked > FILE_BYTES:
-        raise file_too_large(name)
-    if unpacked > max(PACKING_FREE_BYTES, PACKING_RATIO * packed):
+def check_file_size(size: int, name: str) -> None:
+    if size > MAX_FILE_BYTES:
         raise UsageError(
-            f"{name}: it unpacks to more than the limit of {PACKING_RATIO} times its size. "
+            f"{name}: it holds more than the limit of {MAX_FILE_BYTES / 1024**3:g} GiB, packed or "
+            "unpacked. Take a sample of its rows, or split it."
+        )
+
+
+def check_compression(decompressed: int, compressed: int, name: str) -> None:
+    check_file_size(decompressed, name)
+    if decompressed > max(_MIN_BYTES_FOR_RATIO, MAX_COMPRESSION_RATIO * compressed):
+        raise UsageError(
+            f"{name}: it unpacks to more than the limit of {MAX_COMPRESSION_RATIO} times its size. "
             "If it really is data, save it in a form that is not packed."
         )
 
 
-def row_too_long(where: str) -> UsageError:
+def row_length_error(where: str) -> UsageError:
     return UsageError(
-        f"{where}: the row is longer than the limit of {ROW_CHARACTERS:,} characters. Shorten or "
-        "remove it, or close the quote or bracket that it leaves open."
+        f"{where}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. Shorten "
+        "or remove it, or close the quote or bracket that it leaves open."
     )
 
 
-def nested_too_deeply(where: str) -> UsageError:
+def nesting_error(where: str) -> UsageError:
     return UsageError(
-        f"{where}: lists and objects are nested deeper than the limit of {NESTING} levels. "
+        f"{where}: lists and objects are nested deeper than the limit of {MAX_NESTING} levels. "
         "Flatten or remove that value."
     )
 
 
-def check_nesting(value: object, where: str) -> None:
-    level = [value]
-    for _ in range(NESTING + 1):
-        containers = [item for item in level if isinstance(item, _CONTAINERS)]
-        if not containers:
-            return
-        level = [
-            inner
-            for item in containers
-            for inner in (item.values() if isinstance(item, dict) else item)
-        ]
-    raise nested_too_deeply(where)
+def check_nesting(value: object, where: str, depth: int = 1) -> None:
+    if not isinstance(value, _CONTAINERS):
+        return
+    if depth > MAX_NESTING:
+        raise nesting_error(where)
+    for item in value.values() if isinstance(value, dict) else value:
+        if not isinstance(item, str):
+            check_nesting(item, where, depth + 1)

@@ -1,6 +1,5 @@
-"""The rows of a data file, in whichever format it was saved."""
+"""The rows of a data file in any format, or of a table in memory."""
 
-import codecs
 import gzip
 import io
 import os
@@ -11,11 +10,10 @@ from typing import BinaryIO, cast
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
-from rmtests.data import limits
-from rmtests.data.growing import whole_lines
-from rmtests.data.json_rows import json_rows
+from rmtests.data.limits import check_compression, check_file_size
+from rmtests.data.records import complete_lines, json_rows, parquet_rows
 from rmtests.data.source import FileOptions, Format, Row, Source
-from rmtests.data.table_rows import table_rows
+from rmtests.data.tables import csv_rows, excel_rows
 
 __all__ = ["FileOptions", "Row", "data_files", "format_of", "read_rows"]
 
@@ -33,7 +31,7 @@ _FORMATS: dict[str, Format] = {
     ".xlsx": "xlsx",
     ".xlsm": "xlsx",
 }
-_KNOWN = "JSON, JSON Lines, CSV, TSV, Parquet or Excel (.xlsx)"
+_FORMAT_NAMES = "JSON, JSON Lines, CSV, TSV, Parquet or Excel (.xlsx)"
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -43,9 +41,9 @@ def format_of(path: PurePath) -> Format | None:
 
 
 def data_files(path: Path) -> list[Path]:
-    """The file itself, or the data files at any depth of a folder, hidden ones apart, sorted."""
+    """The file itself, or the data files at any depth of a folder, sorted, without hidden ones."""
     name = printable(str(path), 300)
-    # Unlike Path's methods, these take a name that is too long for one that does not exist.
+    # `Path.exists` raises an error for a name that is too long.
     if not os.path.exists(path):  # noqa: PTH110
         raise UsageError(f"{name}: there is no such file or folder. Check the path.")
     if not path.is_dir():
@@ -53,12 +51,12 @@ def data_files(path: Path) -> list[Path]:
     found = sorted(_walk(path, set()), key=lambda file: file.parts)
     found = _without_exported_workbooks(found)
     if not found:
-        raise UsageError(f"{name}: this folder holds no {_KNOWN} file. Check the path.")
+        raise UsageError(f"{name}: this folder holds no {_FORMAT_NAMES} file. Check the path.")
     return found
 
 
 def _without_exported_workbooks(files: list[Path]) -> list[Path]:
-    """A workbook beside other data files may be their source, or hold further rows."""
+    """Leave out a workbook that has an export of the same name. Any other one is ambiguous."""
     others = [file for file in files if format_of(file) != "xlsx"]
     exports = {file.with_name(file.name.partition(".")[0]) for file in others}
     for file in files if others else ():
@@ -79,7 +77,7 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     try:
         entries = sorted(folder.iterdir())
     except OSError as error:
-        raise _unreadable(printable(str(folder)), error) from None
+        raise _read_error(printable(str(folder)), error) from None
     for entry in entries:
         if entry.name.startswith((".", "~$", "__MACOSX")):
             continue
@@ -109,21 +107,19 @@ def read_rows(
     source = Source(
         name, expected, options or FileOptions(), [] if notes is None else notes, likely
     )
-    row = None
     try:
-        for row in _read(path, source, growing):
-            yield row
+        yield from _read(path, source, growing)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UsageError(
             f"{name}: the gzip file is cut short or damaged ({error}). Export or download it again."
         ) from None
     except OSError as error:
-        raise _unreadable(name, error) from None
+        raise _read_error(name, error) from None
     except UnicodeError as error:
-        raise _wrong_encoding(source, error) from None
-    if row is None and growing:
+        raise _encoding_error(source, error) from None
+    if not source.row_count and growing:
         source.note("it is still being written, so it was left out.")
-    elif row is None:
+    elif not source.row_count:
         raise UsageError(f"{name}: the file holds no rows. Add some, or check the path.")
 
 
@@ -132,72 +128,48 @@ def _read(path: Path, source: Source, growing: bool) -> Iterator[Row]:
     if not path.is_file():
         raise UsageError(f"{source.name}: this is not a plain file. Save the data to one.")
     kind = source.options.format or format_of(path)
-    if size > limits.FILE_BYTES and not growing:
-        raise limits.file_too_large(source.name)
-    packed = path.suffix.lower() == ".gz" and kind not in ("parquet", "xlsx")
-    with cast(BinaryIO, gzip.open(path) if packed else path.open("rb")) as file:
-        _check_start(file.read(len(_LFS_POINTER)), kind, source)
-        # Unpacking is far quicker than parsing, so a file that is too large is refused at once.
-        while packed and file.read(1 << 20):
-            limits.check_packing(file.tell(), size, source.name)
+    if not growing:
+        check_file_size(size, source.name)
+    gzipped = path.suffix.lower() == ".gz" and kind not in ("parquet", "xlsx")
+    with cast(BinaryIO, gzip.open(path) if gzipped else path.open("rb")) as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise UsageError(
+                f"{source.name}: this is a Git LFS pointer, not the data. Run `git lfs pull`."
+            )
+        if kind is None:
+            raise UsageError(
+                f"{source.name}: its name does not end as that of a {_FORMAT_NAMES} file does. "
+                "Save it in one of these formats, with its suffix, or state the format: "
+                'format = "csv".'
+            )
+        # Decompressing is far quicker than parsing, so a file that is too large is refused at once.
+        while gzipped and file.read(1 << 20):
+            check_compression(file.tell(), size, source.name)
         file.seek(0)
         if kind == "parquet":
-            from rmtests.data.parquet_rows import parquet_rows
-
             yield from parquet_rows(file, source, growing)
         elif kind == "xlsx":
-            from rmtests.data.excel_rows import excel_rows
-
             yield from excel_rows(file, size, source)
         else:
-            whole = (
-                whole_lines(file, source) if growing and kind == "jsonl" and not packed else file
-            )
-            with io.TextIOWrapper(whole, encoding=source.options.encoding, newline="") as text:
-                yield from (table_rows if kind in ("csv", "tsv") else json_rows)(text, source)
+            may_be_partial = growing and kind == "jsonl" and not gzipped
+            data = complete_lines(file, source) if may_be_partial else file
+            with io.TextIOWrapper(data, encoding=source.options.encoding, newline="") as text:
+                yield from (csv_rows if kind in ("csv", "tsv") else json_rows)(text, source)
 
 
-def _check_start(start: bytes, kind: Format | None, source: Source) -> None:
-    """Refuse, by its cause, a file that would else fail in some misleading way."""
-    if start == _LFS_POINTER:
-        raise UsageError(
-            f"{source.name}: this is a Git LFS pointer, not the data. Run `git lfs pull`."
-        )
-    stated = codecs.lookup(source.options.encoding).name
-    if (wide := _utf16_form(start)) and not stated.startswith(("utf-16", "utf-32")):
-        also = "" if kind else ' Give it a suffix such as .tsv too, or state that: format = "tsv".'
-        raise UsageError(
-            f"{source.name}: this is UTF-16 text, as from Excel's \"Unicode Text\" or PowerShell's "
-            f'>. Save it as UTF-8, or state its encoding: encoding = "{wide}".{also}'
-        )
-    if kind is None:
-        raise UsageError(
-            f"{source.name}: its name does not end as that of a {_KNOWN} file does. Save it in "
-            'one of these formats, with its suffix, or state the format: format = "csv".'
-        )
-
-
-def _utf16_form(start: bytes) -> str | None:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return None if start.startswith(codecs.BOM_UTF32_LE) else "utf-16"
-    # Without the mark, a Latin text is valid UTF-8 in which every other character is NUL.
-    return {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(
-        "".join("x" if byte else "0" for byte in start[:4])
-    )
-
-
-def _unreadable(name: str, error: OSError) -> UsageError:
+def _read_error(name: str, error: OSError) -> UsageError:
     return UsageError(
         f"{name}: it cannot be read ({error.strerror}). Check the path and its permissions."
     )
 
 
-def _wrong_encoding(source: Source, error: UnicodeError) -> UsageError:
+def _encoding_error(source: Source, error: UnicodeError) -> UsageError:
     place = ""
     if isinstance(error, UnicodeDecodeError):
         place = f", at {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
     return UsageError(
         f"{source.name}: this is not {source.options.encoding.removesuffix('-sig').upper()} "
         f"text{place}. If it was cut short, export it again. Else save it as UTF-8, or state its "
-        'encoding, as in encoding = "cp1252".'
+        'encoding: encoding = "utf-16" if it is UTF-16, as from Excel\'s "Unicode Text" or '
+        'PowerShell\'s >, or encoding = "cp1252" for Excel\'s plain "CSV".'
     )

@@ -1,4 +1,4 @@
-"""What the readers of every format share: a file's options, its column names and its rows."""
+"""What the readers of every format share: a file's options and limits, its columns and rows."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -9,35 +9,35 @@ import pydantic
 from rmtests.core.errors import UsageError
 from rmtests.core.options import Options, validated
 from rmtests.core.text import printable
+from rmtests.data.limits import check_nesting
 
-_Schema = TypeVar("_Schema", bound=pydantic.BaseModel)
+_Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
 Format = Literal["json", "jsonl", "csv", "tsv", "parquet", "xlsx"]
 
 
 class FileOptions(Options):
-    """What a file's name and header do not tell."""
+    """How to read a file, where its name and header do not tell."""
 
     format: Format | None = None
     encoding: str = "utf-8-sig"
     delimiter: str | None = None
     # False for a table in which a quotation mark is text like any other.
     quoted: bool | None = None
-    # What becomes of CRLF inside a table's cell.
+    # Whether CRLF inside a table's cell is kept or becomes LF.
     line_breaks: Literal["keep", "lf"] | None = None
-    # Of a workbook.
     sheet: str | None = None
 
     @pydantic.field_validator("delimiter")
     @classmethod
-    def _can_separate(cls, delimiter: str | None) -> str | None:
+    def _check_delimiter(cls, delimiter: str | None) -> str | None:
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n '):
             raise ValueError("it should be one character, and no quote, space or line break")
         return delimiter
 
     @pydantic.field_validator("encoding")
     @classmethod
-    def _is_text_encoding(cls, name: str) -> str:
+    def _check_encoding(cls, name: str) -> str:
         try:
             "a".encode(name)
         except LookupError:
@@ -56,17 +56,17 @@ class Row:
     def error(self, problem_and_remedy: str) -> UsageError:
         return UsageError(f"{self.where}: {problem_and_remedy}")
 
-    def parse(self, schema: type[_Schema]) -> _Schema:
+    def parse(self, schema: type[_Model]) -> _Model:
         return validated(schema, self.values, self.where)
 
 
 def fold(column: str) -> str:
-    """A column's name without what never tells two columns apart."""
+    """A column's name for comparisons: without letter case, padding or byte order mark."""
     return column.strip().strip("\ufeff").casefold()
 
 
 class Source:
-    """A file that is being read."""
+    """A file or table that is being read. It numbers the rows and spells the columns."""
 
     def __init__(
         self,
@@ -78,32 +78,33 @@ class Source:
     ) -> None:
         self.name = name
         self.options = options
-        self.spellings = {fold(column): column for column in expected}
-        self.header_names = {*self.spellings, *map(fold, likely)}
+        self._spellings = {fold(column): column for column in expected}
+        self.header_names = {*self._spellings, *map(fold, likely)}
         self._notes = notes
-        self._rows = 0
+        self.row_count = 0
         # Most rows have the columns of the row before.
-        self._last_given: list[str] = []
-        self._last_columns: list[str] = []
+        self._last_names: tuple[str, ...] = ()
+        self._last_columns: tuple[str, ...] = ()
 
     def note(self, sentence: str) -> None:
         self._notes.append(f"{self.name}: {sentence}")
 
     def where(self, line: int | None = None) -> str:
         """The place of the next row."""
-        return f"{self.name}, row {self._rows + 1}" + (f" (line {line})" if line else "")
+        return f"{self.name}, row {self.row_count + 1}" + (f" (line {line})" if line else "")
 
     def row(self, values: dict[str, Any], line: int | None = None) -> Row:
-        row = Row(values, self._rows + 1, self.where(line))
-        self._rows += 1
-        return row
+        where = self.where(line)
+        check_nesting(values, where)
+        self.row_count += 1
+        return Row(values, self.row_count, where)
 
-    def columns(self, names: Iterable[str], where: str) -> list[str]:
+    def columns(self, names: Iterable[str], where: str) -> tuple[str, ...]:
         """The names, with the expected ones in their expected spelling. Some may be empty."""
-        given = list(names)
-        if given == self._last_given:
-            return self._last_columns.copy()
-        columns = [self.spellings.get(fold(name)) or name.strip() for name in given]
+        given = tuple(names)
+        if given == self._last_names:
+            return self._last_columns
+        columns = tuple(self._spellings.get(fold(name)) or name.strip() for name in given)
         seen = set()
         for column in filter(None, columns):
             if column in seen:
@@ -112,5 +113,5 @@ class Source:
                     "apart. Rename or remove one of them."
                 )
             seen.add(column)
-        self._last_given, self._last_columns = given, columns.copy()
+        self._last_names, self._last_columns = given, columns
         return columns

@@ -10,7 +10,6 @@ from urllib.parse import unquote
 import pytest
 
 from rmtests import UsageError, evaluate
-from rmtests.data import transfer
 from tests.data.files import isolate_hub
 
 from .rows import ROWS
@@ -108,7 +107,6 @@ def server(monkeypatch, tmp_path):
         for name in ("RMTESTS_GITHUB_URL", "HF_ENDPOINT"):
             monkeypatch.setenv(name, f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(transfer, "FIRST_WAIT_SECONDS", 0)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

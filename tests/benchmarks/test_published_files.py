@@ -117,4 +117,5 @@ print(*sys.modules)
     imported = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     # scipy itself is a shell that loads each of its parts on first use.
     heavy = {"aiohttp", "arro3", "httpx2", "jinja2", "rich", "scipy.special", "scipy.stats"}
+    heavy |= {"huggingface_hub", "openpyxl", "pooch", "pyarrow", "requests"}
     assert heavy & set(imported) == set()

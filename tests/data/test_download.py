@@ -1,21 +1,22 @@
 import hashlib
 import io
 import json
+import logging
 import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pooch
 import pytest
 from huggingface_hub import constants
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import digest
-from rmtests.data import transfer
-from rmtests.data.github import github_file, github_folder
-from rmtests.data.hub import hub_dataset_files
-from rmtests.data.hub_layout import CardConfig, choose_files
+from rmtests.data import downloads
+from rmtests.data.downloads import github_file, github_folder
+from rmtests.data.hub import CardConfig, choose_files, hub_dataset_files
 
 from .files import AWKWARD_PAIRS, isolate_hub, json_lines, loaded, write
 
@@ -89,7 +90,6 @@ def server(start_server, tmp_path, monkeypatch, waits):
     monkeypatch.setenv("HF_ENDPOINT", server.url + "/")
     monkeypatch.setenv("HF_TOKEN", "hf_secret")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(transfer, "FIRST_WAIT_SECONDS", 0)
     return server
 
 
@@ -133,13 +133,36 @@ def test_a_failed_download_leaves_nothing_and_can_be_repeated(server, tmp_path, 
     assert get_file().read_bytes() == BODY
 
 
+def test_a_redirect_is_followed_and_the_file_has_the_usual_permissions(server, tmp_path):
+    server.replies[RAW] = [reply(status=302, location="/moved", **{"content-type": "text/html"})]
+    server.replies["/moved"] = [reply(BODY)]
+    assert get_file().read_bytes() == BODY
+    assert get_file().stat().st_mode == write(tmp_path / "other", "").stat().st_mode
+
+
+def test_the_size_limit_holds_without_a_stated_length(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "MAX_FILE_BYTES", len(BODY) - 1)
+    server.replies[RAW] = [(200, {}, BODY)]
+    with pytest.raises(UsageError, match="larger than the limit"):
+        get_file()
+    assert (kept(tmp_path), len(server.requests)) == ([], 1)
+
+
+def test_a_mirror_without_a_scheme(server, monkeypatch):
+    monkeypatch.setenv("RMTESTS_GITHUB_URL", server.url.removeprefix("http://"))
+    with pytest.raises(UsageError, match="not an http or https URL"):
+        get_file()
+
+
 def test_a_server_that_is_down(server, monkeypatch):
+    log = io.StringIO()
+    monkeypatch.setattr(pooch.get_logger(), "handlers", [logging.StreamHandler(log)])
     monkeypatch.setenv("RMTESTS_GITHUB_URL", server.url.replace("//", "//me:password@"))
     server.shutdown()
     server.server_close()
     with pytest.raises(UsageError, match="no connection") as error:
         get_file()
-    assert "password" not in str(error.value)
+    assert "password" not in str(error.value) + log.getvalue()
 
 
 def test_a_folder_that_cannot_be_written(tmp_path):
@@ -186,10 +209,13 @@ def test_a_bad_archive_leaves_nothing(server, tmp_path, body, cause):
     assert kept(tmp_path) == []
 
 
+def lfs(body):
+    return {"sha256": hashlib.sha256(body).hexdigest(), "size": len(body), "pointerSize": 130}
+
+
 def publish(server, files, **card):
     siblings = [
-        {"rfilename": name, "blobId": "0" * 40, "lfs": {"sha256": hashlib.sha256(body).hexdigest()}}
-        for name, body in files.items()
+        {"rfilename": name, "blobId": "0" * 40, "lfs": lfs(body)} for name, body in files.items()
     ]
     listing = {"sha": COMMIT, "siblings": siblings, "cardData": card}
     server.replies[LISTING] = [reply(json.dumps(listing).encode())]

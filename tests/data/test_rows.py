@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rmtests.core.errors import UsageError
-from rmtests.data import json_rows, limits
+from rmtests.data import limits, records, tables
 from rmtests.data.rows import FileOptions, data_files, read_rows
 
 from .files import AWKWARD_PAIRS, WAYS_TO_SAVE, joined, json_lines, parquet, table, workbook, write
@@ -98,7 +98,7 @@ def test_a_second_table_with_other_columns_is_refused(tmp_path, name, second):
     save=st.sampled_from([json.dumps, json_lines]),
 )
 def test_json_is_the_same_wherever_a_read_ends(tmp_path, monkeypatch, values, chunk, save):
-    monkeypatch.setattr(json_rows, "_CHUNK", chunk)
+    monkeypatch.setattr(records, "_CHUNK_CHARACTERS", chunk)
     rows = [{"chosen": value} for value in values]
     assert read(write(tmp_path / "t.json", save(rows))) == rows
 
@@ -131,7 +131,7 @@ def test_a_cut_at_any_byte_is_refused(tmp_path, capfd, name):
         ("t.csv", "", "holds no rows"),
         ("t.csv", "\n" * 60 + HEADER + "p,a,b\n", "no header in its first 50 lines"),
         ("t.csv", (HEADER + "café,a,b\n").encode("cp1252"), "not UTF-8.*caf.*cp1252"),
-        ("t.txt", (HEADER + "p,a,b\n").encode("utf-16"), 'is UTF-16.*format = "tsv"'),
+        ("t.txt", (HEADER + "p,a,b\n").encode("utf-16"), 'state the format: format = "csv"'),
         ("t.csv", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("t.xls", "PK", "Save it in one of these formats"),
         ("t.xlsx", "PK", "workbook cannot be read"),
@@ -153,14 +153,15 @@ def test_a_bad_file_is_refused_with_its_place(tmp_path, name, content, message):
         read(write(tmp_path / name, content))
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("name", ["plain.csv", "tabs.tsv", "array.json", "lines.jsonl"])
 def test_utf16_is_refused_with_the_option_that_reads_it(tmp_path, name, encoding):
-    path = write(tmp_path / name, WAYS_TO_SAVE[name](AWKWARD_PAIRS).encode(encoding))
-    for options in ({}, {"encoding": "cp1252"}):
-        with pytest.raises(UsageError, match=f'is UTF-16.*as UTF-8.*encoding = "{encoding}"'):
-            read(path, **options)
-    assert read(path, encoding=encoding) == AWKWARD_PAIRS
+    text = WAYS_TO_SAVE[name](AWKWARD_PAIRS)
+    path = write(tmp_path / name, f"\ufeff{text}".encode(encoding))
+    with pytest.raises(UsageError, match=r'as UTF-8.*encoding = "utf-16" if it is UTF-16'):
+        read(path)
+    assert read(path, encoding="utf-16") == AWKWARD_PAIRS
+    assert read(write(path, text.encode(encoding)), encoding=encoding) == AWKWARD_PAIRS
 
 
 def test_a_damaged_parquet_file_is_refused_with_our_message_alone(tmp_path, capfd):
@@ -212,7 +213,8 @@ def test_a_workbooks_cells_are_the_texts_that_it_shows(tmp_path):
 
 @pytest.mark.parametrize("name", ["plain.csv", "array.json", "lines.jsonl", "columns.parquet"])
 def test_the_limit_on_a_row(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(limits, "ROW_CHARACTERS", 300_000)
+    for module in (limits, records, tables):
+        monkeypatch.setattr(module, "MAX_ROW_CHARACTERS", 300_000)
     rows = [{"prompt": "p", "chosen": "word\n" * words} for words in (40_000, 120_000)]
     assert read(write(tmp_path / name, WAYS_TO_SAVE[name](rows[:1]))) == rows[:1]
     with pytest.raises(UsageError, match=r"row 2.*limit of 300,000 characters"):
@@ -221,7 +223,7 @@ def test_the_limit_on_a_row(tmp_path, monkeypatch, name):
 
 @pytest.mark.parametrize("name", ["plain.csv", "packed.jsonl.gz", "columns.parquet"])
 def test_the_limit_on_a_file_holds_once_unpacked(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(limits, "FILE_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10_000)
     path = write(tmp_path / name, WAYS_TO_SAVE[name]([{"prompt": "p" * 500, "chosen": "a"}] * 50))
     with pytest.raises(UsageError, match="more than the limit"):
         next(read_rows(path))
@@ -237,8 +239,8 @@ def test_the_limit_on_nesting(tmp_path):
     def nested(levels):
         return write(tmp_path / "t.json", '{"a":' + "[" * (levels - 1) + "]" * (levels - 1) + "}")
 
-    assert len(read(nested(limits.NESTING))) == 1
-    for levels in (limits.NESTING + 1, 100_000):
+    assert len(read(nested(limits.MAX_NESTING))) == 1
+    for levels in (limits.MAX_NESTING + 1, 100_000):
         with pytest.raises(UsageError, match=r"row 1.*nested deeper"):
             read(nested(levels))
 
@@ -304,7 +306,7 @@ def test_rows_come_before_the_end_is_read(tmp_path):
 
 
 def test_a_growing_log_is_read_up_to_its_last_whole_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "FILE_BYTES", 5)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 5)
     line = '{"a": "é"}\n'.encode()
     for length in range(len(line), 2 * len(line) + 1):
         path, notes = write(tmp_path / "t.jsonl", (line * 2)[:length]), []

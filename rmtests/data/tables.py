@@ -1,0 +1,436 @@
+"""CSV, TSV and Excel: tables with a header, in which every cell is the text that was saved."""
+
+import csv
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TextIO
+
+from rmtests.core.errors import UsageError
+from rmtests.core.text import counted, printable, suggestion
+from rmtests.data.conversations import blank
+from rmtests.data.limits import MAX_ROW_CHARACTERS, check_compression, row_length_error
+from rmtests.data.source import Row, Source, fold
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+_DELIMITERS = ",;\t|"
+# The header must be among this many first lines, and its start among this many characters.
+_MAX_HEADER_LINES = 50
+_MAX_HEADER_CHARACTERS = 100_000
+_MAX_NAME_CHARACTERS = 100
+_MERGED_RANGE = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+
+# The number of the line on which a row starts, and the row's cells.
+_Record = tuple[int, list[str]]
+
+
+class _Header(NamedTuple):
+    position: int
+    delimiter: str
+    # Whether a space follows each separator, as in a table that was typed.
+    spaced: bool
+
+
+class _LineReader:
+    """A file's lines. It enforces the limit on a row, and records the kinds of line break."""
+
+    def __init__(self, file: TextIO, source: Source) -> None:
+        self._file = file
+        self._source = source
+        self.number = 0
+        self.row_start = 1
+        self.only_crlf = True
+        self.last = ""
+        # The lines of the row that is being read, as they were saved.
+        self.row: list[str] = []
+        self._row_length = 0
+
+    def start_row(self) -> None:
+        self.row_start, self.row, self._row_length = self.number + 1, [], 0
+
+    def __iter__(self) -> Iterator[str]:
+        while line := self._file.readline(MAX_ROW_CHARACTERS + 1):
+            self.number += 1
+            self._row_length += len(line)
+            if self._row_length > MAX_ROW_CHARACTERS:
+                raise row_length_error(self._source.where(self.row_start))
+            if line[-1] == "\n" and line[-2:] != "\r\n":
+                self.only_crlf = False
+            self.row.append(line)
+            self.last = line
+            yield line
+
+
+def csv_rows(file: TextIO, source: Source) -> Iterator[Row]:
+    # The module's own limit is 131,072 characters a cell, and holds for the whole process.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    opening = list(itertools.islice(_opening_lines(file, source), _MAX_HEADER_LINES))
+    header = _find_header(opening, source)
+    if header is None:
+        return
+    above = opening[: header.position]
+    _note_title(sum(bool(line.strip(_DELIMITERS + ' "\r\n')) for line in above), source)
+    if header.spaced:
+        source.note(
+            "a space follows each separator in the header, so the spaces that open a cell outside "
+            "quotes are read as part of the separator."
+        )
+    if (
+        header.delimiter == "\t"
+        and source.options.quoted is None
+        and _is_unquoted_tsv(file, source)
+    ):
+        source.note("its quotes cannot be quoting, so they were read as text: quoted = false.")
+        source.options = source.options.model_copy(update={"quoted": False})
+    file.seek(0)
+    yield from _rows_under_header(_csv_records(_LineReader(file, source), header, source), source)
+
+
+def _note_title(lines: int, source: Source) -> None:
+    if lines:
+        source.note(f"{counted(lines, 'line')} above the header read as a title, not as data.")
+
+
+def _is_unquoted_tsv(file: TextIO, source: Source) -> bool:
+    """Whether a TSV file has text after a closing quote, which no writer that quotes leaves."""
+    file.seek(0)
+    lines = _LineReader(file, source)
+    try:
+        for _ in csv.reader(lines, delimiter="\t", strict=True):
+            lines.start_row()
+    except csv.Error as error:
+        return "expected after" in str(error) and lines.number == lines.row_start
+    return False
+
+
+def _opening_lines(file: TextIO, source: Source) -> Iterator[str]:
+    lines = _LineReader(file, source)
+    for line in lines:
+        lines.start_row()
+        yield line[:_MAX_HEADER_CHARACTERS]
+        if len(line) > _MAX_HEADER_CHARACTERS:
+            return  # What was cut off may open or close a quoted cell.
+
+
+def _header_rank(cells: list[str], position: int, source: Source) -> tuple[int, int, int, int]:
+    """A line's rank as the header: most known columns, then at least two names, then earliest."""
+    names = {fold(cell).strip('"') for cell in cells} - {""}
+    return len(names & source.header_names), len(names) > 1, -position, len(names)
+
+
+def _is_table_start(header: list[str], below: list[str], source: Source) -> bool:
+    """Whether these are a header and one of its rows. Neither can then be part of a title."""
+    expected = _header_rank(header, 0, source)[0]
+    is_row = len(below) == len(header) and _has_text(below)
+    return is_row and expected > 1 and _header_rank(below, 0, source)[0] <= expected
+
+
+def _find_header(opening: list[str], source: Source) -> _Header | None:
+    """Find the header row by row, so that a line inside a quoted cell is never taken for it."""
+    best, best_rank, names = None, (0, 0, 0, 0), list[str]()
+    position = 0
+    while position < len(opening):
+        if best and len(names) > 1:
+            cells, lines = _record_at(opening, position, best, source)
+            if lines is None or _is_table_start(names, cells, source):
+                break
+        step = 1
+        for delimiter in source.options.delimiter or _DELIMITERS:
+            header = _as_header(opening, position, delimiter)
+            cells, lines = _record_at(opening, position, header, source)
+            step = max(step, lines or 1)
+            rank = _header_rank(cells, position, source)
+            if rank[-1] and (best is None or rank > best_rank):
+                best, best_rank, names = header, rank, cells
+        position += step
+    if best is None and len(opening) == _MAX_HEADER_LINES:
+        raise UsageError(
+            f"{source.name}: there is no header in its first {_MAX_HEADER_LINES} lines. "
+            "Remove the empty lines above the header."
+        )
+    return best
+
+
+def _as_header(opening: list[str], position: int, delimiter: str) -> _Header:
+    line = opening[position]
+    separators = len(next(csv.reader([line], delimiter=delimiter))) - 1
+    return _Header(position, delimiter, line.count(f"{delimiter} ") == separators > 0)
+
+
+def _record_at(
+    opening: list[str], position: int, header: _Header, source: Source
+) -> tuple[list[str], int | None]:
+    """The row that starts at a line, and its number of lines: None if it runs past `opening`."""
+    reader = _csv_reader(opening[position:], header, source)
+    try:
+        return next(reader), reader.line_num
+    except csv.Error as error:
+        # A title need not follow the rules of quoting.
+        cells = next(csv.reader([opening[position]], delimiter=header.delimiter))
+        return cells, None if "end of data" in str(error) else 1
+
+
+def _csv_reader(lines: Iterable[str], header: _Header, source: Source) -> "Reader":
+    return csv.reader(
+        lines,
+        delimiter=header.delimiter,
+        quoting=csv.QUOTE_NONE if source.options.quoted is False else csv.QUOTE_MINIMAL,
+        skipinitialspace=header.spaced,
+        strict=True,
+    )
+
+
+def _csv_records(lines: _LineReader, header: _Header, source: Source) -> Iterator[_Record]:
+    """The header and each row that is not empty, with the line on which it starts."""
+    remaining = iter(lines)
+    for _ in range(header.position):
+        next(remaining)
+    reader = _csv_reader(remaining, header, source)
+    crlf_in_cells = False
+    quotes_in_doubt = header.delimiter == "\t" and source.options.quoted is None
+    lines.start_row()
+    try:
+        for cells in reader:
+            if quotes_in_doubt and any('"' in line for line in lines.row):
+                is_header = lines.row_start == header.position + 1
+                quotes_in_doubt = not is_header and _check_quotes(cells, lines, source)
+            if lines.number > lines.row_start:
+                crlf_in_cells = crlf_in_cells or any("\r\n" in cell for cell in cells)
+                if source.options.line_breaks == "lf":
+                    cells = [cell.replace("\r\n", "\n") for cell in cells]
+            if _has_text(cells):
+                yield lines.row_start, cells
+            lines.start_row()
+    except csv.Error as error:
+        raise UsageError(f"{source.where(lines.row_start)}: {_explain_quoting(error)}") from None
+    if not lines.last.endswith(("\n", "\r", '"')):
+        source.note(
+            "its last line has no line break. If the file was cut short, its last cell is "
+            "incomplete; if not, add the line break."
+        )
+    if crlf_in_cells and lines.only_crlf and source.options.line_breaks is None:
+        source.note(
+            "every line break is CRLF, also inside cells, where it was kept as part of the text. "
+            'If an editor or git converted the file, set line_breaks = "lf"; if not, "keep".'
+        )
+
+
+def _check_quotes(cells: list[str], lines: _LineReader, source: Source) -> bool:
+    """Report quotes that may be text, since TSV is often unquoted. False once there is a note."""
+    where = source.where(lines.row_start)
+    remedy = "Set quoted = false if they are part of the text, or quoted = true if not."
+    if len(lines.row) > 1 and all(line.count("\t") == len(cells) - 1 > 0 for line in lines.row):
+        raise UsageError(
+            f"{where}: quotes join {len(lines.row)} lines that could each be a row. {remedy}"
+        )
+    saved = lines.row[0].rstrip("\r\n").split("\t")
+    if any(f'"{cell}"' == text for cell, text in zip(cells, saved, strict=False) if cell):
+        source.note(f"quotes around a cell, as on line {lines.row_start}, were removed. {remedy}")
+        return False
+    return True
+
+
+def _explain_quoting(error: csv.Error) -> str:
+    plain = "If this file never quotes its cells, set quoted = false."
+    if "end of data" in str(error):
+        return (
+            "the file ends inside a quoted cell. If it was cut short, export or download it "
+            f"again; else close the quote. {plain}"
+        )
+    return (
+        "text follows a cell's closing quote. Put the whole cell in quotes and double each "
+        f'quote inside it (""). {plain}'
+    )
+
+
+def _has_text(cells: Iterable[str]) -> bool:
+    return not all(map(blank, cells))
+
+
+def _rows_under_header(records: Iterator[_Record], source: Source) -> Iterator[Row]:
+    line, header = next(records, (1, []))
+    columns = list(source.columns(header, f"{source.name}, line {line}"))
+    while columns and not columns[-1]:
+        columns.pop()
+    folded = [fold(name) for name in header]
+    names = {*folded} - {""}
+    width = repeats = 0
+    for line, cells in records:
+        if len(cells) == len(folded) and all(map(_is_name, cells, folded)):
+            repeats += 1
+            continue
+        if _holds_header(cells, names):
+            raise UsageError(
+                f"{source.where(line)}: this is a second header, with other columns or another "
+                "order. Save each table in a file of its own, and give their folder as the path."
+            )
+        # Empty cells at the end are harmless only if every row has them. In one row alone they
+        # show that a separator in the text has pushed the cells to the right.
+        width = width or len(cells)
+        spilled = len(cells) > len(header) and len(cells) != width
+        if len(cells) < len(columns) or spilled or _has_text(cells[len(columns) :]):
+            raise UsageError(f"{source.where(line)}: {_explain_width(len(cells), len(columns))}")
+        # A column without a name, such as a data frame's index, is one that nothing can ask for.
+        yield source.row(
+            {name: cell for name, cell in zip(columns, cells, strict=False) if name}, line
+        )
+    if repeats:
+        source.note(f"the header is repeated in {counted(repeats, 'row')}, not read as data.")
+
+
+def _holds_header(cells: list[str], names: set[str]) -> bool:
+    """Whether a row has all of a header's folded names, as where two tables were joined."""
+    short = [cell for cell in cells if len(cell) < _MAX_NAME_CHARACTERS]
+    return 1 < len(names) <= len(short) and names.issubset(map(fold, short))
+
+
+def _is_name(cell: str, name: str) -> bool:
+    return len(cell) < 2 * len(name) + 10 and fold(cell) == name
+
+
+def _explain_width(cells: int, columns: int) -> str:
+    found = f"the row has {counted(cells, 'cell')}, and the header {counted(columns, 'column')}."
+    if cells < columns:
+        return (
+            f"{found} If the file was cut short, export or download it again. Else add the "
+            "missing cells, quote any cell that holds a line break, or remove a row of notes."
+        )
+    return f"{found} Put quotes around any cell that holds the separator."
+
+
+def _read_sheet(file: BinaryIO, size: int, source: Source) -> list[_Record]:
+    import openpyxl
+
+    try:
+        unpacked = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
+        check_compression(unpacked, size, source.name)
+        # openpyxl warns of styles and other features that it leaves out. None of them is data.
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            sheet = _choose_sheet(book, source)
+            lines = list(_sheet_records(sheet))
+            _fill_merged_cells(dict(lines), sheet)
+    except UsageError:
+        raise
+    # A damaged workbook can fail in zipfile, in the XML parser or anywhere in openpyxl.
+    except Exception as error:
+        raise UsageError(
+            f"{source.name}: the workbook cannot be read ({printable(str(error), 200)}). Save it "
+            "again as .xlsx, without a password."
+        ) from None
+    return lines
+
+
+def excel_rows(file: BinaryIO, size: int, source: Source) -> Iterator[Row]:
+    lines = _read_sheet(file, size, source)
+    if not lines:
+        return
+    position, _ = _find_sheet_header(lines, source)
+    _note_title(position, source)
+    lines = lines[position:]
+    _check_formulas(lines, source)
+    header = lines[0][1]
+    width = len(header)
+    if wide := [number for number, cells in lines if _has_text(cells[width:])]:
+        source.note(f"cells to the right of the header, as on line {wide[0]}, were not read.")
+    # A sheet does not store the empty cells at the end of a row.
+    names = {*map(fold, header)} - {""}
+    padded = (
+        (number, cells if _holds_header(cells, names) else (cells + [""] * width)[:width])
+        for number, cells in lines
+    )
+    yield from _rows_under_header(padded, source)
+
+
+def _check_formulas(lines: list[_Record], source: Source) -> None:
+    """Excel takes a text that starts with = or - for a formula, and shows an error in its place."""
+    from openpyxl.cell.cell import ERROR_CODES
+
+    header = lines[0][1]
+    failed = [
+        (number, name, cell)
+        for number, cells in lines[1:]
+        for name, cell in zip(header, cells, strict=False)
+        if cell in ERROR_CODES
+    ]
+    for number, name, cell in failed:
+        if fold(name) in source.header_names:
+            raise UsageError(
+                f"{source.name}, line {number}: the column '{printable(name, 60)}' holds the "
+                f"formula error {cell}. Fix the formula, or format the cell as text and enter it "
+                "again. If this is the text that you mean, save the sheet as CSV."
+            )
+    if failed:
+        source.note(f"line {failed[0][0]} holds a formula's error, such as #NAME?, read as text.")
+
+
+def _choose_sheet(book: Any, source: Source) -> Any:
+    """The sheet that was named, or else the first with the most known columns."""
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if (wanted := source.options.sheet) is not None:
+        if wanted not in sheets:
+            hint = printable(suggestion(wanted, sheets))
+            raise UsageError(f"{source.name}: there is no sheet {wanted!r}. {hint}")
+        return sheets[wanted]
+    matches = {
+        title: _find_sheet_header(opening, source)[1]
+        for title, sheet in sheets.items()
+        if (opening := list(itertools.islice(_sheet_records(sheet), _MAX_HEADER_LINES)))
+    }
+    title = max(matches, key=matches.__getitem__, default=book.worksheets[0].title)
+    if others := printable(", ".join(repr(other) for other in matches if other != title), 200):
+        source.note(f"the sheet {title!r} was read, and not {others}. To choose, set `sheet`.")
+    return sheets[title]
+
+
+def _find_sheet_header(lines: list[_Record], source: Source) -> tuple[int, int]:
+    """The position of the header, and its number of known columns."""
+    best, best_rank = 0, _header_rank(lines[0][1], 0, source)
+    for position, (_, cells) in enumerate(lines[1:_MAX_HEADER_LINES], 1):
+        if _is_table_start(lines[best][1], cells, source):
+            break
+        if (rank := _header_rank(cells, position, source)) > best_rank:
+            best, best_rank = position, rank
+    return best, best_rank[0]
+
+
+def _sheet_records(sheet: Any) -> Iterator[_Record]:
+    from openpyxl.utils.escape import unescape
+
+    # Some programs store a wrong size, which would cut rows off.
+    sheet.reset_dimensions()
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells = [
+            unescape(cell) if isinstance(cell, str) else _as_displayed(cell) for cell in values
+        ]
+        while cells and not cells[-1]:
+            cells.pop()
+        if _has_text(cells):
+            yield number, cells
+
+
+def _fill_merged_cells(lines: dict[int, list[str]], sheet: Any) -> None:
+    """A cell that spans several rows, as a shared prompt may, is stored only in the first."""
+    from openpyxl.utils import range_boundaries
+
+    # A sheet that is read as a stream has no public list of them.
+    with sheet._get_source() as xml:
+        spans = _MERGED_RANGE.findall(xml.read())
+    end = max(lines, default=0)
+    for column, top, _, bottom in (range_boundaries(span.decode()) for span in spans):
+        text = "".join(lines.get(top, [])[column - 1 : column])
+        for number in range(top + 1, min(bottom, end) + 1):
+            if text and (cells := lines.get(number)):
+                cells += [""] * (column - len(cells))
+                cells[column - 1] = text
+
+
+def _as_displayed(value: object) -> str:
+    if isinstance(value, float):
+        # Excel shows 15 digits.
+        return f"{value:.15g}"
+    return "" if value is None else str(value).removesuffix(" 00:00:00")
