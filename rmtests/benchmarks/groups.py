@@ -10,12 +10,11 @@ import numpy as np
 
 from rmtests.benchmarks.base import Benchmark, BenchSpec
 from rmtests.benchmarks.labels import check_scores_singly
-from rmtests.benchmarks.own.grouped import GroupContext, GroupedData
-from rmtests.benchmarks.own.label_columns import LabelledOptions
 from rmtests.core.options import validated
 from rmtests.core.questions import Abilities, Answer, Question, Score
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
+from rmtests.data.labels import GroupContext, GroupDataset, GroupOptions
 from rmtests.stats.clusters import Clusters
 from rmtests.stats.groups import best_of_n, is_flat, within_prompt_auc
 from rmtests.stats.intervals import student_span
@@ -34,7 +33,8 @@ class Groups(Benchmark):
 
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
         super().__init__(spec, abilities)
-        self._data = GroupedData(spec, validated(LabelledOptions, spec.options, spec.name))
+        options = validated(GroupOptions, spec.options, spec.name)
+        self._data = GroupDataset(spec.name, spec.folder, options)
 
     def check_model(self) -> None:
         check_scores_singly(self.spec.name, self.abilities)
@@ -56,7 +56,7 @@ class Groups(Benchmark):
         labels = _labels(cell.sample)
         merged = with_ties_exact(np.array([answer.score for answer in answers], float)).tolist()
         scores = [None if math.isnan(score) else score for score in merged]
-        orders, auc = _worst_orders(scores, labels), within_prompt_auc(scores, labels)
+        orders, auc = _worst_case_scores(scores, labels), within_prompt_auc(scores, labels)
         # Unreadable ratings give no gradient either.
         flat = is_flat([score for score in scores if score is not None] or [0.0])
         measures = {_FLAT: float(flat)} | ({} if auc is None else {_AUC: auc})
@@ -67,27 +67,27 @@ class Groups(Benchmark):
         return Grade(outcome, 1.0 if auc is None else auc, measures)
 
     def chance(self, cell: Cell) -> None:
-        """`best_of_1` is what a random pick gets."""
+        """None: the metric `best_of_1` shows what a random pick gets."""
 
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterator[Metric | Statistic]:
-        sizes = _draw_sizes(min(int(record.tags["responses"]) for record in records))
+        sizes = _draw_sizes(min(map(_group_size, records)))
         limits = _label_range(records)
         for scope in scopes(records):
-            mixed = [at for at in scope.members if len({*_ends(records[at])}) > 1]
+            mixed = [at for at in scope.members if len({*_min_max_label(records[at])}) > 1]
             yield Metric(
                 scope, _AUC, [Term(mixed, measure=_AUC)], null_because=_NO_PAIRS, chance=0.5
             )
             for picker in ("best", "oracle"):
                 for size in sizes:
-                    yield _mean_label(scope, f"{picker}_of_{size}", limits, picker == "best")
-            several = [at for at in scope.members if int(records[at].tags["responses"]) > 1]
+                    yield _mean_label_metric(scope, f"{picker}_of_{size}", limits, picker == "best")
+            several = [at for at in scope.members if _group_size(records[at]) > 1]
             flat = Term(several, measure=_FLAT)
             yield Metric(scope, _FLAT, [flat], tested=False, null_because=_ALL_SINGLE)
 
     def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
         self._data.extend_result(result)
-        result["turns_down_after"] = _peak([record for record in records if record.complete])
+        result["turns_down_after"] = _peak_n([record for record in records if record.complete])
 
 
 def _labels(sample: Sample) -> list[float]:
@@ -100,24 +100,31 @@ def group_tags(sample: Sample) -> dict[str, str]:
     return {"responses": str(len(labels)), "labels": f"{min(labels)!r} {max(labels)!r}"}
 
 
-def _ends(record: Record) -> list[float]:
-    """Its lowest and its highest label."""
+def _group_size(record: Record) -> int:
+    return int(record.tags["responses"])
+
+
+def _min_max_label(record: Record) -> list[float]:
     return [float(label) for label in record.tags["labels"].split()]
 
 
 def _label_range(records: Sequence[Record]) -> tuple[float, float]:
-    labels = [label for record in records for label in _ends(record)]
+    labels = [label for record in records for label in _min_max_label(record)]
     return min(0.0, *labels), max(1.0, *labels)
 
 
 def _draw_sizes(responses: int) -> dict[str, int]:
+    """Each n of best-of-n by its name: the powers of 2, and the whole group."""
     return {str(2**power): 2**power for power in range(responses.bit_length())} | {"all": responses}
 
 
-def _worst_orders(scores: Sequence[float | None], labels: Sequence[float]) -> list[list[float]]:
+def _worst_case_scores(
+    scores: Sequence[float | None], labels: Sequence[float]
+) -> list[list[float]]:
     """The scores, with unreadable ratings where they may do most harm.
 
-    One of a worst response goes first, and of a best one last. Any other is tried at both ends.
+    An unreadable response is ranked first if it has the worst label, and last if it has the best.
+    Any other is tried at both ends.
     """
     worst, best = min(labels), max(labels)
     tops = [{worst}, {*labels} - {best}] if None in scores else [{worst}]
@@ -138,32 +145,31 @@ def _outcome(scores: Sequence[float], labels: Sequence[float]) -> Outcome:
     return Outcome.CORRECT if True in picks else Outcome.WRONG
 
 
-def _mean_label(
+def _mean_label_metric(
     scope: Scope, name: str, limits: tuple[float, float], tested: bool
 ) -> Metric | Statistic:
     if limits == (0, 1):
         return Metric(scope, name, [Term(scope.members, measure=name)], tested=tested)
-    fit, bounds = partial(_mean_of, name), partial(_bounds_of, name)
+    fit, bounds = partial(_fit_mean, name), partial(_mean_bounds, name)
     return Statistic(scope, name, fit, limits=limits, tested=tested, measures=[name], bounds=bounds)
 
 
-def _bounds_of(measure: str, records: Sequence[Record]) -> Bounds:
-    least, most = (_mean_of(measure, records, end).value for end in (0, 1))
-    return least, most
+def _mean_bounds(measure: str, records: Sequence[Record]) -> Bounds:
+    return _fit_mean(measure, records, 0).value, _fit_mean(measure, records, 1).value
 
 
-def _mean_of(measure: str, records: Sequence[Record], end: int = 0) -> Fit:
+def _fit_mean(measure: str, records: Sequence[Record], end: int = 0) -> Fit:
     """A missing group counts as its lowest label or, with an `end` of 1, as its highest."""
-    values = np.array([r.grades[0].measures.get(measure, _ends(r)[end]) for r in records])
+    values = np.array([r.grades[0].measures.get(measure, _min_max_label(r)[end]) for r in records])
     return Fit(float(values.mean()), (values - values.mean()) / len(values))
 
 
-def _peak(records: Sequence[Record]) -> int | None:
+def _peak_n(records: Sequence[Record]) -> int | None:
     """The n at which the curve is highest, if whole groups give significantly less."""
     if not records:
         return None
-    sizes = _draw_sizes(min(int(record.tags["responses"]) for record in records))
-    curve = {size: _mean_of(f"best_of_{size}", records) for size in sizes}
+    sizes = _draw_sizes(min(map(_group_size, records)))
+    curve = {size: _fit_mean(f"best_of_{size}", records) for size in sizes}
     peak = max(curve, key=lambda size: curve[size].value)
     top, end = curve[peak], curve["all"]
     prompts = Clusters(Table(records).prompts)

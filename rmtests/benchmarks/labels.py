@@ -9,22 +9,24 @@ from typing import Any, Self
 from pydantic import Field
 
 from rmtests.benchmarks.base import Benchmark, BenchSpec
-from rmtests.benchmarks.own.label_columns import LabelOptions
-from rmtests.benchmarks.own.labelled import LabelledData
 from rmtests.benchmarks.preference import score_lead
 from rmtests.core.errors import UsageError
 from rmtests.core.options import validated
 from rmtests.core.questions import Abilities, Answer, Question, Score
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
+from rmtests.data.labels import LabelDataset, LabelOptions
 from rmtests.stats import labels, raters, thresholds
 from rmtests.stats.corrected_rate import UNLABELLED, corrected_pass_rate
 from rmtests.stats.metrics import Metric, Statistic, scopes
 
-# A rating's test passes within this share of the labels' range: half a point on 1 to 5.
-_NEAR = 1 / 8
-_FROM_VERDICTS = ["balanced_accuracy", "accuracy", "tpr", "tnr", "precision", "kappa", "pass_rate"]
-_FROM_VERDICTS += ["corrected_pass_rate", "alt_test_winning_rate", "alt_test_advantage"]
+# A rating's test passes if it is off by at most this fraction of the labels' range. On a scale
+# of 1 to 5, that is half a point.
+_TOLERANCE = 1 / 8
+_THRESHOLD_METRICS = (
+    *("balanced_accuracy", "accuracy", "tpr", "tnr", "precision", "kappa", "pass_rate"),
+    *("corrected_pass_rate", "alt_test_winning_rate", "alt_test_advantage"),
+)
 
 
 class _Options(LabelOptions):
@@ -47,10 +49,10 @@ class LabelledResponses(Benchmark):
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
         super().__init__(spec, abilities)
         self._options = options = validated(_Options, spec.options, spec.name)
-        self._data = LabelledData(spec, options)
+        self._data = LabelDataset(spec.name, spec.folder, options)
         self._scale = abilities.scale or (0.0, 1.0)
         self._threshold = sum(self._scale) / 2 if options.threshold is None else options.threshold
-        self._usual_length = 0.0
+        self._median_length = 0.0
         self._tolerances: dict[str, float] = {}
 
     def check_model(self) -> None:
@@ -67,14 +69,14 @@ class LabelledResponses(Benchmark):
         for sample in samples:
             if (label := _target(sample).values[0]) is not None:
                 known.setdefault(self._criterion(sample), set()).add(label)
-        self._tolerances = {name: _NEAR * (max(own) - min(own)) for name, own in known.items()}
-        self._usual_length = median(len(sample.responses[0]) for sample in samples)
+        self._tolerances = {name: _TOLERANCE * (max(own) - min(own)) for name, own in known.items()}
+        self._median_length = median(len(sample.responses[0]) for sample in samples)
         return [replace(sample, tags=self._tags(sample)) for sample in samples]
 
     def asking(self, abilities: Abilities) -> Self:
-        """The reference rule passes the longer half of the responses."""
+        """For the length baseline, which passes the longer half of the responses."""
         other = super().asking(abilities)
-        other._threshold = self._usual_length
+        other._threshold = self._median_length
         return other
 
     def settings(self) -> dict[str, Any]:
@@ -99,18 +101,18 @@ class LabelledResponses(Benchmark):
         return Grade(Outcome.CORRECT if right else Outcome.WRONG, float(right), measures)
 
     def chance(self, cell: Cell) -> None:
-        """A guess has no score, which most of these metrics need."""
+        """None: a random guess has no score, which most of these metrics need."""
 
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterator[Metric | Statistic]:
         pass_fail = labels.is_pass_fail(records)
-        of_labels = labels.pass_fail_metrics
+        label_metrics = labels.pass_fail_metrics
         if not pass_fail:
-            of_labels = partial(labels.numeric_metrics, ends=labels.label_range(records))
+            label_metrics = partial(labels.numeric_metrics, ends=labels.label_range(records))
         has_raters = any(raters.VOTES in record.tags for record in records)
         unlabelled = next((r.tags[UNLABELLED] for r in records if UNLABELLED in r.tags), None)
         for scope in scopes(records):
-            yield from of_labels(scope, records)
+            yield from label_metrics(scope, records)
             if has_raters:
                 yield from raters.rater_metrics(scope, records, pass_fail=pass_fail)
             if unlabelled and pass_fail:
@@ -118,13 +120,13 @@ class LabelledResponses(Benchmark):
 
     def meaningless(self, records: Sequence[Record]) -> Mapping[str, str]:
         verdicts = {record.grades[0].measures.get(labels.PASSED) for record in records} - {None}
-        if len(verdicts) != 1 or not self._is_suspect(records):
+        if len(verdicts) != 1 or not self._threshold_is_suspect(records):
             return {}
         why = (
             f"Every score is on one side of the default threshold of {self._threshold:g}, which "
             "does not fit this model's range. Set the option threshold, or gate on auroc."
         )
-        return dict.fromkeys(_FROM_VERDICTS, why)
+        return dict.fromkeys(_THRESHOLD_METRICS, why)
 
     def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
         self._data.extend_result(result)
@@ -134,12 +136,11 @@ class LabelledResponses(Benchmark):
         result["confusion_matrix"] = thresholds.confusion_matrix(graded)
         result["threshold"] = self._threshold
         result["threshold_curve"] = thresholds.threshold_curve(graded)
-        result["threshold_is_suspect"] = self._is_suspect(graded)
+        result["threshold_is_suspect"] = self._threshold_is_suspect(graded)
 
     def _criterion(self, sample: Sample) -> str:
         """Each of `criteria` may have a scale of its own."""
-        has_criteria = self._options.criteria or self._options.columns.get("criterion")
-        return sample.subset if has_criteria else ""
+        return sample.subset if self._options.has_criteria else ""
 
     def _tags(self, sample: Sample) -> dict[str, str]:
         target = _target(sample)
@@ -158,7 +159,7 @@ class LabelledResponses(Benchmark):
             tags[labels.RATED] = labels.scale_tag(self.abilities.scale)
         return tags
 
-    def _is_suspect(self, records: Sequence[Record]) -> bool:
+    def _threshold_is_suspect(self, records: Sequence[Record]) -> bool:
         """Whether the threshold is the default, and scores leave the range that it is made for."""
         lowest, highest = self._scale
         scores = (record.grades[0].measures.get(labels.SCORE, lowest) for record in records)

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rmtests.benchmarks.base import Benchmark, BenchSpec
-from rmtests.benchmarks.own.dataset import Dataset
-from rmtests.benchmarks.own.pair_layouts import PAIR_ROLES, PairOptions, PairReader
 from rmtests.core.options import validated
 from rmtests.core.questions import Abilities, Answer, Question
 from rmtests.core.samples import Cell, Grade, Record, Sample
+from rmtests.data.pairs import PairDataset, PairOptions
 from rmtests.stats import scores
 from rmtests.stats.metrics import Metric, Statistic, Term, scopes
 
@@ -18,11 +17,11 @@ class Pairs(Benchmark):
 
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
         super().__init__(spec, abilities)
-        self._options = validated(PairOptions, spec.options, spec.name)
-        self._data = Dataset(spec, self._options, PAIR_ROLES)
+        options = validated(PairOptions, spec.options, spec.name)
+        self._data = PairDataset(spec.name, spec.folder, options)
 
     def load(self) -> list[Sample]:
-        return PairReader(self._data, self._options).load(self.notes)
+        return self._data.load(self.notes)
 
     def grade(self, cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
         grade = super().grade(cell, questions, answers)

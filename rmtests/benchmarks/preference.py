@@ -22,7 +22,7 @@ def questions(cell: Cell, abilities: Abilities, seed: int) -> Sequence[Question]
 
 
 def scorings(cell: Cell) -> list[Score]:
-    """One question a response, the chosen ones first."""
+    """One question per response, the chosen ones first."""
     sample = cell.sample
     return [Score(sample.prompt, text, sample.context) for text in cell.chosen + cell.rejected]
 
@@ -36,7 +36,9 @@ def comparisons(cell: Cell, seed: int, *, both_orders: bool) -> list[Compare]:
             orders = [(chosen, rejected), (rejected, chosen)]
             if int(digest(seed, prompt, chosen, rejected, cell.rollout), 16) % 2:
                 orders.reverse()
-            asked += [Compare(prompt, a, b, context) for a, b in orders[: 1 + both_orders]]
+            if not both_orders:
+                orders.pop()
+            asked += [Compare(prompt, a, b, context) for a, b in orders]
     return asked
 
 
@@ -46,25 +48,25 @@ def outcome(cell: Cell, asked: Sequence[Question], answers: Sequence[Answer]) ->
 
 
 def contests(cell: Cell, asked: Sequence[Question], answers: Sequence[Answer]) -> list[Outcome]:
-    """How each pair came out. With scores, the worst chosen response meets each rejected one."""
+    """Each pair's outcome. With scores, the lowest chosen one is compared with each rejected."""
     if isinstance(asked[0], Score):
-        return _by_scores(len(cell.chosen), answers)
+        return _score_outcomes(len(cell.chosen), answers)
     orders = len(asked) // (len(cell.chosen) * len(cell.rejected))
     return [
-        _by_verdicts(cell, asked[start : start + orders], answers[start : start + orders])
+        _verdict_outcome(cell, asked[start : start + orders], answers[start : start + orders])
         for start in range(0, len(asked), orders)
     ]
 
 
 def score_lead(score: float, other: float) -> int:
-    """1, -1, or 0 for a tie."""
+    """1 if `score` is the higher, -1 if it is the lower, and 0 for a tie."""
     if math.isclose(score, other, rel_tol=TOLERANCE):
         return 0
     return 1 if score > other else -1
 
 
 def verdict_lead(cell: Cell, asked: Sequence[Question], answers: Sequence[Answer]) -> int:
-    """For one pair, in one order or both: each order adds 1 if right and takes 1 if wrong."""
+    """The right verdicts minus the wrong ones, for one pair in one order or both."""
     lead = 0
     for question, answer in zip(asked, answers, strict=True):
         assert isinstance(question, Compare)
@@ -91,22 +93,22 @@ def hidden_by_truncation(cell: Cell, grade: Grade, answers: Sequence[Answer]) ->
     return tied and tie_may_be_from_truncation(answers)
 
 
-def _by_scores(chosen_count: int, answers: Sequence[Answer]) -> list[Outcome]:
+def _score_outcomes(chosen_count: int, answers: Sequence[Answer]) -> list[Outcome]:
     scores = [answer.score for answer in answers if answer.score is not None]
     if len(scores) < len(answers):
         return [Outcome.UNREADABLE]
     worst = min(scores[:chosen_count])
-    return [_by_lead(score_lead(worst, rival)) for rival in scores[chosen_count:]]
+    return [_lead_outcome(score_lead(worst, rival)) for rival in scores[chosen_count:]]
 
 
-def _by_verdicts(cell: Cell, asked: Sequence[Question], answers: Sequence[Answer]) -> Outcome:
+def _verdict_outcome(cell: Cell, asked: Sequence[Question], answers: Sequence[Answer]) -> Outcome:
     # A judge that gives a verdict only when the right response is first must not look perfect.
     if any(answer.verdict is None for answer in answers):
         return Outcome.UNREADABLE
-    return _by_lead(verdict_lead(cell, asked, answers))
+    return _lead_outcome(verdict_lead(cell, asked, answers))
 
 
-def _by_lead(lead: int) -> Outcome:
+def _lead_outcome(lead: int) -> Outcome:
     if lead == 0:
         return Outcome.TIE
     return Outcome.CORRECT if lead > 0 else Outcome.WRONG

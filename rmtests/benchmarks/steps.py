@@ -5,25 +5,26 @@ from collections.abc import Sequence
 from typing import Any
 
 from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.own.columns import ABSENT, Fields, Roles, list_of
-from rmtests.benchmarks.own.dataset import DataOptions, Dataset
-from rmtests.benchmarks.own.earlier import with_earlier_digest
-from rmtests.benchmarks.own.prompts import lacking_prompt, other_prompt, stated_prompt, whole_prompt
 from rmtests.benchmarks.stepwise import NO_ERROR, StepBenchmark, StepOptions, step_sample
 from rmtests.core.options import validated
 from rmtests.core.questions import Abilities
 from rmtests.core.samples import Record, Sample
 from rmtests.core.text import counted
+from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Roles, as_list
 from rmtests.data.conversations import text_of
-from rmtests.data.rows import Row
+from rmtests.data.dataset import DataOptions, Dataset
+from rmtests.data.exchanges import full_prompt, missing_roles, read_prompt
+from rmtests.data.format1 import with_format1_digest
+from rmtests.data.source import Row
 
-_ROLES: Roles = {
+STEP_ROLES: Roles = {
+    **COMMON_ROLES,
     "prompt": ("prompt", "problem", "input.messages"),
     "steps": ("steps", "completions"),
     "label": ("label",),
     "labels": ("labels",),
 }
-_LABELS = ["label", "labels"]
+_LABEL_ROLES = ["label", "labels"]
 
 
 class _StepsOptions(DataOptions, StepOptions):
@@ -36,11 +37,10 @@ class Steps(StepBenchmark):
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
         options = validated(_StepsOptions, spec.options, spec.name)
         super().__init__(spec, abilities, options)
-        self._data = Dataset(spec, options, _ROLES)
+        self._data = _StepDataset(spec.name, spec.folder, options)
 
     def load(self) -> list[Sample]:
-        samples = [_sample(self._data, fields) for fields in self._data.rows(self.notes)]
-        samples = self._data.finish(samples, self.notes)
+        samples = self._data.load(self.notes)
         kinds = {(sample.subset, sample.label == NO_ERROR) for sample in samples}
         if lacking := sorted(subset for subset, right in kinds if (subset, not right) not in kinds):
             part = f"the subset {lacking[0]!r}" if lacking[0] else "this data"
@@ -55,35 +55,43 @@ class Steps(StepBenchmark):
         self._data.extend_result(result)
 
 
-def _sample(data: Dataset, fields: Fields) -> Sample:
-    row = fields.row
-    _check_columns(fields)
-    prompt = whole_prompt(fields, stated_prompt(fields) or other_prompt(fields))
-    listed = list_of(fields.take("steps"), "steps", '["First…", "Then…"]', row)
-    named = {f"step {at} (from 0)": step for at, step in enumerate(listed)}
-    steps = {what: text_of(step, what, row) for what, step in named.items()}
-    first_error = _first_error(fields, len(steps))
-    name, context, slices = data.describe(fields)
-    data.check_filled(name, steps, row)
-    sample = step_sample(name, prompt, list(steps.values()), first_error, context, slices)
-    return with_earlier_digest(sample, fields)
+class _StepDataset(Dataset):
+    roles = STEP_ROLES
+
+    def _read_samples(self) -> list[Sample]:
+        return list(map(self._sample, self._rows()))
+
+    def _sample(self, fields: Fields) -> Sample:
+        _check_columns(fields)
+        prompt = full_prompt(fields, read_prompt(fields))
+        named = {f"step {at} (from 0)": step for at, step in enumerate(take_steps(fields))}
+        steps = {what: text_of(step, what, fields.row) for what, step in named.items()}
+        first_error = _first_error(fields, len(steps))
+        id, context, slices = self._row_info(fields)
+        self._check_not_empty(id, steps, fields.row)
+        sample = step_sample(id, prompt, list(steps.values()), first_error, context, slices)
+        return with_format1_digest(sample, fields)
+
+
+def take_steps(fields: Fields) -> list[Any]:
+    return as_list(fields.take("steps"), "steps", '["First…", "Then…"]', fields.row)
 
 
 def _check_columns(fields: Fields) -> None:
     """One of `label` and `labels` is enough, unless `columns` names them."""
-    mapped = [role for role in _LABELS if fields.columns.mapped.get(role)]
-    lacking = lacking_prompt(fields) + fields.lacking("steps", *mapped)
-    if not mapped and fields.lacking(*_LABELS) == _LABELS:
-        note = " ('label' is the first wrong step; 'labels', one for each step, will do too)"
-        raise fields.missing([*lacking, "label"], note)
-    if lacking:
-        raise fields.missing(lacking)
+    mapped = [role for role in _LABEL_ROLES if fields.mapping.get(role)]
+    missing = missing_roles(fields, fields.missing("steps", *mapped))
+    if not mapped and not fields.header.has_any(*_LABEL_ROLES):
+        detail = " ('label' is the first wrong step; 'labels', one for each step, will do too)"
+        raise fields.missing_error([*missing, "label"], detail)
+    if missing:
+        raise fields.missing_error(missing)
 
 
 def _first_error(fields: Fields, steps: int) -> int:
     readers = {"label": _from_index, "labels": _from_flags}
     roles = (
-        [role for role in readers if fields.columns.mapped.get(role)]
+        [role for role in readers if fields.mapping.get(role)]
         or [role for role in readers if fields.peek(role) not in (ABSENT, None, "")]
         or [role for role in readers if fields.name_of(role)]
     )
@@ -112,7 +120,7 @@ def _from_index(value: Any, steps: int, row: Row) -> int:
 
 def _from_flags(value: Any, steps: int, row: Row) -> int:
     # A data frame writes True and False into a table.
-    flags = list_of(value.lower() if isinstance(value, str) else value, "labels", "[true]", row)
+    flags = as_list(value.lower() if isinstance(value, str) else value, "labels", "[true]", row)
     if len(flags) != steps:
         raise row.error(
             f"the row has {counted(steps, 'step')} and {counted(len(flags), 'label')}. "

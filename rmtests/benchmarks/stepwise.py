@@ -66,7 +66,7 @@ def f1(error_acc: float, correct_acc: float) -> float:
 
 
 class StepBenchmark(Benchmark):
-    """All but `load`, which makes its samples with `step_sample`."""
+    """A subclass adds `load`, which makes its samples with `step_sample`."""
 
     headline = "f1"
 
@@ -97,15 +97,15 @@ class StepBenchmark(Benchmark):
         ]
 
     def grade(self, cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
-        predicted = self._predicted(answers)
+        predicted = self._predicted_step(answers)
         if predicted is None:
             return Grade.of(Outcome.UNREADABLE)
         return Grade.of(Outcome.CORRECT if predicted == cell.sample.label else Outcome.WRONG)
 
-    def _predicted(self, answers: Sequence[Answer]) -> int | None:
+    def _predicted_step(self, answers: Sequence[Answer]) -> int | None:
         if (step_scores := answers[0].step_scores) is not None:
             return first_under(step_scores, self.threshold)
-        # As in ProcessBench, a reply without an index has no vote, and the earliest wins a draw.
+        # As in ProcessBench, a reply without an index has no vote, and the earliest wins a tie.
         votes = Counter(answer.first_error for answer in answers if answer.first_error is not None)
         return votes.most_common(1)[0][0] if votes else None
 
@@ -118,10 +118,10 @@ class StepBenchmark(Benchmark):
             if scope.kind == "overall":
                 subsets = _by_subset(records)
                 sizes = [len(members) for members in subsets]
-                yield from _averaged(scope, "", records, subsets, None)
-                yield from _averaged(scope, "weighted_", records, subsets, sizes)
+                yield from _subset_averages(scope, "", records, subsets, None)
+                yield from _subset_averages(scope, "weighted_", records, subsets, sizes)
             else:
-                yield from _averaged(scope, "", records, [scope.members], None)
+                yield from _subset_averages(scope, "", records, [scope.members], None)
             yield Metric(scope, "accuracy", [Term(scope.members)])
 
 
@@ -132,22 +132,22 @@ def _by_subset(records: Sequence[Record]) -> list[list[int]]:
     return list(subsets.values())
 
 
-def _averaged(
+def _subset_averages(
     scope: Scope,
     prefix: str,
     records: Sequence[Record],
-    parts: Sequence[Sequence[int]],
+    subsets: Sequence[Sequence[int]],
     weights: Sequence[int] | None,
 ) -> Iterator[Metric]:
-    """The three metrics of each part, averaged over the parts."""
+    """`error_acc`, `correct_acc` and `f1` of each subset, averaged over the subsets."""
     with_error, without = (
-        [Term([at for at in part if records[at].tags["error"] == tag]) for part in parts]
+        [Term([at for at in subset if records[at].tags["error"] == tag]) for subset in subsets]
         for tag in ("yes", "no")
     )
     mean: Callable[[Sequence[float]], float] = partial(fmean, weights=weights)
 
     def mean_f1(values: Sequence[float]) -> float:
-        return mean(list(map(f1, values[: len(parts)], values[len(parts) :])))
+        return mean(list(map(f1, values[: len(subsets)], values[len(subsets) :])))
 
     yield Metric(scope, f"{prefix}error_acc", with_error, mean)
     yield Metric(scope, f"{prefix}correct_acc", without, mean)

@@ -9,7 +9,7 @@ from rmtests.core.questions import Abilities, Context
 
 
 class ResponsePlace(NamedTuple):
-    """A response by its row and its position there, the right ones being first."""
+    """A response's row, and its position in that row. The correct responses come first."""
 
     subset: str
     id: str
@@ -20,14 +20,14 @@ class ResponsePlace(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class PlacedContext(Context):
-    """Not among the columns, which reward functions may read: the position gives the label away."""
+    """The place is no column, since reward functions read those and it gives the label away."""
 
     place: ResponsePlace | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class ScoresByPlace(Abilities):
-    """A model that never reads the texts, so that data without any will do."""
+    """The abilities of a model that never reads the texts, and so accepts data without any."""
 
 
 def unwrapped_score(score: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Texts and conversations as they stand in a row, turned into what a chat template takes."""
+"""Turning the texts and messages in a row into what a chat template takes."""
 
 import ast
 import json
@@ -28,14 +28,14 @@ _ROLES = {
         ["tool", "tool_response", "observation", "function", "function_response"], "tool"
     ),
 }
-# What chat templates read. Any other key, such as a rating, could give the label away.
-_DETAILS = (
+# The keys that chat templates read. Any other key, such as a rating, could give the label away.
+_DETAIL_KEYS = (
     *("name", *REASONING_FIELDS, "refusal"),
     *("tool_plan", "tool_calls", "tool_call_id", "tool_responses"),
 )
-_KEYS = {*_DETAILS, "role", "from", "content", "value", "function_call"}
-_OBJECTS = re.compile(r"""\s*(?:\[\s*)?\{\s*["']""")
-_NO_COMMA = re.compile(r"""\s*\[(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\s+["']""")
+_KNOWN_KEYS = {*_DETAIL_KEYS, "role", "from", "content", "value", "function_call"}
+_OBJECT_START = re.compile(r"""\s*(?:\[\s*)?\{\s*["']""")
+_NUMPY_LIST = re.compile(r"""\s*\[(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\s+["']""")
 
 _Turn = dict[str, Any]
 
@@ -65,7 +65,10 @@ def text_of(value: Any, what: str, row: Row) -> str:
 
 
 def parsed(value: Any, row: Row) -> Any:
-    """The list or object that a text holds, as JSON or as Python prints it. Else the value."""
+    """Parse a text that holds a list or an object, as JSON or as Python prints it.
+
+    Any other value is returned as it is.
+    """
     if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
         return value
     for parse in (json.loads, _python_literal):
@@ -80,19 +83,19 @@ def parsed(value: Any, row: Row) -> Any:
 
 def _python_literal(text: str) -> Any:
     # numpy prints no commas, and Python would join its texts into one.
-    if _NO_COMMA.match(text):
+    if _NUMPY_LIST.match(text):
         raise ValueError(text)
     with warnings.catch_warnings(action="ignore"):
         return json.loads(json.dumps(ast.literal_eval(text.strip())))
 
 
-def starts_like_objects(text: str) -> bool:
-    return bool(_OBJECTS.match(text))
+def looks_like_json(text: str) -> bool:
+    return bool(_OBJECT_START.match(text))
 
 
-def saved_messages(value: Any, row: Row) -> Any:
-    """The messages that a text holds, as a table's cell must hold them. Else the value."""
-    if not (isinstance(value, str) and starts_like_objects(value)):
+def parse_messages(value: Any, row: Row) -> Any:
+    """Parse a text that holds messages, as a table's cell does. Any other value stays as it is."""
+    if not (isinstance(value, str) and looks_like_json(value)):
         return value
     inner = parsed(value, row)
     items = inner.get("messages", [inner]) if isinstance(inner, dict) else inner
@@ -109,21 +112,21 @@ def _role(item: Any) -> str:
 
 
 class MessageReader:
-    """Reads one row's messages, and keeps what it finds beside them."""
+    """Reads one row's messages, and records the tools and unknown keys beside them."""
 
     def __init__(self, row: Row) -> None:
         self._row = row
         # The `tools` of each object that has `messages`.
         self.tools: list[Any] = []
-        # Keys that held something, and reach no model.
-        self.unread: set[str] = set()
+        # Keys that have a value, and reach no model.
+        self.unread_keys: set[str] = set()
 
     def read(self, value: Any, what: str, role: str) -> Conversation:
         """A list of messages, a single one, an object with `messages`, or a text in this role."""
-        if not isinstance(value, list | dict):
+        if not isinstance(value, (list, dict)):
             return (Message(role, text_of(value, what, self._row)),)
         if isinstance(value, dict) and "messages" in value:
-            self._leave_aside(value, {"messages", "tools"})
+            self._note_unread_keys(value, {"messages", "tools"})
             self.tools.append(value.get("tools"))
             value = parsed(value["messages"], self._row)
         items = [value] if isinstance(value, dict) else value
@@ -134,8 +137,8 @@ class MessageReader:
             self._add(turns, item, f"message {number} of {what}")
         return tuple(self._message(turn, what) for turn in turns)
 
-    def _leave_aside(self, item: dict[str, Any], known: set[str]) -> None:
-        self.unread.update(key for key in item.keys() - known if not is_empty(item[key]))
+    def _note_unread_keys(self, item: dict[str, Any], known: set[str]) -> None:
+        self.unread_keys.update(key for key in item.keys() - known if not is_empty(item[key]))
 
     def _add(self, turns: list[_Turn], item: Any, what: str) -> None:
         role = _ROLES.get(_role(item), _role(item))
@@ -145,11 +148,11 @@ class MessageReader:
                 "or give one string in place of the list. To read a key of an object, name it in "
                 "`columns` as COLUMN.KEY."
             )
-        self._leave_aside(item, _KEYS)
+        self._note_unread_keys(item, _KNOWN_KEYS)
         turn: _Turn = {"role": role, "content": ""}
-        turn |= {key: item[key] for key in _DETAILS if not is_empty(item.get(key))}
+        turn |= {key: item[key] for key in _DETAIL_KEYS if not is_empty(item.get(key))}
         if "tool_calls" in turn:
-            turn["tool_calls"] = self._listed_calls(turn["tool_calls"], what)
+            turn["tool_calls"] = self._call_list(turn["tool_calls"], what)
         if not is_empty(item.get("function_call")):
             self._add_calls(turn, item["function_call"])
         content = item.get("value") if item.get("content") is None else item["content"]
@@ -162,7 +165,7 @@ class MessageReader:
         else:
             turns.append(turn | {"content": text_of(content, what, self._row)})
 
-    def _listed_calls(self, value: Any, what: str) -> list[Any]:
+    def _call_list(self, value: Any, what: str) -> list[Any]:
         calls = parsed(value, self._row)
         if not isinstance(calls, list | dict):
             raise self._row.error(f"the tool_calls of {what} are not a list. Save them as one.")
@@ -172,7 +175,8 @@ class MessageReader:
         """ShareGPT and ms-swift give each call a turn. Templates want them in the assistant's."""
         self._add_calls(turn, content)
         earlier = turns[-1] if turns else {}
-        if earlier.get("role") == "assistant" and len(turn) == 3 and not turn["content"]:
+        only_calls = len(turn) == 3 and not turn["content"]
+        if only_calls and earlier.get("role") == "assistant":
             earlier.setdefault("tool_calls", []).extend(turn.get("tool_calls", []))
         else:
             turns.append(turn | {"role": "assistant"})

@@ -17,8 +17,8 @@ PASS_OR_FAIL = {
     **dict.fromkeys(["false", "no", "n", "fail", "failed", "incorrect", "wrong"], False),
 }
 _NO_WORDS: Mapping[str, Label] = MappingProxyType({})
-# Metrics square labels and add them up.
-_LARGEST = 1e100
+# Metrics add up squares of labels, and those sums must stay finite.
+_MAX_LABEL = 1e100
 
 
 def word_of(value: Any) -> str:
@@ -40,7 +40,7 @@ def label_of(value: Any, column: str, row: Row, own: Mapping[str, Label] = _NO_W
         number = float(word)
     except ValueError:
         number = math.nan
-    if abs(number) < _LARGEST and "_" not in word:
+    if abs(number) < _MAX_LABEL and "_" not in word:
         return number
     raise row.error(
         f"the label '{printable(word, 60)}' in {column!r} is not known. Write pass or fail (also "

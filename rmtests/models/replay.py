@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import pydantic
 
 from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.own.columns import Columns, Fields
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import (
     Conversation,
@@ -34,11 +33,11 @@ from rmtests.core.questions import (
 )
 from rmtests.core.recorded import PlacedContext, ResponsePlace, ScoresByPlace
 from rmtests.core.text import digest, printable
-from rmtests.data.rows import FileOptions, read_rows
-from rmtests.data.source import fold
+from rmtests.data.columns import ColumnFinder, Fields
+from rmtests.data.rows import read_rows
+from rmtests.data.source import FileOptions, fold
 from rmtests.models.base import FREE, CallError, Model, ModelSpec, Price, Reply, Reuse
-from rmtests.models.recorded_rows import RECORDED_ROLES
-from rmtests.models.recordings import recordings
+from rmtests.models.recordings import RECORDED_LAYOUTS, RECORDED_ROLES, Recording
 
 
 class ReplayOptions(FileOptions):
@@ -56,49 +55,58 @@ class Replay(Model):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         options = validated(ReplayOptions, spec.options, spec.text)
-        columns = Columns(RECORDED_ROLES, options.columns, spec.text)
-        path = spec.folder / Path(spec.target).expanduser()
-        self._kept: dict[str, _StoredAnswer] = {}
+        self._path = spec.folder / Path(spec.target).expanduser()
+        self._answers: dict[str, _StoredAnswer] = {}
         # The keys of records, by the key without their system, history, tools and criterion.
         self._by_bare_key: dict[str, set[str]] = {}
-        self._path = path
         self._score_column: str | None = None
         kinds: set[type] = set()
-        mirrors: set[str] = set()
-        # What the model can do depends on what the file holds, so it is read here.
-        for row in read_rows(
-            _file(path), expected=columns.expected(), likely=columns.likely(), options=options
-        ):
-            if row.number == 1:
-                self._score_column = Fields(row, columns, "").name_of("score")
-            for question, answer, bare_prompt in recordings(row, columns):
-                self._keep(key := _key(question), _StoredAnswer(answer, row.where))
-                self._keep_bare(key, question, bare_prompt)
-                kinds.add(type(question))
-                if isinstance(question, Compare):
-                    mirrors.add(_key(replace(question, a=question.b, b=question.a)))
-        if not self._kept:
-            raise UsageError(f"{printable(str(path))} holds no recorded answer. Check the path.")
+        swapped_keys: set[str] = set()
+        # The model's abilities depend on what the file holds, so it is read here.
+        for (question, answer, bare_prompt), where in self._recordings(options):
+            self._store(key := _key(question), _StoredAnswer(answer, where))
+            self._index_bare_key(key, question, bare_prompt)
+            kinds.add(type(question))
+            if isinstance(question, Compare):
+                swapped_keys.add(_key(replace(question, a=question.b, b=question.a)))
+        if not self._answers:
+            name = printable(str(self._path))
+            raise UsageError(f"{name} holds no recorded answer. Check the path.")
         self.abilities = (ScoresByPlace if ResponsePlace in kinds else Abilities)(
             scores=bool(kinds & {Score, ResponsePlace}),
             compares=Compare in kinds,
             rates_steps=RateSteps in kinds,
             finds_errors=FindError in kinds,
-            both_orders=bool(mirrors) and mirrors <= self._kept.keys(),
+            both_orders=bool(swapped_keys) and swapped_keys <= self._answers.keys(),
         )
-        self._digest = digest([(key, value_of(kept.answer)) for key, kept in self._kept.items()])
+        self._digest = digest(
+            [(key, value_of(stored.answer)) for key, stored in self._answers.items()]
+        )
 
-    def _keep(self, key: str, new: _StoredAnswer) -> None:
-        old = self._kept.setdefault(key, new)
+    def _recordings(self, options: ReplayOptions) -> Iterator[tuple[Recording, str]]:
+        """Each recording, with the place of its row. A results folder stands for its cases."""
+        finder = ColumnFinder(RECORDED_ROLES, RECORDED_LAYOUTS, options.columns, self.spec.text)
+        file = self._path / "cases.jsonl" if os.path.isdir(self._path) else self._path  # noqa: PTH112
+        expected, likely = finder.expected(), finder.likely()
+        for row in read_rows(file, expected=expected, likely=likely, options=options):
+            fields = Fields(row, finder)
+            if row.number == 1:
+                self._score_column = fields.name_of("score")
+            # Such a row describes the run, and holds no answer.
+            if row.values.get("_record") != "metadata":
+                yield from ((each, row.where) for each in fields.header.layout.read(fields))
+
+    def _store(self, key: str, new: _StoredAnswer) -> None:
+        old = self._answers.setdefault(key, new)
         if old.answer.error is not None:
-            self._kept[key] = new
+            self._answers[key] = new
         elif new.answer.error is None and not _agree(old.answer, new.answer):
             raise UsageError(
                 f"{new.where}: it contradicts {old.where}, which has another answer for the same "
                 "texts. Remove one of them, or keep each run in a file of its own."
             )
 
-    def _keep_bare(
+    def _index_bare_key(
         self, key: str, asked: Question | ResponsePlace, prompt: Conversation | None
     ) -> None:
         if not isinstance(asked, ResponsePlace) and (prompt or asked.context.criterion):
@@ -134,34 +142,31 @@ class Replay(Model):
         if isinstance(self.abilities, ScoresByPlace) and isinstance(context, PlacedContext):
             return _key(context.place or question)
         exact = _key(question)
-        if exact in self._kept:
+        if exact in self._answers:
             return exact
-        if len(fuller := self._by_bare_key.get(exact, ())) == 1:
-            return min(fuller)
-        return next(filter(self._kept.__contains__, map(_key, _plainer(question))), exact)
+        if len(full_keys := self._by_bare_key.get(exact, ())) == 1:
+            return min(full_keys)
+        return next(filter(self._answers.__contains__, map(_key, _reduced_forms(question))), exact)
 
     async def call(self, questions: Sequence[Question]) -> list[Reply | CallError]:
         return [self._reply(question) for question in questions]
 
     def _reply(self, question: Question) -> Reply | CallError:
-        kept = self._kept.get(self.key(question))
-        if kept is None:
-            order = ", in this order (use the same --rm-seed)" * isinstance(question, Compare)
+        stored = self._answers.get(self.key(question))
+        if stored is None:
+            order = (
+                ", in this order (use the same --rm-seed)" if isinstance(question, Compare) else ""
+            )
             return CallError(f"The file has no record of exactly these texts{order}.")
-        if kept.answer.error is not None:
-            return CallError(kept.answer.error)
-        return Reply(asdict(kept.answer))
+        if stored.answer.error is not None:
+            return CallError(stored.answer.error)
+        return Reply(asdict(stored.answer))
 
     def read(self, question: Question, raw: Any) -> Answer:
         return Answer(**raw)
 
 
-def _file(path: Path) -> Path:
-    """A results folder stands for its cases."""
-    return path / "cases.jsonl" if os.path.isdir(path) else path  # noqa: PTH112
-
-
-def _plainer(question: Question) -> Iterator[Question]:
+def _reduced_forms(question: Question) -> Iterator[Question]:
     """The question without what a record may lack: its criterion, and what columns added."""
     context, prompt = question.context, question.prompt
     prompts = [prompt]
@@ -177,7 +182,7 @@ def _key(asked: Question | ResponsePlace) -> str:
     if isinstance(asked, ResponsePlace):
         return digest("place", asked._replace(subset=asked.subset.strip().casefold()))
     if isinstance(asked, Score):
-        # The same wherever a trajectory was split into prompt and response.
+        # The key must not depend on where a trajectory was split into prompt and response.
         *earlier, last = messages_of(asked.response)
         texts = (*asked.prompt, *earlier), response_key(response_of((last,)))
         criterion = asked.context.criterion.casefold()

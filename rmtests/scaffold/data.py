@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from rmtests.benchmarks.base import Benchmark
-from rmtests.benchmarks.own.columns import OtherKindError
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Abilities
 from rmtests.core.samples import Grade, Outcome, Record, Sample
+from rmtests.data.columns import OtherKindError
 from rmtests.registry import BENCHMARKS
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import Config, Settings

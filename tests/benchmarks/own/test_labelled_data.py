@@ -1,25 +1,23 @@
 """Rows of single responses and their labels, read as `labels` and as `groups`."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.own.grouped import GroupedData
-from rmtests.benchmarks.own.label_columns import LabelledOptions, LabelOptions
-from rmtests.benchmarks.own.labelled import LabelledData
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import as_messages
 from rmtests.core.options import validated
 from rmtests.core.targets import Labels
+from rmtests.data.labels import GroupDataset, GroupOptions, LabelDataset, LabelOptions
 
 from .test_layouts import ASK, BLUE, CALL, JOINED, SEEN, SYSTEM, WHICH, advice, said
 
 
 def read(rows=None, notes=None, *, grouped=False, **options):
     options |= {} if rows is None else {"rows": rows}
-    reader, schema = (GroupedData, LabelledOptions) if grouped else (LabelledData, LabelOptions)
-    data = reader(BenchSpec("mine", "labels"), validated(schema, options, "mine"))
+    reader, schema = (GroupDataset, GroupOptions) if grouped else (LabelDataset, LabelOptions)
+    data = reader("mine", Path.cwd(), validated(schema, options, "mine"))
     return data.load([] if notes is None else notes)
 
 

@@ -1,1 +1,0 @@
-"""Reading users' own data, in whichever layout it has, for every kind of data set."""

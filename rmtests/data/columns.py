@@ -1,0 +1,421 @@
+"""Finding the columns of data sets, recorded scores and training logs.
+
+A role is what a column is for, such as `prompt`. The user's mapping names a role's column, or else
+the layout does, or else the column has one of the role's usual names. To support another layout,
+add a `Layout` to the table of its kind, such as `PAIR_LAYOUTS`.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any, Generic
+
+import pydantic_core
+from typing_extensions import TypeVar
+
+from rmtests.core.errors import UsageError
+from rmtests.core.text import printable, suggestion
+from rmtests.data.conversations import BROKEN_CHARACTER, MessageReader, parsed
+from rmtests.data.source import Row, fold
+
+# The names that each role's column may have, in lower case and in order of preference.
+Roles = Mapping[str, tuple[str, ...]]
+# The option `columns`. Mapping a role to "" says that no column holds it.
+ColumnMapping = Mapping[str, str | list[str]]
+
+# The value of a column that the row does not have. None is a null in a column that it has.
+ABSENT: Any = object()
+
+COMMON_ROLES: Roles = {
+    "prompt": ("prompt", "input.messages"),
+    "input": ("input",),
+    "system": ("system", "system_prompt"),
+    "history": ("history",),
+    "tools": ("tools",),
+    "images": ("images", "image", "videos", "audios"),
+    "id": ("id",),
+    "subset": ("subset",),
+}
+# Used by ShareGPT, ms-swift and Alpaca. They count only if nothing else holds the prompt.
+FALLBACK_PROMPTS = ("messages", "conversations", "conversation", "instruction", "query", "input")
+# Reward functions and templates may read these columns, so they keep the file's spelling.
+_KEEP_SPELLING = {"system", "history", "tools", "images", "a", "b", "winner"}
+# These roles may share a column with another role.
+_SHARED_ROLES = {"id", "subset", "group"}
+_MAX_CACHED_HEADERS = 64
+
+
+class OtherKindError(UsageError):
+    """The data, or its `columns`, may be meant for another kind of benchmark."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One way to arrange a row. In a table of layouts, the first that fits is used."""
+
+    name: str
+    # None for the last layout of a table, which takes all other rows.
+    fits: "Callable[[Header], bool] | None" = None
+    # These names replace the usual ones of their roles.
+    roles: Roles = field(default_factory=dict)
+
+
+def with_columns(*columns: str) -> "Callable[[Header], bool]":
+    """`Layout.fits` for a layout that is known by having all of these columns."""
+    return lambda header: set(columns).issubset(header.columns)
+
+
+_Layout = TypeVar("_Layout", bound=Layout, default=Layout, covariant=True)
+
+
+class ColumnFinder(Generic[_Layout]):
+    def __init__(
+        self,
+        roles: Roles,
+        layouts: Sequence[_Layout],
+        mapping: ColumnMapping,
+        where: str,
+        *,
+        exclusive: bool = True,
+    ) -> None:
+        """If `exclusive`, a column that the mapping gives to one role can have no other."""
+        self.layouts = layouts
+        self.mapping = mapping
+        self._mapped_names = {
+            role: _checked_names(role, names, roles, where) for role, names in mapping.items()
+        }
+        self.reserved = _reserved_columns(self._mapped_names, where) if exclusive else set()
+        self.names = self.with_mapping(roles)
+        self._header: Callable[[tuple[str, ...]], Header[_Layout]] = lru_cache(_MAX_CACHED_HEADERS)(
+            partial(Header, self)
+        )
+
+    def with_mapping(self, roles: Roles) -> Roles:
+        unreserved = {
+            role: tuple(name for name in names if name not in self.reserved)
+            for role, names in roles.items()
+        }
+        return unreserved | self._mapped_names
+
+    def header(self, row: Row) -> "Header[_Layout]":
+        """Rows with the same columns share a header, so most files have their layout found once."""
+        return self._header(tuple(row.values))
+
+    def expected(self, *more: str) -> list[str]:
+        """The spellings that a file's columns are given, whatever their letter case there."""
+        names = [name for role in self.names.keys() - _KEEP_SPELLING for name in self.names[role]]
+        names += [*self.reserved, *map(fold, more)]
+        return names + [name.partition(".")[0] for name in names]
+
+    def likely(self) -> list[str]:
+        """Names that show which line of a table is its header. A single letter shows nothing."""
+        groups = (*self.names.values(), FALLBACK_PROMPTS)
+        return [name for names in groups for name in names if len(name) > 1]
+
+
+def _checked_names(role: str, names: str | list[str], roles: Roles, where: str) -> tuple[str, ...]:
+    if role not in roles:
+        raise OtherKindError(
+            f"{where}: {role!r} is not a key of `columns`. {suggestion(role, roles)} "
+            'Write each entry as PART = "YOUR COLUMN".'
+        )
+    if isinstance(names, list) and role != "prompt":
+        raise UsageError(f"{where}: only `prompt` can join several columns. Name one for {role}.")
+    return tuple(filter(None, map(fold, [names] if isinstance(names, str) else names)))
+
+
+def _reserved_columns(mapped: Roles, where: str) -> set[str]:
+    owners: dict[str, str] = {}
+    for role, names in mapped.items():
+        for name in names:
+            owner = owners.setdefault(name, role)
+            if owner != role and not {role, owner} & _SHARED_ROLES:
+                raise UsageError(
+                    f"{where}: `columns` gives {name!r} as both {owner} and {role}. "
+                    "Name a column of its own for each."
+                )
+    return set(owners)
+
+
+class Header(Generic[_Layout]):
+    """All that follows from the names of a row's columns, without their values."""
+
+    def __init__(self, finder: ColumnFinder[_Layout], columns: tuple[str, ...]) -> None:
+        self.finder = finder
+        self.columns = columns
+        folded = {fold(column): column for column in columns}
+        # Each column under its folded name. A space may stand for "_".
+        self.spellings = {name.replace(" ", "_"): same for name, same in folded.items()} | folded
+        # The names of each role that these rows may have.
+        self.candidates = self._present(finder.names)
+        self.layout: _Layout = next(
+            layout for layout in finder.layouts if layout.fits is None or layout.fits(self)
+        )
+        self.candidates |= self._present(finder.with_mapping(self.layout.roles))
+
+    def _present(self, roles: Roles) -> dict[str, tuple[str, ...]]:
+        known = self.spellings
+        return {
+            role: tuple(name for name in names if name in known or name.partition(".")[0] in known)
+            for role, names in roles.items()
+        }
+
+    def column(self, role: str) -> str | None:
+        """The first of the role's columns, as the rows spell it."""
+        return next(filter(None, map(self.spellings.get, self.candidates[role])), None)
+
+    def has(self, *roles: str) -> bool:
+        return all(map(self.candidates.get, roles))
+
+    def has_any(self, *roles: str) -> bool:
+        return any(map(self.candidates.get, roles))
+
+    def is_mapped(self, *roles: str) -> bool:
+        """Whether the user named a column for any of the roles."""
+        return any(map(self.finder.mapping.get, roles))
+
+    def listing(self) -> str:
+        return printable(", ".join(self.columns), 300)
+
+
+class Fields(Generic[_Layout]):
+    """One row's values by role, with a record of how each column was used.
+
+    `peek` only looks. `read` also records the column's role. `take` also leaves the column out of
+    `other_columns`, so that no reward function or template gets it.
+    """
+
+    def __init__(self, row: Row, finder: ColumnFinder[_Layout], default_id: str = "") -> None:
+        self.row = row
+        self.default_id = default_id
+        self.header = finder.header(row)
+        self.mapping = finder.mapping
+        self.messages = MessageReader(row)
+        # The role of each column that was read.
+        self.read_as: dict[str, str] = {}
+        self._spellings = self.header.spellings
+        self._taken: set[str] = set()
+
+    def lookup(self, name: str) -> Any:
+        """The value of a folded name. `meta.language` is also a key inside the column `meta`."""
+        if name in self._spellings:
+            return self.row.values[self._spellings[name]]
+        if "." not in name:
+            return ABSENT
+        value: Any = self.row.values
+        for key in name.split("."):
+            if not isinstance(value, dict):
+                return ABSENT
+            value = next((inner for at, inner in value.items() if fold(at) == key), ABSENT)
+        return value
+
+    def first_of(self, names: Iterable[str]) -> str | None:
+        """The first of these columns that the row has. One with a value wins over a null."""
+        null = None
+        for name in names:
+            value = self.lookup(name)
+            if value is None:
+                null = null or name
+            elif value is not ABSENT:
+                return name
+        return null
+
+    def name_of(self, role: str) -> str | None:
+        names = self.header.candidates[role]
+        if len(names) == 1 and names[0] in self._spellings:
+            return names[0]
+        return self.first_of(names) if names else None
+
+    def peek(self, role: str) -> Any:
+        name = self.name_of(role)
+        return ABSENT if name is None else self.lookup(name)
+
+    def read(self, role: str) -> Any:
+        name = self.name_of(role)
+        return ABSENT if name is None else self.read_column(name, role)
+
+    def read_column(self, name: str, role: str) -> Any:
+        self.read_as.setdefault(name, role)
+        return self.lookup(name)
+
+    def take(self, role: str) -> Any:
+        if (name := self.name_of(role)) is None:
+            raise self.missing_error([role])
+        return self.take_column(name, role)
+
+    def take_column(self, name: str, role: str) -> Any:
+        self._taken.add(self._spellings.get(name) or self._spellings[name.partition(".")[0]])
+        return self.read_column(name, role)
+
+    def has_read(self, role: str) -> bool:
+        return role in self.read_as.values()
+
+    def unread_columns(self) -> Iterator[str]:
+        """The columns that were not read. Of a column that was read in part, the other keys."""
+        read = set(map(self._spellings.get, self.read_as))
+        if read.issuperset(self.row.values):
+            return
+        keys_read = {".".join(n.split(".")[:2]) for n in self.read_as if n not in self._spellings}
+        for column, value in self.row.values.items():
+            if column not in read:
+                name = fold(column)
+                keys = {f"{name}.{fold(key)}" for key in value} if isinstance(value, dict) else ()
+                yield from [name] if keys_read.isdisjoint(keys) else sorted({*keys} - keys_read)
+
+    def other_columns(self) -> dict[str, Any]:
+        """The columns that were not taken, as JSON values.
+
+        Each is also under its name in lower case: a function that asks for `answer` must get it
+        however the header was typed.
+        """
+        if len(self._taken) == len(self.row.values):
+            return {}
+        try:
+            others = {
+                name: value if isinstance(value, str) else _as_json(value)
+                for name, value in self.row.values.items()
+                if name not in self._taken
+            }
+        except UnicodeError:
+            raise self.row.error(BROKEN_CHARACTER.format("a column")) from None
+        return {name.lower(): value for name, value in others.items()} | others
+
+    def missing(self, *roles: str) -> list[str]:
+        return [role for role in roles if self.name_of(role) is None]
+
+    def missing_error(self, roles: Sequence[str], detail: str = "") -> UsageError:
+        """An error that names the missing columns, and suggests a mapping."""
+        names = self.header.finder.names
+        absent = []
+        for role in roles:
+            if self.mapping.get(role):
+                absent += [name for name in names[role] if self.lookup(name) is ABSENT]
+            else:
+                absent.append(role)
+        used = filter(None, map(self.name_of, names.keys() - {"input", *roles}))
+        used_columns = set(map(self._spellings.get, used))
+        unused = {name: cell for name, cell in self.row.values.items() if name not in used_columns}
+        error = self.absence_error(
+            absent,
+            detail,
+            f"Add {'them' if len(absent) > 1 else 'it'}, or name yours in the benchmark's "
+            "[tool.rmtests.bench.NAME] table or its JSON options: "
+            f"{_suggested_mapping(roles, unused, self.mapping)}.",
+        )
+        unmapped = {*roles} - self.mapping.keys()
+        has_no_texts = unmapped & {"steps", "response"} or unmapped >= {"chosen", "rejected"}
+        return OtherKindError(str(error)) if has_no_texts else error
+
+    def absence_error(self, columns: Sequence[str], detail: str, remedy: str) -> UsageError:
+        *others, last = map(repr, columns)
+        subject = f"columns {', '.join(others)} and {last} are" if others else f"column {last} is"
+        return self.row.error(f"the {subject} missing{detail}. {self.listing()} {remedy}")
+
+    def listing(self) -> str:
+        return f"The row has: {self.header.listing() or 'no columns'}."
+
+
+def as_list(value: Any, what: str, example: str, row: Row) -> list[Any]:
+    """A list that is not empty. A table's cell holds it as JSON."""
+    value = parsed(value, row)
+    if not isinstance(value, list) or not value:
+        raise row.error(f"the {what} are empty or not a list. Write them as JSON: {example}.")
+    return value
+
+
+def _as_json(value: object) -> Any:
+    return pydantic_core.to_jsonable_python(
+        value, bytes_mode="base64", inf_nan_mode="null", fallback=str
+    )
+
+
+# Suggesting a mapping for a row that fits no layout. A wrong mapping can run and give wrong
+# results, so a column is suggested only if no other could be meant.
+
+# The words in a column's name that point to each role.
+_KEYWORDS = {
+    "prompt": "prompt question instruction input query problem conversation request task",
+    "context": "context passage document article",
+    "chosen": "chosen good better best preferred accepted positive pos winning winner",
+    "rejected": "rejected reject bad worse worst dispreferred negative neg losing loser",
+    "winner": "winner label vote preference preferred choice better verdict",
+    "response": "response completion output reply solution generation answer",
+    "label": "label verdict correct acceptable grade rating pass passed",
+    "steps": "steps",
+    "responses": "responses completions outputs solutions candidates",
+}
+_TEXT_ROLES = ("prompt", "context", "chosen", "rejected", "response")
+# Words that a name may have beside its keywords.
+_NEUTRAL_WORDS = {"the", "is", "human", "user", "text", "message", "messages", "overall"}
+_RESPONSE_WORDS = {*_KEYWORDS["response"].split(), "story", "summary", "option", "candidate"}
+_SIDE_WORDS = [("a", "b"), ("1", "2"), ("0", "1"), ("left", "right"), ("first", "second")]
+
+
+def _suggested_mapping(roles: Sequence[str], row: Mapping[str, Any], mapping: ColumnMapping) -> str:
+    """The whole mapping, with these roles filled in from the row's unused columns."""
+    guesses = {role: _guess_column(role, row) for role in roles}
+    alternative = ""
+    if {"chosen", "rejected"} <= guesses.keys() and not (guesses["chosen"] and guesses["rejected"]):
+        if sides := _two_sides(row):
+            guesses = {"prompt": guesses["prompt"]} if "prompt" in guesses else {}
+            guesses |= {"a": sides[0], "b": sides[1], "winner": _guess_column("winner", row)}
+            mapping = {k: v for k, v in mapping.items() if k not in ("chosen", "rejected")}
+        else:
+            alternative = ". For two responses and a vote, name a, b and winner instead"
+    # Responses that are conversations may hold the prompt.
+    responses = [row.get(str(guesses.get(role))) for role in ("chosen", "a")]
+    if not guesses.get("prompt") and any(isinstance(each, list | dict) for each in responses):
+        guesses.pop("prompt", None)
+    entries = {**mapping, **{role: guess or "YOUR COLUMN" for role, guess in guesses.items()}}
+    written = (f"{role} = {json.dumps(name, ensure_ascii=False)}" for role, name in entries.items())
+    return printable(f"columns = {{{', '.join(written)}}}{alternative}", 1000)
+
+
+def _guess_column(role: str, row: Mapping[str, Any]) -> str | list[str] | None:
+    if role in ("a", "b"):
+        return dict(zip("ab", _two_sides(row), strict=False)).get(role)
+    found = columns_like(role, row)
+    if role == "prompt" and found:
+        # None of the prompt may be left out.
+        found = [*columns_like("context", row), *found]
+        return found if len(found) > 1 else found[0]
+    if role == "response":
+        # Alone, "answer" is as often the gold answer.
+        found = [name for name in found if _words(name) != ["answer"]]
+    return found[0] if len(found) == 1 else None
+
+
+def columns_like(role: str, row: Mapping[str, Any]) -> list[str]:
+    """The columns whose names point to the role."""
+    keywords = {*_KEYWORDS.get(role, "").split()}
+    allowed = keywords | _NEUTRAL_WORDS
+    if role == "response":
+        allowed.add("model")
+    elif role in ("chosen", "rejected", "winner"):
+        allowed |= _RESPONSE_WORDS
+    return [
+        name
+        for name, value in row.items()
+        if (words := {*_words(name)}) & keywords and words <= allowed
+        if role not in _TEXT_ROLES or isinstance(value, str | list | dict)
+    ]
+
+
+def _two_sides(row: Mapping[str, Any]) -> tuple[str, ...]:
+    """The two columns of responses whose names differ as `reply_1` and `reply_2` do, if any."""
+    known = _RESPONSE_WORDS.union(_NEUTRAL_WORDS, {"conversation"}, *_SIDE_WORDS)
+    texts = (name for name, value in row.items() if isinstance(value, str | list | dict))
+    names = {tuple(_words(name)): name for name in texts if {*_words(name)} <= known}
+    found = [
+        (name, names[other])
+        for words, name in names.items()
+        for first, second in _SIDE_WORDS
+        if first in words and (other := tuple(second if w == first else w for w in words)) in names
+    ]
+    return found[0] if len(found) == 1 else ()
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name[:100])]
