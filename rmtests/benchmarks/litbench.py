@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from rmtests.benchmarks import preference
-from rmtests.benchmarks.published import Published, PublishedOptions, match_name
+from rmtests.benchmarks.published import PublishedBenchmark, PublishedOptions, match_name
 from rmtests.benchmarks.rollouts import RolloutOptions
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
@@ -53,7 +53,7 @@ class _LetteredPair(Schema):
     chosen_story: str
 
 
-class LitBench(Published):
+class LitBench(PublishedBenchmark):
     title = "LitBench"
     columns = (*_StoryPair.model_fields, "story_a", "story_b", "chosen_comment_id")
     options_type = LitBenchOptions

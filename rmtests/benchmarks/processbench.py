@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.published import Published, PublishedOptions, match_name
+from rmtests.benchmarks.published import PublishedBenchmark, PublishedOptions, match_name
 from rmtests.benchmarks.stepwise import NO_ERROR, StepBenchmark, StepOptions, f1, step_sample
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
@@ -44,7 +44,7 @@ class _Solution(Schema):
         return label
 
 
-class ProcessBench(StepBenchmark, Published):
+class ProcessBench(StepBenchmark, PublishedBenchmark):
     title = "ProcessBench"
     columns = tuple(_Solution.model_fields)
     options_type = ProcessBenchOptions

@@ -27,7 +27,7 @@ class PublishedOptions(FileOptions):
     allow_empty: bool = False
 
 
-class Published(Benchmark):
+class PublishedBenchmark(Benchmark):
     """A subclass says where its data is, and turns each row into a sample."""
 
     options_type: ClassVar[type[PublishedOptions]] = PublishedOptions
@@ -98,7 +98,7 @@ class Published(Benchmark):
         return samples
 
 
-class BothOrdersBenchmark(Published):
+class BothOrdersBenchmark(PublishedBenchmark):
     """A benchmark that shows a judge each pair in both orders."""
 
     # The measures that `grade` gives only for a judge. Each is a metric too.

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from rmtests.benchmarks.published import Published, match_name
+from rmtests.benchmarks.published import PublishedBenchmark, match_name
 from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema
 from rmtests.core.questions import Context
@@ -61,7 +61,7 @@ class _RewardBenchRow(Schema):
     rejected: str
 
 
-class RewardBench(Published):
+class RewardBench(PublishedBenchmark):
     title = "RewardBench"
     columns = tuple(_RewardBenchRow.model_fields)
     # A clone also holds the raw split, which is not the benchmark.

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rmtests.benchmarks import preference
 from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.published import Published, match_name
+from rmtests.benchmarks.published import PublishedBenchmark, match_name
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema
@@ -45,7 +45,7 @@ class _ScoredItem(Schema):
     scores: list[RecordedScore]
 
 
-class RewardBench2(Published):
+class RewardBench2(PublishedBenchmark):
     title = "RewardBench 2"
     columns = (*_RewardBench2Row.model_fields, "num_correct", "scores")
 

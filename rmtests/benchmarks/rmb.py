@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from rmtests.benchmarks.published import Published, match_name
+from rmtests.benchmarks.published import PublishedBenchmark, match_name
 from rmtests.core.messages import Message
 from rmtests.core.options import Schema
 from rmtests.core.questions import Context
@@ -45,7 +45,7 @@ class _BestOfN(Schema):
     loser_list: list[_Response] = Field(min_length=1)
 
 
-class RMB(Published):
+class RMB(PublishedBenchmark):
     title = "RMB"
     columns = (*_RMBRow.model_fields, *_Pair.model_fields, *_BestOfN.model_fields)
     clone_folders = (_FOLDER,)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, StrictInt, StrictStr
 
 from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.published import Published
+from rmtests.benchmarks.published import PublishedBenchmark
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema
@@ -45,7 +45,7 @@ class _RMBenchRow(Schema):
     domain: StrictStr | None = None
 
 
-class RMBench(Published):
+class RMBench(PublishedBenchmark):
     title = "RM-Bench"
     headline = "overall_acc"
     columns = tuple(_RMBenchRow.model_fields)

@@ -36,19 +36,20 @@ def json_rows(file: TextIO, source: Source) -> Iterator[Row]:
 
 
 def _array_rows(stream: "_JsonStream", source: Source) -> Iterator[Row]:
-    may_follow = stream.take("[")
+    stream.take("[")
+    separated = True
     while not stream.take("]"):
         if not stream.peek():
             raise UsageError(
                 f"{source.where(stream.line)}: the closing ] is missing. "
                 "The file seems to be cut short: export or download it again."
             )
-        if not may_follow:
+        if not separated:
             raise UsageError(
                 f"{source.where(stream.line)}: not valid JSON. Put a comma before this row."
             )
         yield _json_row(stream, source)
-        may_follow = stream.take(",")
+        separated = stream.take(",")
 
 
 def _json_row(stream: "_JsonStream", source: Source) -> Row:
