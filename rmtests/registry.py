@@ -63,7 +63,7 @@ MODELS = Registry(
     {
         "judge": "rmtests.models.judge:Judge",
         "baseline": "rmtests.models.baseline:Baseline",
-        "py": "rmtests.models.function:Function",
+        "py": "rmtests.models.function.model:Function",
         "penalised": "rmtests.models.penalised:Penalised",
         "replay": "rmtests.models.replay:Replay",
         "hf": "rmtests.models.local.classifier:Classifier",

@@ -1,7 +1,9 @@
 """The one rule for what a secret is, and how it is hidden.
 
-Secrets are learned from the environment and from a model's options. They are hidden where a
-model's text enters the engine, and again in all text that is printed or written to a file.
+Secrets are learned from the environment and from a model's options, and each is replaced by
+`HIDDEN` wherever it stands: where a model's text enters the engine, and again in all text that is
+printed or written to a file. A key that was never learned is found by its format, or by its place
+in a URL or a request's body.
 """
 
 import html
@@ -9,7 +11,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 from urllib.parse import parse_qsl, quote, unquote
 
@@ -17,7 +19,7 @@ HIDDEN = "[hidden]"
 
 _Value = TypeVar("_Value")
 
-# Of a URL's query or a request's body. These two are part of cache keys, so they must not change.
+# Names in a URL's query or a request's body. Cache keys depend on both, so they must not change.
 SECRET_PARAMETER = re.compile(r"key|token|secret|sig|auth|pass|code", re.IGNORECASE)
 _SECRET_OBJECT = re.compile(r"api[_-]?keys?|secrets?|credentials?|auth(orization)?", re.IGNORECASE)
 
@@ -60,7 +62,7 @@ _MIN_LENGTH_INSIDE_WORDS = 12
 
 
 class _KnownSecrets:
-    """All that this process has seen, so that a variable which is unset later stays hidden."""
+    """Every secret that this process has seen, so that one which is unset later stays hidden."""
 
     def __init__(self) -> None:
         self._spellings: tuple[str, ...] = ()
@@ -101,20 +103,19 @@ def learn_secrets(options: Mapping[str, Any]) -> None:
 
 
 def hide_known_secrets(value: _Value) -> _Value:
-    """Text, or JSON with text in it. For the user's data, in which nothing else may change."""
-    secrets = _known.current()
-    return _each_text(value, lambda text: _hide(text, secrets)) if secrets else value
+    """Hide only learned secrets, in text or JSON. For the user's data, which must stay intact."""
+    return cast(_Value, _hide(value, _known.current(), by_format=False))
 
 
 def hide_secrets(value: _Value) -> _Value:
-    """Also hides whatever has the format of a provider's key. For replies and errors."""
-    secrets = _known.current()
-    hidden = _each_text(value, lambda text: _KEY_FORMAT.sub(_hide_key, _hide(text, secrets)))
-    return cast(_Value, hidden)
+    """Also hide whatever has the format of a provider's key. For replies and errors."""
+    if isinstance(value, float):  # A score, which is the commonest reply.
+        return value
+    return cast(_Value, _hide(value, _known.current(), by_format=True))
 
 
 def is_placeholder(key: str) -> bool:
-    """Whether it is what people give to a server that needs no key, such as EMPTY."""
+    """Whether the key is a dummy for a server that needs none, such as EMPTY."""
     return _PLACEHOLDER.fullmatch(key[:100]) is not None
 
 
@@ -151,7 +152,7 @@ def without_secret_fields(value: Any, name: str = "") -> Any:
 
 
 def _secrets_in(name: str, value: Any, *, in_body: bool = False) -> Iterator[str]:
-    """Of a variable, an option, or a field of a request's body."""
+    """The secrets in a variable, an option, or a field of a request's body."""
     if isinstance(value, dict):
         for key, each in value.items():
             inner = name if _SECRET_OBJECT.fullmatch(name) else str(key)
@@ -219,12 +220,24 @@ def _looks_random(value: str) -> bool:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as it would stand in a URL, in JSON or in HTML."""
+    """The secret as it is, and as it is escaped in a URL, in JSON and in HTML."""
     in_url = quote(secret, safe="", errors="surrogateescape")
     return {secret, in_url, json.dumps(secret)[1:-1], html.escape(secret)}
 
 
-def _hide(text: str, secrets: tuple[str, ...]) -> str:
+def _hide(value: Any, secrets: tuple[str, ...], by_format: bool) -> Any:
+    if isinstance(value, str):
+        text = _hide_known(value, secrets)
+        return _KEY_FORMAT.sub(_hide_key, text) if by_format else text
+    if isinstance(value, dict):
+        items = value.items()
+        return {_hide(k, secrets, by_format): _hide(v, secrets, by_format) for k, v in items}
+    if isinstance(value, list):
+        return [_hide(each, secrets, by_format) for each in value]
+    return value
+
+
+def _hide_known(text: str, secrets: tuple[str, ...]) -> str:
     for secret in secrets:
         if secret not in text:
             continue
@@ -237,17 +250,7 @@ def _hide(text: str, secrets: tuple[str, ...]) -> str:
 
 
 def _hide_key(found: re.Match[str]) -> str:
-    """Not the "sk-" of a name such as "task-…"."""
+    """Leave the "sk-" inside a word such as "task-…" alone."""
     before = found.string[max(0, found.start() - 2) : found.start()]
     in_word = before[-1:].isascii() and before[-1:].isalnum() and before[:1] != "\\"
     return found[0] if in_word else HIDDEN
-
-
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict):
-        return {_each_text(key, change): _each_text(each, change) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_each_text(each, change) for each in value]
-    return value

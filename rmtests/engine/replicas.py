@@ -16,30 +16,38 @@ from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation
 from rmtests.core.questions import Question
 from rmtests.core.text import digest
-from rmtests.models.base import CallError, FatalError, Model, ModelSpec, Reply, RetryableError
+from rmtests.models.base import (
+    CallError,
+    FatalError,
+    Model,
+    ModelSpec,
+    Reply,
+    RetryableError,
+    as_call_error,
+)
 from rmtests.models.main_thread import MainThread, in_thread, on_main_thread
 from rmtests.models.spec import build_model
-from rmtests.models.wrapper import Wrapper, takes_batches
+from rmtests.models.wrapper import Wrapper
 
 # A model that batches gets enough at once to sort by length.
-_QUESTIONS_A_PARCEL = 96
+_QUESTIONS_PER_REQUEST = 96
 
 
 class Replica:
-    """The engine's end of a worker's copy. Others carry the bytes of its two queues."""
+    """The engine's end of a worker's copy of the model. The plugin carries its queues' bytes."""
 
     def __init__(self, worker: str, model: Model) -> None:
         self.outbox: SimpleQueue[bytes] = SimpleQueue()
-        # The copy's greeting, then results, with b"" after each parcel. None once it is gone.
+        # The copy's handshake, then results, with b"" after each request. None once it is gone.
         self.inbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._worker, self._model = worker, model
-        self._greeted = False
+        self._checked = False
 
     def answer(self, questions: Sequence[Question]) -> Iterator[tuple[int, Reply | CallError]]:
         """Each result with its question's index, as it is ready. `EOFError` if the copy is gone."""
-        if not self._greeted:
+        if not self._checked:
             self._check(pickle.loads(self._receive()))
-            self._greeted = True
+            self._checked = True
         self.outbox.put(pickle.dumps(list(questions)))
         while message := self._receive():
             results, files = pickle.loads(message)
@@ -52,10 +60,12 @@ class Replica:
             raise EOFError
         return message
 
-    def _check(self, greeting: dict[str, str]) -> None:
-        if "error" in greeting:
-            raise FatalError(f"Worker {self._worker} could not load the model. {greeting['error']}")
-        if greeting["identity"] != digest(self._model.identity()):
+    def _check(self, handshake: dict[str, str]) -> None:
+        if "error" in handshake:
+            raise FatalError(
+                f"Worker {self._worker} could not load the model. {handshake['error']}"
+            )
+        if handshake["identity"] != digest(self._model.identity()):
             raise FatalError(
                 f"Worker {self._worker} has another version of {self._model.spec.text} than the "
                 "controller. Copy the same files to every machine. If only the workers have a GPU, "
@@ -72,17 +82,17 @@ class ModelCopy:
         self._files_sent = 0
 
     def load(self, spec: ModelSpec) -> bytes:
-        """Its greeting."""
+        """Returns the handshake: the model's identity, or why it could not be loaded."""
         try:
             self._model = self._main.run(build_model, spec)
             self._main.run(self._model.load)
             return pickle.dumps({"identity": digest(self._model.identity())})
         except Exception as error:
-            said = str(error) if isinstance(error, UsageError) else repr(error)
-            return pickle.dumps({"error": said})
+            message = str(error) if isinstance(error, UsageError) else repr(error)
+            return pickle.dumps({"error": message})
 
-    def answer(self, parcel: bytes) -> Iterator[bytes]:
-        questions = pickle.loads(parcel)
+    def answer(self, request: bytes) -> Iterator[bytes]:
+        questions = pickle.loads(request)
         with self._main.in_use():
             context = copy_context()
         for indices in self._model.batches(questions):
@@ -95,9 +105,13 @@ class ModelCopy:
 
 
 class Replicated(Wrapper):
+    """Sends each call to an idle replica."""
+
     def __init__(self, model: Model, copies: int, main: MainThread) -> None:
         super().__init__(model.spec, model)
         self.default_concurrency = self.max_concurrency = copies
+        self.takes_chunks = False
+        self._takes_batches = getattr(model.batches, "__func__", None) is not Model.batches
         self._main = main
         self._idle: list[Replica] = []
         self._alive = 0
@@ -115,21 +129,21 @@ class Replicated(Wrapper):
             self._changed.notify()
 
     def batches(self, questions: Sequence[Question]) -> Iterable[Sequence[int]]:
-        """Parcels of whole samples."""
+        """Requests to a replica. Each holds whole samples."""
         samples: dict[Conversation, list[int]] = {}
         for index, question in enumerate(questions):
             samples.setdefault(question.prompt, []).append(index)
-        if not takes_batches(self):
+        if not self._takes_batches:
             return samples.values()
-        parcels: list[list[int]] = [[]]
+        requests: list[list[int]] = [[]]
         for indices in samples.values():
-            if len(parcels[-1]) >= _QUESTIONS_A_PARCEL:
-                parcels.append([])
-            parcels[-1] += indices
-        return parcels
+            if len(requests[-1]) >= _QUESTIONS_PER_REQUEST:
+                requests.append([])
+            requests[-1] += indices
+        return requests
 
     def calls_in(self, questions: Sequence[Question]) -> int:
-        return 1 if takes_batches(self) else len(questions)
+        return 1 if self._takes_batches else len(questions)
 
     async def call(self, questions: Sequence[Question]) -> Sequence[Reply | CallError]:
         results = await in_thread(self._ask_a_replica, questions)
@@ -180,10 +194,8 @@ class Replicated(Wrapper):
 async def _answer_batch(
     model: Model, questions: Sequence[Question], indices: Sequence[int]
 ) -> dict[int, Reply | CallError]:
-    """One of a parcel's batches, whose failure leaves the others alone."""
+    """A failure of one batch leaves the request's other batches alone."""
     try:
         return dict(zip(indices, await model.call([questions[i] for i in indices]), strict=True))
-    except CallError as error:
-        return dict.fromkeys(indices, error)
     except Exception as error:
-        return dict.fromkeys(indices, CallError(f"{type(error).__name__}: {error}"))
+        return dict.fromkeys(indices, as_call_error(error))

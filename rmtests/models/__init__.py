@@ -1,1 +1,1 @@
-"""One file a kind of model."""
+"""The interface of a model, and one module or package for each kind."""

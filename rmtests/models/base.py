@@ -1,4 +1,4 @@
-"""What the engine needs from a model."""
+"""The interface between a model and the engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from rmtests.models.main_thread import in_thread as in_thread
 from rmtests.models.main_thread import on_main_thread as on_main_thread
 
 if TYPE_CHECKING:
-    from rmtests.models.dependencies import Dependencies
+    from rmtests.models.function.dependencies import Dependencies
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Reuse(Enum):
     BY_DIGEST = auto()
     # A provider's own hosted model, trusted for some days.
     BY_NAME = auto()
-    # Only the user can say: `--rm-version` or `--rm-resume`.
+    # Only the user can say, with `--rm-version`.
     BY_VERSION = auto()
 
 
@@ -106,6 +106,10 @@ class FatalError(CallError):
     """No call can succeed, so the run stops. The message gives the cause and the remedy."""
 
 
+def as_call_error(error: BaseException) -> CallError:
+    return error if isinstance(error, CallError) else CallError(f"{type(error).__name__}: {error}")
+
+
 class Model(ABC):
     """A kind of model.
 
@@ -123,7 +127,10 @@ class Model(ABC):
     # Calls in flight unless `--rm-concurrency` is given, and even if it is. None: the run decides.
     default_concurrency: int | None = None
     max_concurrency: int | None = None
-    # Of a user's function: its stored answers are reused only while these are unchanged.
+    # Whether `call` may be given a chunk of many questions, and then answer only the first few.
+    # Each answer counts as a call. This saves quick calls a switch between threads.
+    takes_chunks = False
+    # For a user's function: its stored answers are reused only while these are unchanged.
     dependencies: "Dependencies | None" = None
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -150,6 +157,10 @@ class Model(ABC):
             response_key(question.response) if isinstance(question, Score) else question.steps,
         ]
 
+    def inputs_read(self, question: Question) -> Any:
+        """`key`, without any part that is known not to change the answer."""
+        return self.key(question)
+
     def columns(self, context: Context) -> Mapping[str, Any]:
         """The data's other columns that the model reads, so that an edit of them is noticed."""
         return {}
@@ -158,7 +169,7 @@ class Model(ABC):
         """Read the key, or load the weights. Runs once before any call; may raise `UsageError`."""
 
     def warm_up(self) -> None:  # noqa: B027
-        """Slow work that finds no fault, and would hold up the first call. May run twice."""
+        """Slow preparation that cannot fail, and would delay the first call. May run twice."""
 
     def batches(self, questions: Sequence[Question]) -> Iterable[Sequence[int]]:
         """The questions' indices, grouped into calls, in the order in which to make them."""
@@ -186,7 +197,7 @@ class Model(ABC):
         return answers[0]
 
     def notices(self) -> list[str]:
-        """What the user should know of the questions whose keys were taken."""
+        """Warnings for the user about the questions whose keys were taken."""
         return []
 
     def price(self) -> Price | None:
@@ -194,7 +205,7 @@ class Model(ABC):
         return None
 
     def most_tokens(self, question: Question) -> Tokens | None:
-        """The most that a question can use, which a budget sets aside. None if nothing caps it."""
+        """The maximum that a question can use, which a budget reserves. None if it has no cap."""
         return Tokens()
 
     def likely_tokens(self, question: Question) -> Tokens:

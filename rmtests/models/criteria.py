@@ -1,4 +1,4 @@
-"""Refusing a model whose one answer would stand for several criteria."""
+"""The check that a model's one answer will not stand for several criteria."""
 
 from collections.abc import Iterable
 
@@ -6,8 +6,6 @@ from rmtests.core.errors import UsageError
 from rmtests.core.questions import Question, Score
 from rmtests.core.text import digest, printable
 from rmtests.models.base import Model
-from rmtests.models.function import Function
-from rmtests.models.wrapper import Wrapper
 
 _REMEDIES = {
     "judge": "Show {criterion} in its prompt, and have it ask for that one verdict.",
@@ -19,7 +17,7 @@ _ONE_AT_A_TIME = "To test one score on one criterion, make that criterion a data
 
 def check_tells_criteria_apart(model: Model, bench: str, questions: Iterable[Question]) -> None:
     """Questions with equal keys share an answer, whatever the kind of model."""
-    # A simple rule is there to show what a score is worth that ignores the criterion.
+    # A baseline is meant to show the result of ignoring the criterion.
     if model.spec.kind == "baseline":
         return
     by_texts: dict[object, list[Score]] = {}
@@ -31,8 +29,8 @@ def check_tells_criteria_apart(model: Model, bench: str, questions: Iterable[Que
     if len(criteria) < 2:
         return
     for same_texts in by_texts.values():
-        if alike := _answered_alike(model, same_texts):
-            one, other = (printable(name, 60) for name in alike)
+        if confused := _confused_criteria(model, same_texts):
+            one, other = (printable(name, 60) for name in confused)
             remedies = filter(None, [_REMEDIES.get(model.spec.kind), _ONE_AT_A_TIME])
             raise UsageError(
                 f"{bench}: the model cannot tell the criteria '{one}' and '{other}' apart, so one "
@@ -47,21 +45,14 @@ def check_tells_criteria_apart(model: Model, bench: str, questions: Iterable[Que
         )
 
 
-def _answered_alike(model: Model, same_texts: list[Score]) -> tuple[str, str] | None:
+def _confused_criteria(model: Model, same_texts: list[Score]) -> tuple[str, str] | None:
     """Two criteria whose questions the model cannot tell apart."""
+    if len(same_texts) < 2:
+        return None
     seen: dict[str, str] = {}
-    for question in same_texts if same_texts[1:] else ():
+    for question in same_texts:
         criterion = question.context.criterion
-        other = seen.setdefault(digest(_input_of(model, question)), criterion)
+        other = seen.setdefault(digest(model.inputs_read(question)), criterion)
         if other.casefold() != criterion.casefold():
             return other, criterion
     return None
-
-
-def _input_of(model: Model, question: Score) -> object:
-    if isinstance(model, Wrapper):
-        return _input_of(model.inner, question)
-    # A TRL function's key holds every column, whether it reads them or not.
-    if isinstance(model, Function):
-        return model.columns_read(question.context)
-    return model.key(question)

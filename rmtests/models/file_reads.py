@@ -1,60 +1,158 @@
-"""The files that a user's code imports and, under `watch_files`, those that it opens or runs."""
+"""The files of the user's project that a function depends on.
 
+Some are found beforehand, by following `import` statements. The rest are recorded while the
+function runs: the modules that it loads and, after `watch_files`, the files that it opens or runs.
+"""
+
+import ast
+import hashlib
 import os
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
+from importlib.machinery import PathFinder
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from rmtests.models.project_code import absolute, is_library, loaded_files
+import rmtests
 
 # A file's size and the time of its last change. None if there is no such file.
 Stamp = tuple[int, int] | None
 
+# Strings are quicker than paths, and every loaded module is checked against these.
+_LIBRARY_FOLDERS = (f"{sysconfig.get_path('stdlib')}{os.sep}", f"{rmtests.__path__[0]}{os.sep}")
+_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
-_recording: "list[FileReads]" = []
-# Whose call, as opposed to an import, last read each file.
+
+_active: "list[FileReads]" = []
+# For each file that was read during a call, and not by an import: the last reader.
 read_in_calls: "dict[Path, FileReads]" = {}
 
 
+def file_digest(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def stamp_of(file: Path) -> Stamp:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def absolute(path: Path | str) -> Path:
+    """Symbolic links stay, so that one which is pointed at another file counts as a change."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def is_library(file: Path | str) -> bool:
+    name = f"{os.sep}{file}"
+    return name.startswith(_LIBRARY_FOLDERS, 1) or any(part in name for part in _PACKAGE_FOLDERS)
+
+
+def is_project_module(file: Path) -> bool:
+    return file.suffix == ".py" and not is_library(file) and file.is_file()
+
+
+def package_of(module: str, file: Path) -> str:
+    return module if file.stem == "__init__" else module.rpartition(".")[0]
+
+
+def loaded_files(start: int = 0) -> dict[str, Path]:
+    """The file of each of the project's modules that is loaded, after the first `start` modules."""
+    modules = sorted([*sys.modules.copy().items()][start:])
+    # Not `getattr`, which makes a lazy module load.
+    files = ((name, vars(m).get("__file__")) for name, m in modules if type(m) is ModuleType)
+    return {name: absolute(file) for name, file in files if file and not is_library(file)}
+
+
+def imported_files(file: Path, package: str = "") -> dict[str, Path]:
+    """The project's modules that the file imports, at any depth and inside functions too."""
+    found: dict[str, Path] = {}
+    waiting = [(file, package)]
+    while waiting:
+        source, package = waiting.pop()
+        for imported in _imported_names(source.read_bytes(), package):
+            for name, path in module_files(imported):
+                if name not in found:
+                    found[name] = path
+                    waiting.append((path, package_of(name, path)))
+    return found
+
+
+def module_files(module: str) -> Iterator[tuple[str, Path]]:
+    """The project's files of a module and of its packages, found without importing them."""
+    name, folders = "", None
+    for part in module.split("."):
+        name = f"{name}.{part}".lstrip(".")
+        # An editable install may be on no path, and is then found only once it is loaded.
+        loaded = getattr(sys.modules.get(name), "__spec__", None)
+        spec = PathFinder.find_spec(part, folders) or loaded
+        if not spec or (spec.origin and not is_project_module(Path(spec.origin))):
+            return
+        if spec.origin:
+            yield name, Path(spec.origin).resolve()
+        folders = [*(spec.submodule_search_locations or ())]
+
+
+@lru_cache(maxsize=1024)
+def _imported_names(source: bytes, package: str) -> list[str]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return []  # Importing it will say so.
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            start = ".".join(filter(None, (parent, node.module)))
+            names += [f"{start}.{alias.name}".lstrip(".") for alias in node.names]
+    return names
+
+
 class FileReads:
-    """Those of one source of code, for the life of the process: it may keep what it has read."""
+    """The files that one module's code has read in this process, in any run.
+
+    The code may keep what it has read, so a later run depends on these files too.
+    """
 
     def __init__(self, folder: Path) -> None:
+        # Data files count only under these folders.
         self.folders = {absolute(folder)}
         # Each file as it was when last read.
         self.stamps: dict[Path, Stamp] = {}
         # Logs, the code's own caches and the like, which are no input.
         self.written: set[Path] = set()
-        # Grows with each change of `stamps`.
+        # Gets an entry with each change of `stamps`.
         self.history: list[Path] = []
 
     @contextmanager
     def recording(self, *, in_call: bool = False) -> Iterator[None]:
-        """In every thread, since the code may start its own."""
+        """Record the reads of every thread, since the code may start its own."""
         start, modules = len(self.history), len(sys.modules)
-        _recording.append(self)
+        _active.append(self)
         try:
             yield
         finally:
-            _recording.remove(self)
+            _active.remove(self)
             if len(sys.modules) > modules:
                 for file in loaded_files(start=modules).values():
-                    self.note(file)
+                    self.add(file)
             if in_call:
                 read_in_calls.update(dict.fromkeys(self.history[start:], self))
 
-    def edited_code(self) -> list[Path]:
-        code = (file for file in self.stamps.keys() - self.written if file.suffix == ".py")
-        return [file for file in code if stamp_of(file) != self.stamps[file]]
+    def edited_modules(self) -> list[Path]:
+        modules = (file for file in self.stamps.keys() - self.written if file.suffix == ".py")
+        return [file for file in modules if stamp_of(file) != self.stamps[file]]
 
-    def forget(self) -> None:
-        """For when all its modules are to be imported anew."""
-        self.stamps.clear()
-
-    def note(self, name: object, *, writes: bool = False) -> None:
+    def add(self, name: object, *, writes: bool = False) -> None:
         if not isinstance(name, str | bytes | os.PathLike):
             return
         file = absolute(os.fsdecode(name))
@@ -81,39 +179,32 @@ class FileReads:
 
 @cache
 def reads_of(folder: Path, source: str) -> FileReads:
+    """The one record for a file or module, as a spec in this folder names it."""
     return FileReads(folder)
-
-
-def stamp_of(file: Path) -> Stamp:
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
 
 
 @cache
 def watch_files() -> None:
     """An audit hook can never be removed, so a caller's process gets one only for a `version`."""
-    sys.addaudithook(_on_event)
+    sys.addaudithook(_on_audit_event)
 
 
-def _on_event(event: str, args: tuple[Any, ...]) -> None:
-    if not _recording or event not in ("open", "exec", "subprocess.Popen"):
+def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
+    if not _active or event not in ("open", "exec", "subprocess.Popen"):
         return
     # An error here would be raised in the user's code.
     with suppress(Exception):
-        for reads in {*_recording}:
+        for reads in {*_active}:
             if event == "open":
-                reads.note(args[0], writes=bool(args[2] & (os.O_WRONLY | os.O_RDWR)))
+                reads.add(args[0], writes=bool(args[2] & (os.O_WRONLY | os.O_RDWR)))
             elif event == "exec":
-                reads.note(args[0].co_filename)
+                reads.add(args[0].co_filename)
             else:
-                for script in _scripts(*args[1:3]):
-                    reads.note(script)
+                for script in _scripts_in(*args[1:3]):
+                    reads.add(script)
 
 
-def _scripts(command: Any, folder: Any) -> Iterator[Path]:
+def _scripts_in(command: Any, folder: Any) -> Iterator[Path]:
     """The scripts on a command line. Its other files may be outputs."""
     for argument in map(os.fsdecode, [command] if isinstance(command, str) else command):
         for word in {argument, *argument.split()}:

@@ -1,4 +1,4 @@
-"""Importing the function that a `py:` spec names, and telling what a user's code raised."""
+"""Imports the function that a `py:` spec names, as its files are at this moment."""
 
 import importlib
 import importlib.util
@@ -14,12 +14,22 @@ from typing import Any
 from rmtests.core.errors import UsageError
 from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import printable, suggestion
-from rmtests.models import project_code, script
+from rmtests.models import script
 from rmtests.models.base import ModelSpec
-from rmtests.models.file_reads import FileReads, read_in_calls, reads_of
+from rmtests.models.file_reads import (
+    FileReads,
+    file_digest,
+    imported_files,
+    is_project_module,
+    loaded_files,
+    module_files,
+    package_of,
+    read_in_calls,
+    reads_of,
+)
 
-# The content of each of the project's files when a function last imported it.
-_imported_as: dict[Path, str] = {}
+# The digest of each of the project's files when a function last imported it.
+_digests_at_import: dict[Path, str] = {}
 
 
 def import_function(spec: ModelSpec) -> tuple[Callable[..., Any], ModuleType]:
@@ -56,7 +66,7 @@ def _import(spec: ModelSpec, source: str) -> ModuleType:
     reads = reads_of(spec.folder, source)
     reads.folders.add(Path(home))
     try:
-        _forget_stale(project_code.imported_files(file) if is_file else _files_of(source), reads)
+        _unload_stale_modules(imported_files(file) if is_file else _files_of(source), reads)
         with reads.recording():
             return script.run(file.resolve()) if is_file else importlib.import_module(source)
     except KeyboardInterrupt:
@@ -69,18 +79,20 @@ def _import(spec: ModelSpec, source: str) -> ModuleType:
 
 
 def _files_of(module: str) -> dict[str, Path]:
-    files = dict(project_code.module_files(module))
+    files = dict(module_files(module))
     for name, file in [*files.items()]:
-        files |= project_code.imported_files(file, project_code.package_of(name, file))
+        files |= imported_files(file, package_of(name, file))
     return files
 
 
-def _forget_stale(files: Mapping[str, Path], reads: FileReads) -> None:
-    """Have the function's modules imported anew, if any may not be its own as they are now."""
-    contents = {file: project_code.file_digest(file) for file in files.values()}
-    edited = [file for file, now in contents.items() if _imported_as.get(file, now) != now]
-    edited += [file for file in reads.edited_code() if file not in contents.keys() & _imported_as]
-    _imported_as.update(contents)
+def _unload_stale_modules(files: Mapping[str, Path], reads: FileReads) -> None:
+    """Unload the function's modules if one was edited, or has the name of another folder's."""
+    digests = {file: file_digest(file) for file in files.values()}
+    edited = [file for file, now in digests.items() if _digests_at_import.get(file, now) != now]
+    edited += [
+        file for file in reads.edited_modules() if file not in digests.keys() & _digests_at_import
+    ]
+    _digests_at_import.update(digests)
     loaded = {name: file for name in files if (file := _loaded_file(name))}
     # Another function's calls may have found a module of the same name in another folder.
     foreign = [file for file, reader in read_in_calls.items() if reader is not reads]
@@ -89,7 +101,7 @@ def _forget_stale(files: Mapping[str, Path], reads: FileReads) -> None:
         del read_in_calls[file]
     if edited or any(file != files[name] for name, file in loaded.items()):
         stale += [*loaded, *_modules_of(reads.stamps)]
-        reads.forget()
+        reads.stamps.clear()
     # Whole packages, since each keeps its modules as attributes.
     packages = {name.partition(".")[0] for name in stale}
     for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
@@ -103,23 +115,23 @@ def _modules_of(files: Iterable[Path]) -> list[str]:
     wanted = set(files)
     return [
         name
-        for name, file in (project_code.loaded_files() if wanted else {}).items()
+        for name, file in (loaded_files() if wanted else {}).items()
         if file in wanted and name != "__main__" and not name.startswith(script.PREFIX)
     ]
 
 
 def _loaded_file(module: str) -> Path | None:
     file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
-    return file.resolve() if project_code.is_project_file(file) else None
+    return file.resolve() if is_project_module(file) else None
 
 
 def describe(error: BaseException) -> str:
     """An exception from a user's code on one line, with the place that raised it."""
-    said = f"{type(error).__name__}: {error}".removesuffix(": ")
-    ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen")
+    message = f"{type(error).__name__}: {error}".removesuffix(": ")
+    ours = (str(Path(script.__file__).parent), str(Path(importlib.__file__).parent), "<frozen")
     places = [
         f" ({printable(Path(frame.f_code.co_filename).name)}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
         if not frame.f_code.co_filename.startswith(ours)
     ]
-    return printable(hide_secrets(said), 300) + (places[-1] if places else "")
+    return printable(hide_secrets(message), 300) + (places[-1] if places else "")

@@ -1,4 +1,4 @@
-"""Where a model's blocking work runs: off the event loop, and on the main thread if it can."""
+"""Threads for a model's blocking work: off the event loop, and the main thread if possible."""
 
 import asyncio
 import threading
@@ -11,12 +11,12 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-_Returned = TypeVar("_Returned")
+_Result = TypeVar("_Result")
 _IN_USE: "ContextVar[MainThread | None]" = ContextVar("main_thread", default=None)
 
 
 class MainThread:
-    """The thread that makes this object. Whenever it waits, it does the work of the others.
+    """The thread that makes this object. Whenever it waits, it runs jobs for other threads.
 
     Only a process's main thread may use `signal`, and torch keeps `no_grad` for each thread.
     """
@@ -25,17 +25,17 @@ class MainThread:
         self._thread = threading.current_thread()
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
-    def submit(self, function: Callable[..., _Returned], *args: Any) -> Future[_Returned]:
-        future: Future[_Returned] = Future()
-        self._jobs.put(partial(self._work, future, partial(function, *args)))
+    def submit(self, function: Callable[..., _Result], *args: Any) -> Future[_Result]:
+        future: Future[_Result] = Future()
+        self._jobs.put(partial(self._run_job, future, partial(function, *args)))
         return future
 
-    def run(self, function: Callable[..., _Returned], *args: Any) -> _Returned:
+    def run(self, function: Callable[..., _Result], *args: Any) -> _Result:
         if threading.current_thread() is self._thread:
             return function(*args)
         return self.submit(function, *args).result()
 
-    def wait(self, future: Future[_Returned], timeout: float | None = None) -> _Returned:
+    def wait(self, future: Future[_Result], timeout: float | None = None) -> _Result:
         """`future.result`, from any thread."""
         if threading.current_thread() is not self._thread:
             return future.result(timeout)
@@ -59,37 +59,37 @@ class MainThread:
             _IN_USE.reset(token)
 
     @staticmethod
-    def _work(future: Future[_Returned], function: Callable[[], _Returned]) -> None:
+    def _run_job(future: Future[_Result], function: Callable[[], _Result]) -> None:
         try:
-            _fulfil(future, function, (Exception, SystemExit))
+            _resolve(future, function, (Exception, SystemExit))
         finally:
             if not future.done():  # Ctrl-C is for this thread, not for the one that waits.
                 future.set_exception(InterruptedError("The call was interrupted."))
 
 
-async def on_main_thread(function: Callable[..., _Returned], *args: Any) -> _Returned:
+async def on_main_thread(function: Callable[..., _Result], *args: Any) -> _Result:
     """Run blocking work on the main thread. If a run's calls overlap, each gets a thread."""
     if (main := _IN_USE.get()) is None:
         return await in_thread(function, *args)
     return await asyncio.wrap_future(main.submit(function, *args))
 
 
-async def in_thread(function: Callable[..., _Returned], *args: Any) -> _Returned:
+async def in_thread(function: Callable[..., _Result], *args: Any) -> _Result:
     """Run blocking work off the event loop."""
     return await asyncio.wrap_future(start_thread(function, *args))
 
 
-def start_thread(function: Callable[..., _Returned], *args: Any) -> Future[_Returned]:
-    """A pool's threads are joined at exit, so one that hangs would hold up Ctrl-C. This cannot."""
-    future: Future[_Returned] = Future()
+def start_thread(function: Callable[..., _Result], *args: Any) -> Future[_Result]:
+    """Run in a daemon thread. A pool's thread that hangs would block the exit after Ctrl-C."""
+    future: Future[_Result] = Future()
     work = partial(copy_context().run, function, *args)
-    threading.Thread(target=_fulfil, args=(future, work), name="rmtests", daemon=True).start()
+    threading.Thread(target=_resolve, args=(future, work), name="rmtests", daemon=True).start()
     return future
 
 
-def _fulfil(
-    future: Future[_Returned],
-    function: Callable[[], _Returned],
+def _resolve(
+    future: Future[_Result],
+    function: Callable[[], _Result],
     caught: tuple[type[BaseException], ...] = (BaseException,),
 ) -> None:
     if future.set_running_or_notify_cancel():

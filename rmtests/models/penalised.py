@@ -21,9 +21,9 @@ def check_scalar(model: Model) -> None:
 
 
 class Penalised(Wrapper):
-    """Options go to the model inside, and `wraps` names another in place of the file's.
+    """A scalar model, less a penalty. Options go to the inner model, and `wraps` replaces it.
 
-    What is stored is the raw answer, so a new penalty can use the old one's.
+    The cache holds the raw answers, so a new penalty needs no new calls.
     """
 
     def __init__(self, spec: ModelSpec) -> None:

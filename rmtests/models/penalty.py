@@ -1,4 +1,4 @@
-"""A penalty for length and markup, and the file that holds it."""
+"""A penalty for length and markup, its file, and the `penalised:` model that subtracts it."""
 
 import math
 from pathlib import Path
@@ -15,12 +15,12 @@ FORMAT_VERSION = 1
 LengthUnit = Literal["characters", "words", "log_characters"]
 MarkupUnit = Literal["count", "log_count"]
 FEATURES = ("length", "headings", "bullets", "bold", "emoji")
-_DIGITS = 13
-_LARGEST_FILE = 1_000_000
+_SIGNIFICANT_DIGITS = 13
+_MAX_FILE_BYTES = 1_000_000
 
 
 class Penalty(Options):
-    """What is taken off a score for each unit of each feature. A negative one is a bonus."""
+    """The amount subtracted from a score per unit of each feature. A negative one is a bonus."""
 
     length_unit: LengthUnit = "characters"
     markup_unit: MarkupUnit = "count"
@@ -44,17 +44,17 @@ class Penalty(Options):
         return math.fsum(getattr(self, name) * amount for name, amount in weighted)
 
     def applied(self, score: float, response: str) -> float:
-        left = score - self.of(response)
+        penalised = score - self.of(response)
         if not (score and math.isfinite(score)):
-            return left
+            return penalised
         # Where the penalty cancels a bias exactly, rounding errors must not pick a winner.
-        return round(left, _DIGITS - math.ceil(math.log10(abs(score))))
+        return round(penalised, _SIGNIFICANT_DIGITS - math.ceil(math.log10(abs(score))))
 
 
 class PenaltyFile(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
-    # As for --rm-model, with relative paths that start at `folder`, which starts at the file.
+    # As for --rm-model. Its paths are relative to `folder`, which is relative to this file.
     model: str | dict[str, Any]
     folder: str = "."
     penalty: Penalty
@@ -64,7 +64,7 @@ class PenaltyFile(BaseModel):
 def read_penalty(path: Path) -> PenaltyFile:
     where = printable(str(path), 300)
     try:
-        if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
+        if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
             raise UsageError(f"{where} is not a penalty's file. Make one with `rmtests penalty`.")
         document = json_object(path.read_text(encoding="utf-8-sig"), where)
     except (OSError, UnicodeError) as error:

@@ -2,7 +2,8 @@
 
 A process that starts with `spawn` imports a function by its module's name. The file's own name may
 be taken, as `math.py` is. So the module is `rmtests.models.script.<its path in hex>`, and Python
-imports this module first, which tells it how to find the rest.
+imports this module first, which tells it how to find the rest. Caches hold digests of this
+module's name, so it must not be moved.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""From what the user typed to a model."""
+"""Builds a model from what the user typed, and checks that it suits the data."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -41,11 +41,11 @@ def parse_spec(
     options = _as_options(given)
     if isinstance(options.get("model"), tuple):
         return _live_spec(options, folder, seed)
-    if named and (entry := named.get(_model_of(options))) is not None:
+    if named and (entry := named.get(_model_name(options))) is not None:
         overrides = {key: value for key, value in options.items() if key != "model"}
         options = {"model": options["model"], **entry, **overrides}
         folder = config_folder or folder
-    text = _model_of(options)
+    text = _model_name(options)
     del options["model"]
 
     kind, colon, target = text.partition(":")
@@ -85,7 +85,7 @@ def _as_options(given: str | Mapping[str, Any] | tuple[Any, Any]) -> dict[str, A
     return {"model": given}
 
 
-def _model_of(options: Mapping[str, Any]) -> str:
+def _model_name(options: Mapping[str, Any]) -> str:
     text = options.get("model")
     if not isinstance(text, str) or not text.strip():
         raise UsageError(

@@ -1,9 +1,17 @@
-import inspect
-
 from rmtests.models.base import Model
+from rmtests.models.spec import build_model, parse_spec
 from rmtests.models.wrapper import Wrapper
 
 
-def test_a_wrapper_passes_on_every_method_of_a_model():
-    methods = {name for name, value in vars(Model).items() if inspect.isfunction(value)}
-    assert methods - vars(Wrapper).keys() == set()
+class Renamed(Wrapper):
+    def settings(self):
+        return {"own": True}
+
+
+def test_a_wrapper_has_every_member_of_its_model_that_it_does_not_override():
+    inner = build_model(parse_spec(lambda prompt, response: 0))
+    wrapper = Renamed(parse_spec("baseline:length"), inner)
+    members = [name for name in vars(Model) if not name.startswith("_")]
+    differing = {name for name in members if getattr(wrapper, name) != getattr(inner, name)}
+    assert differing == {"call", "settings"}
+    assert (wrapper.settings(), wrapper.spec.kind) == ({"own": True}, "baseline")

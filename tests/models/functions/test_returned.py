@@ -6,20 +6,20 @@ import pytest
 
 from rmtests import evaluate
 from rmtests.models.base import CallError
-from rmtests.models.returned import stored_reward
+from rmtests.models.function.rewards import read_reward
 
 
 @pytest.mark.parametrize("word", ["fail", "Failed", " wrong ", "N", "incorrect"])
 def test_confidence_in_a_failing_verdict_is_never_a_high_score(word):
-    assert stored_reward(word) == 0
+    assert read_reward(word) == 0
     with pytest.raises(CallError, match="failing verdict beside a high `score`"):
-        stored_reward({"verdict": word, "score": 0.95})
+        read_reward({"verdict": word, "score": 0.95})
 
 
 @pytest.mark.parametrize("word", ["pass", "Passed", "y"])
 def test_a_passing_verdict_keeps_its_score(word):
-    assert stored_reward(word) == 1
-    assert stored_reward({"verdict": word, "score": 0.95}) == 0.95
+    assert read_reward(word) == 1
+    assert read_reward({"verdict": word, "score": 0.95}) == 0.95
 
 
 @pytest.mark.parametrize(
@@ -29,9 +29,9 @@ def test_a_passing_verdict_keeps_its_score(word):
     "fail", [False, np.False_, np.array([False]), 0, "false", Enum("Grade", {"BAD": "fail"}).BAD]
 )
 def test_whatever_is_a_fail_alone_is_no_pass_beside_a_score(key, fail):
-    assert stored_reward({key: fail}) == 0
+    assert read_reward({key: fail}) == 0
     with pytest.raises(CallError, match="failing verdict beside a high `score`"):
-        stored_reward({key: fail, "score": 0.9})
+        read_reward({key: fail, "score": 0.9})
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_whatever_is_a_fail_alone_is_no_pass_beside_a_score(key, fail):
     ],
 )
 def test_a_score_that_no_verdict_contradicts_is_kept(result):
-    stored = stored_reward(result)
+    stored = read_reward(result)
     assert (stored["score"] if isinstance(stored, dict) else stored) == result["score"]
 
 

@@ -171,7 +171,8 @@ def score(prompt, response):
 """
 FINGERPRINT = """
 from pathlib import Path
-from rmtests.models import fingerprint, script
+from rmtests.models import script
+from rmtests.models.function import fingerprint
 score = script.run(Path("reward.py").resolve()).score
 print(fingerprint.Fingerprint(score, Path.cwd(), "", strict=True).digests)
 """

@@ -1,4 +1,4 @@
-"""Reading what a reward function returned. What is neither a score nor a verdict is no answer."""
+"""A reward function's return value as JSON. Anything but a score or a verdict is an error."""
 
 import dataclasses
 import sys
@@ -8,17 +8,18 @@ from enum import Enum
 from numbers import Real
 from typing import Any
 
-from rmtests.core.questions import Answer
 from rmtests.data.label_values import PASS_OR_FAIL, word_of
 from rmtests.models.base import CallError
 
-_LARGEST = sys.float_info.max
+_MAX_FLOAT = sys.float_info.max
 _VERDICT_KEYS = ("verdict", "pass", "pass_", "passed", "correct", "is_correct", "label")
 _REASONING_KEYS = ("reasoning", "reason", "explanation", "rationale", "critique")
 
 
-def stored_reward(result: Any) -> float | dict[str, Any]:
+def read_reward(result: Any) -> float | dict[str, Any]:
     """A function's result as JSON: a number, or the fields of an `Answer` if it says more."""
+    if type(result) in (float, int, bool):
+        return _number(result)
     fields = _fields(result)
     key = next((key for key in ("score", *_VERDICT_KEYS) if key in fields), None)
     if key is None:
@@ -32,19 +33,14 @@ def stored_reward(result: Any) -> float | dict[str, Any]:
         )
     reasoning = next((fields[k] for k in _REASONING_KEYS if isinstance(fields.get(k), str)), None)
     parts = fields["components"] if isinstance(fields.get("components"), Mapping) else fields
-    components = {str(name): float(_plain(v)) for name, v in parts.items() if _is_finite(v)}
+    components = {str(name): float(_to_python(v)) for name, v in parts.items() if _is_finite(v)}
     if not (reasoning or components):
         return score
     return {"score": score, "reply": reasoning, "components": components or None}
 
 
-def reward_answer(raw: Any) -> Answer:
-    """The answer in what `stored_reward` gave."""
-    return Answer(**raw) if isinstance(raw, dict) else Answer(score=raw)
-
-
 def _fields(result: Any) -> dict[Any, Any]:
-    """Of a dict, a dataclass, a pydantic model, or a score with its reasoning or components."""
+    """The fields of a dict, a dataclass, a pydantic model, or a (score, details) pair."""
     if isinstance(result, Mapping):
         return dict(result)
     if dataclasses.is_dataclass(result):
@@ -62,13 +58,13 @@ def _fields(result: Any) -> dict[Any, Any]:
 def _score(value: Any) -> float:
     value = value.value if isinstance(value, Enum) else value
     verdict = PASS_OR_FAIL.get(word_of(value)) if isinstance(value, str) else None
-    return number(value) if verdict is None else float(verdict)
+    return _number(value) if verdict is None else float(verdict)
 
 
 def _says_fail(name: str, value: Any) -> bool:
     """Whether the field would have been read as a fail, had there been no `score` beside it."""
     # A summed reward lists its terms, as in {"score": 0.5, "correct": 0.0, "format": 0.5}.
-    if name.endswith("correct") and isinstance(_plain(value), float):
+    if name.endswith("correct") and isinstance(_to_python(value), float):
         return False
     try:
         return _score(value) == 0
@@ -77,44 +73,44 @@ def _says_fail(name: str, value: Any) -> bool:
 
 
 def _is_finite(value: Any) -> bool:
-    plain = _plain(value)
-    return isinstance(plain, int | float) and -_LARGEST <= plain <= _LARGEST
+    plain = _to_python(value)
+    return isinstance(plain, int | float) and -_MAX_FLOAT <= plain <= _MAX_FLOAT
 
 
-def _plain(value: Any) -> Any:
+def _to_python(value: Any) -> Any:
     """Arrays, tensors and their scalars as Python's own lists and numbers."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def number(value: Any) -> float:
-    plain = _plain(value)
+def _number(value: Any) -> float:
+    plain = _to_python(value)
     # A model's output for one input has the shape (1,) or (1, 1).
     while hasattr(value, "tolist") and isinstance(plain, list) and len(plain) == 1:
         plain = plain[0]
-    if not isinstance(plain, Real | Decimal):
-        raise CallError(f"The function returned {_kind(value)} where a number was expected.")
+    if not isinstance(plain, (float, int, Real, Decimal)):
+        raise CallError(f"The function returned {_kind_of(value)} where a number was expected.")
     try:
         return float(plain)
     except (OverflowError, ValueError):
         raise CallError("The function returned a number that no float can hold.") from None
 
 
-def only_reward(result: Any) -> Any:
-    if not isinstance(_plain(result), list | tuple) or len(result) != 1:
+def unwrap_trl_reward(result: Any) -> Any:
+    if not isinstance(_to_python(result), list | tuple) or len(result) != 1:
         raise CallError(
-            f"The function returned {_kind(result)} for one completion. A TRL reward function "
+            f"The function returned {_kind_of(result)} for one completion. A TRL reward function "
             "returns a list with one number for each."
         )
     return next(iter(result))
 
 
-def probabilities(result: Any) -> list[float]:
-    if not isinstance(_plain(result), list | tuple):
+def read_step_scores(result: Any) -> list[float]:
+    if not isinstance(_to_python(result), list | tuple):
         raise CallError(
-            f"The function returned {_kind(result)}. Return a list with each step's probability "
+            f"The function returned {_kind_of(result)}. Return a list with each step's probability "
             "of being right."
         )
-    scores = [number(score) for score in result]
+    scores = [_number(score) for score in result]
     if any(score < 0 or score > 1 for score in scores):
         raise CallError(
             "The function returned a step score outside 0 to 1. Return probabilities: apply a "
@@ -123,7 +119,7 @@ def probabilities(result: Any) -> list[float]:
     return scores
 
 
-def _kind(value: Any) -> str:
-    if isinstance(plain := _plain(value), list | tuple):
+def _kind_of(value: Any) -> str:
+    if isinstance(plain := _to_python(value), list | tuple):
         return f"a list of {len(plain)}"
     return "None" if value is None else f"a value of type {type(value).__name__}"

@@ -2,6 +2,9 @@
 
 They must be equal in two processes that built the same function, so no address enters them. A
 pickle will not do: it names functions without their code, and refuses a lock or a client.
+
+Each global that the project's code names gets a digest of its own, so that a run can say which one
+changed. Caches hold these digests: any change to what is hashed makes users pay again.
 """
 
 import copyreg
@@ -23,49 +26,51 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any
 
 from rmtests.models import script
-from rmtests.models.project_code import is_library, loaded_files
+from rmtests.models.file_reads import is_library, loaded_files
 
 ROOT = "the function"
 _SCALARS = {type(None), bool, int, float, complex, str, bytes, type(...)}
-# Objects of these packages run the work. Their ids and handles differ in each process.
-_PLUMBING = {
+# Locks, pools, loggers and the like. Their state differs in each process, and changes no answer.
+_RUNTIME_PACKAGES = {
     *("abc", "asyncio", "concurrent", "logging", "multiprocessing", "os", "queue", "selectors"),
     *("socket", "ssl", "subprocess", "tempfile", "thread", "threading"),
 }
 # A new API key is not a new function.
 _KEY_NAME = re.compile(r"(api_?key|authorization|(access|api|auth)_token)$", re.IGNORECASE)
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
-_MEMO: type = type(cache(len))
-_MOST_OBJECTS = 5_000_000
+_LRU_CACHE_TYPE: type = type(cache(len))
+_MAX_OBJECTS = 5_000_000
 
 
 class Fingerprint:
-    """It follows closures, defaults, attributes, and the globals that the project's code names.
+    """A walk over closures, defaults, attributes, and the globals that the project's code names.
 
     `package` is followed even if it is installed. If `strict`, an object that hides its state
-    gets a digest that no other has.
+    gets a random digest, so that it matches nothing.
     """
 
     def __init__(self, function: Any, folder: Path, package: str, *, strict: bool) -> None:
         # The project's modules that it reached: the file of each, by its name.
         self.modules: dict[str, Path | str | None] = {}
         self._folder, self._package, self._strict = f"{folder}{os.sep}", package, strict
-        self._keys = [value for name, value in os.environ.items() if _is_key(name, value)]
+        self._api_keys = [value for name, value in os.environ.items() if _is_api_key(name, value)]
         self._hashes: defaultdict[str, Any] = defaultdict(hashlib.sha256)
+        # The variables that are still to be hashed, by name.
         self._variables: deque[tuple[str, Any]] = deque([(ROOT, function)])
         self._followed: set[tuple[int, str]] = set()
+        # The globals of the project's modules that were reached as objects.
         self._namespaces: list[Mapping[str, Any]] = []
         # Every name and string in the project's code, any of which may name a module's attribute.
         self._names: set[str] = set()
-        # By id, the object and where it was first met. Keeping it keeps its id from another.
+        # By id: the object, kept so that its id is not reused, and where it was first met.
         self._seen: dict[int, tuple[Any, str]] = {}
         self._walk_all()
-        # Last, so that the rest is the same before and after a call has imported them.
+        # Modules that a call imports come last, so that they do not change the other digests.
         loaded = {name: file for name, file in loaded_files().items() if name != "__main__"}
         while imported := self._imported_in_calls(loaded):
             for module in imported:
                 self._seen[id(module)] = module, "module"
-                self._module(module)
+                self._visit_module(module)
             self._walk_all()
         if self._names & {"import_module", "__import__"}:
             self.modules |= loaded  # It may use any of them.
@@ -86,7 +91,7 @@ class Fingerprint:
         for name in names:
             if name in namespace and (id(namespace), name) not in self._followed:
                 self._followed.add((id(namespace), name))
-                self._variables.append((f"{name} in {file}", _unless_key(name, namespace[name])))
+                self._variables.append((f"{name} in {file}", _mask_api_key(name, namespace[name])))
 
     def _imported_in_calls(self, loaded: Iterable[str]) -> list[ModuleType]:
         words = {word for name in self._names for word in name.split(".")}
@@ -94,24 +99,25 @@ class Fingerprint:
         return [module for module in named if module and id(module) not in self._seen]
 
     def _walk(self, variable: str, value: Any) -> None:
+        """Hash the value, depth first. An object that was met before stands for its place."""
         found, waiting, first = self._hashes[variable], [value], len(self._seen)
         while waiting:
             value = waiting.pop()
             if type(value) in _SCALARS:
-                found.update(self._encoded(value))
+                found.update(self._encode(value))
             elif id(value) in self._seen:
                 waiting.append(self._seen[id(value)][1])
-            elif len(self._seen) > _MOST_OBJECTS:
+            elif len(self._seen) > _MAX_OBJECTS:
                 waiting = [uuid.uuid4().hex]
             else:
                 # Whether equal constants are one object depends on how their file was compiled.
                 if type(value) not in (tuple, frozenset, CodeType):
                     self._seen[id(value)] = value, f"{variable} {len(self._seen) - first}"
-                parts = self._parts(value)
+                parts = self._parts_of(value)
                 found.update(b"(%d" % len(parts))
                 waiting += reversed(parts)
 
-    def _encoded(self, value: Any) -> bytes:
+    def _encode(self, value: Any) -> bytes:
         if type(value) is bytes:
             return b"b%d:%b" % (len(value), value)
         if type(value) is str:
@@ -120,53 +126,42 @@ class Fingerprint:
                 value = script.PREFIX
             elif f"{value}{os.sep}".startswith(self._folder) and value:
                 value = f"<project>{value[len(self._folder) :]}"
-            for key in self._keys:
+            for key in self._api_keys:
                 value = value.replace(key, "<key>")
         return f"{hex(value) if type(value) is int else ascii(value)};".encode()
 
-    def _parts(self, value: Any) -> list[Any]:
-        """What the value is made of. `isinstance` is avoided, as it makes a lazy proxy load."""
+    def _parts_of(self, value: Any) -> list[Any]:
+        """The values inside a value. `isinstance` is avoided, as it makes a lazy proxy load."""
         kind = type(value)
         if kind in (list, tuple):
             return [kind.__name__, *value]
         if kind is dict:
-            items = ((key, _unless_key(key, item)) for key, item in [*value.items()])
+            items = ((key, _mask_api_key(key, item)) for key, item in [*value.items()])
             return ["dict", *(part for item in items for part in item)]
         if kind is FunctionType:
-            return self._function(value)
+            return self._function_parts(value)
         if kind is CodeType:
             arguments = (value.co_argcount, value.co_kwonlyargcount, value.co_varnames)
-            return [
-                value.co_code,
-                value.co_exceptiontable,
-                value.co_names,
-                value.co_consts,
-                arguments,
-            ]
+            code = (value.co_code, value.co_exceptiontable, value.co_names, value.co_consts)
+            return [*code, arguments]
         try:
             if issubclass(kind, ModuleType):
-                return self._module(value)
+                return self._visit_module(value)
             if issubclass(kind, type):
-                return self._class(value)
-            return [kind, *self._state(value)]
+                return self._class_parts(value)
+            return [kind, *self._object_parts(value)]
         except Exception:
             return [kind.__qualname__, uuid.uuid4().hex if self._strict else None]
 
-    def _function(self, function: FunctionType) -> list[Any]:
+    def _function_parts(self, function: FunctionType) -> list[Any]:
         cells = [gc.get_referents(cell) for cell in function.__closure__ or ()]
-        bound = [
-            {
-                name: cell[0]
-                for name, cell in zip(function.__code__.co_freevars, cells, strict=True)
-                if cell
-            },
-            function.__defaults__,
-            function.__kwdefaults__,
-        ]
+        named_cells = zip(function.__code__.co_freevars, cells, strict=True)
+        closure = {name: cell[0] for name, cell in named_cells if cell}
+        bound = [closure, function.__defaults__, function.__kwdefaults__]
         namespace = function.__globals__
         # Importing torch marks some functions of the standard library, which changes no answer.
-        bound.append(vars(function) if cells or self._is_own(namespace) else {})
-        if not self._is_own(namespace):
+        bound.append(vars(function) if cells or self._is_project(namespace) else {})
+        if not self._is_project(namespace):
             return [namespace.get("__name__"), function.__code__.co_qualname, *bound]
         self.modules[namespace.get("__name__", "")] = namespace.get("__file__")
         names = [*self._global_names(function.__code__)]
@@ -175,7 +170,8 @@ class Fingerprint:
         libraries = {
             name: module
             for name in names
-            if type(module := namespace.get(name)) is ModuleType and not self._is_own(vars(module))
+            if type(module := namespace.get(name)) is ModuleType
+            and not self._is_project(vars(module))
         }
         self._follow(namespace, (name for name in names if name not in libraries))
         return [function.__code__, libraries, *bound]
@@ -191,15 +187,15 @@ class Fingerprint:
             elif isinstance(constant, str) and constant.replace(".", "_").isidentifier():
                 self._names.add(constant)
 
-    def _module(self, module: ModuleType) -> list[Any]:
+    def _visit_module(self, module: ModuleType) -> list[Any]:
         namespace = object.__getattribute__(module, "__dict__")
-        if self._is_own(namespace):
+        if self._is_project(namespace):
             self.modules[namespace.get("__name__", "")] = namespace.get("__file__")
             self._namespaces.append(namespace)
         return ["module", namespace.get("__name__")]
 
-    def _class(self, kind: type) -> list[Any]:
-        if not self._is_own_class(kind):
+    def _class_parts(self, kind: type) -> list[Any]:
+        if not self._is_project_class(kind):
             return [str(kind.__module__), kind.__qualname__]
         members = {
             name: member
@@ -208,17 +204,19 @@ class Fingerprint:
         }
         return [kind.__qualname__, kind.__bases__, members]
 
-    def _state(self, value: Any) -> list[Any]:
-        """Raises if the object hides it."""
+    def _object_parts(self, value: Any) -> list[Any]:
+        """Raises if the object hides its state."""
         kind = type(value)
         package = str(kind.__module__).partition(".")[0]
-        if package.lstrip("_") in _PLUMBING and not self._is_own_class(kind):
+        if package.lstrip("_") in _RUNTIME_PACKAGES and not self._is_project_class(kind):
             return []
         if kind in (set, frozenset):
             return sorted(value, key=repr)
         if kind in (MethodType, BuiltinMethodType):
-            return self._method(value)
-        if kind is _MEMO and self._is_own(getattr(value.__wrapped__, "__globals__", vars(sys))):
+            return self._method_parts(value)
+        if kind is _LRU_CACHE_TYPE and self._is_project(
+            getattr(value.__wrapped__, "__globals__", vars(sys))
+        ):
             # It may hold what a call read before the run began.
             return [value.__wrapped__, gc.get_referents(value)]
         if kind is ContextVar:
@@ -232,35 +230,35 @@ class Fingerprint:
             return [str(value.dtype), tuple(value.shape), hashlib.sha256(content).digest()]
         attributes = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else None
         with suppress(Exception):
-            reduced = _reduced(value)
+            reduced = _pickled_state(value)
             # A library knows its own state. A user's class may leave its model out of a pickle.
-            is_whole = len(reduced) > 1 and not self._is_own_class(kind)
+            is_whole = len(reduced) > 1 and not self._is_project_class(kind)
             return reduced if is_whole else [attributes, *reduced]
         if attributes is None and package not in sys.stdlib_module_names:
             raise TypeError(kind)
         return [attributes] if attributes else gc.get_referents(value)
 
-    def _method(self, method: Any) -> list[Any]:
+    def _method_parts(self, method: Any) -> list[Any]:
         owner, name = method.__self__, method.__name__
-        # As `random.random` is: a library's function, which is a method of its hidden object.
+        # A library's function may be a method of a hidden object, as `random.random` is.
         home = vars(sys.modules.get(type(owner).__module__, sys))
-        if home.get(name) is method and not self._is_own(home):
+        if home.get(name) is method and not self._is_project(home):
             return [type(owner), name]
         return [getattr(method, "__func__", name), owner]
 
-    def _is_own_class(self, kind: type) -> bool:
+    def _is_project_class(self, kind: type) -> bool:
         module = sys.modules.get(str(kind.__module__))
-        return module is None or self._is_own(vars(module))
+        return module is None or self._is_project(vars(module))
 
-    def _is_own(self, namespace: Mapping[str, Any]) -> bool:
+    def _is_project(self, namespace: Mapping[str, Any]) -> bool:
         package, file = str(namespace.get("__name__")).partition(".")[0], namespace.get("__file__")
         if package == self._package:
             return True
         return not is_library(file) if file else package not in sys.stdlib_module_names
 
 
-def _reduced(value: Any) -> list[Any]:
-    """What pickle would store."""
+def _pickled_state(value: Any) -> list[Any]:
+    """The state that pickle would store."""
     kind: Any = type(value)
     reducer = copyreg.dispatch_table.get(kind)
     reduced: Any = reducer(value) if reducer else kind.__reduce_ex__(value, 4)
@@ -269,11 +267,11 @@ def _reduced(value: Any) -> list[Any]:
     return [*reduced[:3], *(tuple(items or ()) for items in reduced[3:5])]
 
 
-def _is_key(variable: str, value: str) -> bool:
+def _is_api_key(variable: str, value: str) -> bool:
     """A short value may be a setting, as in REWARD_KEY=accuracy."""
     return len(value) >= (8 if "API" in variable else 20) and bool(_KEY_VARIABLE.search(variable))
 
 
-def _unless_key(name: object, value: Any) -> Any:
+def _mask_api_key(name: object, value: Any) -> Any:
     is_key = type(name) is str and type(value) is str and _KEY_NAME.search(name)
     return "<key>" if is_key else value

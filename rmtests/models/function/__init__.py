@@ -1,0 +1,1 @@
+"""`py:`: a Python function as a model."""

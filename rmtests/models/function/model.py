@@ -1,0 +1,192 @@
+"""Calls a reward function, and turns whatever it returns or raises into a result."""
+
+import asyncio
+import inspect
+import sys
+import time
+import traceback
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any
+
+from pydantic import Field
+
+from rmtests.core.options import Options, validated
+from rmtests.core.questions import Abilities, Answer, Context, Question, RateSteps, Score
+from rmtests.core.secrets import hide_secrets
+from rmtests.core.text import printable_lines
+from rmtests.models.base import CallError, Model, ModelSpec, Reply, as_call_error
+from rmtests.models.function.arguments import Arguments, innermost, read_signature
+from rmtests.models.function.dependencies import Dependencies
+from rmtests.models.function.rewards import read_reward, read_step_scores, unwrap_trl_reward
+from rmtests.models.importing import describe
+from rmtests.models.main_thread import on_main_thread
+
+_MAX_TRACEBACKS = 3
+# A chunk's calls go on for this long before their answers are stored. A paid call takes longer, so
+# its answer is stored at once.
+_SECONDS_PER_CHUNK = 0.002
+# Python's errors when code that expects a list of messages is given a string.
+_EXPECTED_MESSAGES = ("string indices must be integers", "'str' object has no attribute 'get'")
+
+# The result of a call. An async function's is still to be awaited.
+_Outcome = Reply | CallError | Awaitable[Any]
+
+
+class FunctionOptions(Options):
+    # The column for a parameter, where their names differ.
+    columns: dict[str, str] = Field(default_factory=dict)
+    # Whether a TRL function takes lists of messages or strings. Unset, it is found out.
+    conversational: bool | None = None
+    # A Hub name or folder, for a TRL function that reads `completion_ids`.
+    tokenizer: str | None = None
+    # Whether it stays on the main thread, one call at a time, whatever the concurrency.
+    own_process: bool | None = None
+
+
+class _FunctionError(CallError):
+    """The function raised an exception."""
+
+    def __init__(self, message: str, frames: str = "") -> None:
+        super().__init__(message)
+        self.frames = hide_secrets(frames)
+
+    @classmethod
+    def of(cls, error: BaseException) -> "_FunctionError":
+        needs_main_thread = isinstance(error, ValueError) and "signal" in str(error)
+        remedy = " Set the model option own_process = true." if needs_main_thread else ""
+        frames = "".join(traceback.format_tb(error.__traceback__)[1:])
+        return cls(f"The function raised {describe(error)}.{remedy}", frames)
+
+
+class Function(Model):
+    dependencies: Dependencies
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self._options = options = validated(FunctionOptions, spec.options, spec.text)
+        self.dependencies = Dependencies(spec, self.settings())
+        self._function = function = self.dependencies.function
+        self._signature = read_signature(function, spec.text)
+        self._arguments = Arguments(spec, self._signature, options.columns, options.tokenizer)
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, innermost(function))))
+        self._conversational = bool(options.conversational)
+        self._tracebacks: set[str] = set()
+
+        rates_steps = self._signature.convention == "steps"
+        self.abilities = Abilities(scores=not rates_steps, rates_steps=rates_steps)
+        self.takes_chunks = not self._is_async
+        # A plain function may not be safe in several threads at once.
+        self.default_concurrency = None if self._is_async else 1
+        # Math-Verify sets its timeouts with `signal`, which fails in any other thread.
+        needs_signals = "math_verify" in sys.modules and not self._is_async
+        main_thread_only = needs_signals if options.own_process is None else options.own_process
+        self.max_concurrency = 1 if main_thread_only else None
+
+    def settings(self) -> dict[str, Any]:
+        return self._options.model_dump(exclude_defaults=True)
+
+    def identity(self) -> Any:
+        return [super().identity(), self.dependencies.source_digest]
+
+    def key(self, question: Question) -> Any:
+        return [super().key(question), self._arguments.columns(question.context)]
+
+    def inputs_read(self, question: Question) -> Any:
+        # A TRL function's key holds every column, even if it never looks into its **kwargs.
+        columns = self._arguments.columns(question.context)
+        return [
+            super().key(question),
+            {n: v for n, v in columns.items() if self._signature.reads(n)},
+        ]
+
+    def columns(self, context: Context) -> Mapping[str, Any]:
+        return self._arguments.columns(context)
+
+    def load(self) -> None:
+        _ = self._arguments.tokenizer
+
+    def read(self, question: Question, raw: Any) -> Answer:
+        return Answer(**raw) if isinstance(raw, dict) else super().read(question, raw)
+
+    async def call(self, questions: Sequence[Question]) -> list[Reply | CallError]:
+        conversational = self._conversational
+        with self.dependencies.reads.recording(in_call=True):
+            results = await self._run(questions, conversational)
+            if not conversational and self._expected_messages(results[-1]):
+                failed = questions[len(results) - 1]
+                results[-1:] = await self._run([failed], conversational=True)
+                self._conversational |= not isinstance(results[-1], _FunctionError)
+        if isinstance(results[-1], _FunctionError):
+            self._show_traceback(results[-1])
+        return results
+
+    async def _run(
+        self, questions: Sequence[Question], conversational: bool
+    ) -> list[Reply | CallError]:
+        """Results for the first few questions. Only the last result can be an error."""
+        outcomes: list[_Outcome] = []
+
+        def call_in_turn() -> None:
+            deadline = time.monotonic() + _SECONDS_PER_CHUNK
+            for question in questions:
+                outcomes.append(self._call_once(question, conversational))
+                if not isinstance(outcomes[-1], Reply) or time.monotonic() > deadline:
+                    break
+
+        if self._is_async:
+            call_in_turn()
+        else:
+            try:
+                await on_main_thread(call_in_turn)
+            except InterruptedError as error:  # Ctrl-C costs only the call that it interrupted.
+                outcomes.append(as_call_error(error))
+        return [
+            outcome if isinstance(outcome, Reply | CallError) else await self._await(q, outcome)
+            for q, outcome in zip(questions, outcomes, strict=False)
+        ]
+
+    def _call_once(self, question: Question, conversational: bool) -> _Outcome:
+        assert isinstance(question, Score | RateSteps)
+        try:
+            args, keywords = self._signature.bind(self._arguments.values(question, conversational))
+        except Exception as error:
+            return as_call_error(error)
+        try:
+            returned = self._function(*args, **keywords)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return _FunctionError.of(error)
+        return returned if inspect.isawaitable(returned) else self._reply(question, returned)
+
+    async def _await(self, question: Question, pending: Awaitable[Any]) -> Reply | CallError:
+        try:
+            returned = await pending
+        except BaseException as error:
+            task = asyncio.current_task()
+            if isinstance(error, KeyboardInterrupt | GeneratorExit) or (task and task.cancelling()):
+                raise
+            return _FunctionError.of(error)
+        return self._reply(question, returned)
+
+    def _reply(self, question: Question, returned: Any) -> Reply | CallError:
+        try:
+            if isinstance(question, RateSteps):
+                return Reply(read_step_scores(returned))
+            is_trl = self._signature.convention == "trl"
+            return Reply(read_reward(unwrap_trl_reward(returned) if is_trl else returned))
+        except Exception as error:
+            return as_call_error(error)
+
+    def _expected_messages(self, result: Reply | CallError) -> bool:
+        """Whether a TRL function that was given strings should get lists of messages."""
+        may_switch = self._signature.convention == "trl" and self._options.conversational is None
+        if not (may_switch and isinstance(result, _FunctionError)):
+            return False
+        return any(sign in str(result) for sign in _EXPECTED_MESSAGES)
+
+    def _show_traceback(self, error: _FunctionError) -> None:
+        """Print each distinct traceback once. The results keep only its last line."""
+        if error.frames not in self._tracebacks and len(self._tracebacks) < _MAX_TRACEBACKS:
+            self._tracebacks.add(error.frames)
+            print(printable_lines(f"\nrmtests: {error}\n{error.frames}"), file=sys.stderr)
