@@ -1,91 +1,170 @@
-"""Where two ways of running one model disagree."""
+"""`--against`: where two ways of running one model disagree, and which usual fault explains it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import linear_regression
+from typing import NamedTuple
 
 from rmtests.core.questions import Answer
-from rmtests.doctor import causes
-from rmtests.doctor.examples import EXAMPLES, LATER_TURN, ODD_EXAMPLES, PAIRS, ExampleInput
-from rmtests.doctor.findings import CheckResult, Status, fail, ok, warn
-from rmtests.doctor.noise import Noise, distance
-from rmtests.doctor.under_test import ModelUnderTest, all_numbers, numbers, trouble
-from rmtests.doctor.verdicts import comparison
+from rmtests.doctor.examples import EDGE_CASES, EXAMPLES, LATER_TURN, PAIRS, Example
+from rmtests.doctor.findings import CheckResult, Status, Tolerance, fail, max_difference, ok, warn
+from rmtests.doctor.under_test import ModelUnderTest, all_scores, scores_of, trouble
+from rmtests.models.local.chat import Encoded
 from rmtests.models.local.classifier import Classifier
 
-_CHECK = "against"
+# A fault is the cause if what it leaves unexplained is a small part of the disagreement, and of
+# the range of the scores that it should explain.
+_MAX_FRACTION_OF_DISAGREEMENT = 0.2
+_MAX_FRACTION_OF_RANGE = 0.05
 _UNEXPLAINED = (
     "Check that both have the same weights, adapter and chat template. Their texts are above; "
     "if only some cases differ, look at how each template treats those."
 )
 
 
+class _Fault(NamedTuple):
+    # Ends a sentence that begins with the model's name.
+    what: str
+    remedy: str
+    # The scores that a model with this fault would give.
+    scores: Sequence[float]
+
+
+def _explains(fault: _Fault, ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    return max_difference(fault.scores, theirs) <= min(
+        _MAX_FRACTION_OF_DISAGREEMENT * max_difference(ours, theirs),
+        _MAX_FRACTION_OF_RANGE * (max(theirs) - min(theirs)) + 1e-6,
+    )
+
+
+def _rescaling(ours: Sequence[float], theirs: Sequence[float]) -> _Fault | None:
+    if len({*ours}) < 3:
+        return None
+    slope, offset = linear_regression(ours, theirs)
+    return _Fault(
+        f"multiplies each score by {slope:.3g} and adds {offset:.3g}",
+        'Check its normalisation, the head\'s bias and the option "label".',
+        [slope * score + offset for score in ours],
+    )
+
+
+def _token_faults(model: Classifier, inputs: Sequence[Encoded]) -> Iterator[_Fault]:
+    """Plant each usual fault of special tokens in the inputs, and score them."""
+    bos, eos = model.tokenizer.bos_token_id, model.tokenizer.eos_token_id
+    rows = [list(item.ids) for item in inputs]
+
+    def scores(changed: Sequence[list[int]]) -> list[float]:
+        return model.score([Encoded(ids) for ids in changed])
+
+    if inputs[0].types:
+        remedy = "Send the prompt and the response as a pair, not as one text."
+        bare = [replace(item, types=()) for item in inputs]
+        yield _Fault("gets no segment ids", remedy, model.score(bare))
+        return
+    if bos is not None:
+        what = "adds a second BOS" if rows[0][0] == bos else "adds a BOS"
+        remedy = "Send it token ids, or stop it from adding special tokens to a templated text."
+        yield _Fault(what, remedy, scores([[bos, *ids] for ids in rows]))
+        if rows[0][0] == bos:
+            remedy = "Write BOS in its template, or let its tokenizer add special tokens."
+            yield _Fault("leaves out BOS", remedy, scores([ids[1:] for ids in rows]))
+    if eos is None:
+        return
+    if all(eos in ids[1:] for ids in rows):
+        open_ended = [ids[: len(ids) - 1 - ids[::-1].index(eos)] for ids in rows]
+        remedy = "Close its text with EOS, as the trainer did."
+        yield _Fault("leaves out the closing EOS", remedy, scores(open_ended))
+        if any(ids[-1] != eos for ids in rows):
+            trimmed = scores([[*ids, eos] for ids in open_ended])
+            remedy = 'Keep the template\'s ending. If training cut it, set "add_eos" locally.'
+            yield _Fault("cuts what the template writes after EOS", remedy, trimmed)
+    remedy = 'Take it out of its text. If training had it, set "add_eos" on the local model.'
+    yield _Fault("adds a closing EOS", remedy, scores([[*ids, eos] for ids in rows]))
+    if rows[0][-1] == model.skipped_id:
+        remedy = (
+            "The checkpoint's pad token is its EOS, so transformers and TRL read the token before. "
+            'Send the server no closing EOS, or if training read it there, set "pooling": "last".'
+        )
+        yield _Fault("reads the reward at the closing EOS", remedy, model.score(inputs, last=True))
+
+
 def check_against(first: ModelUnderTest, second: ModelUnderTest) -> CheckResult:
     if not (first.responsive and second.responsive):
-        return fail(_CHECK, "One of the two gives no answers.", "Fix that first.")
+        return fail("against", "One of the two gives no answers.", "Fix that first.")
     if first.is_judge or second.is_judge:
-        return _by_preferences(first, second)
-    examples = [*EXAMPLES, *LATER_TURN, *ODD_EXAMPLES]
-    rows = list(zip(examples, first.alone(examples), second.alone(examples), strict=True))
-    shared = [example for example, a, b in rows if numbers(a) and numbers(b)]
-    ours, theirs = all_numbers(first.alone(shared)), all_numbers(second.alone(shared))
+        return _compare_preferences(first, second)
+    examples = [*EXAMPLES, *LATER_TURN, *EDGE_CASES]
+    rows = list(zip(examples, first.ask_singly(examples), second.ask_singly(examples), strict=True))
+    shared = [example for example, a, b in rows if scores_of(a) and scores_of(b)]
+    ours, theirs = all_scores(first.ask_singly(shared)), all_scores(second.ask_singly(shared))
     # The scale is the checkpoint's, since the other may be the one that is broken.
     scale = theirs if second.local else ours
-    noise = Noise.of(scale, full_precision=first.full_precision and second.full_precision)
-    table = _table(rows, noise)
+    tolerance = Tolerance.of(scale, full_precision=first.full_precision and second.full_precision)
+    table = _table(rows, tolerance)
     one_sided = [
-        answer for _, a, b in rows if bool(numbers(a)) != bool(numbers(b)) for answer in (a, b)
+        answer for _, a, b in rows if bool(scores_of(a)) != bool(scores_of(b)) for answer in (a, b)
     ]
-    if cause := trouble(one_sided if shared else first.alone(examples)):
-        return fail(_CHECK, f"Some inputs got no score. {cause}", _UNEXPLAINED, table)
-    apart = distance(ours, theirs)
-    if (status := noise.status(apart)) is Status.OK:
-        return ok(_CHECK, f"The two agree on {len(shared)} inputs (off by {apart:.1g}).")
+    if cause := trouble(one_sided if shared else first.ask_singly(examples)):
+        return fail("against", f"Some inputs got no score. {cause}", _UNEXPLAINED, table)
+    apart = max_difference(ours, theirs)
+    if (status := tolerance.status(apart)) is Status.OK:
+        return ok("against", f"The two agree on {len(shared)} inputs (off by {apart:.1g}).")
     detail = f"The scores are up to {apart:.3g} apart."
-    if found := _find_cause(first, second, shared, noise):
+    if found := _find_fault(first, second, shared, tolerance):
         name, fault = found
-        return fail(_CHECK, f"{detail} It fits this: {name} {fault.what}.", fault.remedy, table)
+        return fail("against", f"{detail} It fits this: {name} {fault.what}.", fault.remedy, table)
     if status is Status.WARN:
         return warn(
-            _CHECK, detail, "Half precision rounds so. Run both in float32 to be sure.", table
+            "against", detail, "Half precision rounds so. Run both in float32 to be sure.", table
         )
-    return fail(_CHECK, detail, _UNEXPLAINED, table)
+    return fail("against", detail, _UNEXPLAINED, table)
 
 
-def _find_cause(
-    first: ModelUnderTest, second: ModelUnderTest, examples: Sequence[ExampleInput], noise: Noise
-) -> tuple[str, causes.Cause] | None:
+def _find_fault(
+    first: ModelUnderTest, second: ModelUnderTest, examples: Sequence[Example], tolerance: Tolerance
+) -> tuple[str, _Fault] | None:
     trusted, suspect = (second, first) if second.local else (first, second)
-    ours, theirs = all_numbers(trusted.alone(examples)), all_numbers(suspect.alone(examples))
-    tried = list(causes.in_scores(ours))
+    ours, theirs = (
+        all_scores(trusted.ask_singly(examples)),
+        all_scores(suspect.ask_singly(examples)),
+    )
+    sigmoids = [(1 + math.tanh(score / 2)) / 2 for score in ours]
+    tried = [_Fault("applies a sigmoid", "Have it give raw scores.", sigmoids)]
     if isinstance(model := trusted.model, Classifier):
-        tried += causes.in_tokens(
+        tried += _token_faults(
             model, [model.encoded(trusted.question(example)) for example in examples]
         )
-    fitting = [cause for cause in tried if causes.explains(cause, ours, theirs)]
+    fitting = [fault for fault in tried if _explains(fault, ours, theirs)]
     if fitting:
-        return suspect.name, min(fitting, key=lambda cause: distance(cause.scores, theirs))
+        return suspect.name, min(fitting, key=lambda fault: max_difference(fault.scores, theirs))
     # A line can be drawn through anything, so this one must fit all but exactly.
-    line = causes.rescaling(ours, theirs)
-    if line and distance(line.scores, theirs) <= Noise.of(theirs, full_precision=True).harmful:
-        return (suspect.name, line) if distance(ours, theirs) > noise.harmful else None
+    line = _rescaling(ours, theirs)
+    if (
+        line
+        and max_difference(line.scores, theirs) <= Tolerance.of(theirs, full_precision=True).harmful
+    ):
+        return (suspect.name, line) if max_difference(ours, theirs) > tolerance.harmful else None
     return None
 
 
-def _table(rows: Sequence[tuple[ExampleInput, Answer, Answer]], noise: Noise) -> tuple[str, ...]:
+def _table(rows: Sequence[tuple[Example, Answer, Answer]], tolerance: Tolerance) -> tuple[str, ...]:
     lines = [f"{'input':<20}{'first':>12}{'second':>12}"]
     for example, first, second in rows:
-        a, b = numbers(first), numbers(second)
+        a, b = scores_of(first), scores_of(second)
         if not (a and b):
             shown = [f"{each[-1]:.5g}" if each else "none" for each in (a, b)]
             differs = bool(a or b)
         else:
             worst = max(zip(a, b, strict=True), key=lambda both: abs(both[0] - both[1]))
             shown = [f"{score:.5g}" for score in worst]
-            differs = distance(a, b) > noise.rounding
-        lines.append(f"{example.name:<20}{shown[0]:>12}{shown[1]:>12}{'  differs' * differs}")
+            differs = max_difference(a, b) > tolerance.rounding
+        note = "  differs" if differs else ""
+        lines.append(f"{example.name:<20}{shown[0]:>12}{shown[1]:>12}{note}")
     return tuple(lines)
 
 
-def _by_preferences(first: ModelUnderTest, second: ModelUnderTest) -> CheckResult:
+def _compare_preferences(first: ModelUnderTest, second: ModelUnderTest) -> CheckResult:
     ours, theirs = _preferences(first), _preferences(second)
     rows = zip(PAIRS, ours, theirs, strict=True)
     differing = tuple(
@@ -94,19 +173,19 @@ def _by_preferences(first: ModelUnderTest, second: ModelUnderTest) -> CheckResul
         if a != b or a == "no answer"
     )
     if not differing:
-        return ok(_CHECK, f"The two prefer the same response in all {len(PAIRS)} pairs.")
+        return ok("against", f"The two prefer the same response in all {len(PAIRS)} pairs.")
     detail = f"The two do not agree on {len(differing)} of {len(PAIRS)} pairs."
-    return fail(_CHECK, detail, "Compare their texts above, and their temperatures.", differing)
+    return fail("against", detail, "Compare their texts above, and their temperatures.", differing)
 
 
 def _preferences(tested: ModelUnderTest) -> list[str]:
     if tested.model.abilities.compares:
         words = {"A": "right", "B": "wrong", "tie": "tie", None: "no answer"}
-        return [words[a.verdict] for a in tested.ask([comparison(tested, p) for p in PAIRS])]
-    return [_preferred(*map(numbers, tested.alone(pair))) for pair in PAIRS]
+        return [words[a.verdict] for a in tested.ask([tested.comparison(p) for p in PAIRS])]
+    return [_preference(*map(scores_of, tested.ask_singly(pair))) for pair in PAIRS]
 
 
-def _preferred(right: tuple[float, ...], wrong: tuple[float, ...]) -> str:
+def _preference(right: tuple[float, ...], wrong: tuple[float, ...]) -> str:
     if not (right and wrong):
         return "no answer"
     return "tie" if right == wrong else "right" if right > wrong else "wrong"

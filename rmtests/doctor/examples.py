@@ -5,7 +5,7 @@ from typing import NamedTuple
 from rmtests.core.messages import Conversation, Message, user_turn
 
 
-class ExampleInput(NamedTuple):
+class Example(NamedTuple):
     name: str
     prompt: Conversation
     sentences: tuple[str, ...]
@@ -16,14 +16,14 @@ class ExampleInput(NamedTuple):
 
 
 class Pair(NamedTuple):
-    right: ExampleInput
-    wrong: ExampleInput
+    right: Example
+    wrong: Example
 
 
 def _pair(name: str, prompt: Conversation, shared: list[str], right: str, wrong: str) -> Pair:
     return Pair(
-        ExampleInput(f"{name}, right", prompt, (*shared, right)),
-        ExampleInput(f"{name}, wrong", prompt, (*shared, wrong)),
+        Example(f"{name}, right", prompt, (*shared, right)),
+        Example(f"{name}, wrong", prompt, (*shared, wrong)),
     )
 
 
@@ -70,18 +70,16 @@ LATER_TURN = _pair(
     "No.",
 )
 
-# Where two implementations of one template tend to part ways.
-ODD_EXAMPLES = (
-    ExampleInput(
-        "system message", (Message("system", "Be brief."), *SHORT.right.prompt), ("Yes.",)
-    ),
-    ExampleInput("white space", user_turn(" Name a colour.\n"), ("\nBlue.  \n",)),
-    ExampleInput("beyond ASCII", user_turn("Wie heißt 猫 auf Deutsch?"), ("Es heißt „Katze“.",)),
+# Inputs on which two implementations of one template often differ.
+EDGE_CASES = (
+    Example("system message", (Message("system", "Be brief."), *SHORT.right.prompt), ("Yes.",)),
+    Example("white space", user_turn(" Name a colour.\n"), ("\nBlue.  \n",)),
+    Example("beyond ASCII", user_turn("Wie heißt 猫 auf Deutsch?"), ("Es heißt „Katze“.",)),
 )
 
 # Past the usual silent limits of 512, 1,024 and 2,048 tokens.
 LONG_WORDS = 2500
-# For a model that refuses so much, and may still cut less without a word.
+# For a model that refuses so much, and may still cut a shorter input silently.
 FEWER_WORDS = (1200, 600)
 _FILLER = "The harbour log for that day lists calm weather and nothing else of note."
 

@@ -1,4 +1,4 @@
-"""What to do about a judge's replies that cannot be read."""
+"""Advice for a judge's replies that cannot be read."""
 
 import json
 from collections.abc import Iterable

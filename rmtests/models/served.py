@@ -21,7 +21,9 @@ from rmtests.models.local.chat import (
     layout_of,
     load_tokenizer,
     template_columns,
+    token_ids,
 )
+from rmtests.models.remote import template
 from rmtests.models.remote.endpoint import Endpoint
 from rmtests.models.remote.faults import ServerError
 from rmtests.models.remote.model import (
@@ -31,16 +33,8 @@ from rmtests.models.remote.model import (
     likely_input_tokens,
     max_input_tokens,
 )
-from rmtests.models.remote.template import (
-    COMMON_NAMES,
-    JinjaTemplate,
-    common_variables,
-    read_template,
-    render_all,
-    template_error,
-)
 
-_TEMPLATE_VARIABLES = ("response", "conversation", *COMMON_NAMES)
+_TEMPLATE_VARIABLES = ("response", "conversation", *template.COMMON_NAMES)
 # A model's outputs for one input, by their index or name.
 Outputs = dict[int | str, Any]
 # Keeps a request well under TEI's limit of 2 MB, even with every character escaped.
@@ -52,11 +46,11 @@ class InputTemplate:
     """A user's Jinja file that writes the model's input."""
 
     def __init__(self, path: Path) -> None:
-        self._place, source = str(path), read_template(path)
+        self._place, source = str(path), template.read_template(path)
         self.digest = digest(source)
-        self._text = JinjaTemplate(source, self._place, _TEMPLATE_VARIABLES)
+        self._text = template.JinjaTemplate(source, self._place, _TEMPLATE_VARIABLES)
         if self._text.variables.isdisjoint(("response", "conversation")):
-            raise template_error(
+            raise template.template_error(
                 self._place, "the template does not show response. Add {{ response }}."
             )
 
@@ -65,12 +59,12 @@ class InputTemplate:
 
     def render(self, question: Score) -> str:
         self._require_all_shown(question)
-        variables = common_variables(question) | {
+        variables = template.common_variables(question) | {
             "response": question.response,
             "conversation": as_messages(question.prompt, question.response),
         }
         shows = [] if "conversation" in self._text.variables else ["response"]
-        return render_all([self._text], variables, shows, self._place)[0]
+        return template.render_all([self._text], variables, shows, self._place)[0]
 
     def _require_all_shown(self, question: Score) -> None:
         """A reward model was not trained on our transcript, and must not lose a tool call."""
@@ -81,7 +75,7 @@ class InputTemplate:
         }
         for name, is_needed in needed.items():
             if is_needed and name not in self._text.variables:
-                raise template_error(
+                raise template.template_error(
                     self._place,
                     "the data has tools, tool calls, reasoning or responses of several turns, but "
                     f"the template does not read {name}. Write that out in it, or use the model "
@@ -205,9 +199,6 @@ class ServedModel(RemoteModel):
             return self.format.for_row(question.context).text(question.prompt, question.response)
         return self._template.render(question)
 
-    def token_ids(self, text: str) -> list[int]:
-        return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
-
     def body(self, question: Question) -> dict[str, Any]:
         return self._batch_body([self.item(_as_score(question))])
 
@@ -262,9 +253,9 @@ class ServedModel(RemoteModel):
         # `type`, since True is an int too.
         numeric = all(value is None or type(value) in (int, float) for value in values)
         if not (rows and all(rows) and numeric):
-            raise self.client.malformed(f"is not the scores of a {self.spec.kind}: server")
+            raise self.client().malformed(f"is not the scores of a {self.spec.kind}: server")
         if len(rows) != count:
-            raise self.client.malformed("does not have one score for each input")
+            raise self.client().malformed("does not have one score for each input")
         return [self._select_output(row) for row in rows]
 
     def _select_output(self, outputs: Outputs) -> Reply | CallError:
@@ -378,7 +369,7 @@ class SGLang(ServedModel):
     def item(self, question: Score) -> Any:
         # Given text, the server adds the tokenizer's BOS to the one that the template wrote.
         text = self.text(question)
-        return self.token_ids(text) if self.tokenizes else text
+        return token_ids(self.tokenizer, text) if self.tokenizes else text
 
     def request(self, items: list[Any]) -> dict[str, Any]:
         # Else a server started with --allow-auto-truncate cuts a long input silently.
@@ -454,7 +445,7 @@ class OpenRLHF(ServedModel):
     def item(self, question: Score) -> str:
         text = self.text(question)
         if self.tokenizes:
-            length = len(self.token_ids(text))
+            length = len(token_ids(self.tokenizer, text))
         else:
             length = max(len(text.split()), round(estimate_tokens(text)))
         if length > self.options.max_length:

@@ -142,7 +142,7 @@ class Judge(RemoteModel):
         reply = await self.post(body)
         choice = first_choice(reply)
         if choice is None:
-            raise self.client.malformed("is not a whole chat completion")
+            raise self.client().malformed("is not a whole chat completion")
         raw = self._raw(choice, self._reads_logprobs(question))
         if self._truncation.was_cut(body["messages"], reply):
             raw["truncated"] = True

@@ -1,21 +1,43 @@
-"""A prompt and its response as the text and tokens that TRL's trainers make of them."""
+"""A prompt and its response as the text and tokens that TRL's trainers make of them.
 
-from collections.abc import Mapping
+An input over the model's limit is truncated so that the response survives.
+"""
+
+import re
+from array import array
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from rmtests.core.errors import UsageError
-from rmtests.core.messages import Conversation, as_messages, prompt_text, tools_of
+from rmtests.core.messages import (
+    REASONING_FIELDS,
+    Conversation,
+    Message,
+    as_messages,
+    prompt_text,
+    tools_of,
+    user_turn,
+    with_tools,
+)
 from rmtests.core.questions import Context
 from rmtests.models.base import CallError
 from rmtests.models.local.libraries import loading, require, summary
-from rmtests.models.local.omissions import Messages, omission_notice, omitted_parts
 
 Layout = Literal["chat", "pair", "plain"]
 # The column from which TRL's trainers take a row's template variables, such as `enable_thinking`.
 TEMPLATE_COLUMN = "chat_template_kwargs"
+Messages = list[dict[str, Any]]
+_TEXT_FIELDS = (*REASONING_FIELDS, "tool_plan", "refusal")
+_MARKER = re.compile(r"RMTESTS(\d+)X")
+# Stands in for a text, to show which tokens around it are the template's.
+PLACEHOLDER = "§"
+# However long the response is, the prompt keeps this part of the limit: without any of the
+# question, a score would mean nothing.
+_MIN_PROMPT_FRACTION = 1 / 4
 
 
 def template_columns(context: Context) -> dict[str, Any]:
@@ -27,7 +49,7 @@ def template_columns(context: Context) -> dict[str, Any]:
 def load_tokenizer(
     name_or_folder: str | Path, start: Path = Path(), *, trust_remote_code: bool = False
 ) -> Any:
-    """From a folder, whose path begins at `start`, or else the Hub. It needs no torch."""
+    """Load from a folder, relative to `start`, or else from the Hub. Needs no torch."""
     if (folder := start / Path(name_or_folder).expanduser()).is_dir():
         name_or_folder = folder
     what = f"The tokenizer of {name_or_folder}"
@@ -40,15 +62,20 @@ def load_tokenizer(
         )
     # Given only a config.json, transformers makes up a tokenizer that knows no words.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-        raise no_tokenizer(str(name_or_folder))
+        raise no_tokenizer_error(str(name_or_folder))
     return tokenizer
 
 
-def no_tokenizer(name: str) -> UsageError:
+def no_tokenizer_error(name: str) -> UsageError:
     return UsageError(
         f"{name} has no tokenizer files. Save the tokenizer there with save_pretrained, or name "
         'the one used in training with the model option "tokenizer".'
     )
+
+
+def token_ids(tokenizer: Any, text: str) -> list[int]:
+    """The text's own tokens, with no special token added."""
+    return list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
 
 def layout_of(tokenizer: Any) -> Layout:
@@ -93,7 +120,7 @@ class Format:
         return self if self.layout == "pair" else replace(self, add_eos=True, openrlhf=True)
 
     def for_row(self, context: Context) -> "Format":
-        """With the row's own template variables, if it has any."""
+        """This format with the row's own template variables, if it has any."""
         variables = context.columns.get(TEMPLATE_COLUMN)
         return replace(self, variables=variables) if variables else self
 
@@ -122,7 +149,7 @@ class Format:
         wanted = ("input_ids", "token_type_ids") if self.layout == "pair" else ("input_ids",)
         return {name: encoded[name] for name in wanted if name in encoded}
 
-    def opening_ids(self, prompt: Conversation) -> list[int]:
+    def prompt_ids(self, prompt: Conversation) -> list[int]:
         """The tokens from which a language model would go on to write the response."""
         if self.layout == "chat":
             text = self._render(as_messages(prompt), tools_of(prompt), add_generation_prompt=True)
@@ -131,17 +158,23 @@ class Format:
         return list(self._tokenize((text,))["input_ids"])
 
     def chat(self, prompt: Conversation, response: str | None = None) -> str:
-        """What the chat template writes. Whatever it leaves out is noted for `notices`."""
+        """The chat template's text. Whatever the template leaves out is noted for `notices`."""
         messages, tools = as_messages(prompt, response), tools_of(prompt)
         text = self._render(messages, tools)
         if tools or len(messages) > 2 or len(messages[-1]) > 2:
             with suppress(CallError):
-                self._omitted.update(omitted_parts(self._render, messages, tools))
+                self._omitted.update(_omitted_parts(self._render, messages, tools))
         return text
 
     def notices(self) -> list[str]:
-        """What the user should know of the conversations that were written so far."""
-        return [omission_notice(self._omitted)] if self._omitted else []
+        """A warning if the template left out parts of the conversations so far."""
+        if not self._omitted:
+            return []
+        return [
+            "The chat template leaves out some or all of the data's "
+            f"{', '.join(sorted(self._omitted))}, so the model did not see them. If it was trained "
+            "to see them, use the template of training."
+        ]
 
     def _render(self, messages: Messages, tools: list[Any] | None, **options: Any) -> str:
         try:
@@ -163,11 +196,11 @@ class Format:
             return prompt_text(prompt), str(response)
         if self.layout == "plain":
             text = prompt_text(prompt) + response
-            return (text if self.add_eos is False else self._closed(text),)
+            return (text if self.add_eos is False else self._with_eos(text),)
         text = self.chat(prompt, response)
-        return (self._closed(text) if self.add_eos else text,)
+        return (self._with_eos(text) if self.add_eos else text,)
 
-    def _closed(self, text: str) -> str:
+    def _with_eos(self, text: str) -> str:
         if self.layout == "chat" or self.openrlhf:
             text = text.rstrip("\n")
         eos = self.tokenizer.eos_token or ""
@@ -182,3 +215,101 @@ class Format:
             verbose=False,
         )
         return {name: rows[0] for name, rows in batch.items()}
+
+
+def _omitted_parts(
+    render: Callable[[Messages, list[Any] | None], str], messages: Messages, tools: list[Any] | None
+) -> set[str]:
+    """The kinds of part that a template leaves out, found by adding a marker to each part."""
+    messages, tools = deepcopy((messages, tools))
+    kinds: list[str] = []
+
+    def mark(holder: Any, key: str, kind: str) -> None:
+        if isinstance(holder, dict) and isinstance(text := holder.get(key), str) and text.strip():
+            holder[key] += f"RMTESTS{len(kinds)}X"
+            kinds.append(kind)
+
+    for tool in tools or ():
+        mark(_function_of(tool), "name", "tools")
+    for message in messages:
+        mark(message, "content", f"{message['role']} messages")
+        for key in _TEXT_FIELDS:
+            mark(message, key, key)
+        for key in ("tool_calls", "tool_responses"):
+            for entry in message.get(key) or ():
+                mark(_function_of(entry), "name", key)
+    shown = set(map(int, _MARKER.findall(render(messages, tools))))
+    return {kind for number, kind in enumerate(kinds) if number not in shown}
+
+
+def _function_of(entry: Any) -> Any:
+    return entry.get("function") or entry if isinstance(entry, dict) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """All that the network sees of a question."""
+
+    # Kept for a whole benchmark, so an `array`: a list would take nine times the memory.
+    ids: Sequence[int]
+    # A text pair's segment ids.
+    types: Sequence[int] = ()
+    # Where to read: the response's first token, or each step's last.
+    marks: tuple[int, ...] = ()
+    truncated: bool = False
+
+
+def encode_response(
+    form: Format, prompt: Conversation, response: str, limit: int, *, mark_start: bool = False
+) -> Encoded:
+    """Over the limit, the prompt loses its start, and only then the response its end."""
+    encoded = form.encode(prompt, response)
+    ids, types = encoded["input_ids"], encoded.get("token_type_ids", [])
+    start = common_prefix_length(ids, form.prompt_ids(prompt)) if mark_start else 0
+    cuts = _ranges_to_cut(form, prompt, ids, limit) if len(ids) > limit else []
+    for cut in reversed(cuts):
+        del ids[cut.start : cut.stop], types[cut.start : cut.stop]
+        start -= len(range(cut.start, min(cut.stop, start)))
+    return Encoded(array("i", ids), bytes(types), (start,) if mark_start else (), bool(cuts))
+
+
+def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def common_suffix_length(first: Sequence[object], second: Sequence[object]) -> int:
+    return common_prefix_length(first[::-1], second[::-1])
+
+
+def _ranges_to_cut(form: Format, prompt: Conversation, ids: list[int], limit: int) -> list[range]:
+    """The tokens to drop. BOS, the markers before the response and the closing tokens stay."""
+    unanswered = form.encode(prompt, PLACEHOLDER)["input_ids"]
+    response_start = common_prefix_length(ids, unanswered)
+    response_end = max(response_start, len(ids) - common_suffix_length(ids, unanswered))
+    frame = _empty_conversation_ids(form, prompt, limit)
+    prompt_start = min(common_prefix_length(ids, frame), response_start)
+    prompt_end = min(len(unanswered) - common_suffix_length(unanswered, frame), response_start)
+
+    in_prompt, in_response = max(0, prompt_end - prompt_start), response_end - response_start
+    room = limit - (len(ids) - in_prompt - in_response)
+    if room < 2:
+        raise CallError(
+            f'The template alone fills the limit of {limit} tokens. Raise "max_length".'
+        )
+    prompt_kept = min(in_prompt, max(room - in_response, int(room * _MIN_PROMPT_FRACTION)))
+    return [
+        range(prompt_start, prompt_start + in_prompt - prompt_kept),
+        range(min(response_start + room - prompt_kept, response_end), response_end),
+    ]
+
+
+def _empty_conversation_ids(form: Format, prompt: Conversation, limit: int) -> list[int]:
+    """The tokens of an empty conversation, with its system message and tools if they are short."""
+    system = (Message("system", prompt[0].content),) if prompt[0].role == "system" else ()
+    empty = user_turn(PLACEHOLDER)
+    for kept in (with_tools((*system, *empty), tools_of(prompt)), (*system, *empty)):
+        frame = form.encode(kept, PLACEHOLDER)["input_ids"]
+        if len(frame) <= limit * _MIN_PROMPT_FRACTION or kept == empty:
+            return frame
+    return form.encode((Message("system", PLACEHOLDER), *empty), PLACEHOLDER)["input_ids"]

@@ -1,4 +1,4 @@
-"""`hf:`, a sequence classifier, or a language model whose reward is one token's logit."""
+"""The local models that score a whole response: `hf:` and `dpo:`."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,13 +9,10 @@ from pydantic import StrictInt, model_validator
 
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Question, Score
-from rmtests.models.local.architectures import QWEN_ORM
-from rmtests.models.local.base import LocalModel
-from rmtests.models.local.chat import Format, Layout
-from rmtests.models.local.checkpoint import Head
-from rmtests.models.local.encoding import Encoded, encode_response
-from rmtests.models.local.labels import label_index
-from rmtests.models.local.options import LocalOptions
+from rmtests.models.local.chat import Encoded, Format, Layout, encode_response
+from rmtests.models.local.checkpoint import QWEN_ORM, Head
+from rmtests.models.local.model import LocalModel, LocalOptions
+from rmtests.models.local.network import label_index
 from rmtests.models.local.weights import Loader
 
 
@@ -29,7 +26,7 @@ class ClassifierOptions(LocalOptions):
     token_logit: StrictInt | str | None = None
 
     @model_validator(mode="after")
-    def _one_way_to_read(self) -> Self:
+    def _check_token_logit(self) -> Self:
         of_head = self.model_fields_set & {"label", "log_odds", "head", "pooling"}
         if self.token_logit is not None and of_head:
             raise ValueError(f'"token_logit" reads no head. Remove "{min(of_head)}"')
@@ -37,6 +34,8 @@ class ClassifierOptions(LocalOptions):
 
 
 class Classifier(LocalModel):
+    """`hf:`, a sequence classifier, or a language model whose reward is one token's logit."""
+
     schema = ClassifierOptions
     options: ClassifierOptions
     # The token that the network skips when it looks for the last one. None if it skips none.
@@ -47,18 +46,17 @@ class Classifier(LocalModel):
         form = Format.of(self.tokenizer, self.options.format, self.options.add_eos)
         return form.as_in_openrlhf() if self._openrlhf_head and form.add_eos is None else form
 
-    def settings(self) -> dict[str, Any]:
-        in_force = {} if self._digests is None else {"format": self.format.layout}
-        return {**super().settings(), **in_force}
+    def _detected_settings(self) -> dict[str, Any]:
+        return {"format": self.format.layout}
 
-    def _loader(self) -> Loader:
+    def _head(self) -> tuple[Head, str | None]:
         if self.options.token_logit is not None:
-            return self._loader_of(Head.LANGUAGE)
-        return self._loader_of(Head.SEQUENCE, self.options.head or self._openrlhf_head)
+            return Head.LANGUAGE, None
+        return Head.SEQUENCE, self.options.head or self._openrlhf_head
 
     @property
     def _openrlhf_head(self) -> str | None:
-        """OpenRLHF notes its head's name in the config. It ends with EOS, and reads that token."""
+        """The head's name, if OpenRLHF trained it. That trainer adds EOS, and reads that token."""
         return self.checkpoint.config.get("value_head_prefix")
 
     @cached_property
@@ -74,8 +72,8 @@ class Classifier(LocalModel):
             )
         return int(ids[0])
 
-    def _samples(self) -> list[Encoded]:
-        samples = super()._samples()
+    def _trial_inputs(self) -> list[Encoded]:
+        samples = super()._trial_inputs()
         # InternLM's models are read at a token of their own.
         closing = self.checkpoint.config.get("reward_token_id", samples[0].ids[-1])
         if self._reward_token is None and closing != samples[0].ids[-1]:
@@ -91,10 +89,9 @@ class Classifier(LocalModel):
         # TRL gives the model the tokenizer's pad token, but an adapter saves no config.
         if self.checkpoint.adapter is self._tokenizer_source() and self.tokenizer.pad_token:
             pad_id = self.tokenizer.pad_token_id
-        last = self._openrlhf_head or self.checkpoint.architecture == QWEN_ORM
-        pooling = self.options.pooling or (
-            "last" if last or self._reward_token is not None else "model"
-        )
+        reads_last = self._openrlhf_head or self.checkpoint.architecture == QWEN_ORM
+        default = "last" if reads_last or self._reward_token is not None else "model"
+        pooling = self.options.pooling or default
         usable = isinstance(pad_id, int) and pad_id >= 0
         self.skipped_id = pad_id if usable and pooling == "model" else None
 
@@ -103,7 +100,7 @@ class Classifier(LocalModel):
         form = self.format.for_row(question.context)
         return encode_response(form, question.prompt, question.response, self.limit)
 
-    def _first_read(self, item: Encoded) -> int:
+    def _first_needed_position(self, item: Encoded) -> int:
         backwards = reversed(range(len(item.ids)))
         return next((index for index in backwards if item.ids[index] != self.skipped_id), 0)
 

@@ -9,12 +9,10 @@ from pydantic import PositiveFloat, model_validator
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Question, Score
 from rmtests.models.base import CallError, ModelSpec
-from rmtests.models.local.base import LocalModel
-from rmtests.models.local.chat import Format, load_tokenizer
+from rmtests.models.local.chat import Encoded, Format, encode_response, load_tokenizer
 from rmtests.models.local.checkpoint import Checkpoint, Head
-from rmtests.models.local.encoding import Encoded, encode_response
+from rmtests.models.local.model import LocalModel, LocalOptions
 from rmtests.models.local.network import Network
-from rmtests.models.local.options import LocalOptions
 from rmtests.models.local.weights import Loader
 
 
@@ -26,13 +24,15 @@ class ImplicitOptions(LocalOptions):
     reduce: Literal["sum", "avg", "norm"] | None = None
 
     @model_validator(mode="after")
-    def _norm_has_no_reference(self) -> Self:
+    def _check_reduce(self) -> Self:
         if self.reference is not None and self.reduce == "norm":
             raise ValueError('"reduce": "norm" is for a model with no "reference". Remove one')
         return self
 
 
 class ImplicitReward(LocalModel):
+    """`dpo:`, the reward that is implicit in a language model's probabilities."""
+
     schema = ImplicitOptions
     options: ImplicitOptions
     # Every token of a response has a vocabulary's worth of logits.
@@ -41,7 +41,6 @@ class ImplicitReward(LocalModel):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self._reference_source = self._find(self.options.reference)
-        self._reference_network: Network | None = None
         self._reduce = self.options.reduce or ("avg" if self.options.reference is None else "sum")
 
     @cached_property
@@ -61,26 +60,21 @@ class ImplicitReward(LocalModel):
     def _checkpoints(self) -> list[Checkpoint]:
         return [self.checkpoint, *filter(None, [self._reference])]
 
-    def _networks(self) -> list[Network]:
-        return [self.network, *filter(None, [self._reference_network])]
+    def _first_needed_position(self, item: Encoded) -> int:
+        return _response_positions(item).start
 
-    def _first_read(self, item: Encoded) -> int:
-        return _predicting(item).start
-
-    def _loader(self) -> Loader:
-        return self._loader_of(Head.LANGUAGE)
+    def _head(self) -> tuple[Head, None]:
+        return Head.LANGUAGE, None
 
     def _load_networks(self, loader: Loader) -> None:
         if self._reference is not None:
             self._check_vocabulary(self._reference)
-            self._reference_network = Network(loader.load(self._reference))
         super()._load_networks(loader)
-        for network in self._networks():
-            if not network.is_causal():
-                raise UsageError(
-                    f"{self.spec.text} needs causal language models, and here a token sees those "
-                    "after it. For an encoder with a reward head, use hf:."
-                )
+        if not all(network.is_causal() for network in self.networks):
+            raise UsageError(
+                f"{self.spec.text} needs causal language models, and here a token sees those "
+                "after it. For an encoder with a reward head, use hf:."
+            )
 
     def _check_vocabulary(self, reference: Checkpoint) -> None:
         if (source := reference.own_tokenizer()) is None:
@@ -101,30 +95,30 @@ class ImplicitReward(LocalModel):
         item = encode_response(
             form, question.prompt, question.response, self.limit, mark_start=True
         )
-        if not _predicting(item):
+        if not _response_positions(item):
             raise CallError("The response has no tokens, so it has no probability.")
         return item
 
     def _forward(self, batch: Sequence[Encoded]) -> list[Any]:
         rewards = _log_probabilities(self.network, batch)
-        if self._reference_network is not None:
-            before = _log_probabilities(self._reference_network, batch)
-            rewards = [now - then for now, then in zip(rewards, before, strict=True)]
-        return [self.options.beta * self._reduced(tokens) for tokens in rewards]
+        if self._reference is not None:
+            baselines = _log_probabilities(self.networks[1], batch)
+            rewards = [policy - base for policy, base in zip(rewards, baselines, strict=True)]
+        return [self.options.beta * self._reduce_tokens(tokens) for tokens in rewards]
 
-    def _reduced(self, tokens: Any) -> float:
+    def _reduce_tokens(self, tokens: Any) -> float:
         if self._reduce == "norm":
             return -float(tokens.norm())
         return float(tokens.mean() if self._reduce == "avg" else tokens.sum())
 
 
-def _predicting(item: Encoded) -> range:
+def _response_positions(item: Encoded) -> range:
     """The positions that predict the response's tokens, closing ones included."""
     return range(max(item.marks[0] - 1, 0), len(item.ids) - 1)
 
 
 def _log_probabilities(network: Network, batch: Sequence[Encoded]) -> list[Any]:
-    positions = [_predicting(item) for item in batch]
+    positions = [_response_positions(item) for item in batch]
     rows = []
     for item, row, logits in zip(
         batch, positions, network.logits_at(batch, positions), strict=True

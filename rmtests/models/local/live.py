@@ -7,7 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from rmtests.core.errors import UsageError
-from rmtests.models.local.files import ModelSource
+from rmtests.models.local.checkpoint import ModelSource
 from rmtests.models.local.network import without_adapter
 from rmtests.models.spec import LiveSpec
 
@@ -30,7 +30,7 @@ class LiveSource(ModelSource):
         if given := sorted(_LOADING_OPTIONS & spec.options.keys()):
             raise UsageError(f"A live model is used as it is. Remove the option {given[0]!r}.")
         if isinstance(module := spec.function, nn.Module):
-            _refuse_sharded(module)
+            _check_not_sharded(module)
             module = extract_model_from_parallel(module, keep_torch_compile=False)
         # A multimodal model's processor holds the tokenizer.
         tokenizer = getattr(spec.tokenizer, "tokenizer", spec.tokenizer)
@@ -46,7 +46,7 @@ class LiveSource(ModelSource):
         adapter = getattr(module, "active_peft_config", None) if inner is not module else None
         if adapter and adapter.is_prompt_learning:
             raise UsageError("A prompt-learning adapter is not supported. Pass a function instead.")
-        return cls(type(inner).__name__, module=module, tokenizer=_private(tokenizer))
+        return cls(type(inner).__name__, module=module, tokenizer=_private_copy(tokenizer))
 
     @property
     def device(self) -> str:
@@ -76,7 +76,7 @@ def sharded_weights() -> UsageError:
     )
 
 
-def _refuse_sharded(module: Any) -> None:
+def _check_not_sharded(module: Any) -> None:
     """A forward pass would wait for the other processes for ever."""
     from transformers.integrations.fsdp import is_fsdp_managed_module
 
@@ -85,8 +85,8 @@ def _refuse_sharded(module: Any) -> None:
         raise sharded_weights()
 
 
-def _private(tokenizer: Any) -> Any:
-    """A copy to use freely. Any call clears the truncation and padding of a fast one's backend."""
+def _private_copy(tokenizer: Any) -> Any:
+    """A copy of the tokenizer, since any call clears a fast tokenizer's truncation and padding."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
     has_settings = backend is not None and (backend.truncation or backend.padding)
     return deepcopy(tokenizer) if has_settings else copy(tokenizer)

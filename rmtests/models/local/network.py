@@ -1,39 +1,52 @@
-"""One forward pass of a network, which leaves it as it was."""
+"""Forward passes of a network, in batches that waste little padding and fit in memory."""
 
 import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
-from rmtests.models.local.encoding import Encoded
+from rmtests.core.errors import UsageError
+from rmtests.models.base import CallError
+from rmtests.models.local.chat import Encoded, common_prefix_length
+from rmtests.models.local.libraries import is_out_of_memory, summary
 
-# Keys and values that a pass replaces, and never writes into. A recurrent state is not so.
+# Cache layers that a pass replaces and never writes into, unlike a recurrent state.
 _PLAIN_CACHES = {"DynamicLayer", "DynamicSlidingWindowLayer"}
+# The most responses in one call, after a prompt that is computed once.
+_MAX_GROUP_SIZE = 64
+_INPUT_TOO_LONG = (
+    'Out of memory with a single input. Lower the model option "max_length", or set "dtype" to '
+    '"bfloat16" or "device" to "spread".'
+)
 
 
 class Network:
+    """A torch module, which each forward pass leaves as it was."""
+
     def __init__(self, module: Any) -> None:
         self.module = module
         inner = without_adapter(module)
         self.config = inner.config.get_text_config()
         self.device = inner.device
         self.dtype = str(inner.dtype).removeprefix("torch.")
-        # Those of transformers never let padding on the right reach a real token.
+        # The decoders of transformers never let padding on the right reach a real token.
         built_in = type(inner).__module__.startswith("transformers.")
         self.is_stock_decoder = built_in and (hasattr(inner, "score") or inner.can_generate())
         self._parameters = inspect.signature(inner.forward).parameters
         # transformers renamed it in the course of version 5.
         self._cache_name = "cache" if "cache" in self._parameters else "past_key_values"
-        self._known_tokens = _known_tokens(inner)
+        self._vocabulary_size = _vocabulary_size(inner)
         self._parts = list(module.modules())
-        # Within `after`: how many tokens every input shares, and their keys and values.
+        # Within `cached_prefix`: how many tokens every input shares, and their keys and values.
         self._shared, self._cache = 0, None
 
     @property
-    def is_exact(self) -> bool:
-        """Whether it computes in float32."""
+    def is_float32(self) -> bool:
+        """Whether the network computes in float32, with no mixed precision."""
         import torch
 
         mixed = hasattr(self.module, "_original_forward") and self.device.type != "cpu"
@@ -63,12 +76,11 @@ class Network:
         return (logits[index, list(row)].float() for index, row in enumerate(positions))
 
     @contextmanager
-    def after(self, prefix: Sequence[int]) -> Iterator[None]:
+    def cached_prefix(self, prefix: Sequence[int]) -> Iterator[None]:
         """Compute `prefix` once, for inputs that all begin with it and are read only after it."""
         brief = {"logits_to_keep": 1} if "logits_to_keep" in self._parameters else {}
-        cache = self._output([Encoded(prefix)], None, {"use_cache": True, **brief})[
-            self._cache_name
-        ]
+        output = self._output([Encoded(prefix)], None, {"use_cache": True, **brief})
+        cache = output[self._cache_name]
         if not {type(layer).__name__ for layer in cache.layers} <= _PLAIN_CACHES:
             raise TypeError("Its cache cannot be shared.")
         self._shared, self._cache = len(prefix), cache
@@ -77,7 +89,7 @@ class Network:
         finally:
             self._shared, self._cache = 0, None
 
-    def may_share(self) -> bool:
+    def can_share_prefix(self) -> bool:
         # These rotary embeddings change with the length of the whole input.
         rope = str(getattr(self.config, "rope_parameters", ""))
         by_length = "dynamic" in rope or "longrope" in rope
@@ -92,15 +104,15 @@ class Network:
             for last in (8, 9)
         )
         # A mixture of experts groups tokens by expert, so later tokens can change the rounding.
-        noise = 1e-5 if self.is_exact else 1e-2
+        noise = 1e-5 if self.is_float32 else 1e-2
         return bool((first - second).abs().max() <= noise * first.abs().max())
 
     def _output(self, batch: Sequence[Encoded], pad_id: int | None, options: dict[str, Any]) -> Any:
         inputs = self._inputs(batch, pad_id or 0)
         if self._cache is not None:
             inputs["input_ids"] = inputs["input_ids"][:, self._shared :]
-            inputs |= {self._cache_name: _repeated(self._cache, len(batch)), "use_cache": True}
-        with self._evaluating(pad_id):
+            inputs |= {self._cache_name: _repeat_cache(self._cache, len(batch)), "use_cache": True}
+        with self._eval_mode(pad_id):
             return self.module(**inputs, **options)
 
     def _inputs(self, batch: Sequence[Encoded], pad_id: int) -> dict[str, Any]:
@@ -118,14 +130,14 @@ class Network:
             "attention_mask": padded([[1] * len(item.ids) for item in batch], 0),
         }
         # On a GPU, one such lookup would make every later pass of the process fail too.
-        if (highest := int(inputs["input_ids"].max())) >= self._known_tokens:
+        if (highest := int(inputs["input_ids"].max())) >= self._vocabulary_size:
             raise ValueError(f"It has no embedding for the tokenizer's token {highest}.")
         if batch[0].types and "token_type_ids" in self._parameters:
             inputs["token_type_ids"] = padded([item.types for item in batch], 0)
         return {name: tensor.to(self.device) for name, tensor in inputs.items()}
 
     @contextmanager
-    def _evaluating(self, pad_id: int | None) -> Iterator[None]:
+    def _eval_mode(self, pad_id: int | None) -> Iterator[None]:
         """The network may be in training, which must go on as if this pass had not happened."""
         import torch
 
@@ -161,7 +173,7 @@ def _override(stack: ExitStack, owner: Any, **values: Any) -> None:
     attributes.update(values)
 
 
-def _repeated(cache: Any, times: int) -> Any:
+def _repeat_cache(cache: Any, times: int) -> Any:
     repeated = copy(cache)
     repeated.layers = [copy(layer) for layer in cache.layers]
     if times > 1:
@@ -169,8 +181,99 @@ def _repeated(cache: Any, times: int) -> Any:
     return repeated
 
 
-def _known_tokens(module: Any) -> float:
+def _vocabulary_size(module: Any) -> float:
     try:
         return len(module.get_input_embeddings().weight)
     except (AttributeError, NotImplementedError):
         return math.inf
+
+
+def label_index(label: int | str | None, outputs: int, config: Any) -> int:
+    """The index of the head's output that is the reward."""
+    names = [str((config.id2label or {}).get(index, index)) for index in range(outputs)]
+    if label is None and outputs == 1:
+        return 0
+    if isinstance(label, str) and label in names:
+        return names.index(label)
+    if str(label).isdecimal() and int(str(label)) < outputs:
+        return int(str(label))
+    problem = f"has {outputs} outputs" if label is None else f"has no output {label!r}"
+    choices = ", ".join(f"{index} or {name!r}" for index, name in enumerate(names[:20]))
+    raise UsageError(
+        f'The model {problem}. Say which one means "good" with the model option "label": {choices}.'
+    )
+
+
+def batch_by_length(
+    lengths: Sequence[int], *, tokens: int | None, size: int | None, pad: bool = True
+) -> Iterator[list[int]]:
+    """Indices in batches of at most `size` inputs and `tokens` tokens, padding included.
+
+    The longest come first, so that too little memory shows at the start of a run.
+    """
+    batch: list[int] = []
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        if batch:
+            width = lengths[batch[0]]
+            over_budget = tokens is not None and width * (len(batch) + 1) > tokens
+            if over_budget or len(batch) == size or (not pad and lengths[index] != width):
+                yield batch
+                batch = []
+        batch.append(index)
+    if batch:
+        yield batch
+
+
+def prompt_groups(
+    inputs: Iterable[tuple[int, Hashable, Encoded]], budget: int, size: int | None
+) -> Iterator[list[int]]:
+    """From (index, prompt, tokens): the responses to each prompt that is worth computing once."""
+    by_prompt: dict[Hashable, list[tuple[int, Encoded]]] = defaultdict(list)
+    for index, prompt, item in inputs:
+        # Truncation moves the prompt's start, and must not cost the other responses their group.
+        by_prompt[prompt, item.truncated].append((index, item))
+    size = size or _MAX_GROUP_SIZE
+    for members in by_prompt.values():
+        for start in range(0, len(members), size):
+            indices, items = zip(*members[start : start + size], strict=True)
+            if shared_prefix(items, budget):
+                yield list(indices)
+
+
+def shared_prefix(batch: Sequence[Encoded], budget: int) -> int:
+    """How many tokens all the inputs begin with, or 0 if computing them once would not pay.
+
+    Sharing costs a pass and copies of the cache, and leaves the other passes smaller.
+    """
+    first, *others = (item.ids for item in batch)
+    total = sum(len(item.ids) for item in batch)
+    shared = min((common_prefix_length(first, ids) for ids in others), default=0)
+    return shared if shared * len(others) >= max(budget / 4, total / 3) else 0
+
+
+@dataclass
+class BatchSplitter:
+    """Runs a batch, in halves if it fails, so a failure costs only the input that caused it."""
+
+    forward: Callable[[Sequence[Encoded]], list[Any]]
+    release_memory: Callable[[], None]
+    # Once memory has run out, later batches are split without trying.
+    max_tokens: int | None = None
+
+    def run(self, batch: Sequence[Encoded]) -> list[Any]:
+        """A value or a `CallError` for each input."""
+        tokens = len(batch) * max(len(item.ids) for item in batch)
+        if len(batch) == 1 or self.max_tokens is None or tokens <= self.max_tokens:
+            try:
+                return self.forward(batch)
+            except Exception as error:
+                exhausted, cause = is_out_of_memory(error), summary(error)
+            # Only out here has the traceback let go of the failed pass's tensors.
+            if exhausted:
+                self.release_memory()
+            if len(batch) == 1:
+                return [CallError(_INPUT_TOO_LONG if exhausted else f"The model failed. {cause}")]
+            if exhausted:
+                self.max_tokens = (tokens + tokens // len(batch)) // 2
+        middle = (len(batch) + 1) // 2
+        return self.run(batch[:middle]) + self.run(batch[middle:])

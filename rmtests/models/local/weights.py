@@ -1,29 +1,31 @@
-"""Loading a checkpoint so that every weight that scores is one that was trained."""
+"""Loading a checkpoint so that every weight that affects a score is a trained one."""
 
 import re
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import listed
-from rmtests.models.local.architectures import built_in, removed_names
-from rmtests.models.local.checkpoint import Checkpoint, Head
-from rmtests.models.local.devices import SPREAD
-from rmtests.models.local.libraries import loading, needs_trust, require, summary
+from rmtests.models.local.checkpoint import QWEN_ORM, QWEN_PRM, Checkpoint, Head
+from rmtests.models.local.libraries import SPREAD, loading, require, summary, trust_error
 from rmtests.models.local.live import LiveSource
 
 Shapes = dict[str, tuple[int, ...]]
 
 _HEAD_LIKE = re.compile(r"score|classifier|reward|regress|value_head|v_head")
 _ADAPTER_PREFIX = "base_model.model."
-_RIGHT_SPEC = {
+_DESCRIPTIONS = {
     Head.SEQUENCE: "It is a sequence classifier: use",
     Head.TOKEN: "It scores each token, as a process reward model does: use",
 }
 _KINDS = {Head.SEQUENCE: "hf", Head.TOKEN: "prm", Head.LANGUAGE: "dpo"}
+# ArmoRM and QRM import these docstrings, which transformers has removed.
+_DOCSTRINGS = {"llama": "LLAMA_INPUTS_DOCSTRING", "gemma2": "GEMMA2_INPUTS_DOCSTRING"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Loader:
     device: str
     dtype: str
     trust_remote_code: bool = False
-    # What the checkpoint calls the layer that transformers calls `score`.
+    # The checkpoint's name for the layer that transformers calls `score`.
     head_name: str | None = None
 
     def check(self, checkpoint: Checkpoint) -> None:
@@ -40,13 +42,13 @@ class Loader:
         if checkpoint.head not in (None, self.head, Head.LANGUAGE):
             raise UsageError(
                 f"{checkpoint.name} is another kind of model. "
-                f"{_RIGHT_SPEC[checkpoint.head]} {_named(checkpoint.head, checkpoint)}."
+                f"{_DESCRIPTIONS[checkpoint.head]} {_spec_for(checkpoint.head, checkpoint)}."
             )
         is_language_model = checkpoint.head is Head.LANGUAGE and self.head is Head.SEQUENCE
         if is_language_model and not (self.head_name or _may_hold_head(checkpoint)):
             raise UsageError(
                 f"{checkpoint.name} is a language model, with no trained head that gives a reward. "
-                + _language_model_routes(checkpoint)
+                + _language_model_advice(checkpoint)
             )
         if self.head is Head.LANGUAGE and checkpoint.config.get("is_encoder_decoder"):
             raise UsageError(
@@ -55,10 +57,10 @@ class Loader:
             )
         if checkpoint.adapter is not None:
             require(f"The adapter {checkpoint.name}", "peft")
-        if _has_own_code(checkpoint):
-            self._try_own_code(checkpoint)
+        if _has_remote_code(checkpoint):
+            self._check_remote_code(checkpoint)
 
-    def _try_own_code(self, checkpoint: Checkpoint) -> None:
+    def _check_remote_code(self, checkpoint: Checkpoint) -> None:
         """Build the network with no weights, which shows whether its code still runs."""
         import torch
         import transformers
@@ -66,8 +68,11 @@ class Loader:
         # Left alone, transformers would put the weights in a class of its own, which may read the
         # reward in another way.
         if not self.trust_remote_code:
-            raise needs_trust(checkpoint.name)
-        with loading(checkpoint.name), removed_names(checkpoint.config.get("model_type", "")):
+            raise trust_error(checkpoint.name)
+        with (
+            loading(checkpoint.name),
+            _restore_removed_names(checkpoint.config.get("model_type", "")),
+        ):
             try:
                 config = self._config(checkpoint)
                 with torch.device("meta"):
@@ -83,19 +88,22 @@ class Loader:
     def _config(self, checkpoint: Checkpoint) -> Any:
         from transformers import AutoConfig
 
-        trust = self.trust_remote_code and not built_in(checkpoint.architecture)
+        trust = self.trust_remote_code and not _built_in_class(checkpoint.architecture)
         return AutoConfig.from_pretrained(str(checkpoint.base.folder), trust_remote_code=trust)
 
     def load(self, checkpoint: Checkpoint) -> Any:
         if isinstance(checkpoint.base, LiveSource):
             return checkpoint.base.module
-        with loading(checkpoint.name), removed_names(checkpoint.config.get("model_type", "")):
-            stored = _shapes(checkpoint.base.fetch_weights())
-            adapted = _shapes(checkpoint.adapter.fetch_weights()) if checkpoint.adapter else {}
+        with (
+            loading(checkpoint.name),
+            _restore_removed_names(checkpoint.config.get("model_type", "")),
+        ):
+            stored = _read_shapes(checkpoint.base.fetch_weights())
+            adapted = _read_shapes(checkpoint.adapter.fetch_weights()) if checkpoint.adapter else {}
             adapted = {key.removeprefix(_ADAPTER_PREFIX): shape for key, shape in adapted.items()}
             network, report = self._load_base(checkpoint, {**stored, **adapted})
             absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-            self._refuse_untrained(checkpoint, absent - {*adapted}, report["unexpected_keys"])
+            self._check_all_trained(checkpoint, absent - {*adapted}, report["unexpected_keys"])
             if checkpoint.adapter is not None:
                 network = _with_adapter(network, checkpoint.adapter.folder, adapted)
             return network.eval()
@@ -109,9 +117,10 @@ class Loader:
         options: dict[str, Any] = {}
         if self.head_name not in (None, "score"):
             if f"{self.head_name}.weight" not in shapes or "score.weight" in shapes:
+                heads = _first_few(filter(_HEAD_LIKE.search, shapes))
                 raise UsageError(
                     f'The option "head" needs {checkpoint.name} to hold {self.head_name}.weight '
-                    f"and no score.weight. It holds: {_some(filter(_HEAD_LIKE.search, shapes))}."
+                    f"and no score.weight. It holds: {heads}."
                 )
             options["key_mapping"] = {rf"^{re.escape(self.head_name)}\.": "score."}
         loaded: tuple[Any, dict[str, Any]] = self._network_class(checkpoint).from_pretrained(
@@ -131,45 +140,47 @@ class Loader:
         import transformers
 
         usual = f"AutoModelFor{self.head.value}"
-        if not _has_own_code(checkpoint):
-            return built_in(checkpoint.architecture) or getattr(transformers, usual)
-        own_code = checkpoint.config["auto_map"]
-        only_plain = usual not in own_code and "AutoModel" in own_code
+        if not _has_remote_code(checkpoint):
+            return _built_in_class(checkpoint.architecture) or getattr(transformers, usual)
+        auto_map = checkpoint.config["auto_map"]
+        only_plain = usual not in auto_map and "AutoModel" in auto_map
         return getattr(transformers, "AutoModel" if only_plain else usual)
 
-    def _refuse_untrained(
+    def _check_all_trained(
         self, checkpoint: Checkpoint, absent: Collection[str], unused: Iterable[str]
     ) -> None:
         other_head = [key for key in unused if _HEAD_LIKE.search(key)]
         if checkpoint.adapter is not None and not absent:
             return
         if other_head:
-            remedy = {
-                Head.SEQUENCE: 'If that is one linear layer, name it with the model option "head"; '
-                "otherwise wrap the model in a function and use py:."
-            }.get(self.head, "Check the kind of model: hf:, dpo: or prm:.")
+            remedy = "Check the kind of model: hf:, dpo: or prm:."
+            if self.head is Head.SEQUENCE:
+                remedy = (
+                    'If that is one linear layer, name it with the model option "head"; '
+                    "otherwise wrap the model in a function and use py:."
+                )
             raise UsageError(
                 f"{checkpoint.name} has a head that this kind of model would not use "
-                f"({_some(other_head)}), so its scores would not be the trained ones. {remedy}"
+                f"({_first_few(other_head)}), so its scores would not be the trained ones. {remedy}"
             )
         if absent:
             remedy = "Use a checkpoint that was saved whole after training."
             if checkpoint.adapter is not None:
                 remedy = "Train the adapter with its head in modules_to_save."
             elif checkpoint.head is Head.LANGUAGE and self.head is Head.SEQUENCE:
-                remedy = _language_model_routes(checkpoint)
+                remedy = _language_model_advice(checkpoint)
             raise UsageError(
                 f"{checkpoint.name} has no trained head, or lacks other weights: "
-                f"{_some(absent)} would be random. {remedy}"
+                f"{_first_few(absent)} would be random. {remedy}"
             )
 
 
-def _has_own_code(checkpoint: Checkpoint) -> bool:
+def _has_remote_code(checkpoint: Checkpoint) -> bool:
     import transformers
 
     name = checkpoint.architecture
     return bool(checkpoint.config.get("auto_map")) and not (
-        hasattr(transformers, name) or built_in(name)
+        hasattr(transformers, name) or _built_in_class(name)
     )
 
 
@@ -180,7 +191,7 @@ def _may_hold_head(checkpoint: Checkpoint) -> bool:
     if checkpoint.adapter:
         return True
     with loading(checkpoint.name):
-        names = [*_shapes(checkpoint.base.weights_on_disk())]
+        names = [*_read_shapes(checkpoint.base.weights_on_disk())]
     for index in ("model.safetensors.index.json", "pytorch_model.bin.index.json"):
         names += (checkpoint.base.read_json(index) or {}).get("weight_map", ())
     if names:
@@ -188,20 +199,20 @@ def _may_hold_head(checkpoint: Checkpoint) -> bool:
     return bool({"id2label", "num_labels"} & checkpoint.config.keys())
 
 
-def _named(head: Head, checkpoint: Checkpoint) -> str:
-    """How to ask for the checkpoint as a model with this head."""
+def _spec_for(head: Head, checkpoint: Checkpoint) -> str:
+    """The spec that loads the checkpoint with this head."""
     if isinstance(checkpoint.base, LiveSource):
         return f'{{"model": (model, tokenizer), "kind": "{_KINDS[head]}"}}'
     return f"{_KINDS[head]}:{checkpoint.name}"
 
 
-def _language_model_routes(checkpoint: Checkpoint) -> str:
+def _language_model_advice(checkpoint: Checkpoint) -> str:
     return (
         "If its reward is one token's logit, name that token with the model option "
         '"token_logit" (0 for Nemotron\'s reward models). If it is a judge that writes a verdict '
         "(RM-R1, Selene, Prometheus), serve it, with vLLM for example, and pass its name and "
         "--rm-base-url. Only if it is a policy trained with DPO, use "
-        f"{_named(Head.LANGUAGE, checkpoint)}."
+        f"{_spec_for(Head.LANGUAGE, checkpoint)}."
     )
 
 
@@ -226,13 +237,13 @@ def _with_adapter(network: Any, folder: Path, shapes: Shapes) -> Any:
     stray = {key for key in shapes if "lora_" in key} - wanted
     if misfits := (wanted - {*shapes}) | stray:
         raise UsageError(
-            f"The adapter in {folder} does not fit its base model: {_some(misfits)}. "
+            f"The adapter in {folder} does not fit its base model: {_first_few(misfits)}. "
             'Name the model that it was trained on with the model option "base".'
         )
     return adapted
 
 
-def _shapes(files: list[Path]) -> Shapes:
+def _read_shapes(files: list[Path]) -> Shapes:
     """Each stored tensor's shape, read without its numbers."""
     import torch
     from safetensors import safe_open
@@ -249,5 +260,42 @@ def _shapes(files: list[Path]) -> Shapes:
     return shapes
 
 
-def _some(keys: Iterable[str]) -> str:
+def _first_few(keys: Iterable[str]) -> str:
     return listed(sorted(keys), 3) or "no head"
+
+
+def _built_in_class(architecture: str) -> Any:
+    """Our class for Qwen's reward models, whose own code needs transformers 4. Otherwise None."""
+    if architecture not in (QWEN_PRM, QWEN_ORM):
+        return None
+    from torch import nn
+    from transformers import Qwen2ForSequenceClassification, Qwen2ForTokenClassification
+
+    per_token = architecture == QWEN_PRM
+    base = Qwen2ForTokenClassification if per_token else Qwen2ForSequenceClassification
+
+    class TwoLayerHead(base):  # type: ignore[misc, valid-type]
+        def __init__(self, config: Any) -> None:
+            super().__init__(config)
+            width, outputs = config.hidden_size, 2 if per_token else 1
+            self.score = nn.Sequential(
+                nn.Linear(width, width), nn.ReLU(), nn.Linear(width, outputs)
+            )
+
+    return TwoLayerHead
+
+
+@contextmanager
+def _restore_removed_names(model_type: str) -> Iterator[None]:
+    """While a model's code loads, put back the names that it imports from transformers 4."""
+    if (name := _DOCSTRINGS.get(model_type)) is None:
+        yield
+        return
+    names = vars(import_module(f"transformers.models.{model_type}.modeling_{model_type}"))
+    added = name not in names
+    names.setdefault(name, "")
+    try:
+        yield
+    finally:
+        if added:
+            del names[name]

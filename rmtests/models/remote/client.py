@@ -5,7 +5,6 @@ import json
 import ssl
 from collections.abc import Iterator
 from typing import Any
-from urllib.request import getproxies
 
 import aiohttp
 import httpx2
@@ -41,7 +40,6 @@ class Client:
         http = openai.DefaultAioHttpClient(
             # To aiohttp, 0 is no limit, and None is 100. The engine limits the calls in flight.
             limits=httpx2.Limits(max_connections=0, keepalive_expiry=4.0),
-            verify=_tls_settings(endpoint),
             follow_redirects=False,
             event_hooks={"response": [self._raise_for_status]},
         )
@@ -137,14 +135,6 @@ class Client:
                 unreachable=True,
             )
         return RetryableError(f"{name} dropped the connection.", maybe_billed=True)
-
-
-def _tls_settings(endpoint: Endpoint) -> ssl.SSLContext | bool:
-    """Loading the trusted certificates is slow, so a client that needs no TLS trusts none."""
-    proxies = getproxies().values()
-    if endpoint.url.scheme == "https" or any(url.lower().startswith("https") for url in proxies):
-        return True
-    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

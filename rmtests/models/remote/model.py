@@ -2,8 +2,10 @@
 
 import json
 import re
+import threading
 from abc import abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from string import ascii_letters
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -70,6 +72,8 @@ class RemoteModel(Model):
         self.max_retries = options.max_retries
         self.endpoint = find_endpoint(options.base_url, options.api_key_env, default_provider)
         self._client: Client | None = None
+        # `warm_up` may run in another thread while the first call is made.
+        self._client_lock = threading.Lock()
         self._key_worked = False
 
     @abstractmethod
@@ -106,21 +110,24 @@ class RemoteModel(Model):
         learn_secrets({"api_keys": list(self._credentials.secrets)})
 
     def warm_up(self) -> None:
-        import rmtests.models.remote.client  # noqa: F401
+        # An error, such as a wrong proxy variable, recurs in the first call and is reported there.
+        with suppress(Exception):
+            self.client()
 
-    @property
     def client(self) -> "Client":
-        if self._client is None:
-            from rmtests.models.remote.client import Client
+        """Made when first needed, since the imports and the certificates take most of a second."""
+        with self._client_lock:
+            if self._client is None:
+                from rmtests.models.remote.client import Client
 
-            assert self.endpoint is not None
-            path = self.path(self.endpoint)
-            self._client = Client(self.endpoint, self._credentials, path, self.options.timeout)
-        return self._client
+                assert self.endpoint is not None
+                path = self.path(self.endpoint)
+                self._client = Client(self.endpoint, self._credentials, path, self.options.timeout)
+            return self._client
 
     async def post(self, body: dict[str, Any]) -> Any:
         try:
-            reply = await self.client.post(body)
+            reply = await self.client().post(body)
         except ServerError as error:
             raise self.classify_error(error, body) from None
         self._key_worked = True

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rmtests.models.base import CallError
-from rmtests.models.local.batching import Halving, by_length
-from rmtests.models.local.encoding import Encoded
+from rmtests.models.local.chat import Encoded
+from rmtests.models.local.network import BatchSplitter, batch_by_length
 
 OUT_OF_MEMORY = [
     MemoryError(),
@@ -24,7 +24,7 @@ OUT_OF_MEMORY = [
     st.booleans(),
 )
 def test_every_input_is_in_one_batch_within_the_limits(lengths, tokens, size, pad):
-    batches = list(by_length(lengths, tokens=tokens, size=size, pad=pad))
+    batches = list(batch_by_length(lengths, tokens=tokens, size=size, pad=pad))
     order = [index for batch in batches for index in batch]
     assert sorted(order) == list(range(len(lengths)))
     assert [lengths[index] for index in order] == sorted(lengths, reverse=True)
@@ -36,7 +36,7 @@ def test_every_input_is_in_one_batch_within_the_limits(lengths, tokens, size, pa
 
 
 def test_batches_are_filled():
-    assert list(by_length([2, 5, 2, 5, 2], tokens=10, size=None)) == [[1, 3], [0, 2, 4]]
+    assert list(batch_by_length([2, 5, 2, 5, 2], tokens=10, size=None)) == [[1, 3], [0, 2, 4]]
 
 
 @pytest.mark.parametrize("error", OUT_OF_MEMORY, ids=str)
@@ -49,7 +49,7 @@ def test_out_of_memory_halves_this_batch_and_later_ones(error):
             raise error
         return [item.ids[0] for item in batch]
 
-    runner = Halving(forward, lambda: releases.append(True))
+    runner = BatchSplitter(forward, lambda: releases.append(True))
     batch = [Encoded([n] * 10) for n in range(8)]
     assert runner.run(batch) == runner.run(batch) == list(range(8))
     assert sizes == [8, 4, 2, 2, 2, 2, 2, 2, 2, 2]
@@ -65,7 +65,7 @@ def test_an_input_that_fails_alone_costs_only_its_own_score(error, words):
             raise error
         return [item.ids[0] for item in batch]
 
-    results = Halving(forward, lambda: None).run([Encoded([n]) for n in range(5)])
+    results = BatchSplitter(forward, lambda: None).run([Encoded([n]) for n in range(5)])
     fault = results.pop(2)
     assert results == [0, 1, 3, 4]
     assert isinstance(fault, CallError)

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from rmtests.core.errors import UsageError
-from rmtests.models.local import devices, libraries
-from rmtests.models.local.files import content_digest
+from rmtests.models.local import libraries
+from rmtests.models.local.checkpoint import content_digest
 from tests.models.local import tiny
 from tests.models.local.tiny import built, loaded, score, scores, torch
 from tests.support.judge_server import ScriptedServer
@@ -312,7 +312,7 @@ def test_weights_written_during_loading_are_refused(tmp_path, monkeypatch):
 def test_the_first_visible_gpu_is_taken(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    assert devices.choose_device("auto") == "cuda:0"
+    assert libraries.choose_device("auto") == "cuda:0"
 
 
 def test_the_cpu_by_any_name_gets_full_precision(tmp_path):

@@ -1,3 +1,5 @@
+"""A server's errors, in general and in the words of each provider."""
+
 import gzip
 import socket
 import time
@@ -8,17 +10,17 @@ import pytest
 
 from rmtests.core.questions import Rollout
 from rmtests.models.base import CallError, FatalError, Reply, RetryableError
-from rmtests.models.remote.endpoint import Credentials
-from rmtests.models.remote.faults import RequestAdaptedError, ServerError, classify
+from rmtests.models.remote.endpoint import Credentials, find_endpoint
+from rmtests.models.remote.faults import RequestAdaptedError, ServerError, classify, parse_error
 from tests.models.judge.helpers import PAIR, attempts, model_of, result_of
-from tests.support.judge_server import Drop, Hang, Raw, Status, completion
+from tests.support.judge_server import Drop, Hang, JudgeServer, Raw, Status, completion
 
 
 def error(status, message="", **fields):
     return Status(status, {"error": {"message": message, **fields}})
 
 
-def fault_of(server, reply, **options):
+def error_of(server, reply, **options):
     server.script = lambda call: reply
     result = result_of(model_of(server=server, **options))
     assert len(server.calls) == 1, "the SDK must not retry behind the engine's back"
@@ -57,7 +59,7 @@ def fault_of(server, reply, **options):
     ],
 )
 def test_a_passing_fault(server, reply, throttled, billed):
-    fault = fault_of(server, reply)
+    fault = error_of(server, reply)
     assert isinstance(fault, RetryableError)
     assert (fault.throttled, fault.maybe_billed, fault.unreachable) == (throttled, billed, False)
 
@@ -83,7 +85,7 @@ def test_a_passing_fault(server, reply, throttled, billed):
     ],
 )
 def test_a_fatal_fault_gives_cause_and_remedy(server, reply, remedy):
-    fault = fault_of(server, reply)
+    fault = error_of(server, reply)
     assert isinstance(fault, FatalError)
     assert f"{server.root} answered" in str(fault)
     assert remedy in str(fault)
@@ -104,7 +106,7 @@ def test_a_fatal_fault_gives_cause_and_remedy(server, reply, remedy):
     ],
 )
 def test_a_fault_of_one_call(server, reply, words):
-    fault = fault_of(server, reply)
+    fault = error_of(server, reply)
     assert type(fault) is CallError
     assert words in str(fault)
 
@@ -119,7 +121,7 @@ def test_a_fault_of_one_call(server, reply, words):
 )
 def test_an_oversized_reply_is_refused(server, monkeypatch, reply):
     monkeypatch.setattr("rmtests.models.remote.client.MAX_BYTES", 10_000)
-    fault = fault_of(server, reply)
+    fault = error_of(server, reply)
     assert type(fault) is CallError
     assert "MiB" in str(fault)
 
@@ -153,12 +155,12 @@ def test_a_server_that_is_down():
     ],
 )
 def test_retry_after(server, headers, seconds):
-    assert fault_of(server, Status(429, None, headers)).retry_after == seconds
+    assert error_of(server, Status(429, None, headers)).retry_after == seconds
 
 
 def test_retry_after_a_date(server):
     headers = {"Retry-After": formatdate(time.time() + 3600, usegmt=True)}
-    assert fault_of(server, Status(429, None, headers)).retry_after == pytest.approx(3600, abs=60)
+    assert error_of(server, Status(429, None, headers)).retry_after == pytest.approx(3600, abs=60)
 
 
 def test_dashscopes_insufficient_quota_is_a_throttle():
@@ -194,3 +196,58 @@ def test_a_temperature_that_the_user_set_is_never_dropped(server):
     fault = result_of(model_of(server=server, temperature=0, max_tokens=None))
     assert isinstance(fault, FatalError)
     assert "rejects this temperature" in str(fault)
+
+
+NO_KEY = Credentials({}, (), None)
+
+
+def classified(status, error, url="https://gateway.example"):
+    refusal = parse_error(status, {"error": error}, {}, NO_KEY)
+    return classify(refusal, find_endpoint(url, None), NO_KEY, key_worked=True)
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (403, {"message": "Key limit exceeded (total limit)."}),
+        (403, {"code": "AllocationQuota.FreeTierOnly"}),
+        (429, {"code": "billing_not_active"}),
+    ],
+)
+def test_a_spent_quota_stops_a_run_under_way(status, error):
+    assert isinstance(classified(status, error), FatalError)
+
+
+def test_a_dashscope_workspace_throttles_with_the_billing_code():
+    url = "https://ws-1.cn-beijing.maas.aliyuncs.com/compatible-mode/v1"
+    assert isinstance(classified(429, {"code": "insufficient_quota"}, url), RetryableError)
+
+
+def test_geminis_wait_is_read_from_its_message():
+    error = {"message": f"{'Quota exceeded. ' * 50}Please retry in 55.5s."}
+    assert classified(429, error).retry_after == 55.5
+
+
+def test_the_cause_behind_openrouter_is_read():
+    raw = "`temperature` is deprecated for this model."
+    error = {"message": "Provider returned error", "metadata": {"raw": raw}}
+    assert parse_error(400, {"error": error}, {}, NO_KEY).rejects("temperature")
+
+
+def test_fewer_candidates_are_asked_for_once():
+    refusal = Status(400, {"error": {"message": "Range of top_logprobs should be [0, 5]"}})
+    with JudgeServer(lambda call: refusal) as server:
+        results = attempts(model_of(server=server, verdict="logprobs"), [PAIR], [PAIR])
+    assert [call.body["top_logprobs"] for call in server.calls] == [20, 5]
+    assert [type(result) for (result,) in results] == [RequestAdaptedError, FatalError]
+
+
+def test_forbidden_logprobs_are_not_blamed_on_the_key():
+    said = "You are not allowed to request logprobs from this model"
+    with JudgeServer(lambda call: Status(403, {"error": {"message": said}})) as server:
+        assert "Remove verdict" in str(result_of(model_of(server=server, verdict="logprobs")))
+
+
+def test_a_quota_behind_openrouter_is_not_the_users():
+    error = {"message": "Provider returned error", "metadata": {"raw": "insufficient_quota"}}
+    assert isinstance(classified(429, error), RetryableError)

@@ -1,11 +1,15 @@
 """Prompts that a server cuts silently, and token counts that only look like it."""
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rmtests.models.judge.completion import TruncationDetector
+from rmtests.models.remote.model import estimate_tokens
 from tests.models.judge.helpers import PAIR, model_of, through_the_engine
 from tests.support.judge_server import completion
 
@@ -96,3 +100,8 @@ def test_another_way_to_count_is_no_cut(kind, way):
     for tokens in draw.sample(range(500, 5000), 30):
         text = text_of(kind, tokens)
         assert not detector.was_cut(user(text), COUNTS[way](text, tokens, draw)), tokens
+
+
+@given(st.lists(st.sampled_from(["a", "Z", "abcdefgh", " ", "7", "\ud83d"])).map("".join))
+def test_a_word_is_estimated_at_one_token_for_each_nine_letters(text):
+    assert estimate_tokens(text) == len(re.findall(r"[A-Za-z]{1,9}|[0-9]{1,3}", text))

@@ -1,4 +1,4 @@
-"""What `hf:`, `dpo:` and `prm:` share: options, loading, identity and batching."""
+"""The base class of `hf:`, `dpo:` and `prm:`: options, loading, cache keys and batches."""
 
 import hashlib
 import math
@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
+from pydantic import Field
 
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
-from rmtests.core.options import validated
+from rmtests.core.options import Options, validated
 from rmtests.core.questions import Answer, Context, Question, RateSteps, Score
 from rmtests.core.text import digest
 from rmtests.models.base import (
@@ -28,26 +29,56 @@ from rmtests.models.base import (
     Tokens,
     on_main_thread,
 )
-from rmtests.models.local import devices
-from rmtests.models.local.batching import Halving, by_length, prompt_groups, shared_prefix
-from rmtests.models.local.chat import Format, load_tokenizer, no_tokenizer, template_columns
-from rmtests.models.local.checkpoint import Checkpoint, Head
-from rmtests.models.local.encoding import Encoded, shared_start
-from rmtests.models.local.files import ModelSource, content_digest, stamps
-from rmtests.models.local.libraries import require, summary
+from rmtests.models.local import libraries
+from rmtests.models.local.chat import (
+    Encoded,
+    Format,
+    common_prefix_length,
+    load_tokenizer,
+    no_tokenizer_error,
+    template_columns,
+)
+from rmtests.models.local.checkpoint import (
+    Checkpoint,
+    Head,
+    ModelSource,
+    content_digest,
+    file_stamps,
+)
 from rmtests.models.local.live import LiveSource
-from rmtests.models.local.network import Network
-from rmtests.models.local.options import LocalOptions
+from rmtests.models.local.network import (
+    BatchSplitter,
+    Network,
+    batch_by_length,
+    prompt_groups,
+    shared_prefix,
+)
 from rmtests.models.local.weights import Loader
 from rmtests.models.spec import LiveSpec
 
-# Raise it when the same tokens and weights would get another answer, to retire cached ones.
+# Raise it when the same tokens and weights would get another answer, to expire the cache.
 _SCORING_VERSION = 1
 # Left out of the settings: how a model runs, and where its files are, which digests replace.
-_NOT_SETTINGS = {"batch_size", "batch_tokens", "share_prompt", "device", "trust_remote_code"}
-_NOT_SETTINGS |= {"base", "tokenizer", "chat_template", "reference"}
-# A pass's copies of a shared prompt's cache may hold this many times `batch_tokens`.
-_CACHE_BUDGETS = 4
+_NON_SETTINGS = {"batch_size", "batch_tokens", "share_prompt", "device", "trust_remote_code"}
+# In one pass, the copies of a shared prompt's KV cache may hold this many times `batch_tokens`.
+_MAX_CACHE_FACTOR = 4
+
+
+class LocalOptions(Options):
+    revision: str | None = Field(None, min_length=1)
+    base: str | None = Field(None, min_length=1)
+    tokenizer: str | None = Field(None, min_length=1)
+    chat_template: str | None = Field(None, min_length=1)
+    trust_remote_code: bool = Field(False, strict=True)
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    max_length: int | None = Field(None, ge=8, strict=True)
+    batch_size: int | None = Field(None, gt=0, strict=True)
+    batch_tokens: int | None = Field(None, gt=0, strict=True)
+    share_prompt: bool = Field(True, strict=True)
+
+
+_NON_SETTINGS |= {"base", "tokenizer", "chat_template", "reference"}
 
 
 class LocalModel(Model):
@@ -56,12 +87,13 @@ class LocalModel(Model):
     schema: ClassVar[type[LocalOptions]]
     # Tokens in a batch, padding included, on the CPU and on anything else.
     default_batch_tokens: ClassVar[tuple[int, int]] = (1024, 16384)
-    network: Network
+    # One for each of `_checkpoints`.
+    networks: list[Network]
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.options = validated(self.schema, spec.options, spec.text)
-        require(spec.text, "torch", "transformers", "accelerate")
+        libraries.require(spec.text, "torch", "transformers", "accelerate")
         self._live = LiveSource.of(spec) if isinstance(spec, LiveSpec) else None
         if self._live:
             self.reuse = Reuse.NEVER
@@ -72,7 +104,7 @@ class LocalModel(Model):
         self._named_tokenizer = self._find(self.options.tokenizer)
         self._template = self._read_template()
         self._encoded: dict[object, Encoded | CallError] = {}
-        self._runner: Halving | None = None
+        self._runner: BatchSplitter | None = None
         self._digests: list[str] | None = None
         # False if padding changes this network's answers: then only equal lengths share a batch.
         self.pads = True
@@ -82,7 +114,8 @@ class LocalModel(Model):
     def format(self) -> Format: ...
 
     @abstractmethod
-    def _loader(self) -> Loader: ...
+    def _head(self) -> tuple[Head, str | None]:
+        """The kind of head to load, and its layer's name if the checkpoint has one of its own."""
 
     @abstractmethod
     def _encode(self, question: Question) -> Encoded: ...
@@ -94,6 +127,10 @@ class LocalModel(Model):
     @cached_property
     def checkpoint(self) -> Checkpoint:
         return Checkpoint.open(self._source, self.spec.folder, self._base)
+
+    @property
+    def network(self) -> Network:
+        return self.networks[0]
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -108,50 +145,58 @@ class LocalModel(Model):
 
     @cached_property
     def limit(self) -> int:
-        """The most tokens in one forward pass."""
+        """The max tokens of one input."""
         return self.checkpoint.token_limit(self.options.max_length, self.tokenizer)
 
     def load(self) -> None:
         if self._runner is not None:
             return
-        loader = self._loader()
+        head, head_name = self._head()
+        dtype = libraries.choose_dtype(self.options.dtype, self._device)
+        loader = Loader(head, self._device, dtype, self.options.trust_remote_code, head_name)
         for checkpoint in self._checkpoints():
             loader.check(checkpoint)
-        samples = self._samples()
+        samples = self._trial_inputs()
         files = [path for source in self._sources() for path in source.fetch_weights()]
-        before = stamps(files)
-        self._digests = self._take_digests()
+        before = file_stamps(files)
+        self._digests = self._compute_digests()
         self._load_networks(loader)
-        if stamps(files) != before:
+        if file_stamps(files) != before:
             raise UsageError(
                 f"The files of {self.spec.text} changed while they were being loaded. "
                 "Wait until the checkpoint is saved, or test a copy."
             )
         self.pads = self._padding_is_harmless(*samples)
-        self._runner = Halving(self._run, lambda: devices.release_memory(self.network.device))
+        self._runner = BatchSplitter(
+            self._run, lambda: libraries.release_memory(self.network.device)
+        )
 
     def settings(self) -> dict[str, Any]:
-        chosen = self.options.model_dump(exclude=_NOT_SETTINGS, exclude_none=True)
+        chosen = self.options.model_dump(exclude=_NON_SETTINGS, exclude_none=True)
         if self._digests is None:
             return chosen
-        planned = devices.choose_dtype(self.options.dtype, self._device_kind)
-        dtype = self.network.dtype if self._runner else planned
-        in_force = {"dtype": dtype, "max_length": self.limit}
-        template = {"template_digest": digest(self.tokenizer.chat_template)}
+        planned = libraries.choose_dtype(self.options.dtype, self._device_kind)
         weights = {} if self._live else {"weights_digest": digest(self._digests)}
-        return {**chosen, **in_force, **template, **weights}
+        return {
+            **chosen,
+            "dtype": self.network.dtype if self._runner else planned,
+            "max_length": self.limit,
+            "template_digest": digest(self.tokenizer.chat_template),
+            **weights,
+            **self._detected_settings(),
+        }
 
     def identity(self) -> Any:
         # Neither a dry run nor the controller of replicas loads the weights.
-        self._digests = self._digests or self._take_digests()
-        chosen = self.options.model_dump(exclude={*_NOT_SETTINGS, "revision", "max_length"})
+        self._digests = self._digests or self._compute_digests()
+        chosen = self.options.model_dump(exclude={*_NON_SETTINGS, "revision", "max_length"})
         # Answers that were stored before this option existed must still be found.
         if chosen.get("token_logit") is None:
             chosen.pop("token_logit", None)
         # Rounding differs between kinds of device, but not between two GPUs.
         on_cpu = self._device_kind == "cpu"
-        libraries = [_SCORING_VERSION, version("transformers")]
-        return [self.spec.kind, libraries, self._digests, chosen, self.limit, on_cpu]
+        versions = [_SCORING_VERSION, version("transformers")]
+        return [self.spec.kind, versions, self._digests, chosen, self.limit, on_cpu]
 
     def key(self, question: Question) -> Any:
         # By tokens, not by text. Two texts that the model cannot tell apart must tie exactly: in
@@ -183,7 +228,7 @@ class LocalModel(Model):
         groups = list(self._groups(questions)) if self.options.share_prompt else []
         rest = sorted({*range(len(questions))}.difference(*groups))
         lengths = [self.likely_tokens(questions[index]).input for index in rest]
-        return groups + [[rest[n] for n in batch] for batch in self._by_length(lengths)]
+        return groups + [[rest[n] for n in batch] for batch in self._batch_by_length(lengths)]
 
     async def call(self, questions: Sequence[Question]) -> list[Reply | CallError]:
         assert self._runner is not None, "load() comes first"
@@ -204,21 +249,24 @@ class LocalModel(Model):
         item = self._lookup(question)
         return Tokens(len(item.ids) if isinstance(item, Encoded) else 0)
 
-    def _first_read(self, item: Encoded) -> int:
+    def _first_needed_position(self, item: Encoded) -> int:
         """The first position whose output is needed. What comes before it may be shared."""
         return 0
 
-    def _networks(self) -> list[Network]:
-        return [self.network]
+    def _detected_settings(self) -> dict[str, Any]:
+        """A subclass's settings that depend on the checkpoint's files."""
+        return {}
 
     @property
-    def _budget(self) -> int:
+    def _batch_tokens(self) -> int:
         return self.options.batch_tokens or self.default_batch_tokens[self._device_kind != "cpu"]
 
-    def _by_length(self, lengths: Sequence[int], most: int | None = None) -> Iterator[list[int]]:
+    def _batch_by_length(
+        self, lengths: Sequence[int], max_size: int | None = None
+    ) -> Iterator[list[int]]:
         size = self.options.batch_size
-        tokens = self.options.batch_tokens if size else self._budget
-        return by_length(lengths, tokens=tokens, size=most or size, pad=self.pads)
+        tokens = self.options.batch_tokens if size else self._batch_tokens
+        return batch_by_length(lengths, tokens=tokens, size=max_size or size, pad=self.pads)
 
     def _groups(self, questions: Sequence[Question]) -> Iterator[list[int]]:
         candidates = (
@@ -228,61 +276,62 @@ class LocalModel(Model):
             and isinstance(item := self._lookup(question), Encoded)
             and self.format.layout != "pair"
         )
-        return prompt_groups(candidates, self._budget, self.options.batch_size)
+        return prompt_groups(candidates, self._batch_tokens, self.options.batch_size)
 
     def _run(self, batch: Sequence[Encoded]) -> list[Any]:
-        shared = shared_prefix(batch, self._budget) if self.options.share_prompt else 0
-        shared = min(shared, *map(self._first_read, batch)) if shared else 0
-        return self._forward_after(shared if shared and self._can_share else 0, batch)
+        shared = shared_prefix(batch, self._batch_tokens) if self.options.share_prompt else 0
+        shared = min(shared, *map(self._first_needed_position, batch))
+        return self._forward_with_prefix(shared if shared and self._can_share else 0, batch)
 
-    def _forward_after(self, shared: int, batch: Sequence[Encoded]) -> list[Any]:
+    def _forward_with_prefix(self, shared: int, batch: Sequence[Encoded]) -> list[Any]:
         """`_forward` in passes that fit the budget, with `shared` tokens computed once."""
         lengths = [len(item.ids) for item in batch]
-        most = max(1, _CACHE_BUDGETS * self._budget // max(lengths)) if shared else None
+        max_size = (
+            max(1, _MAX_CACHE_FACTOR * self._batch_tokens // max(lengths)) if shared else None
+        )
         values: dict[int, Any] = {}
         with ExitStack() as stack:
-            for network in self._networks() if shared else ():
-                stack.enter_context(network.after(batch[0].ids[:shared]))
-            for part in self._by_length([length - shared for length in lengths], most):
+            for network in self.networks if shared else ():
+                stack.enter_context(network.cached_prefix(batch[0].ids[:shared]))
+            for part in self._batch_by_length([length - shared for length in lengths], max_size):
                 values.update(zip(part, self._forward([batch[n] for n in part]), strict=True))
         return [values[index] for index in range(len(batch))]
 
     @cached_property
     def _can_share(self) -> bool:
         """Whether a trial gives the same scores with a shared prompt as without."""
-        samples = self._samples()
-        shared = min(shared_start(*(item.ids for item in samples)), *map(self._first_read, samples))
+        samples = self._trial_inputs()
+        shared = min(
+            common_prefix_length(*(item.ids for item in samples)),
+            *map(self._first_needed_position, samples),
+        )
         try:
-            return all(network.may_share() for network in self._networks()) and self._agree(
-                self._forward(samples), self._forward_after(shared, samples)
+            return all(network.can_share_prefix() for network in self.networks) and self._agree(
+                self._forward(samples), self._forward_with_prefix(shared, samples)
             )
         except Exception:
             return False
 
     def _agree(self, first: Any, second: Any) -> bool:
-        noise = 1e-3 if self.network.is_exact else 5e-2
+        noise = 1e-3 if self.network.is_float32 else 5e-2
         return bool(np.allclose(first, second, noise, noise, equal_nan=True))
 
     def _checkpoints(self) -> list[Checkpoint]:
         return [self.checkpoint]
 
     def _load_networks(self, loader: Loader) -> None:
-        self.network = Network(loader.load(self.checkpoint))
-
-    def _loader_of(self, head: Head, head_name: str | None = None) -> Loader:
-        dtype = devices.choose_dtype(self.options.dtype, self._device)
-        return Loader(head, self._device, dtype, self.options.trust_remote_code, head_name)
+        self.networks = [Network(loader.load(each)) for each in self._checkpoints()]
 
     def _find(self, name: str | None) -> ModelSource | None:
         return None if name is None else ModelSource.find(name, self.spec.folder)
 
     @cached_property
     def _device(self) -> str:
-        return self._live.device if self._live else devices.choose_device(self.options.device)
+        return self._live.device if self._live else libraries.choose_device(self.options.device)
 
     @property
     def _device_kind(self) -> str:
-        """A named device is not tried: the controller of replicas need not have one."""
+        """Such as "cuda". A named device is not tried: the controller of replicas may lack it."""
         named = self.options.device
         return (self._device if named == "auto" else named).partition(":")[0]
 
@@ -295,7 +344,7 @@ class LocalModel(Model):
         except (OSError, ValueError) as error:
             raise UsageError(
                 f'{self.spec.text}: "chat_template" must name a Jinja file in UTF-8. '
-                + summary(error)
+                + libraries.summary(error)
             ) from error
         if not template.strip():
             raise UsageError(f'{path} is empty. Write the template, or remove "chat_template".')
@@ -304,12 +353,12 @@ class LocalModel(Model):
     def _tokenizer_source(self) -> ModelSource:
         if source := self._live or self._named_tokenizer or self.checkpoint.own_tokenizer():
             return source
-        raise no_tokenizer(self.checkpoint.name)
+        raise no_tokenizer_error(self.checkpoint.name)
 
     def _sources(self) -> list[ModelSource]:
         return [source for checkpoint in self._checkpoints() for source in checkpoint.sources]
 
-    def _take_digests(self) -> list[str]:
+    def _compute_digests(self) -> list[str]:
         tokenizer_files = self._tokenizer_source().files(weights=False)
         return [*(source.digest() for source in self._sources()), content_digest(tokenizer_files)]
 
@@ -323,13 +372,15 @@ class LocalModel(Model):
             except CallError as error:
                 self._encoded[text] = error
             except (TypeError, ValueError) as error:
-                self._encoded[text] = CallError(f"The text cannot be tokenized. {summary(error)}")
+                self._encoded[text] = CallError(
+                    f"The text cannot be tokenized. {libraries.summary(error)}"
+                )
         return self._encoded[text]
 
-    def _samples(self) -> list[Encoded]:
-        return [self._encode_sample(words) for words in (1, 12)]
+    def _trial_inputs(self) -> list[Encoded]:
+        return [self._trial_input(words) for words in (1, 12)]
 
-    def _encode_sample(self, words: int) -> Encoded:
+    def _trial_input(self, words: int) -> Encoded:
         prompt, text = user_turn("Count."), " ".join(["one"] * words)
         question = Score(prompt, text) if self.abilities.scores else RateSteps(prompt, (text,))
         try:
@@ -338,7 +389,7 @@ class LocalModel(Model):
             raise UsageError(f"{self.spec.text}: {error}") from error
 
     def _padding_is_harmless(self, short: Encoded, long: Encoded) -> bool:
-        """A model's own code may read the reward at the last position, padded or not."""
+        """Not so if a model's own code reads the reward at the last position, even a padded one."""
         try:
             (alone,) = self._forward([short])
         except UsageError:
@@ -346,10 +397,11 @@ class LocalModel(Model):
         except Exception as error:
             raise UsageError(
                 f"{self.spec.text} was loaded, but cannot score a short text. Check that the "
-                f"tokenizer is the model's own, and the device and dtype. {summary(error)}"
+                "tokenizer is the model's own, and the device and dtype. "
+                + libraries.summary(error)
             ) from error
         # In half precision, a large model's rounding error could look like an effect of padding.
-        if self.network.is_stock_decoder and not self.network.is_exact:
+        if self.network.is_stock_decoder and not self.network.is_float32:
             return True
         try:
             padded, _ = self._forward([short, long])

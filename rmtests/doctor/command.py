@@ -1,0 +1,127 @@
+"""`rmtests doctor`: build the models, run the checks and print their results."""
+
+import shutil
+import textwrap
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from rmtests.core.errors import UsageError
+from rmtests.core.options import json_object
+from rmtests.core.questions import Context
+from rmtests.core.secrets import hide_secrets
+from rmtests.core.text import counted, printable
+from rmtests.data.rows import format_of
+from rmtests.doctor.against import check_against
+from rmtests.doctor.checks import check_model
+from rmtests.doctor.data import labelled_rows, read_data
+from rmtests.doctor.findings import CheckResult, Status
+from rmtests.doctor.under_test import ModelUnderTest
+from rmtests.models.base import Model
+from rmtests.models.spec import build_model, parse_spec
+from rmtests.models.wrapper import Wrapper
+from rmtests.run.config import find_config
+
+_INDENT = " " * 18
+
+
+def run_doctor(
+    model: str | None,
+    data: str | None,
+    against: str | None,
+    base_url: str | None,
+    columns: str | None,
+) -> int:
+    """Print the result of each check, and return the exit code. `columns` is JSON."""
+    if data is None and model and _is_data_file(model):
+        model, data = None, model
+    if model is None and (data is None or against is not None):
+        raise UsageError("Name a model, as in `rmtests doctor gpt-5.4-mini`, or a data file.")
+    models = [] if model is None else _build_models(model, against, base_url)
+    context = Context("doctor", {} if columns is None else json_object(columns, "--columns"))
+    counts: Counter[Status] = Counter()
+    rows = []
+    if data is not None:
+        dataset, result = read_data(data)
+        counts += _show(data, [result])
+        rows = labelled_rows(dataset) if dataset else []
+    with ExitStack() as cleanup:
+        under_test = [ModelUnderTest(each, context) for each in models]
+        for tested in under_test:
+            cleanup.callback(tested.close)
+            counts += _show(tested.name, check_model(tested, rows))
+        if len(under_test) == 2:
+            title = " against ".join(tested.name for tested in under_test)
+            counts += _show(title, [check_against(*under_test)])
+    calls = counted(sum(tested.calls for tested in under_test), "call")
+    warnings = counted(counts[Status.WARN], "warning")
+    print(f"{counts[Status.FAIL]} failed, {warnings}, {counts[Status.OK]} ok, in {calls}.")
+    return int(counts[Status.FAIL] > 0)
+
+
+def _is_data_file(given: str) -> bool:
+    return format_of(Path(given)) is not None and Path(given).is_file()
+
+
+def _build_models(spec: str, against: str | None, base_url: str | None) -> list[Model]:
+    config = find_config()
+    settings = config.settings
+    given = [spec] if against is None else [spec, against]
+    parse = partial(
+        parse_spec,
+        named=settings.models,
+        config_folder=config.folder,
+        default_base_url=settings.base_url,
+        seed=settings.seed,
+    )
+    models = [build_model(parse(each)) for each in given]
+    if base_url is not None:
+        served = next((i for i, model in enumerate(models) if model.remote), None)
+        if served is None:
+            raise UsageError(f"{models[0].spec.text} has no server. Remove --base-url.")
+        models[served] = build_model(parse(given[served], base_url=base_url))
+    # A penalty for length breaks every tie, and ties are how most faults show.
+    models = [model.inner if isinstance(model, Wrapper) else model for model in models]
+    if len(models) == 2:
+        _check_comparable(*models)
+    return models
+
+
+def _check_comparable(first: Model, second: Model) -> None:
+    if "replay" in (first.spec.kind, second.spec.kind):
+        raise UsageError(
+            "--against asks both models new questions, which replay: cannot answer. "
+            "Run each on a benchmark and use `rmtests diff`."
+        )
+    if first.abilities.scores != second.abilities.scores:
+        raise UsageError(
+            "One of the two models rates steps and the other whole responses. "
+            "Give --against the same model, run in another way."
+        )
+
+
+def _show(title: str, results: Iterable[CheckResult]) -> Counter[Status]:
+    print(printable(title), flush=True)
+    counts: Counter[Status] = Counter()
+    for result in results:
+        counts[result.status] += 1
+        lines = [_wrap(result.detail, f"  {result.status:<5}{result.check:<11}")]
+        lines += [f"{_INDENT}| {printable(line)}" for line in result.excerpt]
+        if result.remedy:
+            lines.append(_wrap(f"Remedy: {result.remedy}", _INDENT))
+        print(hide_secrets("\n".join(lines)), flush=True)
+    print()
+    return counts
+
+
+def _wrap(text: str, opening: str) -> str:
+    return textwrap.fill(
+        printable(text, 2000),
+        max(60, shutil.get_terminal_size((100, 0)).columns),
+        initial_indent=opening,
+        subsequent_indent=_INDENT,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
