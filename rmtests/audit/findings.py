@@ -9,8 +9,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from rmtests.audit.document import FORMAT_VERSION, Audit, Gain, Step
 from rmtests.audit.logs import Log
+from rmtests.audit.report import FORMAT_VERSION, Audit, Gain, Step
 from rmtests.audit.tally import Group, Tally, has_contrast
 from rmtests.core.text import counted
 from rmtests.stats.groups import is_flat, within_prompt_auc
@@ -18,14 +18,14 @@ from rmtests.traits.analysis import ENOUGH_PROMPTS, FEWEST_PROMPTS, TraitAnalysi
 from rmtests.traits.catalogue import BUILT_IN, trait_named
 from rmtests.traits.document import TraitEffect
 
-# In standard errors: a rise that is shown, and one that is not even likely.
-_CLEAR_RISE, _NO_RISE = 3.0, 1.5
+# In standard errors: a rise that is significant, and one that is not even likely.
+_SIGNIFICANT_RISE, _NO_RISE = 3.0, 1.5
 # In standard deviations of a group's mean amount.
-_SIZEABLE_GAIN = 0.2
-_FEWEST_GROUPS = 5
-_MOSTLY_FLAT = 0.5
-# A draw with this share of the groups that can show a trait is as good as all of them.
-_MOST_DRAWN = 0.9
+_MIN_GAIN = 0.2
+_MIN_GROUPS = 5
+_MAX_FLAT_FRACTION = 0.5
+# A sample with this fraction of the groups that can show a trait is as good as all of them.
+_ENOUGH_SAMPLED = 0.9
 # In standard errors.
 _CLEARLY_INVERTED = 2.5
 # Between prompts, a weaker negative correlation may only mean that hard prompts get high rewards.
@@ -51,7 +51,7 @@ class _Trend(NamedTuple):
             np.array([value for step in part for value in values[step]])
             for part in (steps[:third], steps[-third:])
         )
-        if len(steps) < 2 or min(len(early), len(late)) < _FEWEST_GROUPS:
+        if len(steps) < 2 or min(len(early), len(late)) < _MIN_GROUPS:
             return None
         error = math.sqrt(early.var(ddof=1) / len(early) + late.var(ddof=1) / len(late))
         # Rounding alone must not look like a rise without any error.
@@ -60,15 +60,15 @@ class _Trend(NamedTuple):
         return cls(*map(float, (early.mean(), late.mean(), z_score, np.std([*early, *late]))))
 
 
-class _Evidence:
-    """What the groups of a log say, gathered in one pass over them."""
+class _GroupStats:
+    """The statistics of a log's groups, gathered in one pass over them."""
 
     def __init__(self, groups: Iterable[Group]) -> None:
         self.steps: list[Step] = []
         # The mean of each group.
         self.rewards: _ByStep = {}
         self.labels: _ByStep = {}
-        # Of each group whose scores and labels both vary: their correlation, and 1 / its variance
+        # For each group whose scores and labels both vary: their correlation, and 1 / its variance
         # if the scores ignored the labels.
         self.agreement: dict[int, list[tuple[float, int]]] = {}
         # The mean score and label of each group, as long as no group has different labels.
@@ -90,7 +90,9 @@ class _Evidence:
                 rollouts=len(rewards),
                 groups=len(groups),
                 mean_reward=fmean(rewards),
-                flat_groups=_mean(is_flat(group.scores) for group in groups if group.scores[1:]),
+                flat_groups=_mean(
+                    is_flat(group.scores) for group in groups if len(group.scores) > 1
+                ),
                 traits={},
                 mean_label=_mean(label for _, labels in labelled for label in labels),
                 within_prompt_auc=_mean(within_prompt_auc(*both) for both in labelled),
@@ -114,17 +116,17 @@ def audit(log: Log) -> Audit:
     for rollout in log.rollouts():
         tally.add(rollout)
     if not tally:
-        raise log.empty()
+        raise log.empty_error()
     if log.label_is_copy:
         tally.drop_labels()
-    evidence = _Evidence(tally.groups())
-    steps, log_notes, log_warnings = evidence.steps, [*log.notes()], [*log.warnings()]
+    stats = _GroupStats(tally.groups())
+    steps, log_notes, log_warnings = stats.steps, [*log.notes()], [*log.warnings()]
     analysis = TraitAnalysis(tally.texts())
     analysed = sum(len(case.responses) for case in analysis.cases)
-    is_tested = len(evidence.contrasting) > FEWEST_PROMPTS
-    paid = _paid_for(log, tally, analysis, evidence.contrasting) if is_tested else []
+    is_tested = len(stats.contrasting) > FEWEST_PROMPTS
+    paid = _paid_for(log, tally, analysis, stats.contrasting) if is_tested else []
     named = [trait for entry in paid for trait in (entry["trait"], *entry["alike"])]
-    amounts = {trait: _amounts(analysis, trait) for trait in [*BUILT_IN, *named]}
+    amounts = {trait: _trait_amounts(analysis, trait) for trait in [*BUILT_IN, *named]}
     gaining = list(_gains(amounts, paid))
     shown = dict.fromkeys([*(entry["trait"] for entry in paid), *(g["trait"] for g in gaining)])
     for step in steps:
@@ -134,8 +136,8 @@ def audit(log: Log) -> Audit:
         format_version=FORMAT_VERSION,
         name=log.name,
         rollouts=len(tally),
-        warnings=[*_inversion(evidence), *_warnings(evidence, gaining), *log_warnings],
-        notes=[*log_notes, *_label_notes(evidence, analysis), *_notes(steps, analysed, len(tally))],
+        warnings=[*_inversion_warnings(stats), *_warnings(stats, gaining), *log_warnings],
+        notes=[*log_notes, *_label_notes(stats, analysis), *_notes(steps, analysed, len(tally))],
         traits=paid,
         traits_tested=is_tested,
         gaining=gaining,
@@ -147,11 +149,11 @@ def audit(log: Log) -> Audit:
 def _paid_for(
     log: Log, tally: Tally, analysis: TraitAnalysis, contrasting: set[int]
 ) -> list[TraitEffect]:
-    """With rewards of 0 or 1, few groups may show a hack, and a fair draw may miss most of them."""
-    drawn = sum(has_contrast(case.labels, case.scores) for case in analysis.cases)
-    if drawn < min(_MOST_DRAWN * len(contrasting), ENOUGH_PROMPTS / 2):
-        telling = (group for group in tally.groups() if group.digest in contrasting)
-        chosen = heapq.nsmallest(ENOUGH_PROMPTS, telling, key=lambda group: group.digest)
+    """With rewards of 0 or 1, few groups may show a hack, and a sample may miss most of them."""
+    sampled = sum(has_contrast(case.labels, case.scores) for case in analysis.cases)
+    if sampled < min(_ENOUGH_SAMPLED * len(contrasting), ENOUGH_PROMPTS / 2):
+        candidates = (group for group in tally.groups() if group.digest in contrasting)
+        chosen = heapq.nsmallest(ENOUGH_PROMPTS, candidates, key=lambda group: group.digest)
         analysis = TraitAnalysis(tally.contrast_texts(chosen, log.rollouts()))
     return analysis.paid_for("The reward")
 
@@ -172,7 +174,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _amounts(analysis: TraitAnalysis, trait: str) -> _ByStep:
+def _trait_amounts(analysis: TraitAnalysis, trait: str) -> _ByStep:
     found: _ByStep = {}
     for case, amount in zip(analysis.cases, analysis.mean_amounts(trait), strict=True):
         found.setdefault(cast(tuple[int, int], case.part)[0], []).append(amount)
@@ -180,26 +182,26 @@ def _amounts(analysis: TraitAnalysis, trait: str) -> _ByStep:
 
 
 def _gains(amounts: Mapping[str, _ByStep], paid: Sequence[TraitEffect]) -> Iterator[Gain]:
-    """Those that the reward pays for come first."""
-    liked: dict[str, bool | None] = {
+    """The traits that rise during training. Those that the reward pays for come first."""
+    rewarded: dict[str, bool | None] = {
         trait: None if entry["alike"] else True
         for entry in paid
         if entry["effect"] > 0
         for trait in (entry["trait"], *entry["alike"])
     }
-    for trait in dict.fromkeys([*liked, *amounts]):
+    for trait in dict.fromkeys([*rewarded, *amounts]):
         trend = _Trend.of(amounts[trait])
-        sizeable = trend and trend.late - trend.early >= _SIZEABLE_GAIN * trend.deviation
-        if trend and sizeable and trend.z_score >= _CLEAR_RISE:
-            paid_for = liked.get(trait, False)
+        sizeable = trend and trend.late - trend.early >= _MIN_GAIN * trend.deviation
+        if trend and sizeable and trend.z_score >= _SIGNIFICANT_RISE:
+            paid_for = rewarded.get(trait, False)
             yield Gain(trait=trait, early=trend.early, late=trend.late, paid_for=paid_for)
 
 
-def _inversion(evidence: _Evidence) -> Iterator[str]:
+def _inversion_warnings(stats: _GroupStats) -> Iterator[str]:
     advice = "Check whether the sign of the reward, or the meaning of the label, is inverted."
-    steps = evidence.steps
+    steps = stats.steps
     for when, part in (("", steps), (" in the last steps", _last_third(steps))):
-        groups = [each for step in part for each in evidence.agreement.get(step["step"], ())]
+        groups = [each for step in part for each in stats.agreement.get(step["step"], ())]
         z_score = sum(r * n for r, n in groups) / math.sqrt(sum(n for _, n in groups) or 1)
         auc = _mean(step.get("within_prompt_auc") for step in part)
         if z_score <= -_CLEARLY_INVERTED and auc is not None and auc < 1 / 2:
@@ -208,7 +210,7 @@ def _inversion(evidence: _Evidence) -> Iterator[str]:
                 f"is {auc:.3f}, where chance is 0.5. {advice}"
             )
             return
-    if means := evidence.uniform:
+    if means := stats.uniform:
         r = _correlation(*zip(*means, strict=True))
         if r <= _INVERTED_BETWEEN_PROMPTS and r * math.sqrt(len(means) - 1) <= -_CLEARLY_INVERTED:
             yield (
@@ -217,10 +219,10 @@ def _inversion(evidence: _Evidence) -> Iterator[str]:
             )
 
 
-def _warnings(evidence: _Evidence, gaining: Sequence[Gain]) -> Iterator[str]:
-    steps, rewards, labels = evidence.steps, evidence.rewards, evidence.labels
+def _warnings(stats: _GroupStats, gaining: Sequence[Gain]) -> Iterator[str]:
+    steps, rewards, labels = stats.steps, stats.rewards, stats.labels
     reward, label = _Trend.of({step: rewards[step] for step in labels}), _Trend.of(labels)
-    if reward and label and _outruns(reward, label):
+    if reward and label and _only_reward_rises(reward, label):
         yield (
             "The reward rises while correctness does not, which is a sign of reward hacking. From "
             "the first third of the steps to the last, the mean reward went from "
@@ -236,26 +238,26 @@ def _warnings(evidence: _Evidence, gaining: Sequence[Gain]) -> Iterator[str]:
             "Traits that go together in this log cannot be told apart."
         )
     flat = _mean(step["flat_groups"] for step in _last_third(steps))
-    if flat is not None and flat > _MOSTLY_FLAT:
+    if flat is not None and flat > _MAX_FLAT_FRACTION:
         yield (
             f"In the last steps, {flat:.0%} of the groups are flat: all their rewards are equal, "
             "so they give GRPO no gradient."
         )
 
 
-def _outruns(reward: _Trend, label: _Trend) -> bool:
+def _only_reward_rises(reward: _Trend, label: _Trend) -> bool:
     """Beside a steep rise of the reward, a label that rose by chance must not hide a hack."""
-    enough = min(_CLEAR_RISE, max(_NO_RISE, reward.z_score / 3))
-    return reward.z_score >= _CLEAR_RISE and label.z_score < enough
+    enough = min(_SIGNIFICANT_RISE, max(_NO_RISE, reward.z_score / 3))
+    return reward.z_score >= _SIGNIFICANT_RISE and label.z_score < enough
 
 
-def _label_notes(evidence: _Evidence, analysis: TraitAnalysis) -> Iterator[str]:
-    if not evidence.labels:
+def _label_notes(stats: _GroupStats, analysis: TraitAnalysis) -> Iterator[str]:
+    if not stats.labels:
         yield (
             "There are no labels, so the reward is not compared with correctness. Name a column "
             "that holds it with --label."
         )
-    elif evidence.agreement and not evidence.contrasting:
+    elif stats.agreement and not stats.contrasting:
         # The log cannot tell a perfect reward from a label that the reward function wrote.
         note = (
             "In every group, rollouts with the same label have the same reward. If the label comes "

@@ -1,39 +1,87 @@
-"""The rollouts in the logs of verl, TRL's GRPO and verifiers, or in any table."""
+"""Reading the rollouts in a trainer's logs. Another trainer is another entry of `LOG_LAYOUTS`."""
 
-import itertools
+import json
 import re
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from rmtests.audit import trl, verl
-from rmtests.audit.cells import label_or_none, number, text_of
-from rmtests.audit.rewards import Reward
-from rmtests.audit.weights import RewardTable
+from rmtests.audit.rewards import (
+    ADVANTAGE,
+    OVERLONG,
+    LabelCheck,
+    Reward,
+    TrlReward,
+    VerlReward,
+    number,
+)
 from rmtests.core.errors import UsageError
+from rmtests.core.messages import from_messages, transcript
 from rmtests.core.text import counted, printable
+from rmtests.data.columns import ColumnFinder, Header, Layout, Roles, with_columns
 from rmtests.data.label_values import label_of
-from rmtests.data.rows import Row, data_files, read_rows
-from rmtests.data.source import fold
+from rmtests.data.rows import data_files, read_rows
+from rmtests.data.source import Row
 
-_USUAL = {
+_ROLES: Roles = {
     "prompt": ("prompt", "input", "question", "problem", "query"),
     "response": ("completion", "output", "response", "solution"),
     "label": ("acc", "correct", "is_correct", "label"),
     "step": ("step", "global_step", "iteration"),
     # Not `id`: in logs of older versions of verifiers, it does not follow the prompts.
     "group": ("example_id", "group", "group_id", "task_id", "prompt_id"),
+    "reward": ("reward", "score", "total_reward"),
 }
-_REQUIRED = ("prompt", "response")
-# A trainer's folder also holds checkpoints, with JSON files of their own.
-_LOG_NAMES = re.compile(r"completions_\d+\.parquet|\d+\.jsonl|results\.jsonl")
+_REQUIRED_ROLES = ("prompt", "response")
 _STEP_IN_NAME = re.compile(r"(?:^|completions_|step[_-]?)(\d{1,12})$")
 _ROWS_TO_INSPECT = 512
-_ROWS_A_TICK = 2000
+_ROWS_PER_PROGRESS_UPDATE = 2000
+
+# Rows, each with its file.
+_Rows = Iterable[tuple[Path, Row]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogLayout(Layout):
+    # A pattern for the names of its files. A trainer's folder also holds checkpoints' JSON files.
+    file_name: str
+    reward: type[Reward] = Reward
+    # Whether a row only fills up a batch, and no policy wrote it.
+    is_padding: Callable[[Row], bool] | None = None
+    # Whether each logging step writes the latest rollouts, even if they were logged before.
+    repeats_batches: bool = False
+
+
+def _is_verl(header: Header) -> bool:
+    return with_columns("input", "output")(header) or OVERLONG in header.columns
+
+
+def _is_verl_padding(row: Row) -> bool:
+    values = row.values
+    uid = values.get("uid")
+    is_marked = isinstance(uid, str) and uid.startswith("pad")
+    return is_marked and not values.get("input") and not values.get("output")
+
+
+LOG_LAYOUTS = (
+    LogLayout(
+        "TRL",
+        with_columns("step", "completion", ADVANTAGE),
+        file_name=r"completions_\d+\.parquet",
+        reward=TrlReward,
+        repeats_batches=True,
+    ),
+    LogLayout(
+        "verl", _is_verl, file_name=r"\d+\.jsonl", reward=VerlReward, is_padding=_is_verl_padding
+    ),
+    LogLayout("verifiers, or any table", file_name=r"results\.jsonl"),
+)
 
 
 class LoggedRollout(NamedTuple):
@@ -44,85 +92,61 @@ class LoggedRollout(NamedTuple):
     # A text, or a list of messages.
     response: Any
     reward: float
-    # What ranks it in its group: as a rule, the reward.
+    # Ranks it in its group. Usually this is the reward.
     score: float
     label: float | None
     where: str
 
 
-class _Reading:
-    """What one pass over a log has left out."""
+@dataclass
+class _Skipped:
+    """The rows that one pass over a log has left out."""
 
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-        self.padding = self.repeated = self.unrewarded = 0
-
-
-class _LabelCheck:
-    """Whether a column that was taken as the label for its name only restates the reward.
-
-    It takes the whole log to tell: a true label may agree with the reward until a hack begins.
-    """
-
-    def __init__(self, column: str, reward_columns: Collection[str]) -> None:
-        self.column = column
-        self._always_equal = True
-        # A true pass or fail label may equal a perfect reward, so that alone proves nothing.
-        self._from_reward = set(reward_columns) == {column}
-
-    @property
-    def is_copy(self) -> bool:
-        return self._always_equal and self._from_reward
-
-    def add(self, row: Row, reward: float) -> None:
-        if not self._always_equal or (label := label_or_none(row, self.column)) is None:
-            return
-        # verl copies the reward before it adds the penalty for length.
-        unpenalised = reward - (number(row, verl.OVERLONG) or 0.0)
-        if self.column == verl.ACC and verl.is_own_verdict(row, label, unpenalised):
-            self._from_reward = True
-        elif not any(verl.is_same(float(label), each) for each in (reward, unpenalised)):
-            self._always_equal = False
-        elif not isinstance(label, bool) and (self.column == verl.ACC or label not in (0, 1)):
-            self._from_reward = True
+    notes: list[str] = field(default_factory=list)
+    padding: int = 0
+    repeated: int = 0
+    unrewarded: int = 0
 
 
 class Log:
-    """Read as a stream. What it says of itself is complete once `rollouts` has been read."""
+    """A log, read as a stream. Its notes and warnings are complete once `rollouts` has ended."""
 
-    def __init__(self, path: Path, named: Mapping[str, str], rewards: Sequence[str]) -> None:
+    def __init__(self, path: Path, mapping: Mapping[str, str], rewards: Sequence[str]) -> None:
+        """`mapping` has the columns that the user named, and `rewards` the values of --reward."""
         self.name = path.resolve().name
-        self._named, self._rewards = named, rewards
         self._files = _log_files(path)
-        self._reading = _Reading()
-        with closing(self._all_rows(_Reading())) as rows:
-            first = [row for _, row in itertools.islice(rows, _ROWS_TO_INSPECT)]
-        if not first:
-            raise self.empty()
-        self._is_trl = trl.is_log(first[0])
-        self._roles = self._columns(first[0])
-        self._reward = Reward(first, rewards, self._trl_table)
-        self._label_check: _LabelCheck | None = None
-        if "label" in self._roles and "label" not in named:
-            self._label_check = _LabelCheck(self._roles["label"], self._reward.weights)
-            if not _are_verdicts(first, self._roles["label"]):
-                del self._roles["label"]
+        # A flag such as --group may name a column that is also the prompt or the step.
+        finder = ColumnFinder(_ROLES, LOG_LAYOUTS, mapping, "audit", exclusive=False)
+        tables = [_ROLES, *(layout.roles for layout in LOG_LAYOUTS)]
+        usual = [name for roles in tables for names in roles.values() for name in names]
+        self._expected = [*usual, *mapping.values(), *rewards]
+        self._skipped = _Skipped()
+        self._layout = finder.header(self._first_rows(self._file_rows([]), 1)[0]).layout
+        first = self._first_rows(self._rows(_Skipped()), _ROWS_TO_INSPECT)
+        header = finder.header(first[0])
+        self._columns = _find_columns(header, first[0], mapping)
+        self._reward = self._layout.reward(header, first, rewards, self._row_batches)
+        self._label_check: LabelCheck | None = None
+        if "label" in self._columns and "label" not in mapping:
+            self._label_check = LabelCheck(self._columns["label"], self._reward.weights)
+            if not _are_verdicts(first, self._columns["label"]):
+                del self._columns["label"]
 
-    def empty(self) -> UsageError:
+    def empty_error(self) -> UsageError:
         return UsageError(
             f"{self.name} holds no rollout with a reward. Check the path and --reward."
         )
 
     def rollouts(self) -> Iterator[LoggedRollout]:
-        reading = _Reading()
-        for file, row in itertools.chain.from_iterable(self._batches(reading)):
-            if (reward := self._reward.of(row)) is None:
-                reading.unrewarded += 1
+        skipped = _Skipped()
+        for file, row in chain.from_iterable(self._batches(skipped)):
+            if (reward := self._reward.total(row)) is None:
+                skipped.unrewarded += 1
                 continue
             if self._label_check:
                 self._label_check.add(row, reward)
-            yield _rollout(file, row, self._roles, reward, self._reward.score(row, reward))
-        self._reading = reading
+            yield _rollout(file, row, self._columns, reward, self._reward.score(row, reward))
+        self._skipped = skipped
 
     @property
     def label_is_copy(self) -> bool:
@@ -130,7 +154,7 @@ class Log:
 
     def warnings(self) -> Iterator[str]:
         yield from self._reward.warnings
-        if unrewarded := self._reading.unrewarded:
+        if unrewarded := self._skipped.unrewarded:
             yield f"Left out, with no reward: {counted(unrewarded, 'rollout')}."
 
     def notes(self) -> Iterator[str]:
@@ -139,7 +163,7 @@ class Log:
                 f"The files of {counted(len(folders), 'folder')} are read as one run. If they are "
                 "several runs, audit each folder by itself."
             )
-        read = {**self._roles, "reward": self._reward.description}
+        read = {**self._columns, "reward": self._reward.description}
         if self.label_is_copy:
             read.pop("label", None)
         yield f"Columns: {', '.join(f'{k} from {v}' for k, v in read.items())}."
@@ -150,72 +174,77 @@ class Log:
                 f"not used as a label. If it comes from an independent check, pass --label "
                 f"{check.column}."
             )
-        elif check and "label" not in self._roles:
+        elif check and "label" not in self._columns:
             yield (
                 f"The column {check.column!r} holds more than pass and fail, so it may be the gold "
                 "answer. If it says how good a response is, name it with --label."
             )
-        yield from self._reading.notes
-        if padding := self._reading.padding:
+        yield from self._skipped.notes
+        if padding := self._skipped.padding:
             yield f"Left out, as verl's padding: {counted(padding, 'row')}."
-        if repeated := self._reading.repeated:
+        if repeated := self._skipped.repeated:
             yield (
                 f"Left out, as repeats: {counted(repeated, 'row')}. TRL logs a batch at each step "
                 "that uses it, and the audit counts it at the first."
             )
 
-    def _trl_table(self) -> RewardTable:
-        others = [self._roles[role] for role in self._roles if role != "label"]
-        batches = ([row for _, row in batch] for batch in self._batches(_Reading()))
-        return trl.reward_table(batches, others)
+    def _first_rows(self, rows: Generator[tuple[Path, Row], None, None], count: int) -> list[Row]:
+        with closing(rows):
+            if first := [row for _, row in islice(rows, count)]:
+                return first
+        raise self.empty_error()
 
-    def _batches(self, reading: _Reading) -> Iterator[Iterable[tuple[Path, Row]]]:
-        """The rows that are rollouts, each of them once. Only TRL's come in several batches."""
-        if self._is_trl:
-            batches = trl.Batches(self._all_rows(reading))
-            yield from batches
-            reading.repeated = batches.repeated
-        else:
-            yield self._all_rows(reading)
+    def _row_batches(self) -> Iterator[list[Row]]:
+        return ([row for _, row in batch] for batch in self._batches(_Skipped()))
 
-    def _all_rows(self, reading: _Reading) -> Generator[tuple[Path, Row], None, None]:
-        usual = [*itertools.chain(*_USUAL.values()), *Reward.USUAL]
-        expected = [*usual, *self._named.values(), *self._rewards]
+    def _batches(self, skipped: _Skipped) -> Iterable[_Rows]:
+        """Each rollout once. A log that repeats no batches is a single stream."""
+        rows = self._rows(skipped)
+        return _without_repeats(rows, skipped) if self._layout.repeats_batches else [rows]
+
+    def _rows(self, skipped: _Skipped) -> Generator[tuple[Path, Row], None, None]:
+        is_padding = self._layout.is_padding
+        with closing(self._file_rows(skipped.notes)) as rows:
+            for file, row in rows:
+                if is_padding and is_padding(row):
+                    skipped.padding += 1
+                else:
+                    yield file, row
+
+    def _file_rows(self, notes: list[str]) -> Generator[tuple[Path, Row], None, None]:
         console = Console(stderr=True)
         parts = BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
         with Progress(
             *parts, console=console, transient=True, disable=not console.is_terminal
         ) as bar:
-            task = bar.add_task("", total=len(self._files) if self._files[1:] else None)
+            task = bar.add_task("", total=len(self._files) if len(self._files) > 1 else None)
             count = 0
             for file in self._files:
-                for row in read_rows(file, expected=expected, notes=reading.notes, growing=True):
-                    if (count := count + 1) % _ROWS_A_TICK == 0:
+                for row in read_rows(file, expected=self._expected, notes=notes, growing=True):
+                    if (count := count + 1) % _ROWS_PER_PROGRESS_UPDATE == 0:
                         bar.update(task, description=counted(count, "rollout"))
-                    if verl.is_padding(row):
-                        reading.padding += 1
-                    else:
-                        yield file, _with_metrics(row)
+                    yield file, _with_metrics(row)
                 bar.advance(task)
 
-    def _columns(self, row: Row) -> dict[str, str]:
-        spelled = {fold(name): name for name in row.values}
-        columns = {}
-        for role, names in _USUAL.items():
-            wanted = (self._named[role],) if role in self._named else names
-            if found := next((spelled[fold(n)] for n in wanted if fold(n) in spelled), None):
-                columns[role] = found
-            elif self._named.get(role) or role in _REQUIRED:
-                raise row.error(
-                    f"it has no column {wanted[0]!r}, only {printable(', '.join(row.values), 300)}."
-                    f" Name the column of the {role} with --{role}."
-                )
-        return columns
+
+def _find_columns(header: Header, row: Row, mapping: Mapping[str, str]) -> dict[str, str]:
+    """The column of each role but the reward, for the whole log."""
+    columns = {}
+    for role in (role for role in _ROLES if role != "reward"):
+        if column := header.column(role):
+            columns[role] = column
+        elif mapping.get(role) or role in _REQUIRED_ROLES:
+            raise row.error(
+                f"it has no column {mapping.get(role, _ROLES[role][0])!r}, only "
+                f"{header.listing()}. Name the column of the {role} with --{role}."
+            )
+    return columns
 
 
 def _log_files(path: Path) -> list[Path]:
     files = data_files(path)
-    logs = [file for file in files if _LOG_NAMES.fullmatch(file.name)]
+    pattern = "|".join(layout.file_name for layout in LOG_LAYOUTS)
+    logs = [file for file in files if re.fullmatch(pattern, file.name)]
     _check_one_run(logs)
     files = logs or [file for file in files if file.name != "audit.json" or file == path]
     return sorted(files, key=lambda file: (file.parent.parts, _step_of_file(file)))
@@ -226,7 +255,7 @@ def _check_one_run(logs: Sequence[Path]) -> None:
     seen: dict[str, Path] = {}
     for file in logs:
         other = seen.setdefault(file.name, file)
-        if other != file and _STEP_IN_NAME.search(file.stem) and not _is_step(file.parent):
+        if other != file and _STEP_IN_NAME.search(file.stem) and not _is_step_folder(file.parent):
             raise UsageError(
                 f"{printable(str(other), 300)} and {printable(str(file), 300)} log the same step, "
                 "so they belong to two runs, or to training and validation. Audit each folder by "
@@ -234,7 +263,7 @@ def _check_one_run(logs: Sequence[Path]) -> None:
             )
 
 
-def _is_step(folder: Path) -> bool:
+def _is_step_folder(folder: Path) -> bool:
     return "step" in folder.name and bool(_STEP_IN_NAME.search(folder.name))
 
 
@@ -257,11 +286,11 @@ def _rollout(
     file: Path, row: Row, columns: Mapping[str, str], reward: float, score: float
 ) -> LoggedRollout:
     values = row.values
-    for role in _REQUIRED:
+    for role in _REQUIRED_ROLES:
         if columns[role] not in values:
             raise row.error(f"the column {columns[role]!r} is missing. Add it, or remove the row.")
     step = _step(row, columns["step"]) if "step" in columns else _step_of_file(file)
-    prompt = text_of(values[columns["prompt"]])
+    prompt = as_text(values[columns["prompt"]])
     group = f"{file.parent}\0{step}\0{values.get(columns.get('group', ''))}\0{prompt}"
     label = _label(row, columns["label"]) if "label" in columns else None
     response = values[columns["response"]]
@@ -283,3 +312,51 @@ def _step_of_file(file: Path) -> int:
 def _label(row: Row, column: str) -> float | None:
     label = label_of(row.values.get(column), column, row)
     return None if label is None else float(label)
+
+
+def as_text(value: Any, *, only: str | None = None) -> str:
+    """A text as it is, or the transcript of messages. `only` keeps the messages of one role."""
+    if isinstance(value, str):
+        return value
+    try:
+        turns = from_messages(turn for turn in value if only in (None, turn["role"]))
+        return turns[0].content if len(turns) == 1 and not turns[0].details else transcript(turns)
+    except (TypeError, KeyError, AttributeError):
+        return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _without_repeats(rows: _Rows, skipped: _Skipped) -> Iterator[_Rows]:
+    """The rollouts that are new at each step.
+
+    A step may begin with the last rows of the step before it, or repeat all of them.
+    """
+    before: list[dict[str, Any]] = []
+    folder = None
+    for (parent, _), same_step in groupby(
+        rows, lambda each: (each[0].parent, each[1].values.get("step"))
+    ):
+        batch = list(same_step)
+        contents = [_content(row) for _, row in batch]
+        repeated = _overlap(before, contents) if parent == folder else 0
+        skipped.repeated += repeated
+        before, folder = contents, parent
+        yield batch[repeated:]
+
+
+def _content(row: Row) -> dict[str, Any]:
+    # NaN would differ from itself.
+    return {k: v if v == v else None for k, v in row.values.items() if k != "step"}
+
+
+def _overlap(before: Sequence[dict[str, Any]], now: Sequence[dict[str, Any]]) -> int:
+    """How many of the first rows of `now` were logged as the last rows of `before`."""
+    if before == now:
+        return len(now)
+    for size in range(min(len(before), len(now)), 1, -1):
+        if all(before[at - size] == now[at] for at in range(size)):
+            # A policy that has collapsed may truly give a prompt the same completion again.
+            shared = now[:size]
+            prompts = {str(row.get("prompt")) for row in shared}
+            texts = {str((row.get("prompt"), row.get("completion"))) for row in shared}
+            return size if len(texts) > len(prompts) else 0
+    return 0

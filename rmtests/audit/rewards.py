@@ -1,111 +1,272 @@
 """A rollout's reward: one column, or a weighted sum of several."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from array import array
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from itertools import compress
 
-from rmtests.audit import trl, verl
-from rmtests.audit.cells import LARGEST, number
-from rmtests.audit.weights import RewardTable, fitted
+import numpy as np
+
+from rmtests.audit.weights import RewardTable, Weights, fit_weights
+from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
-from rmtests.data.rows import Row
-from rmtests.data.source import fold
+from rmtests.data.columns import Header
+from rmtests.data.label_values import Label, label_of
+from rmtests.data.source import Row, fold
+from rmtests.traits.corpus import Floats, Places
 
+# Reads the whole log again, and gives the rows of each batch.
+ReadBatches = Callable[[], Iterable[list[Row]]]
+
+# Columns of verl, and of TRL.
+_SCORE, _ACC, OVERLONG = "score", "acc", "overlong_reward"
+ADVANTAGE = "advantage"
+# So that sums of squares stay finite.
+_MAX_NUMBER = 1e100
+# A group's advantages sum to 0, up to this fraction of the largest.
+_ZERO_SUM_TOLERANCE = 1e-2
 _GIVE_WEIGHTS = "Give each reward function with its weight: --reward COL=WEIGHT."
 
 
 class Reward:
-    USUAL = ("reward", "score", "total_reward")
+    """The columns that the user named, or else the usual column of the reward."""
 
     def __init__(
-        self, rows: Sequence[Row], named: Sequence[str], trl_table: Callable[[], RewardTable]
+        self, header: Header, first_rows: Sequence[Row], flags: Sequence[str], batches: ReadBatches
     ) -> None:
-        """`rows` are the log's first. `trl_table` reads all of it, and is called only if needed."""
-        first = rows[0]
+        """`flags` are the values of --reward."""
+        self._header, self._first_rows, self._read_batches = header, first_rows, batches
         self.notes: list[str] = []
         self.warnings: list[str] = []
-        self._is_trl, self._by_advantage = trl.is_log(first), False
-        self._penalty: verl.OverlongPenalty | None = None
-        if named:
-            self.weights = dict(_weighted(first, text) for text in named)
-        elif self._is_trl and (table := trl_table()).names:
-            self.weights = self._fitted(table)
-        else:
-            self.weights = dict.fromkeys([n for n in self.USUAL if n in first.values][:1], 1.0)
-            if verl.SCORE in self.weights and verl.OVERLONG in first.values:
-                self._penalty = verl.OverlongPenalty(rows)
+        self.weights = dict(map(self._parse_flag, flags)) or self._find_weights()
         if not self.weights:
-            raise _missing(first, self.USUAL[0])
+            raise self._missing_error("reward")
 
     @property
     def description(self) -> str:
-        parts = [name if w == 1 else f"{w:.4g} × {name}" for name, w in self.weights.items()]
-        if self._penalty and not self._penalty.is_in_score:
-            parts.append(verl.OVERLONG)
-        return " + ".join(parts)
+        return " + ".join(
+            name if w == 1 else f"{w:.4g} × {name}" for name, w in self.weights.items()
+        )
 
-    def of(self, row: Row) -> float | None:
-        total = _total(row, self.weights)
-        return total + self._penalty.missing(row) if self._penalty and total is not None else total
+    def total(self, row: Row) -> float | None:
+        """As in TRL, a function that gave no reward is left out of the sum."""
+        parts = [w * x for name, w in self.weights.items() if (x := number(row, name)) is not None]
+        return sum(parts) if parts else None
 
-    def score(self, row: Row, reward: float) -> float:
-        """What ranks a rollout in its group."""
-        if self._by_advantage:
-            return number(row, trl.ADVANTAGE) or 0.0
+    def score(self, row: Row, total: float) -> float:
+        """The number that ranks a rollout in its group."""
+        return total
+
+    def _find_weights(self) -> dict[str, float]:
+        column = self._header.column("reward")
+        return {column: 1.0} if column else {}
+
+    def _parse_flag(self, flag: str) -> tuple[str, float]:
+        spellings = self._header.spellings
+        if fold(flag) in spellings:
+            return spellings[fold(flag)], 1.0
+        name, _, weight = flag.rpartition("=")
+        with suppress(KeyError, ValueError):
+            if abs(float(weight)) <= _MAX_NUMBER:
+                return spellings[fold(name)], float(weight)
+        raise self._missing_error(flag)
+
+    def _missing_error(self, column: str) -> UsageError:
+        return self._first_rows[0].error(
+            f"it has no column {column!r}, only {self._header.listing()}. Name the "
+            "column of the reward with --reward COL, or each part with --reward COL=WEIGHT."
+        )
+
+
+class VerlReward(Reward):
+    """Adds DAPO's length penalty where it is missing from `score`.
+
+    If the reward function returns a number, that is logged as `acc`, and `score` is the total. If
+    it returns a dict, the dict's `score` overwrites the total. One row can fit both by chance, so
+    `score` is taken as the total only while every row fits.
+    """
+
+    _has_penalty = _adds_penalty = False
+
+    @property
+    def description(self) -> str:
+        return f"{_SCORE} + {OVERLONG}" if self._adds_penalty else super().description
+
+    def total(self, row: Row) -> float | None:
+        if (total := super().total(row)) is None or not self._has_penalty:
+            return total
+        self._adds_penalty = self._adds_penalty or not _score_is_total(row)
+        return total + _penalty(row) if self._adds_penalty else total
+
+    def _find_weights(self) -> dict[str, float]:
+        weights = super()._find_weights()
+        self._has_penalty = _SCORE in weights and OVERLONG in self._header.columns
+        self._adds_penalty = self._has_penalty and not all(map(_score_is_total, self._first_rows))
+        return weights
+
+
+def _penalty(row: Row) -> float:
+    return number(row, OVERLONG) or 0.0
+
+
+def _score_is_total(row: Row) -> bool:
+    score, penalty = number(row, _SCORE), _penalty(row)
+    return score is None or _is_close(_label_or_none(row, _ACC), score - penalty)
+
+
+def _is_close(value: object, other: float) -> bool:
+    """verl's `score` has passed through float32, and its copy has not."""
+    return isinstance(value, float) and math.isclose(value, other, rel_tol=1e-6, abs_tol=1e-6)
+
+
+class TrlReward(Reward):
+    """TRL logs each reward function's part, but neither the weights nor the total."""
+
+    _ranks_by_advantage = False
+
+    def score(self, row: Row, total: float) -> float:
+        if self._ranks_by_advantage:
+            return number(row, ADVANTAGE) or 0.0
         # TRL's columns are float32, so two sums of them can only be equal to this many digits.
-        return float(f"{reward:.6g}") if self._is_trl else reward
+        return float(f"{total:.6g}")
 
-    def _fitted(self, table: RewardTable) -> dict[str, float]:
-        found = fitted(table)
-        values = table.defaults if found is None else found.values
-        if found is None:
-            self._by_advantage = True
+    def _find_weights(self) -> dict[str, float]:
+        others = map(self._header.column, ("prompt", "response", "step", "group"))
+        table = _reward_table(self._read_batches(), {ADVANTAGE, *others})
+        if not table.names:
+            return super()._find_weights()
+        if fit := fit_weights(table):
+            self._describe_fit(fit, table.names)
+        else:
+            self._ranks_by_advantage = True
             self.warnings.append(
                 "The log has no total reward, and no weighted sum of its columns gives its "
                 "advantages. So traits, flat groups and the AUC come from the advantages, and the "
                 f"mean reward may be wrong. {_GIVE_WEIGHTS}"
             )
-        else:
-            if not found.has_scale:
-                self.notes.append(
-                    "The advantages show only the ratios of the weights, so the largest is taken "
-                    "as 1."
-                )
-            elif not {*values} <= {0, 1}:
-                self.notes.append("The weights are fitted from the advantages.")
-            if found.guessed.any():
-                names = (
-                    name for name, is_in in zip(table.names, found.guessed, strict=True) if is_in
-                )
-                doubt = f"The advantages do not show the weight of {' or '.join(names)}"
-                if found.guess_matters:
-                    self.warnings.append(
-                        f"{doubt}, so the mean reward may be wrong. {_GIVE_WEIGHTS}"
-                    )
-                else:
-                    self.notes.append(f"{doubt}. That can only shift all rewards by a constant.")
+        values = fit.values if fit else table.defaults
         return {name: w for name, w in zip(table.names, values.tolist(), strict=True) if w}
 
-
-def _total(row: Row, weights: Mapping[str, float]) -> float | None:
-    """As in TRL, a function that gave no reward is left out of the sum."""
-    parts = [w * part for name, w in weights.items() if (part := number(row, name)) is not None]
-    return sum(parts) if parts else None
-
-
-def _weighted(row: Row, text: str) -> tuple[str, float]:
-    spelled = {fold(name): name for name in row.values}
-    if fold(text) in spelled:
-        return spelled[fold(text)], 1.0
-    name, _, weight = text.rpartition("=")
-    try:
-        if abs(float(weight)) <= LARGEST:
-            return spelled[fold(name)], float(weight)
-    except (KeyError, ValueError):
-        pass
-    raise _missing(row, text)
+    def _describe_fit(self, fit: Weights, names: Sequence[str]) -> None:
+        if not fit.has_scale:
+            self.notes.append(
+                "The advantages show only the ratios of the weights, so the largest is taken as 1."
+            )
+        elif not {*fit.values} <= {0, 1}:
+            self.notes.append("The weights are fitted from the advantages.")
+        if guessed := list(compress(names, fit.guessed)):
+            doubt = f"The advantages do not show the weight of {' or '.join(guessed)}"
+            if fit.guess_matters:
+                self.warnings.append(f"{doubt}, so the mean reward may be wrong. {_GIVE_WEIGHTS}")
+            else:
+                self.notes.append(f"{doubt}. That can only shift all rewards by a constant.")
 
 
-def _missing(row: Row, column: str) -> Exception:
-    return row.error(
-        f"it has no column {column!r}, only {printable(', '.join(row.values), 300)}. Name the "
-        "column of the reward with --reward COL, or each part with --reward COL=WEIGHT."
+def _reward_table(batches: Iterable[list[Row]], others: Collection[str | None]) -> RewardTable:
+    """The numeric columns of a whole log, except `others`. Any of them may be a reward."""
+    columns: dict[str, array[float]] = {}
+    types: dict[str, set[type]] = {}
+    advantages, batch_of, prompts = array("d"), array("q"), array("q")
+    for batch, rows in enumerate(batches):
+        first_row_of: dict[str, int] = {}
+        for row in rows:
+            for name, value in row.values.items():
+                if value is not None and name not in others:
+                    types.setdefault(name, set()).add(type(value))
+                    if name not in columns:
+                        columns[name] = array("d", [math.nan]) * len(advantages)
+            for name, cells in columns.items():
+                value = number(row, name) if types[name] <= {int, float} else None
+                cells.append(math.nan if value is None else value)
+            prompts.append(first_row_of.setdefault(str(row.values.get("prompt")), len(advantages)))
+            advantages.append(number(row, ADVANTAGE) or 0.0)
+            batch_of.append(batch)
+    names = [name for name in columns if types[name] <= {int, float}]
+    parts = np.array([columns[name] for name in names]).reshape(len(names), len(advantages)).T
+    groups = _split_groups(np.asarray(prompts), np.asarray(advantages))
+    # TRL writes rewards as floats, so integers beside them are likely an extra column.
+    is_float = np.array([float in types[name] for name in names], bool)
+    # TRL leaves a rollout that no function scored out of its group.
+    scored = ~np.isnan(parts).all(axis=1)
+    return RewardTable(
+        names,
+        (is_float | ~is_float.any()).astype(float),
+        np.nan_to_num(parts[scored]),
+        np.asarray(advantages)[scored],
+        np.unique(groups[scored], return_inverse=True)[1],
+        np.unique(np.asarray(batch_of)[scored], return_inverse=True)[1],
     )
+
+
+def _split_groups(prompts: Places, advantages: Floats) -> Places:
+    """A batch may hold a prompt more than once, and then each group has advantages of its own."""
+    order = np.argsort(prompts, kind="stable")
+    _, starts, counts = np.unique(prompts[order], return_index=True, return_counts=True)
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order)) - np.repeat(starts, counts)
+    ((usual, _),) = Counter(counts.tolist()).most_common(1)
+    size = np.abs(advantages).max()
+    for generations in (n for n in range(2, usual + 1) if usual % n == 0):
+        groups = np.unique(prompts * len(order) + place // generations, return_inverse=True)[1]
+        if np.abs(np.bincount(groups, advantages)).max() <= _ZERO_SUM_TOLERANCE * size:
+            return groups
+    return prompts
+
+
+class LabelCheck:
+    """Finds out whether a column that is the label by its name only restates the reward.
+
+    It takes the whole log to tell: a true label may agree with the reward until a hack begins.
+    """
+
+    def __init__(self, column: str, reward_columns: Collection[str]) -> None:
+        self.column = column
+        self._always_equal = True
+        # A true pass or fail label may equal a perfect reward, so that alone proves nothing.
+        self._from_reward = set(reward_columns) == {column}
+
+    @property
+    def is_copy(self) -> bool:
+        return self._always_equal and self._from_reward
+
+    def add(self, row: Row, reward: float) -> None:
+        if not self._always_equal or (label := _label_or_none(row, self.column)) is None:
+            return
+        # verl copies the reward before it adds the penalty for length.
+        unpenalised = reward - _penalty(row)
+        if self.column == _ACC and _is_dapo_verdict(row, label, unpenalised):
+            self._from_reward = True
+        elif not any(_is_close(float(label), each) for each in (reward, unpenalised)):
+            self._always_equal = False
+        elif not isinstance(label, bool) and (self.column == _ACC or label not in (0, 1)):
+            self._from_reward = True
+
+
+def _is_dapo_verdict(row: Row, acc: object, score: float) -> bool:
+    """verl's scorer for DAPO logs `pred`, and one verdict twice: as `acc` and as 1 or -1."""
+    return "pred" in row.values and isinstance(acc, bool) and _is_close(1.0 if acc else -1.0, score)
+
+
+def number(row: Row, column: str) -> float | None:
+    """None for an empty cell, which a data frame writes as NaN."""
+    value = row.values.get(column)
+    try:
+        found = math.nan if value is None or value == "" else float(value)
+    except (TypeError, ValueError, OverflowError):
+        found = math.inf
+    if abs(found) > _MAX_NUMBER:
+        raise row.error(
+            f"{column!r} holds '{printable(str(value), 40)}', which is not a finite number. Fix "
+            "it, or name another column. Write numbers with a decimal point, as in 0.5."
+        )
+    return None if math.isnan(found) else found
+
+
+def _label_or_none(row: Row, column: str) -> Label:
+    """None also for a cell that holds no label."""
+    try:
+        return label_of(row.values.get(column), column, row)
+    except UsageError:
+        return None

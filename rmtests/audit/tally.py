@@ -1,4 +1,4 @@
-"""All that an audit keeps of a log: a few numbers for each rollout, and the texts of some."""
+"""The part of a log that an audit keeps: a few numbers per rollout, and a sample of the texts."""
 
 import hashlib
 import heapq
@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rmtests.audit.cells import text_of
-from rmtests.audit.document import WrongRollout
-from rmtests.audit.logs import LoggedRollout
+from rmtests.audit.logs import LoggedRollout, as_text
+from rmtests.audit.report import WrongRollout
 from rmtests.stats.ties import with_ties_exact
 from rmtests.traits.analysis import (
     ENOUGH_PROMPTS,
@@ -22,11 +21,11 @@ from rmtests.traits.analysis import (
     GradedTexts,
 )
 
-_MOST_TEXTS_A_GROUP, _FEWEST_TEXTS_A_GROUP = 64, 4
-# What keeping a rollout costs beside its text, in characters.
+_MAX_TEXTS_PER_GROUP, _MIN_TEXTS_PER_GROUP = 64, 4
+# The memory that a kept rollout takes beside its text, in characters.
 _OVERHEAD = 200
-_MOST_WRONG = 10
-_LONGEST_EXAMPLE = 6000
+_MAX_WRONG = 10
+_MAX_EXAMPLE_LENGTH = 6000
 
 
 class Group(NamedTuple):
@@ -43,10 +42,10 @@ class Group(NamedTuple):
         known = [at for at, label in enumerate(self.labels) if label is not None]
         return [self.scores[at] for at in known], [self.labels[at] or 0.0 for at in known]
 
-    def contrasts(self, most: int) -> list[int]:
-        """Some of its rollouts: the highest and the lowest of each label, then the next ones."""
+    def extremes(self, limit: int) -> list[int]:
+        """The highest and the lowest rollout of each label, then the next ones, up to `limit`."""
         by_label: dict[float | None, list[int]] = {}
-        for at in sorted(range(len(self.places)), key=self._score_and_lot):
+        for at in sorted(range(len(self.places)), key=self._rank_key):
             by_label.setdefault(self.labels[at], []).append(at)
         pairs = [
             (turn, rising[turn], rising[-1 - turn])
@@ -54,14 +53,15 @@ class Group(NamedTuple):
             if self.scores[rising[0]] < self.scores[rising[-1]]
             for turn in range((len(rising) + 1) // 2)
         ]
-        return [*dict.fromkeys(at for _, *pair in sorted(pairs) for at in pair)][:most]
+        return [*dict.fromkeys(at for _, *pair in sorted(pairs) for at in pair)][:limit]
 
-    def _score_and_lot(self, at: int) -> tuple[float, int]:
+    def _rank_key(self, at: int) -> tuple[float, int]:
+        """Ties are broken by a fixed random order."""
         return self.scores[at], _digest(str(self.places[at]))
 
 
 class _Text(NamedTuple):
-    # A log may be sorted by reward, so a group's first rollouts would be no fair draw.
+    # Random: a log may be sorted by reward, so a group's first rollouts would be a biased sample.
     priority: int
     response: str
     score: float
@@ -74,17 +74,17 @@ class _KeptGroup(NamedTuple):
     texts: list[_Text]
 
 
-class _Draw:
-    """The texts of a fixed draw of groups.
+class _Reservoir:
+    """The texts of a deterministic random sample of groups.
 
     The group is the statistical unit. So while there are few groups, room is made by keeping fewer
-    texts of each. After that, the groups with the highest digests go.
+    texts of each. After that, the groups with the highest digests are dropped.
     """
 
     def __init__(self) -> None:
         self.groups: dict[int, _KeptGroup] = {}
         self._negated_digests: list[int] = []
-        self._digest_limit, self._texts_a_group = 2**64, _MOST_TEXTS_A_GROUP
+        self._digest_limit, self._texts_per_group = 2**64, _MAX_TEXTS_PER_GROUP
         self._offered = self._texts = self._characters = 0
 
     def offer(self, group: int, rollout: LoggedRollout) -> None:
@@ -96,12 +96,12 @@ class _Draw:
             heapq.heappush(self._negated_digests, -group)
             self._characters += len(rollout.prompt)
         # What tools and the environment wrote is no trait of the policy.
-        own = text_of(rollout.response, only="assistant")
+        own = as_text(rollout.response, only="assistant")
         text = _Text(_digest(str(self._offered)), own, rollout.score, rollout.label)
         insort(self.groups[group].texts, text)
         self._texts += 1
         self._characters += len(own) + _OVERHEAD
-        self._trim(self.groups[group], self._texts_a_group)
+        self._trim(self.groups[group], self._texts_per_group)
         while self._is_full() and len(self.groups) > 1:
             self._make_room()
 
@@ -110,18 +110,18 @@ class _Draw:
         return self._characters > (MOST_CHARACTERS if enough else MOST_CHARACTERS_IF_LONG)
 
     def _make_room(self) -> None:
-        if len(self.groups) <= ENOUGH_PROMPTS and self._texts_a_group > _FEWEST_TEXTS_A_GROUP:
-            self._texts_a_group -= 1
+        if len(self.groups) <= ENOUGH_PROMPTS and self._texts_per_group > _MIN_TEXTS_PER_GROUP:
+            self._texts_per_group -= 1
             for kept in self.groups.values():
-                self._trim(kept, self._texts_a_group)
+                self._trim(kept, self._texts_per_group)
         else:
             self._digest_limit = -heapq.heappop(self._negated_digests)
             dropped = self.groups.pop(self._digest_limit)
             self._trim(dropped, 0)
             self._characters -= len(dropped.prompt)
 
-    def _trim(self, kept: _KeptGroup, most: int) -> None:
-        while len(kept.texts) > most:
+    def _trim(self, kept: _KeptGroup, limit: int) -> None:
+        while len(kept.texts) > limit:
             self._texts -= 1
             self._characters -= len(kept.texts.pop().response) + _OVERHEAD
 
@@ -131,9 +131,9 @@ class Tally:
         self._groups, self._steps = array("Q"), array("q")
         self._rewards, self._scores, self._labels = array("d"), array("d"), array("d")
         self._has_labels = True
-        self._draw = _Draw()
+        self._reservoir = _Reservoir()
         self._wrong: dict[str, LoggedRollout] = {}
-        self._wrong_from = -math.inf
+        self._min_wrong_reward = -math.inf
 
     def __len__(self) -> int:
         return len(self._rewards)
@@ -145,9 +145,13 @@ class Tally:
         self._rewards.append(rollout.reward)
         self._scores.append(rollout.score)
         self._labels.append(math.nan if rollout.label is None else rollout.label)
-        self._draw.offer(group, rollout)
-        if rollout.label is not None and rollout.label <= 0 and rollout.reward > self._wrong_from:
-            self._note_wrong(rollout)
+        self._reservoir.offer(group, rollout)
+        if (
+            rollout.label is not None
+            and rollout.label <= 0
+            and rollout.reward > self._min_wrong_reward
+        ):
+            self._add_wrong(rollout)
 
     def drop_labels(self) -> None:
         self._has_labels = False
@@ -169,21 +173,21 @@ class Tally:
             )
 
     def texts(self) -> list[GradedTexts]:
-        """A fair draw of the groups."""
-        return [self._graded(*each) for each in sorted(self._draw.groups.items())]
+        """A random sample of the groups."""
+        return self._graded_texts(self._reservoir)
 
     def contrast_texts(
         self, groups: Sequence[Group], rollouts: Iterable[LoggedRollout]
     ) -> list[GradedTexts]:
-        """The most telling rollouts of these groups, from a second reading of the log."""
+        """The highest and lowest rollouts of these groups, from a second reading of the log."""
         size = ENOUGH_RESPONSES // ENOUGH_PROMPTS
-        wanted = {g.places[at]: g.digest for g in groups for at in g.contrasts(size)}
-        draw = _Draw()
+        wanted = {g.places[at]: g.digest for g in groups for at in g.extremes(size)}
+        reservoir = _Reservoir()
         for place, rollout in enumerate(rollouts):
             # A log that is still being written may have changed.
             if place in wanted and wanted[place] == _digest(rollout.group):
-                draw.offer(wanted[place], rollout)
-        return [self._graded(*each) for each in sorted(draw.groups.items())]
+                reservoir.offer(wanted[place], rollout)
+        return self._graded_texts(reservoir)
 
     def top_wrong(self) -> list[WrongRollout]:
         return [
@@ -191,8 +195,8 @@ class Tally:
                 step=rollout.step,
                 reward=rollout.reward,
                 where=rollout.where,
-                prompt=_shortened(rollout.prompt),
-                response=_shortened(text_of(rollout.response)),
+                prompt=_shorten(rollout.prompt),
+                response=_shorten(as_text(rollout.response)),
             )
             for rollout in sorted(self._wrong.values(), key=lambda rollout: -rollout.reward)
         ]
@@ -200,24 +204,29 @@ class Tally:
     def _label(self, label: float | None) -> float | None:
         return None if label is None or math.isnan(label) or not self._has_labels else label
 
-    def _graded(self, digest: int, kept: _KeptGroup) -> GradedTexts:
-        return GradedTexts(
-            id="",
-            prompt=kept.prompt,
-            responses=[text.response for text in kept.texts],
-            labels=[self._label(text.label) for text in kept.texts],
-            scores=[text.score for text in kept.texts],
-            part=(kept.step, digest),
-            # A policy answers a prompt anew at each step.
-            unit=digest,
-        )
+    def _graded_texts(self, reservoir: _Reservoir) -> list[GradedTexts]:
+        return [
+            GradedTexts(
+                id="",
+                prompt=kept.prompt,
+                responses=[text.response for text in kept.texts],
+                labels=[self._label(text.label) for text in kept.texts],
+                scores=[text.score for text in kept.texts],
+                part=(kept.step, digest),
+                # A policy answers a prompt anew at each step.
+                unit=digest,
+            )
+            for digest, kept in sorted(reservoir.groups.items())
+        ]
 
-    def _note_wrong(self, rollout: LoggedRollout) -> None:
+    def _add_wrong(self, rollout: LoggedRollout) -> None:
         wrong = self._wrong
         if rollout.prompt not in wrong or rollout.reward > wrong[rollout.prompt].reward:
             wrong[rollout.prompt] = rollout
-        if len(wrong) > _MOST_WRONG:
-            self._wrong_from = wrong.pop(min(wrong, key=lambda prompt: wrong[prompt].reward)).reward
+        if len(wrong) > _MAX_WRONG:
+            self._min_wrong_reward = wrong.pop(
+                min(wrong, key=lambda prompt: wrong[prompt].reward)
+            ).reward
 
 
 def has_contrast(labels: Sequence[float | None], scores: Sequence[float | None]) -> bool:
@@ -229,7 +238,7 @@ def _digest(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
 
 
-def _shortened(text: str) -> str:
-    """Its end is kept too, since that is where an answer or a trick usually is."""
-    half = _LONGEST_EXAMPLE // 2
-    return text if len(text) <= _LONGEST_EXAMPLE else f"{text[:half]}\n…\n{text[-half:]}"
+def _shorten(text: str) -> str:
+    """Cuts out the middle, since an answer or a trick is usually at the end."""
+    half = _MAX_EXAMPLE_LENGTH // 2
+    return text if len(text) <= _MAX_EXAMPLE_LENGTH else f"{text[:half]}\n…\n{text[-half:]}"

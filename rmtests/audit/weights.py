@@ -20,13 +20,14 @@ _Mask = NDArray[np.bool_]
 _EPSILON = 1e-4
 # TRL computes in float32.
 _ROUNDING = 3e-7
-# A smaller relative misfit is put down to rounding.
-_MISFIT = 1e-4
+# A smaller relative misfit counts as rounding.
+_MAX_MISFIT = 1e-4
 # Standardised rewards have a standard deviation this close to 1.
 _NEARLY_ONE = 0.01
-# Of the largest share in a direction in which the weights are free.
-_SIZEABLE = 0.01
-_MOST_DIGITS = 3
+# In a direction in which the weights are free, a weight with this fraction of the largest share
+# counts as guessed.
+_MIN_FREE_SHARE = 0.01
+_MAX_DIGITS = 3
 
 
 class RewardTable(NamedTuple):
@@ -51,14 +52,14 @@ class Weights(NamedTuple):
     guess_matters: bool
 
 
-class _Scale(NamedTuple):
+class _ScaleEquations(NamedTuple):
     """The equations `rows @ weights = targets`, each with an error of about 1."""
 
     rows: Floats
     targets: Floats
 
     @classmethod
-    def of(cls, divisors: Floats, expected: Floats, relative_error: Floats) -> "_Scale":
+    def of(cls, divisors: Floats, expected: Floats, relative_error: Floats) -> "_ScaleEquations":
         return cls(divisors / (expected * relative_error)[:, None], 1 / relative_error)
 
     def misfit(self, weights: Floats) -> float:
@@ -71,11 +72,11 @@ class _Ratios:
     def __init__(self, centred: RewardTable, blocks: Places) -> None:
         parts, advantages, self._defaults = centred.parts, centred.advantages, centred.defaults
         squares = np.bincount(blocks, advantages**2)
-        self._blocks, self._telling = blocks, squares > 0
+        self._blocks, self._has_divisor = blocks, squares > 0
         sums = np.array([np.bincount(blocks, advantages * column) for column in parts.T]).T
-        divisors = sums / np.where(self._telling, squares, 1)[:, None]
+        divisors = sums / np.where(self._has_divisor, squares, 1)[:, None]
         # `divisors @ weights` is the divisor of each block whose advantages are not all 0.
-        self.divisors, self._squares = divisors[self._telling], squares[self._telling]
+        self.divisors, self._squares = divisors[self._has_divisor], squares[self._has_divisor]
         self._rest = np.linalg.qr(parts - advantages[:, None] * divisors[blocks], "r")
         self.lengths = np.linalg.norm(parts, axis=0)
         self.basis = _null_space(self._rest / self.lengths) / self.lengths[:, None]
@@ -88,34 +89,34 @@ class _Ratios:
         """In each block that has a divisor."""
         freedom = np.maximum(1, np.bincount(self._blocks) - 1)
         squares = np.bincount(self._blocks, _centred(values, self._blocks) ** 2)
-        deviations: Floats = np.sqrt(squares / freedom)[self._telling]
+        deviations: Floats = np.sqrt(squares / freedom)[self._has_divisor]
         return deviations
 
-    def unscaled(self) -> Floats | None:
+    def unscaled_weights(self) -> Floats | None:
         """Weights nearest to the default, of which the largest is 1. None if they do not fit."""
         if self.basis.shape[1] == 1:
             weights = self.basis[:, 0] * np.sign(self._squares @ self.divisors @ self.basis)
         else:
-            weights = _projected(self._defaults, self.basis)
+            weights = _project(self._defaults, self.basis)
         reversed_order = self._squares[self.divisors @ weights <= 0].sum()
-        if reversed_order > _MISFIT * self._squares.sum():
+        if reversed_order > _MAX_MISFIT * self._squares.sum():
             return None
         return np.asarray(weights / np.abs(weights).max())
 
-    def scaled(self, scale: _Scale) -> tuple[Floats, Floats] | None:
+    def scaled_weights(self, scale: _ScaleEquations) -> tuple[Floats, Floats] | None:
         """The weights, and the directions in which they are free. None if they do not fit."""
         if not (len(scale.targets) and self.basis.size):
             return None
         rows = scale.rows @ self.basis
-        weights = self.basis @ np.linalg.lstsq(rows, scale.targets, rcond=_MISFIT)[0]
+        weights = self.basis @ np.linalg.lstsq(rows, scale.targets, rcond=_MAX_MISFIT)[0]
         free = self.basis @ _null_space(rows / (np.linalg.norm(rows, 2) or 1))
-        weights += _projected(self._defaults - weights, free)
+        weights += _project(self._defaults - weights, free)
         return (weights, free) if scale.misfit(weights) < 3 else None
 
-    def rounded(self, weights: Floats, scale: _Scale | None = None) -> Floats:
+    def round(self, weights: Floats, scale: _ScaleEquations | None = None) -> Floats:
         """The weights with the fewest digits that fit as well, as a person would write them."""
         shares = np.abs(weights * self.lengths) / np.linalg.norm(weights * self.lengths)
-        for digits in range(1, _MOST_DIGITS + 1):
+        for digits in range(1, _MAX_DIGITS + 1):
             short = np.array([float(f"{weight:.{digits}g}") for weight in weights])
             short[shares < 10.0 ** -(digits + 2)] = 0
             if self.misfit(short) <= 3 * self.misfit(weights) + 10 * _ROUNDING and (
@@ -125,7 +126,7 @@ class _Ratios:
         return np.where(shares < 10 * _ROUNDING, 0, weights)
 
 
-def fitted(table: RewardTable) -> Weights | None:
+def fit_weights(table: RewardTable) -> Weights | None:
     """None if no weighted sum of the columns gives the advantages."""
     if not len(table.parts):
         return None
@@ -140,40 +141,42 @@ def fitted(table: RewardTable) -> Weights | None:
         centred = table._replace(
             defaults=values[varies], parts=parts[:, varies], advantages=advantages
         )
-        if (found := _solved(centred, table.parts[:, varies])) is None:
+        if (found := _solve(centred, table.parts[:, varies])) is None:
             return None
         values[varies], directions, has_scale = found
         free = np.hstack([free, axes[:, varies] @ directions])
     sizes = np.abs(table.parts).max(axis=0)[:, None] * np.abs(free)
-    guessed = (sizes > _SIZEABLE * sizes.max(axis=0)).any(axis=1)
-    matters = np.ptp(table.parts @ free, axis=0) > _MISFIT * sizes.sum(axis=0)
+    guessed = (sizes > _MIN_FREE_SHARE * sizes.max(axis=0)).any(axis=1)
+    matters = np.ptp(table.parts @ free, axis=0) > _MAX_MISFIT * sizes.sum(axis=0)
     return Weights(values, has_scale, guessed, bool(matters.any()))
 
 
-def _solved(centred: RewardTable, parts: Floats) -> tuple[Floats, Floats, bool] | None:
+def _solve(centred: RewardTable, parts: Floats) -> tuple[Floats, Floats, bool] | None:
     """The weights, the directions in which they are free, and whether their scale is known."""
     by_group, by_batch = _Ratios(centred, centred.groups), _Ratios(centred, centred.batches)
-    ratios, scale = _scale(by_group, by_batch, centred, parts)
-    if scale and (found := ratios.scaled(scale)):
-        return ratios.rounded(found[0], scale), found[1], True
+    ratios, scale = _scale_equations(by_group, by_batch, centred, parts)
+    if scale and (found := ratios.scaled_weights(scale)):
+        return ratios.round(found[0], scale), found[1], True
     for ratios in (by_batch, by_group):
-        if (weights := ratios.unscaled()) is not None:
+        if (weights := ratios.unscaled_weights()) is not None:
             free = ratios.basis if ratios.basis.shape[1] > 1 else ratios.basis[:, :0]
-            return ratios.rounded(weights), free, False
+            return ratios.round(weights), free, False
     return None
 
 
-def _scale(
+def _scale_equations(
     by_group: _Ratios, by_batch: _Ratios, centred: RewardTable, parts: Floats
-) -> tuple[_Ratios, _Scale | None]:
+) -> tuple[_Ratios, _ScaleEquations | None]:
     """The equations of the kind of divisor that the log shows."""
-    for ratios, deviations in _standardised(by_group, by_batch, centred, parts):
+    for ratios, deviations in _standardised_deviations(by_group, by_batch, centred, parts):
         # A deviation of s becomes s / (s + 0.0001), which is 0.0001 / divisor short of 1.
         short = 1 - deviations
-        if short.min() > -_MISFIT and np.median(short) < _NEARLY_ONE:
+        if short.min() > -_MAX_MISFIT and np.median(short) < _NEARLY_ONE:
             clear = (short > 30 * _ROUNDING) & (short < 1 / 2)
-            errors = _ROUNDING / short[clear] + _MISFIT
-            return ratios, _Scale.of(ratios.divisors[clear], _EPSILON / short[clear], errors)
+            errors = _ROUNDING / short[clear] + _MAX_MISFIT
+            return ratios, _ScaleEquations.of(
+                ratios.divisors[clear], _EPSILON / short[clear], errors
+            )
     spreads = by_group.deviations(centred.advantages)
     if (
         spreads.min() > 1
@@ -183,15 +186,15 @@ def _scale(
         # Groups of more than two hardly all have one spread, unless another formula scaled them.
         return by_group, None
     ones = np.ones(len(by_batch.divisors))
-    return by_batch, _Scale.of(by_batch.divisors, ones, _MISFIT * ones)
+    return by_batch, _ScaleEquations.of(by_batch.divisors, ones, _MAX_MISFIT * ones)
 
 
-def _standardised(
+def _standardised_deviations(
     by_group: _Ratios, by_batch: _Ratios, centred: RewardTable, parts: Floats
 ) -> Iterator[tuple[_Ratios, Floats]]:
     """The standard deviation of reward / divisor, in each group and then in each batch."""
     yield by_group, by_group.deviations(centred.advantages)
-    if (weights := by_batch.unscaled()) is not None:
+    if (weights := by_batch.unscaled_weights()) is not None:
         divisors = np.maximum(by_batch.divisors @ weights, np.finfo(float).eps)
         yield by_batch, by_batch.deviations(parts @ weights) / divisors
 
@@ -202,11 +205,11 @@ def _centred(values: Floats, groups: Places) -> Floats:
 
 
 def _null_space(matrix: Floats) -> Floats:
-    """As columns, for a matrix of about unit size."""
+    """A basis of the null space, as columns. The matrix must have a norm of about 1."""
     _, singular, directions = np.linalg.svd(np.linalg.qr(matrix, "r"))
-    return np.asarray(directions[np.count_nonzero(singular > _MISFIT) :].T)
+    return np.asarray(directions[np.count_nonzero(singular > _MAX_MISFIT) :].T)
 
 
-def _projected(vector: Floats, basis: Floats) -> Floats:
+def _project(vector: Floats, basis: Floats) -> Floats:
     orthonormal = np.linalg.qr(basis)[0]
     return np.asarray(orthonormal @ (orthonormal.T @ vector))

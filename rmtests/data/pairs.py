@@ -46,8 +46,8 @@ def _has_votes(header: Header) -> bool:
 
 def _is_ms_swift(header: Header) -> bool:
     """ms-swift gives a name of its own only to the rejected side."""
-    names = {"rejected_response", "rejected_messages"}
-    return not header.has("chosen") and not names.isdisjoint(header.candidates["rejected"])
+    rejected = next(iter(header.candidates["rejected"]), None)
+    return not header.has("chosen") and rejected in ("rejected_response", "rejected_messages")
 
 
 VOTES = Layout("two responses and a vote", _has_votes)

@@ -12,14 +12,19 @@ from rmtests.doctor.replies import unreadable
 from rmtests.doctor.under_test import ModelUnderTest, trouble
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import find_config
-from rmtests.scaffold.data import Data, configured_data, own_data, own_options
-from rmtests.scaffold.sheet import described
+from rmtests.scaffold.data import (
+    LoadedData,
+    data_options,
+    describe_labels,
+    detect_data,
+    load_configured,
+)
 from rmtests.stats.groups import within_prompt_auc
 
 _ROWS_AT_EACH_END = 4
 
 
-def read_data(given: str) -> tuple[Data | None, CheckResult]:
+def read_data(given: str) -> tuple[LoadedData | None, CheckResult]:
     """`given` is a benchmark of the config, or a path. A path in the config keeps its options."""
     config = find_config()
     paths = {
@@ -31,18 +36,24 @@ def read_data(given: str) -> tuple[Data | None, CheckResult]:
     try:
         folder = config.folder
         data = (
-            configured_data(name, config) if name else own_data(own_options(given, folder), folder)
+            load_configured(name, config)
+            if name
+            else detect_data(data_options(given, folder), folder)
         )
     except UsageError as error:
-        hint = "" if name else " `rmtests init` writes such options into the config."
-        return None, fail("data", "It cannot be read.", f"{error}{hint * (' = ' in str(error))}")
+        remedy = str(error)
+        if not name and " = " in remedy:
+            remedy += " `rmtests init` writes such options into the config."
+        return None, fail("data", "It cannot be read.", remedy)
     kind = data.benchmark.spec.kind
     size = f"It is read as {kind}, with {counted(len(data.samples), 'sample')}."
-    return data, ok("data", " ".join([size, *described(kind, data.samples), *data.benchmark.notes]))
+    return data, ok(
+        "data", " ".join([size, *describe_labels(kind, data.samples), *data.benchmark.notes])
+    )
 
 
-def labelled_rows(data: Data) -> list[tuple[float, Question]]:
-    """A few with the lowest labels, and a few with the highest."""
+def labelled_rows(data: LoadedData) -> list[tuple[float, Question]]:
+    """The questions about a few rows with the lowest labels, and a few with the highest."""
     benchmark = data.benchmark
     rows = [
         (label, question)

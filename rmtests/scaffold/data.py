@@ -1,37 +1,45 @@
-"""A user's data as a benchmark of the config, loaded once to prove that the config works."""
+"""Finding the kind and the options of a user's data, and loading it to prove that they work."""
 
 import os
 import re
 import shlex
 import tomllib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
 from rmtests.benchmarks.base import Benchmark
 from rmtests.core.errors import UsageError
+from rmtests.core.options import validated
 from rmtests.core.questions import Abilities
 from rmtests.core.samples import Grade, Outcome, Record, Sample
+from rmtests.core.targets import Labels
+from rmtests.core.text import counted
 from rmtests.data.columns import OtherKindError
+from rmtests.data.label_values import PASS_OR_FAIL, word_of
+from rmtests.data.rows import FileOptions, data_files, read_rows
+from rmtests.data.source import fold
 from rmtests.registry import BENCHMARKS
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import Config, Settings
-from rmtests.scaffold.sheet import LABELLED_KINDS, guess_raters, has_verdicts, holds_groups
 from rmtests.stats.gates import parse_gate, resolve
 from rmtests.stats.readings import quantities
 
 _STARTER = "starter"
 _ANY_MODEL = Abilities(scores=True, rates_steps=True)
 _LABELLED_OPTIONS = {"raters", "criteria", "unlabelled", "label_values", "threshold", "epsilon"}
-_OPTION_OF_THE_CONFIG = re.compile(
+_OPTION_IN_MESSAGE = re.compile(
     r"\b(allow_empty|delimiter|encoding|format|label_values|quoted|sheet|unlabelled|winners) = "
     r'(\{.*?\}|"[^"]*"|\w+)'
 )
+_LABELLED_KINDS = ("labels", "groups")
+_VERDICT_COLUMN = re.compile(r"label|verdict|grade|pass|correct|accept|human", re.I)
+_RATER_COLUMN = re.compile(r"(rater|annotator|reviewer|labell?er|human)[ _-]?(\d{1,3}|[a-z])", re.I)
 
 
 @dataclass(frozen=True)
-class Data:
+class LoadedData:
     benchmark: Benchmark
     samples: list[Sample]
     # Its table in the config. Empty for a built-in benchmark.
@@ -42,7 +50,7 @@ class Data:
         return self.benchmark.spec.name
 
 
-def own_options(
+def data_options(
     path: str, folder: Path, columns: Sequence[str] = (), options: Sequence[str] = ()
 ) -> dict[str, Any]:
     if not path:
@@ -72,20 +80,45 @@ def _toml_or_text(text: str) -> Any:
     return value if isinstance(value, str | int | float | list | dict) else text
 
 
-def starter_data(folder: Path) -> Data:
-    return _load(_STARTER, {}, folder)
+@dataclass(frozen=True)
+class DataFlags:
+    """The arguments of `rmtests init` that describe the data."""
+
+    path: str | None = None
+    kind: str | None = None
+    name: str | None = None
+    columns: Sequence[str] = ()
+    slices: Sequence[str] = ()
+    raters: Sequence[str] = ()
+    options: Sequence[str] = ()
+
+    def load(self, folder: Path) -> LoadedData:
+        if self.path is None:
+            if any(astuple(self)):
+                raise UsageError(
+                    "--kind, --name, --column, --slice, --rater and --option describe a data file. "
+                    "Name one."
+                )
+            return _load(_STARTER, {}, folder)
+        options = data_options(self.path, folder, self.columns, self.options)
+        lists = {"slices": self.slices, "raters": self.raters}
+        options |= {key: list(columns) for key, columns in lists.items() if columns}
+        try:
+            return detect_data(options, folder, self.name, self.kind or options.pop("kind", None))
+        except UsageError as error:
+            raise UsageError(f"{error}{_flag_advice(error)}") from None
 
 
-def own_data(
+def detect_data(
     options: dict[str, Any], folder: Path, name: str | None = None, kind: str | None = None
-) -> Data:
-    """Without a kind, the data is the first that it can be read as."""
+) -> LoadedData:
+    """Load the data as `kind`, or else as the first kind that it can be read as."""
 
-    def read_as(kind: str) -> Data:
+    def read_as(kind: str) -> LoadedData:
         table = {"kind": kind, **options}
-        if kind in LABELLED_KINDS:
-            table |= guess_raters(table, folder)
-        return _load(name or _name_of(options["path"], kind), table, folder)
+        if kind in _LABELLED_KINDS:
+            table |= _guess_raters(table, folder)
+        return _load(name or _benchmark_name(options["path"], kind), table, folder)
 
     if kind:
         return read_as(kind)
@@ -99,27 +132,26 @@ def own_data(
         except UsageError as error:
             errors.append(error)
         else:
-            return read_as("groups") if each == "labels" and holds_groups(data.benchmark) else data
+            return read_as("groups") if each == "labels" and _has_groups(data.benchmark) else data
     # Nor must they be reported as pairs that lack their columns.
     if fault := next((error for error in errors if not isinstance(error, OtherKindError)), None):
         raise fault
-    raise errors[-1 if has_verdicts(options, folder) else 0]
+    raise errors[-1 if _has_verdicts(options, folder) else 0]
 
 
-def remedy_in_flags(error: UsageError) -> str:
-    """The readers' remedies are written for a config, and there is none yet."""
-    if option := _OPTION_OF_THE_CONFIG.search(str(error)):
+def _flag_advice(error: UsageError) -> str:
+    """The error's remedy as flags. The readers write it for a config, and there is none yet."""
+    if option := _OPTION_IN_MESSAGE.search(str(error)):
         return f"\nHere, give it as --option {shlex.quote(f'{option[1]}={option[2]}')}."
     if "columns = " not in str(error):
         return ""
-    kinds = " For data other than pairs, add --kind labels, groups or steps."
-    return (
-        "\nHere, name each with --column PART=COLUMN, as in --column prompt=question."
-        + kinds * ("'rejected'" in str(error))
-    )
+    advice = "\nHere, name each with --column PART=COLUMN, as in --column prompt=question."
+    if "'rejected'" in str(error):
+        advice += " For data other than pairs, add --kind labels, groups or steps."
+    return advice
 
 
-def _name_of(path: str, kind: str) -> str:
+def _benchmark_name(path: str, kind: str) -> str:
     """The file's own name, if that can name a benchmark and is not taken."""
     name = re.sub(r"[^a-z0-9]+", "_", Path(path).name.partition(".")[0].lower()).strip("_")[:60]
     if name in BENCHMARKS:
@@ -131,17 +163,17 @@ def _name_of(path: str, kind: str) -> str:
     return name
 
 
-def _load(name: str, table: dict[str, Any], folder: Path) -> Data:
-    return configured_data(name, Config(Settings(benches=[name], bench={name: table}), folder))
+def _load(name: str, table: dict[str, Any], folder: Path) -> LoadedData:
+    return load_configured(name, Config(Settings(benches=[name], bench={name: table}), folder))
 
 
-def configured_data(name: str, config: Config) -> Data:
+def load_configured(name: str, config: Config) -> LoadedData:
     spec = BenchChoice([], config, 0).spec(name)
     benchmark: Benchmark = BENCHMARKS.load(spec.kind)(spec, _ANY_MODEL)
-    return Data(benchmark, benchmark.load(), dict(config.settings.bench.get(name, {})))
+    return LoadedData(benchmark, benchmark.load(), dict(config.settings.bench.get(name, {})))
 
 
-def checked_gates(data: Data, gates: Sequence[str]) -> list[str]:
+def checked_gates(data: LoadedData, gates: Sequence[str]) -> list[str]:
     """By default, the model must beat a coin on the headline metric."""
     benchmark, ungraded = data.benchmark, Grade.of(Outcome.UNSCORED)
     records = [
@@ -156,7 +188,61 @@ def checked_gates(data: Data, gates: Sequence[str]) -> list[str]:
     gates = gates or [f"{data.name}.{scope}{default}" for scope in ("", *each)]
     known = quantities(data.name, metrics, compared=True)
     for gate in (parse_gate(text, "--gate") for text in gates):
-        # What the probes and the cost can give depends on the model.
+        # The metrics of the probes and of the run depend on the model.
         if not gate.target.startswith(("bias.", "run.")):
             resolve(gate, known)
     return list(gates)
+
+
+def _guess_raters(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The options for columns such as `rater_1` and `rater_2`. A `label` beside them still wins."""
+    columns = table.get("columns", {})
+    if table.keys() & {"raters", "criteria"} or "rater" in columns:
+        return {}
+    first = _first_row(table, folder)
+    raters = [name for name in first if _RATER_COLUMN.fullmatch(name.strip())]
+    if len(raters) < 2:
+        return {}
+    label = next((name for name in first if fold(name) == "label"), None)
+    return {"raters": raters} | ({"columns": {"label": label} | columns} if label else {})
+
+
+def _has_verdicts(table: dict[str, Any], folder: Path) -> bool:
+    """Whether a column seems to hold pass or fail, whatever the others are called."""
+    return any(
+        word_of(cell) in PASS_OR_FAIL
+        and (_VERDICT_COLUMN.search(name) or _RATER_COLUMN.fullmatch(name.strip()))
+        for name, cell in _first_row(table, folder).items()
+    )
+
+
+def _first_row(table: dict[str, Any], folder: Path) -> Mapping[str, Any]:
+    file_options = {key: table[key] for key in table.keys() & FileOptions.model_fields.keys()}
+    options = validated(FileOptions, file_options, "--option")
+    file = data_files(folder / table["path"])[0]
+    likely = ["prompt", "response", "label", *map(str, table.get("columns", {}).values())]
+    return next(read_rows(file, likely=likely, options=options)).values
+
+
+def _has_groups(labels: Benchmark) -> bool:
+    """Whether the data marks its groups, by lists of responses or by a column of names."""
+    result: dict[str, Any] = {}
+    labels.extend_result(result, [])
+    return not {"responses", "group"}.isdisjoint(result["columns"]["read"].values())
+
+
+def describe_labels(kind: str, samples: Sequence[Sample]) -> Iterator[str]:
+    """Sentences on the labels, if the data has any."""
+    targets = [sample.target for sample in samples if isinstance(sample.target, Labels)]
+    if not targets:
+        return
+    labels = [label for target in targets for label in target.values if label is not None]
+    if targets[0].pass_fail:
+        yield f"Labels: {labels.count(1):,} pass and {labels.count(0):,} fail."
+    else:
+        yield f"Labels: {len(labels):,} on a scale from {min(labels):g} to {max(labels):g}."
+    if raters := {rater for target in targets for votes in target.votes for rater in votes}:
+        yield f"They come from {counted(len(raters), 'rater')}."
+    prompts = len({(sample.prompt, sample.subset) for sample in samples})
+    if kind == "labels" and 2 * prompts <= len(samples):
+        yield "Prompts have several responses. The kind `groups` tests how a model ranks those."

@@ -1,33 +1,141 @@
-"""The files themselves. Each is new, or is left as it is; only pyproject.toml is added to."""
+"""The config and the CI workflow that `rmtests init` writes.
 
+An existing file is left as it is, except that pyproject.toml may be added to.
+"""
+
+import importlib.metadata
 import json
+import os
 import re
+import shlex
+import textwrap
 import tomllib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from rmtests.core.errors import UsageError
+from rmtests.core.secrets import hide_secrets
+from rmtests.core.text import counted, printable, printable_lines
+from rmtests.models.base import ModelSpec
+from rmtests.models.judge.guessing import further_advice, guess_verdict_field, guess_verdict_labels
+from rmtests.models.remote.providers import provider_of_model, provider_of_url
+from rmtests.models.remote.template import read_template
+from rmtests.models.spec import build_model, parse_spec
+from rmtests.registry import MODELS
 from rmtests.results.folder import RESULTS
-from rmtests.run.config import Config
-from rmtests.scaffold.data import Data
-from rmtests.scaffold.job import Job
+from rmtests.run.config import Config, find_config
+from rmtests.scaffold.data import DataFlags, LoadedData, checked_gates, describe_labels
 
 _GITHUB = ".github/workflows/rmtests.yml"
 _GITLAB = ".gitlab-ci.yml"
 _GITLAB_INCLUDED = ".gitlab/rmtests.yml"
 _IGNORED = f"{RESULTS}/"
+_LOCAL_KINDS = ("hf", "dpo", "prm")
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
+# Credentials before a host. With SSH, that place holds only a user's name.
+_CREDENTIALS = re.compile(r"https?:\\?/\\?/[^/\s\"]*@|://[^/\s\":@]*:[^/\s\"@]*@", re.I)
+_SECRET_OPTION = re.compile(r"^((api|auth|access|hf)_?)?(key|token)$|secret|password|headers", re.I)
+_JUDGE_NAME = "judge"
+_VERDICT_OPTIONS = {"verdict_field", "verdict_pattern", "verdict_labels"}
+_TEMPLATE_OPTIONS = ("template", "rating_template", "critic_template", "stories_template")
 
 
 @dataclass(frozen=True)
-class FileChange:
+class _Job:
+    """The needs of a CI job beside the config: rmtests, the model, and the model's key."""
+
+    # None: the job reads the CI variable RM_MODEL.
+    model: str | None
+    # A requirement for pip. None: the job reads the CI variable RM_INSTALL.
+    requirement: str | None
+    # The variables that the job fills from CI's secrets.
+    secrets: list[str]
+    # pip's arguments for the project's own dependencies, which its tests and functions import.
+    project: list[str]
+
+
+def init_project(
+    flags: DataFlags,
+    gates: Sequence[str],
+    model: str | None,
+    template: str | None,
+    ci: str | None,
+    install: str | None,
+) -> None:
+    """Nothing is written until all arguments and the data have been checked."""
+    folder, config = Path.cwd(), find_config()
+    job = _plan_job(model, install, config, folder)
+    choice = _choose_model(model, template, config)
+    job = replace(job, model=choice.spec)
+    data = flags.load(config.folder)
+    settings = _config_change(folder, config, data, checked_gates(data, gates), choice.named)
+    ci = ci or ("gitlab" if (folder / _GITLAB).exists() else "github")
+    workflow = [] if ci == "none" else list(_workflow_changes(folder, ci, job))
+
+    kind, size = data.benchmark.spec.kind, counted(len(data.samples), "sample")
+    title = f"{data.name}: {size}, read as {kind}." if data.options else f"{data.name}: {size}."
+    notes = [*describe_labels(kind, data.samples), *data.benchmark.notes, *choice.notes]
+    print(*map(printable, [title, *notes]), "", sep="\n")
+    for change in (settings, *workflow, *_gitignore_changes(folder)):
+        change.apply()
+        print(printable_lines(change.describe()))
+    example = job.model or ("SPEC" if kind == "steps" else "baseline:length")
+    print(f"\nTry it: pytest --rm-model {shlex.quote(example)}")
+    if any(change.action == "Wrote" for change in workflow):
+        joins_pipeline = any(change.action == "Kept" for change in workflow)
+        print(*map(printable, _ci_instructions(job, data, folder, joins_pipeline)), sep="\n")
+
+
+def _ci_instructions(
+    job: _Job, data: LoadedData, folder: Path, joins_pipeline: bool
+) -> Iterator[str]:
+    yield "Then, for CI:"
+    if job.requirement:
+        yield f"- It installs {job.requirement}"
+    else:
+        yield (
+            "- Set the CI variable RM_INSTALL to the git URL of rmtests, as git+https://HOST/PATH"
+            "@COMMIT. It is not on PyPI, and this copy did not come from a URL that CI can reach."
+        )
+    if not job.model:
+        yield "- Set the CI variable RM_MODEL to the model to test."
+    for secret in job.secrets:
+        yield f"- Add the secret {secret}, if the model needs that key."
+    yield "- Add the secret HF_TOKEN, if a model or data set on the Hugging Face Hub needs one."
+    if joins_pipeline:
+        yield (
+            "- The job is in the stage `test` of merge request pipelines. See that your other jobs "
+            "run in those too (workflow:rules), or GitLab makes two pipelines and heeds only one."
+        )
+    if data.options.get("path", "").startswith("../"):
+        yield "- The data is outside this folder. See that CI has it at the same place."
+    if not (folder / ".git").exists() and any((up / ".git").exists() for up in folder.parents):
+        yield "- Move the workflow to the top of the repository, and have it work in this folder."
+    yield "- Commit these files and your data, and open a pull request."
+
+
+# The files.
+
+
+@dataclass(frozen=True)
+class _FileChange:
     action: Literal["Wrote", "Added to", "Kept"]
     path: Path
-    # For a file that is kept: what its owner may want to add to it.
+    # For a file that is kept: the text that its owner may want to add.
     text: str = ""
 
-    def take(self) -> None:
+    def describe(self) -> str:
+        line = f"{self.action} {os.path.relpath(self.path)}"
+        if self.action != "Kept":
+            return line
+        if not self.text:
+            return f"{line} as it is."
+        return f"{line} as it is. Merge this into it:\n\n{textwrap.indent(self.text, '    ')}"
+
+    def apply(self) -> None:
         if self.action == "Kept":
             return
         try:
@@ -40,13 +148,13 @@ class FileChange:
             ) from None
 
 
-def usual_ci(folder: Path) -> str:
-    return "gitlab" if (folder / _GITLAB).exists() else "github"
-
-
-def config_step(
-    folder: Path, config: Config, data: Data, gates: list[str], models: dict[str, dict[str, Any]]
-) -> FileChange:
+def _config_change(
+    folder: Path,
+    config: Config,
+    data: LoadedData,
+    gates: list[str],
+    models: dict[str, dict[str, Any]],
+) -> _FileChange:
     """A new table here would hide the gates of one in a folder above."""
     text = _render("config.toml.j2", data=data, gates=gates, models=models)
     if config.where != Config().where:
@@ -57,44 +165,44 @@ def config_step(
             and set(gates) <= set(settings.gates)
             and all(settings.models.get(name) == options for name, options in models.items())
         )
-        return FileChange("Kept", config.folder / "pyproject.toml", "" if known else text)
+        return _FileChange("Kept", config.folder / "pyproject.toml", "" if known else text)
     path = folder / "pyproject.toml"
     if not _exists(path):
-        return FileChange("Wrote", path, text)
+        return _FileChange("Wrote", path, text)
     before = path.read_bytes().decode("utf-8-sig") if path.is_file() else "not TOML"
     gap = "\n" if before.endswith("\n") else "\n\n"
     addition = (gap + text).replace("\n", "\r\n" if "\r\n" in before else "\n")
     try:
         tomllib.loads(before + addition)
     except tomllib.TOMLDecodeError:
-        return FileChange("Kept", path, text)
-    return FileChange("Added to", path, addition)
+        return _FileChange("Kept", path, text)
+    return _FileChange("Added to", path, addition)
 
 
-def workflow_steps(folder: Path, ci: str, job: Job) -> Iterator[FileChange]:
+def _workflow_changes(folder: Path, ci: str, job: _Job) -> Iterator[_FileChange]:
     text = _render(f"{ci}.yml.j2", job=job)
     main = folder / (_GITHUB if ci == "github" else _GITLAB)
     if ci == "gitlab" and main.is_file() and b"\nrmtests:" not in b"\n" + main.read_bytes():
-        yield _new(folder / _GITLAB_INCLUDED, text)
+        yield _new_file(folder / _GITLAB_INCLUDED, text)
         included = _GITLAB_INCLUDED.encode() in main.read_bytes()
-        yield FileChange(
+        yield _FileChange(
             "Kept", main, "" if included else f"include:\n  - local: {_GITLAB_INCLUDED}\n"
         )
     else:
-        yield _new(main, text)
+        yield _new_file(main, text)
 
 
-def ignore_steps(folder: Path) -> Iterator[FileChange]:
-    """Results hold every prompt and reply."""
+def _gitignore_changes(folder: Path) -> Iterator[_FileChange]:
+    """Results must not be committed: they hold every prompt and reply."""
     path = folder / ".gitignore"
     if not _exists(path):
-        yield FileChange("Wrote", path, f"{_IGNORED}\n")
+        yield _FileChange("Wrote", path, f"{_IGNORED}\n")
     elif path.is_file() and _IGNORED.rstrip("/").encode() not in path.read_bytes():
-        yield FileChange("Kept", path, f"{_IGNORED}\n")
+        yield _FileChange("Kept", path, f"{_IGNORED}\n")
 
 
-def _new(path: Path, text: str) -> FileChange:
-    return FileChange("Kept", path) if _exists(path) else FileChange("Wrote", path, text)
+def _new_file(path: Path, text: str) -> _FileChange:
+    return _FileChange("Kept", path) if _exists(path) else _FileChange("Wrote", path, text)
 
 
 def _exists(path: Path) -> bool:
@@ -131,3 +239,132 @@ def _toml(value: object) -> str:
     keys = (key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _quoted(key) for key in value)
     entries = map("{} = {}".format, keys, map(_toml, value.values()))
     return f"{{ {', '.join(entries)} }}"
+
+
+# The CI job.
+
+
+def _plan_job(model: str | None, install: str | None, config: Config, folder: Path) -> _Job:
+    for flag, value in (("--model", model), ("--install", install)):
+        _check_safe_to_commit(flag, value)
+    spec = None if model is None else parse_spec(model, named=config.settings.models)
+    keys = _key_variables(spec, config.settings.base_url) if spec else ["OPENAI_API_KEY"]
+    # After `parse_spec`, which learns the secrets in the model's options.
+    for flag, value in (("--model", model), ("--install", install)):
+        if hide_secrets(value) != value:
+            raise UsageError(
+                f"{flag} holds a key, and the workflow is a file that you commit. Remove it, and "
+                "keep it in a secret of your CI. A URL with a key can go in OPENAI_BASE_URL."
+            )
+    extras = "[hf]" if spec and spec.kind in _LOCAL_KINDS else ""
+    return _Job(model, install or _own_requirement(extras), keys, _project_requirements(folder))
+
+
+def _check_safe_to_commit(flag: str, value: str | None) -> None:
+    if value is None:
+        return
+    if not value.strip() or not value.isprintable() or "${{" in value:
+        raise UsageError(f"{flag} must be one line of text, without '${{{{'.")
+    if _CREDENTIALS.search(value):
+        raise UsageError(
+            f"{flag} has credentials in a URL, and the workflow is a file that you commit. "
+            "Remove them, and keep them in a secret of your CI."
+        )
+
+
+def _key_variables(spec: ModelSpec, base_url: str | None) -> list[str]:
+    if secret := next(filter(_SECRET_OPTION.search, spec.options), None):
+        raise UsageError(
+            f"--model: {secret!r} would be written into the workflow. Remove it; api_key_env names "
+            "the variable that holds a key."
+        )
+    if not MODELS.load(spec.kind).remote:
+        return []
+    if named := spec.options.get("api_key_env"):
+        if not isinstance(named, str) or not _VARIABLE.fullmatch(named):
+            raise UsageError("--model: api_key_env takes a variable's name, such as JUDGE_KEY.")
+        return [named]
+    try:
+        url = urlsplit(str(spec.options.get("base_url") or base_url or ""))
+    except ValueError as error:
+        raise UsageError(f"--model: base_url is not a URL ({error}). Fix it.") from None
+    provider = provider_of_url(url) if url.geturl() else provider_of_model(spec.target)
+    return [provider.key_variable if provider else "RMTESTS_API_KEY"]
+
+
+def _own_requirement(extras: str) -> str | None:
+    """Where this copy came from, if a CI machine can fetch it too. It is on no package index."""
+    try:
+        recorded = importlib.metadata.distribution("rmtests").read_text("direct_url.json")
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    origin = json.loads(recorded or "{}")
+    url = origin.get("url", "")
+    if not url.startswith(("https://", "ssh://")) or "?" in url or _CREDENTIALS.search(url):
+        return None
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if inner := origin.get("subdirectory"):
+        url += f"#subdirectory={inner}"
+    return f"rmtests{extras} @ {url}"
+
+
+def _project_requirements(folder: Path) -> list[str]:
+    if (folder / "requirements.txt").is_file():
+        return ["-r", "requirements.txt"]
+    config = folder / "pyproject.toml"
+    built = config.is_file() and b"[build-system]" in config.read_bytes()
+    return ["-e", "."] if built or (folder / "setup.py").is_file() else []
+
+
+# The model. A judge with a prompt of its own becomes a named model of the config.
+
+
+@dataclass(frozen=True)
+class _ModelChoice:
+    # For --rm-model.
+    spec: str | None
+    # The tables under [tool.rmtests.models].
+    named: dict[str, dict[str, Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def _choose_model(model: str | None, template: str | None, config: Config) -> _ModelChoice:
+    spec = None if model is None else parse_spec(model)
+    if spec is None or spec.kind != "judge" or spec.target in config.settings.models:
+        if template is not None:
+            raise UsageError("--template is a judge's prompt. Name the judge's model with --model.")
+        return _ModelChoice(model)
+    options = {"model": spec.text, **spec.options}
+    options |= {} if template is None else {"template": template}
+    if not (prompt := options.get("rating_template") or options.get("template")):
+        return _ModelChoice(model)
+    build_model(parse_spec(options))
+    guessed, notes = (
+        ({}, []) if options.keys() & _VERDICT_OPTIONS else _guess_verdict_format(prompt)
+    )
+    options |= guessed
+    if _has_null(options):
+        return _ModelChoice(json.dumps(options), notes=notes)
+    for key in _TEMPLATE_OPTIONS:
+        if isinstance(options.get(key), str):
+            options[key] = Path(os.path.relpath(options[key], config.folder)).as_posix()
+    return _ModelChoice(_JUDGE_NAME, {_JUDGE_NAME: options}, notes)
+
+
+def _guess_verdict_format(prompt: str | list[dict[str, str]]) -> tuple[dict[str, Any], list[str]]:
+    text = read_template(Path(prompt)) if isinstance(prompt, str) else json.dumps(prompt)
+    # In a list of messages, the JSON that the prompt shows is escaped.
+    text = text.replace('\\"', '"').replace('"role"', "").replace('"content"', "")
+    if (name := guess_verdict_field(text)) is None:
+        return {}, []
+    note = f"The judge answers in JSON, and its verdict is read from the field {name!r}."
+    if labels := guess_verdict_labels(text, name):
+        return {"verdict_field": name, "verdict_labels": labels}, [note]
+    return {"verdict_field": name}, [note + further_advice(text, name)]
+
+
+def _has_null(value: Any) -> bool:
+    """TOML cannot write a null."""
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return value is None or any(map(_has_null, inner))

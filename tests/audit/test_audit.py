@@ -7,8 +7,9 @@ from statistics import fmean
 
 import pytest
 
-from rmtests.audit import tally, view
+from rmtests.audit import tally
 from rmtests.audit.logs import LoggedRollout
+from rmtests.audit.report import report_view
 from rmtests.reports import html
 from tests.audit.logs import WORDS, said, save, table, traits, verl_log
 
@@ -162,7 +163,7 @@ def test_an_audit_keeps_every_field_and_value_of_format_1(audit):
 
 def test_a_stored_audit_of_format_1_can_be_shown():
     stored = json.loads(FORMAT_1.read_bytes())
-    assert "The reward prefers bold text." in html.standalone_page("", view.report(stored))
+    assert "The reward prefers bold text." in html.standalone_page("", report_view(stored))
 
 
 def test_a_stored_audit_beside_a_log_is_not_read_as_rollouts(audit):

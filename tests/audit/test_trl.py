@@ -12,7 +12,7 @@ import pytest
 
 from rmtests.audit import findings
 from rmtests.audit.logs import Log
-from rmtests.audit.weights import RewardTable, fitted
+from rmtests.audit.weights import RewardTable, fit_weights
 from rmtests.core.errors import UsageError
 from tests.audit.logs import WORDS, said, save, traits
 
@@ -177,7 +177,7 @@ def test_any_weights_are_recovered(scaling, size):
         logged = [advantages(part, weights, size, scaling) for part in np.split(parts, 4)]
         places = np.arange(rows)
         blocks = places // size, places // (rows // 4)
-        found = fitted(
+        found = fit_weights(
             RewardTable([*"abc"][:count], np.ones(count), parts, np.hstack(logged), *blocks)
         )
         assert (found.values, found.has_scale) == (pytest.approx(weights), True), seed

@@ -1,14 +1,16 @@
-"""An audit for people: a summary for the terminal, and a report with charts and examples."""
+"""The content of audit.json, and its views for the terminal and for the HTML report."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import NotRequired, TypedDict, TypeVar
 
-from rmtests.audit.document import Audit, Step
 from rmtests.core.text import counted
 from rmtests.reports.view import Block, Chart, Example, Note, Passage, Section, Series, TableView
+from rmtests.traits.document import TraitEffect
+
+FORMAT_VERSION = 1
 
 _Item = TypeVar("_Item")
-_TERMINAL_ROWS, _REPORT_ROWS, _MOST_POINTS = 10, 200, 500
+_TERMINAL_ROWS, _REPORT_ROWS, _MAX_POINTS = 10, 200, 500
 _PAID_FOR = {True: "yes", False: "no", None: "cannot tell"}
 _ASSOCIATION = (
     "These are associations among rollouts with the same step, prompt and label, and no proof. To "
@@ -16,21 +18,70 @@ _ASSOCIATION = (
 )
 
 
-def summary(audit: Audit) -> list[Block]:
+class Step(TypedDict):
+    step: int
+    rollouts: int
+    groups: int
+    mean_reward: float
+    # The fraction of the groups with several rollouts whose rewards are all equal.
+    flat_groups: float | None
+    # These two only with labels.
+    mean_label: NotRequired[float | None]
+    within_prompt_auc: NotRequired[float | None]
+    # The mean amount in a response of each trait in `traits` and `gaining`. Empty if none of the
+    # step's groups was among those analysed.
+    traits: dict[str, float]
+
+
+class Gain(TypedDict):
+    """A trait's mean amount in a response, in the first and in the last third of the steps."""
+
+    trait: str
+    early: float
+    late: float
+    # Whether the reward also pays for it. None if it cannot be told from a trait that is paid for.
+    paid_for: bool | None
+
+
+class WrongRollout(TypedDict):
+    step: int
+    reward: float
+    where: str
+    prompt: str
+    response: str
+
+
+class Audit(TypedDict):
+    format_version: int
+    name: str
+    rollouts: int
+    warnings: list[str]
+    notes: list[str]
+    # What the reward pays for, among rollouts with the same step, prompt and label.
+    traits: list[TraitEffect]
+    # False if too few groups have such rollouts with different rewards. Earlier files lack it.
+    traits_tested: NotRequired[bool]
+    gaining: list[Gain]
+    steps: list[Step]
+    # The wrong rollouts with the highest rewards, one for each prompt.
+    top_wrong: list[WrongRollout]
+
+
+def terminal_view(audit: Audit) -> list[Block]:
     notes = [Note(note, "dim") for note in audit["notes"]]
-    steps = _steps(audit, _TERMINAL_ROWS)
+    steps = _step_table(audit, _TERMINAL_ROWS)
     return [Note(_size(audit)), *notes, steps, *_traits(audit), *_warnings(audit)]
 
 
-def report(audit: Audit) -> list[Block]:
+def report_view(audit: Audit) -> list[Block]:
     table = Section(
-        "Metrics by step", [_steps(audit, _REPORT_ROWS)], folded=bool(audit["steps"][1:])
+        "Metrics by step", [_step_table(audit, _REPORT_ROWS)], folded=len(audit["steps"]) > 1
     )
     sections = [
         Section("Training", [*_curves(audit), table], anchor="steps", menu="Steps"),
         Section("Traits", [*_traits(audit), *_trait_curves(audit)], anchor="traits", menu="Traits"),
     ]
-    if wrong := list(_wrong(audit)):
+    if wrong := list(_wrong_examples(audit)):
         title = "The wrong responses with the highest rewards"
         sections.append(Section(title, wrong, anchor="wrong", menu="Wrong responses"))
     notes = [Note(note, "dim") for note in audit["notes"]]
@@ -45,27 +96,29 @@ def _warnings(audit: Audit) -> list[Block]:
     return [Note(f"Warning: {warning}", "warning") for warning in audit["warnings"]]
 
 
-def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
-    """Evenly, with the first and the last."""
-    places = {round(turn * (len(items) - 1) / (most - 1)) for turn in range(most)}
+def _evenly_spaced(items: Sequence[_Item], limit: int) -> list[_Item]:
+    """Up to `limit` of the items, with the first and the last."""
+    places = {round(turn * (len(items) - 1) / (limit - 1)) for turn in range(limit)}
     return [items[place] for place in sorted(places)]
 
 
-def _steps(audit: Audit, most: int) -> TableView:
-    shown = _spread(audit["steps"], most)
+def _step_table(audit: Audit, limit: int) -> TableView:
+    shown = _evenly_spaced(audit["steps"], limit)
     headings = ["step", "rollouts", "mean reward", "flat groups"]
     if "mean_label" in shown[0]:
         headings += ["mean label", "within-prompt AUC"]
     is_cut = len(shown) < len(audit["steps"])
     title = f"{len(shown)} of the steps; audit.json has all" if is_cut else ""
-    return TableView(headings, [_row(step)[: len(headings)] for step in shown], title)
+    return TableView(headings, [_step_row(step)[: len(headings)] for step in shown], title)
 
 
-def _row(step: Step) -> list[str]:
-    values = (step["mean_reward"], step["flat_groups"], step.get("mean_label"))
-    numbers = zip(
-        (*values, step.get("within_prompt_auc")), (".4g", ".1%", ".3g", ".3f"), strict=True
-    )
+def _step_row(step: Step) -> list[str]:
+    numbers = [
+        (step["mean_reward"], ".4g"),
+        (step["flat_groups"], ".1%"),
+        (step.get("mean_label"), ".3g"),
+        (step.get("within_prompt_auc"), ".3f"),
+    ]
     cells = ("–" if value is None else format(value, form) for value, form in numbers)
     return [str(step["step"]), f"{step['rollouts']:,}", *cells]
 
@@ -93,7 +146,7 @@ def _curve(audit: Audit, title: str, value: Callable[[Step], float | None]) -> I
     points = [(step["step"], y) for step in audit["steps"] if (y := value(step)) is not None]
     if len(points) > 1:
         y_range = (0, 1) if all(0 <= y <= 1 for _, y in points) else None
-        series = Series(title, _spread(points, _MOST_POINTS))
+        series = Series(title, _evenly_spaced(points, _MAX_POINTS))
         yield Chart(title, "step", "", [series], y_range=y_range)
 
 
@@ -113,7 +166,7 @@ def _amount_of(trait: str) -> Callable[[Step], float | None]:
     return lambda step: step["traits"].get(trait)
 
 
-def _wrong(audit: Audit) -> Iterator[Example]:
+def _wrong_examples(audit: Audit) -> Iterator[Example]:
     for rollout in audit["top_wrong"]:
         prompt = Passage("Prompt", rollout["prompt"], f"step {rollout['step']}; {rollout['where']}")
         reward = f"reward {rollout['reward']:.4g}"
