@@ -1,4 +1,4 @@
-"""The model under test, which is asked as in a run but with no cache, and its answers."""
+"""The doctor's test harness: the model, asked with no cache, and the result of a check."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ class ModelUnderTest:
         self.model = model
         self.context = context
         self.local = model if isinstance(model, LocalModel) else None
-        # Whether it answered its first question.
+        # Whether the model answered its first question.
         self.responsive = False
         caps = [_MAX_CONCURRENCY, model.max_concurrency, model.default_concurrency]
         self.concurrency = min(filter(None, caps))

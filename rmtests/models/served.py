@@ -103,7 +103,7 @@ class ServedModel(RemoteModel):
     options: ServedOptions
     # Whether the server takes only finished text, so that a chat template must be applied here.
     needs_text: ClassVar[bool] = False
-    # Whether it takes a prompt and a response as a cross-encoder's two texts.
+    # Whether the server takes a prompt and a response as a cross-encoder's two texts.
     takes_pairs: ClassVar[bool] = False
 
     def __init__(self, spec: ModelSpec) -> None:

@@ -1,4 +1,4 @@
-"""A checkpoint: its files in a folder or on the Hub, their digest, and what its config says."""
+"""A checkpoint in a folder, on the Hub or in memory: its files, its digest and its config."""
 
 import hashlib
 import json
@@ -193,7 +193,7 @@ class Checkpoint:
     base: ModelSource
     adapter: ModelSource | None
     config: dict[str, Any]
-    # None if its files do not say.
+    # None if the files do not say.
     head: Head | None
 
     @classmethod

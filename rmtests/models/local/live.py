@@ -18,7 +18,7 @@ _LOADING_OPTIONS = {"revision", "base", "tokenizer", "trust_remote_code", "devic
 class LiveSource(ModelSource):
     module: Any = None
     tokenizer: Any = None
-    # Its weights may change at any time, so no two evaluations are of the same model.
+    # The weights may change at any time, so no two evaluations are of the same model.
     _unique: str = field(default_factory=lambda: uuid4().hex)
 
     @classmethod

@@ -1,1 +1,1 @@
-"""What judges and served models share: providers, keys, HTTP, faults and prices."""
+"""The parts that judges and served models share: providers, keys, HTTP, errors and prices."""

@@ -1,4 +1,4 @@
-"""Where calls go: the hosted providers and their prices, other servers, and the key for each."""
+"""Endpoints: the hosted providers and their prices, other servers, and the key for each."""
 
 import base64
 import os

@@ -71,7 +71,7 @@ class ServerError(Exception):
     status: int
     # On one line, cut short, and without secrets.
     message: str
-    # Its `code`, `type` and `param`, OpenRouter's `reason`, and Gemini's `quotaId`.
+    # The error's `code`, `type` and `param`, OpenRouter's `reason`, and Gemini's `quotaId`.
     codes: str
     retry_after: float | None = None
 

@@ -16,7 +16,7 @@ class Provider:
     # Patterns for its models' names and its hosts. A name with a `:tag` is a local model's.
     models: str
     hosts: str
-    # Its id in genai-prices, if that lists it.
+    # The provider's id in genai-prices, if it is listed there.
     price_id: str | None = None
     length_field: str = "max_tokens"
 
