@@ -258,9 +258,19 @@ class AnswerCache:
     def _begin_run(self, now: float) -> int | None:
         if self._rules.fresh:
             self._mark_finished(self._replaced)
+        self._delete_unreadable_answers()
         self._dependencies_stored = 0
         query = "INSERT INTO runs (model, purpose, started) VALUES (?, ?, ?)"
         return self._db.execute(query, [self._model_key, self._rules.purpose, now]).lastrowid
+
+    def _delete_unreadable_answers(self) -> None:
+        """Delete this model's answers that no run can reuse. Their runs' rows stay, as markers."""
+        query = "DELETE FROM answers WHERE model IN (?, ?) AND "
+        if self._rules.lacks_version:
+            finished = "run IN (SELECT id FROM runs WHERE finished)"
+            self._db.execute(query + finished, self._model_keys)
+        elif self._cutoff:
+            self._db.execute(query + "stored < ?", [*self._model_keys, self._cutoff])
 
     def _store_dependencies(self) -> None:
         """With each answer, since its call may have read a new file, and the run may be killed."""

@@ -2,13 +2,13 @@ import os
 import shutil
 import sqlite3
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from rmtests.engine import cache as cache_module
-from rmtests.engine.cache import AnswerCache, ReuseRules
+from rmtests.engine.cache import HOSTED_DAYS, AnswerCache, ReuseRules
 from rmtests.models.base import Reuse
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -122,9 +122,52 @@ def test_a_hosted_model_is_trusted_for_some_days(tmp_path, monkeypatch):
     hosted = ReuseRules(Reuse.BY_NAME)
     found(tmp_path, hosted, {"a": 1})
     assert found(tmp_path, hosted) == {"a": 1}
-    later = cache_module.time.time() + (cache_module.HOSTED_DAYS + 0.1) * 86400
-    monkeypatch.setattr(cache_module.time, "time", lambda: later)
+    later = time.time() + (HOSTED_DAYS + 0.1) * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
     assert found(tmp_path, hosted) == {}
+
+
+def stored_keys(folder):
+    with closing(sqlite3.connect(folder / "answers.sqlite")) as db:
+        return sorted(key for (key,) in db.execute("SELECT key FROM answers"))
+
+
+@pytest.mark.parametrize(
+    ("rules", "finished", "days", "kept"),
+    [
+        (ReuseRules(Reuse.BY_VERSION), True, 0, False),
+        (ReuseRules(Reuse.BY_VERSION), False, 100, True),
+        (ReuseRules(Reuse.BY_VERSION, fresh=True), False, 0, False),
+        (ReuseRules(Reuse.BY_VERSION, versioned=True, fresh=True), True, 100, True),
+        (ReuseRules(Reuse.BY_DIGEST), True, 100, True),
+        (ReuseRules(Reuse.BY_NAME, watching_drift=True), True, 6, True),
+        (ReuseRules(Reuse.BY_NAME), True, 8, False),
+    ],
+)
+def test_only_answers_that_no_run_can_reuse_are_deleted(
+    tmp_path, monkeypatch, rules, finished, days, kept
+):
+    other_model = AnswerCache(tmp_path, "other", ReuseRules(Reuse.BY_DIGEST))
+    other_model.store([("c", 3)])
+    other_model.close(finished=True)
+    found(tmp_path, rules, {"a": 1}, finished=finished)
+    later = time.time() + days * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
+    found(tmp_path, rules, {"b": 2})
+    assert stored_keys(tmp_path) == (["a", "b", "c"] if kept else ["b", "c"])
+
+
+def test_a_slow_call_is_stored_before_the_next_one_begins(project):
+    counts = []
+
+    def score(prompt, response):
+        counts.append(len(stored_keys(project.path / "cache")))
+        time.sleep(0.005)
+        return len(response)
+
+    project.pairs(range(3))
+    project.run(score, cache="cache")
+    assert counts == [0, 1, 2, 3, 4, 5]
 
 
 def test_a_check_for_drift_reuses_only_its_own_unfinished_run(tmp_path):

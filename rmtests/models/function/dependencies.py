@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from rmtests.core.text import digest
@@ -52,6 +52,7 @@ class Dependencies:
         self.name = [spec.text, settings]
         self._folder = absolute(spec.folder)
         self._preloaded = set(sys.modules)
+        self._module: ModuleType | None
         self.function, self._module = (
             import_function(spec) if spec.function is None else (spec.function, None)
         )

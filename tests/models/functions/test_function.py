@@ -261,6 +261,22 @@ def test_plain_functions_take_turns_and_async_ones_overlap(pairs):
     assert outcomes(evaluate(meets, pairs)) == {"correct": 2}
 
 
+def test_many_quick_calls_are_each_made_once_in_order_and_keep_their_own_results(tmp_path):
+    rows = [{"prompt": "?", "chosen": f"{n} yes", "rejected": f"{n}"} for n in range(600)]
+    data, calls, shared = f"pairs={write(tmp_path / 'd.jsonl', rows)}", [], {}
+
+    def score(prompt, response):
+        calls.append(response)
+        if response == "7":
+            raise ValueError
+        shared["score"] = None if response == "300" else len(response)
+        return shared
+
+    result = evaluate(score, data)
+    assert calls == [row[side] for row in rows for side in ("chosen", "rejected")]
+    assert (result["calls"], outcomes(result)) == (1200, {"correct": 598, "unscored": 2})
+
+
 def with_a_timeout(completions, **kwargs):
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     return [len(completions[0][0]["content"])]
