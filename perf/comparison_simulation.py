@@ -12,8 +12,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-from regression_simulation import Rate, run_parts
 from scipy import special
+from simulation import (
+    ROWS_FOR_TRUTH,
+    Rate,
+    clustered_normal,
+    related_error,
+    run_parts,
+)
 
 from rmtests.benchmarks.base import BenchSpec
 from rmtests.benchmarks.groups import Groups, group_tags
@@ -30,15 +36,10 @@ from rmtests.stats.table import Table
 SIZES = (40, 100, 400, 1000)
 KINDS = {"pairs": Pairs, "pass or fail": LabelledResponses, "ratings": LabelledResponses}
 KINDS["groups"] = Groups
-# The share of each normal variable's variance that comes from the prompt, where rows share one.
-FROM_PROMPT = 0.6
-# The share of a model's error that the other model makes too.
-SHARED_ERROR = 0.5
 FAILURES, GROUP_SIZE = 0.3, 4
 # The shipped model's error. It gives an accuracy of 85% on pairs, and a correlation of 0.8.
 ERROR = 0.6
 SUBSETS, SLICES = 2, 8
-ROWS_FOR_TRUTH = 100_000
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,12 @@ class Data:
 
     kind: str
     rows: int
-    rows_a_prompt: int = 1
+    rows_per_prompt: int = 1
     sliced: bool = False
 
     def __str__(self):
         slices = f", {SUBSETS} subsets and {SLICES} slices" if self.sliced else ""
-        return f"{self.kind}, {self.rows:,} rows, {self.rows_a_prompt} a prompt{slices}"
+        return f"{self.kind}, {self.rows:,} rows, {self.rows_per_prompt} a prompt{slices}"
 
     def draw(self, rng, errors):
         """The records of a model for each of the errors."""
@@ -61,7 +62,7 @@ class Data:
         if not self.sliced:
             places = [("", "")] * self.rows
         for error in errors:
-            own = SHARED_ERROR**0.5 * common + (1 - SHARED_ERROR) ** 0.5 * self._normal(rng)
+            own = related_error(common, self._normal(rng))
             graded = zip(self._graded(quality, quality + error * own), places, strict=True)
             yield [
                 Record(
@@ -79,13 +80,11 @@ class Data:
         return judge(self.family(new), Table(old), Table(new), Rules())
 
     def _prompt(self, row):
-        return str(row // self.rows_a_prompt)
+        return str(row // self.rows_per_prompt)
 
     def _normal(self, rng):
-        shape = (self.rows, GROUP_SIZE) if self.kind == "groups" else self.rows
-        shared = FROM_PROMPT if self.rows_a_prompt > 1 else 0.0
-        of_prompt = rng.standard_normal(shape)[np.arange(self.rows) // self.rows_a_prompt]
-        return shared**0.5 * of_prompt + (1 - shared) ** 0.5 * rng.standard_normal(shape)
+        columns = [GROUP_SIZE] if self.kind == "groups" else []
+        return clustered_normal(rng, self.rows, self.rows_per_prompt, *columns)
 
     def _graded(self, quality, seen):
         if self.kind == "pairs":
@@ -126,11 +125,11 @@ def _group(passes_by_rising_score):
 
 def false_alarms(runs, sizes=SIZES, kinds=KINDS):
     """A rate misses its target if it is over 5% by more than two standard errors."""
-    most = 0.05 + 2 * math.sqrt(0.05 * 0.95 / runs)
+    limit = 0.05 + 2 * math.sqrt(0.05 * 0.95 / runs)
     for setting in itertools.product(kinds, sizes, (1, 4), (False, True)):
         data, rng = Data(*setting), np.random.default_rng([1, *setting[1:]])
         alarms = [data.judged(rng, ERROR).fails for _ in range(runs)]
-        yield Rate.of(f"Equal models, {data}: exit 1", alarms, most=most)
+        yield Rate.of(f"Equal models, {data}: exit 1", alarms, at_most=limit)
 
 
 def true_headline(kind, error):

@@ -8,25 +8,25 @@ Every interval and verdict comes from rmtests.stats. The exit code is 1 if a tar
 import itertools
 import sys
 import time
-from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from regression_simulation import Rate, run_parts
 from scipy import special
+from simulation import (
+    ROWS_FOR_TRUTH,
+    Rate,
+    clustered_normal,
+    equal_judges_rates,
+    related_error,
+    run_parts,
+)
 
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import labels
 from rmtests.stats.estimates import estimate, value_of
 from rmtests.stats.metrics import scopes
-from rmtests.stats.regression import Family, Rules, judge
 from rmtests.stats.table import Table
-
-# The share of each normal variable's variance that comes from the prompt, where rows share one.
-FROM_PROMPT = 0.6
-# The share of a judge's error that the other judge makes too.
-SHARED_ERROR = 0.5
-ROWS_FOR_TRUTH = 100_000
 
 
 @dataclass(frozen=True)
@@ -36,28 +36,21 @@ class Sheet:
     rows: int
     # The share that fails. None for ratings from 1 to 5.
     failures: float | None
-    rows_a_prompt: int
+    rows_per_prompt: int
     error: float
 
     def __str__(self):
         kind = "ratings" if self.failures is None else f"{self.failures:.0%} failures"
-        return f"{self.rows:,} rows, {self.rows_a_prompt} a prompt, {kind}, error {self.error}"
+        return f"{self.rows:,} rows, {self.rows_per_prompt} a prompt, {kind}, error {self.error}"
 
     def draw(self, rng, errors):
         """The records of a judge for each of the errors."""
-        quality, common = self._normal(rng), self._normal(rng)
-        own = (
-            SHARED_ERROR**0.5 * common + (1 - SHARED_ERROR) ** 0.5 * self._normal(rng)
-            for _ in errors
-        )
-        return [
-            self._records(quality, quality + size * e) for size, e in zip(errors, own, strict=True)
-        ]
+        quality, common = self.normal(rng), self.normal(rng)
+        seen = (quality + error * related_error(common, self.normal(rng)) for error in errors)
+        return [self._records(quality, each) for each in seen]
 
-    def _normal(self, rng):
-        shared = FROM_PROMPT * (self.rows_a_prompt > 1)
-        of_prompt = rng.standard_normal(self.rows)[np.arange(self.rows) // self.rows_a_prompt]
-        return shared**0.5 * of_prompt + (1 - shared) ** 0.5 * rng.standard_normal(self.rows)
+    def normal(self, rng):
+        return clustered_normal(rng, self.rows, self.rows_per_prompt)
 
     def _records(self, quality, seen):
         pass_fail = self.failures is not None
@@ -72,7 +65,7 @@ class Sheet:
                 {},
                 {labels.LABEL: labels.label_tag(truth, pass_fail=pass_fail)},
                 (Grade(Outcome.TIE, passed == truth, {"score": score, "passed": passed}),),
-                str(at // self.rows_a_prompt),
+                str(at // self.rows_per_prompt),
             )
             for at, (truth, passed, score) in enumerate(sides)
         ]
@@ -84,50 +77,22 @@ def metrics_of(records):
 
 
 def truths_of(sheet, rows=ROWS_FOR_TRUTH):
-    large = replace(sheet, rows=rows, rows_a_prompt=1)
+    large = replace(sheet, rows=rows, rows_per_prompt=1)
     (records,) = large.draw(np.random.default_rng(0), [sheet.error])
     table = Table(records)
     return {metric.name: value_of(metric, table) for metric in metrics_of(records)}
 
 
-def _judged(old, new):
-    metrics = metrics_of(new)
-    return metrics, judge(Family(metrics, metrics[0].name), old, Table(new), Rules())
-
-
 def rates_of(sheet, runs, truths):
-    """Coverage counts the runs in which the metric is not null."""
-    rng, covered, alarms = np.random.default_rng([1, sheet.rows]), defaultdict(list), []
-    for _ in range(runs):
-        old, new = sheet.draw(rng, [sheet.error] * 2)
-        before = Table(old)
-        metrics, judgement = _judged(before, new)
-        alarms.append(judgement.verdict == "fail")
-        for metric in metrics:
-            if ends := estimate(metric, before).interval:
-                covered[metric.name].append(ends[0] <= truths[metric.name] <= ends[1])
-        for found in judgement.findings:
-            if found.paired:
-                low, high = found.paired.interval()
-                covered[f"{found.metric.name}.change"].append(low <= 0 <= high)
-    yield Rate.of(f"{sheet}: equal judges fail", alarms, most=0.05)
-    for name, hits in covered.items():
-        yield Rate.of(f"{sheet}: coverage of {name}", hits, least=0.93)
+    draw = partial(sheet.draw, np.random.default_rng([1, sheet.rows]), [sheet.error] * 2)
+    return equal_judges_rates(sheet, draw, metrics_of, truths, runs)
 
 
 def equal_judges(runs, sizes=(50, 200, 1000)):
     for failures, error in itertools.product((0.1, 0.5, None), (0.3, 1.0)):
         truths = truths_of(Sheet(0, failures, 1, error))
-        for rows, rows_a_prompt in itertools.product(sizes, (1, 5)):
-            yield from rates_of(Sheet(rows, failures, rows_a_prompt, error), runs, truths)
-
-
-def power(runs):
-    for rows, failures in itertools.product((200, 1000), (0.1, 0.5, None)):
-        sheet, rng = Sheet(rows, failures, 1, 0.5), np.random.default_rng(2)
-        pairs = (sheet.draw(rng, [0.5, 0.75]) for _ in range(runs))
-        caught = [_judged(Table(old), new)[1].verdict == "fail" for old, new in pairs]
-        yield Rate.of(f"{sheet}, then 0.75: fail", caught)
+        for rows, rows_per_prompt in itertools.product(sizes, (1, 5)):
+            yield from rates_of(Sheet(rows, failures, rows_per_prompt, error), runs, truths)
 
 
 def _seconds(sheet, slices):
@@ -149,7 +114,7 @@ def scaling(_):
         yield Rate(what, large / small / 12, 0.0)
 
 
-PARTS = {part.__name__: part for part in (equal_judges, power, scaling)}
+PARTS = {part.__name__: part for part in (equal_judges, scaling)}
 
 
 if __name__ == "__main__":

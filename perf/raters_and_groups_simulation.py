@@ -5,7 +5,6 @@
 Every interval and verdict comes from rmtests. The exit code is 1 if a target is missed.
 """
 
-import argparse
 import csv
 import itertools
 import sys
@@ -15,9 +14,16 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from labels_simulation import ROWS_FOR_TRUTH, Sheet
-from regression_simulation import Rate, print_rates
+from labels_simulation import Sheet
 from scipy import special
+from simulation import (
+    ROWS_FOR_TRUTH,
+    Rate,
+    argument_parser,
+    coverage_rate,
+    equal_judges_rates,
+    print_rates,
+)
 
 from rmtests.benchmarks.base import BenchSpec
 from rmtests.benchmarks.groups import Groups
@@ -28,18 +34,17 @@ from rmtests.stats import labels, raters
 from rmtests.stats.corrected_rate import UNLABELLED, corrected_pass_rate
 from rmtests.stats.estimates import estimate, value_of
 from rmtests.stats.metrics import Metric, Term, scopes
-from rmtests.stats.regression import Family, Rules, judge
 from rmtests.stats.table import Table
 
-ROWS_A_PROMPT = (1, 5)
+ROWS_PER_PROMPT = (1, 5)
 RATERS_ERROR, EPSILON = 0.4, 0.2
-UNLABELLED_A_LABELLED = 3
+UNLABELLED_PER_LABELLED = 3
 GROUP_SIZE, PROMPTS_IN_POOL = 8, 500
 
 
-def records_of(tags, grades, rows_a_prompt):
+def records_of(tags, grades, rows_per_prompt):
     return [
-        Record("", "", "", {}, own, graded, str(at // rows_a_prompt))
+        Record("", "", "", {}, own, graded, str(at // rows_per_prompt))
         for at, (own, graded) in enumerate(zip(tags, grades, strict=True))
     ]
 
@@ -56,38 +61,16 @@ def tagged(label, pass_fail=True, votes=()):
     return tags | {raters.VOTES: raters.votes_tag(named), raters.EPSILON: repr(EPSILON)}
 
 
-def coverage(what, hits, runs):
-    """Of the runs in which the metric is not null."""
-    nulls = f" (null in {1 - len(hits) / runs:.1%})" * (len(hits) < runs)
-    return Rate.of(f"{what}{nulls}", hits, least=0.93)
-
-
 def compared(what, draw, kind, truths, runs):
-    """`draw()` gives the records of two equally good judges."""
-    covered, alarms = defaultdict(list), []
-    for _ in range(runs):
-        old, new = map(Table, draw())
-        metrics = list(kind.metrics(new.records))
-        judgement = judge(Family(metrics, kind.headline), old, new, Rules())
-        alarms.append(judgement.verdict == "fail")
-        for metric in metrics:
-            if metric.name in truths and (ends := estimate(metric, old).interval):
-                covered[metric.name].append(ends[0] <= truths[metric.name] <= ends[1])
-        for found in judgement.findings:
-            if found.paired and found.metric.name in truths:
-                low, high = found.paired.interval()
-                covered[f"{found.metric.name}.change"].append(low <= 0 <= high)
-    yield Rate.of(f"{what}: equal judges fail", alarms, most=0.05)
-    for name, hits in covered.items():
-        yield coverage(f"{what}: coverage of {name}", hits, runs)
+    return equal_judges_rates(what, draw, kind.metrics, truths, runs, kind.headline)
 
 
 def draw_votes(sheet, rng):
     """Three raters and two judges see the same quality, each with an error of their own."""
-    pass_fail, quality = sheet.failures is not None, sheet._normal(rng)
+    pass_fail, quality = sheet.failures is not None, sheet.normal(rng)
 
     def seen(error):
-        value = quality + error * sheet._normal(rng)
+        value = quality + error * sheet.normal(rng)
         if pass_fail:
             return 1.0 * (value > special.ndtri(sheet.failures) * np.hypot(1, error))
         return np.clip(np.rint(3.5 + value), 1, 5)
@@ -96,7 +79,7 @@ def draw_votes(sheet, rng):
     agreed = (np.median if pass_fail else np.mean)(votes, axis=1).tolist()
     tags = [tagged(x, pass_fail, tuple(own)) for x, own in zip(agreed, votes.tolist(), strict=True)]
     judges = (map(graded, agreed, seen(sheet.error).tolist()) for _ in range(2))
-    return [records_of(tags, grades, sheet.rows_a_prompt) for grades in judges]
+    return [records_of(tags, grades, sheet.rows_per_prompt) for grades in judges]
 
 
 def several_raters(args):
@@ -105,43 +88,43 @@ def several_raters(args):
         table = Table(records := draw_votes(sheet, rng)[0])
         metrics = raters.rater_metrics(next(scopes(records)), records, pass_fail=bool(failures))
         truths = {metric.name: value_of(metric, table) for metric in metrics}
-        for rows, rows_a_prompt in itertools.product(args.rows, ROWS_A_PROMPT):
-            small = replace(sheet, rows=rows, rows_a_prompt=rows_a_prompt)
+        for rows, rows_per_prompt in itertools.product(args.rows, ROWS_PER_PROMPT):
+            small = replace(sheet, rows=rows, rows_per_prompt=rows_per_prompt)
             draw = partial(draw_votes, small, rng)
             yield from compared(small, draw, LabelledResponses, truths, args.runs)
 
 
 def draw_verdicts(sheet, rng):
     """The labels, and a judge's verdicts. It errs on fails twice as often as on passes."""
-    passes = sheet._normal(rng) > special.ndtri(sheet.failures)
-    errs = sheet._normal(rng) < special.ndtri(sheet.error * (2 - passes))
+    passes = sheet.normal(rng) > special.ndtri(sheet.failures)
+    errs = sheet.normal(rng) < special.ndtri(sheet.error * (2 - passes))
     return (1.0 * passes).tolist(), (1.0 * (passes != errs)).tolist()
 
 
-def corrected(tags, passed, rows_a_prompt, unlabelled):
-    records = records_of(tags, map(graded, passed, passed), rows_a_prompt)
+def corrected(tags, passed, rows_per_prompt, unlabelled):
+    records = records_of(tags, map(graded, passed, passed), rows_per_prompt)
     metric = corrected_pass_rate(next(scopes(records)), records, unlabelled)
     return estimate(metric, Table(records)).interval
 
 
 def true_pass_rate(unlabelled, args):
     """The sizes are those of the labelled rows. For "other", these were picked to fail by half."""
-    settings = (0.1, 0.5), (0.02, 0.1), args.rows, ROWS_A_PROMPT
-    for failures, error, rows, rows_a_prompt in itertools.product(*settings):
-        sheet, rng = Sheet(rows, failures, rows_a_prompt, error), np.random.default_rng(2)
+    settings = (0.1, 0.5), (0.02, 0.1), args.rows, ROWS_PER_PROMPT
+    for failures, error, rows, rows_per_prompt in itertools.product(*settings):
+        sheet, rng = Sheet(rows, failures, rows_per_prompt, error), np.random.default_rng(2)
         picked = sheet if unlabelled == "same" else replace(sheet, failures=0.5)
-        traffic, hits = replace(sheet, rows=rows * UNLABELLED_A_LABELLED), []
+        traffic, hits = replace(sheet, rows=rows * UNLABELLED_PER_LABELLED), []
         for _ in range(args.runs):
             (known, passed), (_, others) = draw_verdicts(picked, rng), draw_verdicts(traffic, rng)
             tags = [*map(tagged, known), *[{UNLABELLED: unlabelled}] * traffic.rows]
-            if ends := corrected(tags, passed + others, rows_a_prompt, unlabelled):
+            if ends := corrected(tags, passed + others, rows_per_prompt, unlabelled):
                 hits.append(ends[0] <= 1 - failures <= ends[1])
-        yield coverage(f'{sheet}: coverage of "{unlabelled}"', hits, args.runs)
+        yield coverage_rate(f'{sheet}: coverage of "{unlabelled}"', hits, args.runs)
 
 
 def pool_of_groups(sheet, rng):
     """For each prompt, the records of its groups under each of two judges."""
-    level = sheet._normal(rng)[:, None]
+    level = sheet.normal(rng)[:, None]
     quality, *errors = rng.standard_normal((3, sheet.rows, GROUP_SIZE))
     quality = (level + quality) / 2**0.5
     known = np.clip(np.rint(3.5 + quality), 1, 5)
@@ -152,7 +135,7 @@ def pool_of_groups(sheet, rng):
         for n, own in enumerate(known.tolist())
     ]
     bench = Groups(BenchSpec("groups", "groups", {"rows": rows}, Path(), 0), Abilities(scores=True))
-    samples, sizes = bench.load(), sheet.error * np.exp(sheet._normal(rng) / 2)[:, None]
+    samples, sizes = bench.load(), sheet.error * np.exp(sheet.normal(rng) / 2)[:, None]
     judges = [
         [
             (s.tags, (bench.grade(bench.cells(s)[0], [], [Answer(score=x) for x in scores]),))
@@ -160,22 +143,22 @@ def pool_of_groups(sheet, rng):
         ]
         for error in errors
     ]
-    step = sheet.rows_a_prompt
+    step = sheet.rows_per_prompt
     return [[side[at : at + step] for side in judges] for at in range(0, sheet.rows, step)]
 
 
 def draw_groups(pool, sheet, rng):
     """A coin says which judge is the old one on each prompt, so the two are equal."""
-    count = sheet.rows // sheet.rows_a_prompt
+    count = sheet.rows // sheet.rows_per_prompt
     picks = list(zip(rng.integers(len(pool), size=count), rng.integers(2, size=count), strict=True))
     sides = ([group for at, coin in picks for group in pool[at][coin ^ side]] for side in (0, 1))
-    return [records_of(*zip(*side, strict=True), sheet.rows_a_prompt) for side in sides]
+    return [records_of(*zip(*side, strict=True), sheet.rows_per_prompt) for side in sides]
 
 
 def groups(args):
     """A row is a group. The truth is the value on a pool, from which prompts are drawn."""
-    for failures, rows_a_prompt in itertools.product((0.1, 0.5, None), ROWS_A_PROMPT):
-        sheet = Sheet(PROMPTS_IN_POOL * rows_a_prompt, failures, rows_a_prompt, 0.7)
+    for failures, rows_per_prompt in itertools.product((0.1, 0.5, None), ROWS_PER_PROMPT):
+        sheet = Sheet(PROMPTS_IN_POOL * rows_per_prompt, failures, rows_per_prompt, 0.7)
         pool = pool_of_groups(sheet, rng := np.random.default_rng(3))
         whole = [group for prompt in pool for side in prompt for group in side]
         table = Table(records_of(*zip(*whole, strict=True), 1))
@@ -218,8 +201,8 @@ def nq301(args):
     widest = 1.0
     for name in ("labels alone", '"same"'):
         low, high = np.transpose([each.interval for each in found[name]])
-        yield Rate.of(f"NQ301, {name}: coverage", (low <= truth) & (truth <= high), least=0.93)
-        yield Rate.of(f"NQ301, {name}: width", high - low, most=widest)
+        yield Rate.of(f"NQ301, {name}: coverage", (low <= truth) & (truth <= high), at_least=0.93)
+        yield Rate.of(f"NQ301, {name}: width", high - low, at_most=widest)
         widest = float(np.mean(high - low))
 
 
@@ -228,9 +211,7 @@ PARTS |= {kind: partial(true_pass_rate, kind) for kind in ("same", "other")}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
-    parser.add_argument("--runs", type=int, default=1000)
+    parser = argument_parser(PARTS, __doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[50, 200, 1000])
     parser.add_argument("--nq301", type=Path, help="the folder with NQ301's files")
     args = parser.parse_args()

@@ -6,60 +6,27 @@ Every verdict, interval and stop comes from rmtests.stats. The exit code is 1 if
 missed. With --results, it shows instead how alike two real RM-Bench runs are, beside its own.
 """
 
-import argparse
 import itertools
-import math
 import sys
-import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from checkpoints import SIZES, ArrayTable, Kinship, SharedPrompts, World, correlation_within_samples
+from simulation import Rate, argument_parser, print_rates
 
-from rmtests.benchmarks.base import Benchmark
 from rmtests.benchmarks.stepwise import StepBenchmark
-from rmtests.core.samples import Grade, Outcome, Record
+from rmtests.core.samples import Record
 from rmtests.results import store
 from rmtests.stats import sequential
 from rmtests.stats.estimates import estimate, value_of
-from rmtests.stats.gates import Gate, Quantity, parse_gate, resolve
+from rmtests.stats.gates import Gate, Quantity
 from rmtests.stats.paired import compare
-from rmtests.stats.readings import Readings, quantities
 from rmtests.stats.regression import Family, Rules, judge
-from rmtests.stats.table import Table
 
 # Calls in flight: nine for each of 16 workers.
 CONCURRENCY = 144
 CELLS = 9
-
-
-@dataclass(frozen=True)
-class Rate:
-    what: str
-    value: float
-    error: float
-    least: float = 0.0
-    most: float = 1.0
-
-    @classmethod
-    def of(cls, what, outcomes, **target):
-        """The mean over runs, with its standard error."""
-        outcomes = np.array(outcomes, dtype=float)
-        return cls(what, outcomes.mean(), outcomes.std() / math.sqrt(len(outcomes)), **target)
-
-    @property
-    def met(self):
-        return self.least <= self.value <= self.most
-
-    def __str__(self):
-        target = f"at least {self.least:.0%}" * (self.least > 0)
-        target += f"at most {self.most:.0%}" * (self.most < 1)
-        missed = "" if self.met else "  MISSED"
-        return f"{self.what:<76}{self.value:7.1%} ± {self.error:.1%}  {target}{missed}"
 
 
 def everywhere(drop):
@@ -88,7 +55,7 @@ def false_alarms(runs):
     }
     for name, world in worlds.items():
         found = [(each.verdict, each.fails) for each in judgements(runs, world)]
-        yield Rate.of(f"Equal models, {name}: fail", [v == "fail" for v, _ in found], most=0.05)
+        yield Rate.of(f"Equal models, {name}: fail", [v == "fail" for v, _ in found], at_most=0.05)
         yield Rate.of(f"Equal models, {name}: exit 1", [fails for _, fails in found])
         yield Rate.of(f"Equal models, {name}: pass", [v == "pass" for v, _ in found])
 
@@ -101,8 +68,8 @@ def power(runs):
     ):
         for size in points:
             verdicts = [each.verdict for each in judgements(runs, world, drops(size / 100))]
-            name, target = f"A drop of {size} points {where}", 0.9 * (size == aim)
-            yield Rate.of(f"{name}: fail", [v == "fail" for v in verdicts], least=target)
+            name, target = f"A drop of {size} points {where}", 0.9 if size == aim else 0.0
+            yield Rate.of(f"{name}: fail", [v == "fail" for v in verdicts], at_least=target)
             if where == "overall":
                 yield Rate.of(f"{name}: pass", [v == "pass" for v in verdicts])
     bunched = World(kinship=Kinship(0.9, 0.05))
@@ -154,8 +121,8 @@ def coverage(runs, sizes=(30, 100, 1327), accuracies=(0.02, 0.5, 0.9, 0.98)):
             for name, *case in _coverage_cases(rng, samples, accuracy):
                 own, paired = zip(*_covered(runs, *case), strict=True)
                 what = f"{name}, {samples:,} samples, at {accuracy:.0%}"
-                yield Rate.of(f"Coverage of a metric: {what}", own, least=0.93)
-                yield Rate.of(f"Coverage of a change: {what}", paired, least=0.93)
+                yield Rate.of(f"Coverage of a metric: {what}", own, at_least=0.93)
+                yield Rate.of(f"Coverage of a change: {what}", paired, at_least=0.93)
 
 
 def _stop(planned, decide):
@@ -190,8 +157,8 @@ def early_gates(runs, distances=(-10, -2, -0.1, 0.1, 5, 10, 20)):
             found = [_gate_run(metric, ArrayTable(credits), distance / 100) for credits in orders]
             wrong, calls = zip(*found, strict=True)
             what = f"Early stop, {name} {distance:+} points from its gate"
-            yield Rate.of(f"{what}: calls", calls, most=0.2 if abs(distance) >= 10 else 1.0)
-            yield Rate.of(f"{what}: disagrees", wrong, most=0.05)
+            yield Rate.of(f"{what}: calls", calls, at_most=0.2 if abs(distance) >= 10 else 1.0)
+            yield Rate.of(f"{what}: disagrees", wrong, at_most=0.05)
 
 
 def _regression_run(family, before, after):
@@ -215,7 +182,7 @@ def early_regression(runs, drops=(10, 2, -10)):
         wrong, calls = zip(*found, strict=True)
         what = f"Early stop, {-drop:+} points from the baseline"
         yield Rate.of(f"{what}: calls", calls)
-        yield Rate.of(f"{what}: disagrees", wrong, most=0.05)
+        yield Rate.of(f"{what}: disagrees", wrong, at_most=0.05)
 
 
 PROMPT_SIZES = {
@@ -242,9 +209,9 @@ def shared_prompts(runs, names=PROMPT_SIZES, accuracies=(0.5, 0.7, 0.95), likene
                 low, high = found.paired.interval()
                 covered[f"{found.metric.name}.change"].append(low <= 0 <= high)
         what = f"{name}, at {accuracy:.0%}, likeness {alike}"
-        yield Rate.of(f"{what}: equal models fail", alarms, most=0.05)
+        yield Rate.of(f"{what}: equal models fail", alarms, at_most=0.05)
         for metric, hits in covered.items():
-            yield Rate.of(f"{what}: coverage of {metric}", hits, least=0.93)
+            yield Rate.of(f"{what}: coverage of {metric}", hits, at_least=0.93)
 
 
 def early_prompts(runs, distances=(-10, -0.1, 0.1, 10)):
@@ -260,37 +227,7 @@ def early_prompts(runs, distances=(-10, -0.1, 0.1, 10)):
         wrong, calls = zip(*found, strict=True)
         what = f"Early stop, 400 prompts of 1 to 30, {distance:+} points from the gate"
         yield Rate.of(f"{what}: calls", calls)
-        yield Rate.of(f"{what}: disagrees", wrong, most=0.05)
-
-
-def _seconds_with(slices):
-    """An early stop that never comes, with a gate on each slice and a baseline."""
-    rng = np.random.default_rng(7)
-    grades = [(Grade.of(outcome),) for outcome in (Outcome.WRONG, Outcome.CORRECT)]
-    old, new = (
-        [
-            Record("", "", "", {"s": str(at % slices)}, {}, grades[hit])
-            for at, hit in enumerate(hits)
-        ]
-        for hits in rng.integers(2, size=(2, 5 * slices))
-    )
-    start, metrics, before = time.process_time(), Benchmark.metrics(new), Table(old)
-    gates = resolve(parse_gate("b.s.*.accuracy>=0.5"), quantities("b", metrics))
-    gate_watch = sequential.GateWatch(dict(gates), metrics, before, sequential.DISAGREEMENT)
-    watch = sequential.RegressionWatch(Family(metrics, "accuracy"), before, 0.02, 0.05)
-    for look in sequential.looks(before)[:-1]:
-        gate_watch.decided(seen := Table(new[:look]))
-        watch.verdict(seen)
-    readings = Readings(metrics, Table(new))
-    for _, quantity in gates:
-        readings.read(quantity)
-    return time.process_time() - start
-
-
-def many_slices(_):
-    _, small, large = map(_seconds_with, (10, 100, 1000))  # The first loads scipy.
-    what = f"Early stop: {small:.2f} s at 100 slices, {large:.2f} s at 1,000. Of 15 times as long"
-    yield Rate(what, large / small / 15, 0.0)
+        yield Rate.of(f"{what}: disagrees", wrong, at_most=0.05)
 
 
 def likeness(old, new, domains):
@@ -318,39 +255,12 @@ _PARTS = (
     early_gates,
     early_prompts,
     early_regression,
-    many_slices,
 )
 PARTS = {part.__name__: part for part in _PARTS}
 
-# How much a part simulates: the number of runs, or the options of its script.
-_Size = TypeVar("_Size")
-
-
-def print_rates(
-    parts: Mapping[str, Callable[[_Size], Iterable[Rate]]], chosen: Sequence[str], size: _Size
-) -> int:
-    """Of the chosen parts, or of all. The exit code is 1 if a rate misses its target."""
-    missed = False
-    for part in chosen or parts:
-        for rate in parts[part](size):
-            print(rate, flush=True)
-            missed |= not rate.met
-    return int(missed)
-
-
-def run_parts(parts: Mapping[str, Callable[[int], Iterable[Rate]]], doc: str) -> int:
-    """The command line of a script whose parts need only the number of runs."""
-    parser = argparse.ArgumentParser(description=doc.partition("\n")[0])
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
-    parser.add_argument("--runs", type=int, default=1000)
-    args = parser.parse_args()
-    return print_rates(parts, args.parts, args.runs)
-
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
-    parser.add_argument("--runs", type=int, default=2000)
+    parser = argument_parser(PARTS, __doc__, runs=2000)
     parser.add_argument("--results", nargs=2, type=Path, metavar="FOLDER")
     args = parser.parse_args()
     for name, kinship in (("Simulated", Kinship()), ("Bunched", Kinship(0.9, 0.05))):

@@ -1,4 +1,5 @@
-"""Metrics, intervals and gates, computed from outcomes alone.
+"""Metrics, intervals and gates, computed from grades alone.
 
-Write `import scipy`: it loads `scipy.special` and `scipy.stats`, which are slow, on first use.
+Write `import scipy`, which loads each submodule on first use. `scipy.stats` is slow to load, so an
+ordinary run must not use it.
 """

@@ -1,4 +1,4 @@
-"""Samples that share a prompt are one cluster, and the clusters are what is independent."""
+"""Samples that share a prompt are one cluster, and only clusters are independent."""
 
 import copy
 from functools import cached_property
@@ -12,53 +12,50 @@ Ints = NDArray[np.intp]
 
 
 class Clusters:
-    """Some samples by prompt. `weights` is each sample's part in an estimate, if they differ."""
+    """Samples grouped by prompt. `weights` is each sample's weight, if they are not all equal."""
 
     def __init__(self, prompts: Ints, weights: Floats | None = None) -> None:
         self.samples = len(prompts)
-        # The distinct prompts, and each sample's position among them.
-        self.prompts, self.of = prompts, np.arange(self.samples)
+        # The distinct prompts, and for each sample the index of its prompt among them.
+        self.prompts, self.index = prompts, np.arange(self.samples)
         if (prompts[1:] <= prompts[:-1]).any():
-            self.prompts, self.of = np.unique(prompts, return_inverse=True)
+            self.prompts, self.index = np.unique(prompts, return_inverse=True)
         self.shared = len(self.prompts) < self.samples
-        sizes = np.bincount(self.of, weights).astype(float)
-        whole = max(1, self.samples) if weights is None else 1
-        self.weights = sizes / whole
+        sizes = np.bincount(self.index, weights).astype(float)
+        total = max(1, self.samples) if weights is None else 1
+        self.weights = sizes / total
         self.count = int(np.count_nonzero(sizes))
-        # Kish's effective number: so many prompts of one size would be as informative.
-        self.effective = whole**2 / float(sizes @ sizes) if self.count else 0.0
+        # Kish's effective number: this many prompts of equal size would be as informative.
+        self.effective = total**2 / float(sizes @ sizes) if self.count else 0.0
 
-    @classmethod
-    def alone(cls, samples: int) -> Self:
-        return cls(np.arange(samples))
-
-    def merged(self, most: int) -> Self:
-        """Dealt into at most so many groups, which hold as much information as before."""
+    def merged(self, max_groups: int) -> Self:
+        """The prompts dealt into at most `max_groups` groups. The effective number is kept."""
         other = copy.copy(self)
-        other.of, other.count = self.of % most, min(self.count, most)
-        other.weights = np.bincount(np.arange(len(self.weights)) % most, self.weights).astype(float)
+        other.index, other.count = self.index % max_groups, min(self.count, max_groups)
+        groups = np.arange(len(self.weights)) % max_groups
+        other.weights = np.bincount(groups, self.weights).astype(float)
         return other
 
     @cached_property
-    def dominant(self) -> float:
-        """How many prompts there would be, were all as large as those that make the variance."""
+    def dominant_count(self) -> float:
+        """The number of prompts, if all were as large as those that dominate the variance."""
         if not self.shared:
             return self.samples
-        sizes = np.bincount(self.of).astype(float)
+        sizes = np.bincount(self.index).astype(float)
         return float(sizes.sum() * (sizes**2).sum() / (sizes**3).sum())
 
     def totals(self, values: Floats) -> Floats:
-        return np.bincount(self.of, values).astype(float)
+        return np.bincount(self.index, values).astype(float)
 
     def means(self, values: Floats) -> Floats:
-        return self.totals(values) / np.bincount(self.of)
+        return self.totals(values) / np.bincount(self.index)
 
     def leverage(self) -> Floats:
-        """A large prompt draws the estimate to itself, so its deviation looks too small by this."""
+        """A factor for each deviation, since a large prompt pulls the estimate towards itself."""
         return np.asarray((1 - 1 / self.count) / np.maximum(1 - self.weights, 1e-9))
 
     def deviations(self, influence: Floats) -> Floats:
-        """How far each prompt moves an estimate, given how far each sample does."""
+        """Each prompt's influence on an estimate, from each sample's."""
         return self.totals(influence) * self.leverage()
 
     def variance(self, influence: Floats) -> float:

@@ -1,31 +1,39 @@
-"""A metric's value and interval, and what they could have been had no cell been missing."""
+"""From records to a metric's value and interval, and to its bounds if cells are missing."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from statistics import fmean
+from typing import Self
 
 import numpy as np
 
-from rmtests.stats.clusters import Clusters
-from rmtests.stats.fitted import Fitted
+from rmtests.core.samples import Record
+from rmtests.stats.clusters import Clusters, Floats, Ints
 from rmtests.stats.intervals import (
     Span,
-    as_shares,
-    combined_span,
+    as_fractions,
+    bounded_interval,
+    combined_interval,
     effective_size,
+    log_interval,
     mean_span,
-    overlap,
     share_span,
+    student_span,
 )
-from rmtests.stats.metrics import Bounds, Metric, Statistic, Term, UndefinedError, why_null
-from rmtests.stats.table import Table, present
+from rmtests.stats.metrics import Bounds, Fit, Metric, Statistic, Term, UndefinedError, why_null
+from rmtests.stats.table import Table
+
+# A jackknife leaves out this many groups of prompts in turn, which keeps its time linear.
+_MAX_JACKKNIFE_GROUPS = 50
 
 
 @dataclass(frozen=True)
 class Estimate:
     value: float | None
-    interval: tuple[float, float] | None
-    # How many complete samples it rests on, and how many prompts these have.
+    interval: Bounds | None
+    # The number of complete samples that it is computed from, and of their prompts.
     samples: int
     prompts: int
     # Why it has no value, as the end of a sentence.
@@ -33,21 +41,22 @@ class Estimate:
 
 
 def value_of(metric: Metric | Statistic, table: Table) -> float | None:
+    """The metric's value over the complete samples, without the cost of an interval."""
     if isinstance(metric, Statistic):
         try:
-            return _fitted(metric, table).value
+            return _fit_complete(metric, table).value
         except UndefinedError:
             return None
-    columns = [present(table.column(term).values) for term in metric.terms]
-    if not columns or not all(len(values) for values in columns):
+    columns = [_without_nan(table.column(term).values).tolist() for term in metric.terms]
+    if not columns or not all(columns):
         return None
-    return float(metric.combine([math.fsum(values) / len(values) for values in columns]))
+    return float(metric.combine(list(map(fmean, columns))))
 
 
 def estimate(metric: Metric | Statistic, table: Table) -> Estimate:
-    """Over the samples whose cells all have a measurement."""
+    """The metric's value and interval over the complete samples."""
     if isinstance(metric, Statistic):
-        return _statistic(metric, table)
+        return _estimate_statistic(metric, table)
     columns = [(term, table.column(term).values) for term in metric.terms]
     clusters = [table.clusters(term, values) for term, values in columns]
     prompts = Clusters(np.concatenate([each.prompts for each in clusters] or [np.arange(0)]))
@@ -55,33 +64,112 @@ def estimate(metric: Metric | Statistic, table: Table) -> Estimate:
     if not clusters or not all(each.samples for each in clusters):
         why = why_null(metric) or "a part that it needs has no measurement."
         return Estimate(None, None, *counts, why)
-    spans = [
-        mean_span(present(values), term.limits, each)
+    terms = [
+        mean_span(_without_nan(values), term.limits, each)
         for (term, values), each in zip(columns, clusters, strict=True)
     ]
-    value, low, high = map(float, combined_span(spans, metric.combine, overlap(clusters)))
+    value, low, high = map(float, combined_interval(terms, clusters, metric.combine))
     return Estimate(value if math.isfinite(value) else None, _finite((low, high)), *counts)
 
 
+def _estimate_statistic(statistic: Statistic, table: Table) -> Estimate:
+    members = statistic.scope.members
+    counts = table.count_complete(members), table.count_prompts(members)
+    try:
+        fitted = _fit_complete(statistic, table)
+    except UndefinedError as why:
+        return Estimate(None, None, *counts, str(why))
+    return Estimate(fitted.value, _finite(fitted.interval()), *counts)
+
+
+@dataclass(frozen=True)
+class FittedStatistic:
+    """A statistic on some records: its value, and each record's influence on that."""
+
+    statistic: Statistic
+    records: Sequence[Record]
+    prompts: Ints
+    value: float
+    # None if `compute` gave a plain number. The influence then comes from a jackknife.
+    fit: Fit | None
+
+    @classmethod
+    def of(cls, statistic: Statistic, records: Sequence[Record], prompts: Ints) -> Self:
+        """Raises `UndefinedError`."""
+        if not records:
+            raise UndefinedError("no sample is complete.")
+        return cls(statistic, records, prompts, *_compute(statistic, records))
+
+    def influence(self) -> tuple[Floats, Clusters]:
+        """How far each record moves the value. Raises `UndefinedError` if that is not known."""
+        if self.fit is not None:
+            return self.fit.influence, Clusters(self.prompts, self.fit.weights)
+        groups = Clusters(self.prompts).merged(_MAX_JACKKNIFE_GROUPS)
+        if groups.count < 2:
+            raise UndefinedError("it needs more than one prompt.")
+        without = [
+            _compute(self.statistic, list(compress(self.records, groups.index != group)))[0]
+            for group in range(groups.count)
+        ]
+        moved = (self.value - np.array(without)) * (1 - groups.weights)
+        moved -= moved.sum() * groups.weights
+        return (moved / np.bincount(groups.index))[groups.index], groups
+
+    def weights(self) -> Floats:
+        """Each record's weight in the value. They add up to 1."""
+        weights = self.fit.weights if self.fit else None
+        weights = np.ones(len(self.records)) if weights is None else weights
+        return np.asarray(weights / weights.sum())
+
+    @np.errstate(all="ignore")
+    def interval(self) -> Bounds | None:
+        method, limits = self.statistic.interval, self.statistic.limits
+        if method != "auto":
+            return method(self.records) if callable(method) else None
+        try:
+            influence, clusters = self.influence()
+        except UndefinedError:
+            return None
+        if self.statistic.bounded:
+            return bounded_interval(self.value, influence, clusters, limits)[1:]
+        if not influence.any():  # Equal values give no estimate of their spread.
+            return None
+        unbounded_interval = log_interval if limits[0] == 0 else student_span
+        return unbounded_interval(self.value, influence, clusters)[1:]
+
+
+@np.errstate(all="ignore")
+def _compute(statistic: Statistic, records: Sequence[Record]) -> tuple[float, Fit | None]:
+    found = statistic.compute(records)
+    value, fit = (found.value, found) if isinstance(found, Fit) else (found, None)
+    if value is None or not math.isfinite(value):
+        raise UndefinedError("it is undefined on these samples.")
+    return float(value), fit
+
+
+def _fit_complete(statistic: Statistic, table: Table) -> FittedStatistic:
+    if why := why_null(statistic):
+        raise UndefinedError(why)
+    members = table.complete_members(statistic.scope.members)
+    records = [table.records[at] for at in members.tolist()]
+    return FittedStatistic.of(statistic, records, table.prompts[members])
+
+
 def has_gaps(metric: Metric | Statistic, table: Table) -> bool:
-    """Whether any sample behind the metric lacks a measurement."""
+    """Whether any sample of the metric has a missing cell."""
     return any(table.count_complete(term.members) < len(term.members) for term in metric.terms)
 
 
 def extremes(metric: Metric | Statistic, table: Table) -> tuple[Span, Span] | None:
-    """The least and the most that the value and each end of its interval could be, whatever the
-    missing cells had given. None for a metric that has no such bounds."""
+    """Lower and upper bounds on the value and on each end of its interval.
+
+    They hold whatever the missing cells had given. None for a metric that has no such bounds.
+    """
     if why_null(metric):
         return None
     if isinstance(metric, Statistic):
-        found, bounds = _statistic(metric, table), statistic_bounds(metric, table)
-        if found.value is None or bounds is None:
-            return None
-        # Other kinds of interval may move in jumps, so their ends have no bounds.
-        is_smooth = metric.interval == "auto" and metric.bounded
-        ends = found.interval if found.interval and is_smooth else (math.nan, math.nan)
-        return _shifted(Span(found.value, *ends), bounds, metric, table)
-    clusters = [table.clusters(term, table.column(term).least) for term in metric.terms]
+        return _statistic_extremes(metric, table)
+    clusters = [table.clusters(term, table.column(term).worst) for term in metric.terms]
     terms = [_term_extremes(*each, table) for each in zip(metric.terms, clusters, strict=True)]
     if None in terms:
         return None
@@ -92,12 +180,39 @@ def extremes(metric: Metric | Statistic, table: Table) -> tuple[Span, Span] | No
         worst, best = (Span(*map(metric.combine, zip(*corners[i], strict=True))) for i in (0, 2))
         return worst._replace(high=worst.value), best._replace(low=best.value)
     worst_wide, worst_narrow, best_wide, best_narrow = (
-        combined_span(corner, fmean, overlap(clusters)) for corner in corners
+        combined_interval(corner, clusters, fmean) for corner in corners
     )
     return worst_wide._replace(high=worst_narrow.high), best_wide._replace(low=best_narrow.low)
 
 
+def _term_extremes(term: Term, clusters: Clusters, table: Table) -> list[Span] | None:
+    """The widest and the narrowest interval of the term's worst case, and then of its best."""
+    if term.limits is None or not clusters.samples:
+        return None
+    _, *sides = table.column(term)
+    lows, highs = (as_fractions(_without_nan(side), term.limits) for side in sides)
+    worst, best = float(lows.mean()), float(highs.mean())
+
+    # An interval's width depends on the spread of the prompts, so that is bounded too.
+    lows, highs = clusters.means(lows), clusters.means(highs)
+    weights = (clusters.dominant_count * clusters.weights * clusters.leverage()) ** 2
+    known = np.where(lows == highs, weights, 0.0)
+    min_squares = float(known @ (lows - known @ lows / (known.sum() or 1)) ** 2)
+    # With equal weights, no centre gives a smaller sum of squares than the true mean does.
+    top, bottom = (best, worst) if clusters.shared else ((worst + best) / 2,) * 2
+    max_squares = float(weights @ np.maximum(top - lows, highs - bottom) ** 2)
+    means = (worst, best, min(max(0.5, worst), best))
+    min_size = min(effective_size(clusters, mean, max_squares) for mean in means)
+    max_size = max(effective_size(clusters, mean, min_squares) for mean in means)
+    return [
+        share_span(mean, size, term.limits)
+        for mean in (worst, best)
+        for size in (min_size, max_size)
+    ]
+
+
 def statistic_bounds(statistic: Metric | Statistic, table: Table) -> Bounds | None:
+    """A `Statistic`'s own bounds, whatever the missing cells had given. None if it has none."""
     if isinstance(statistic, Metric) or statistic.bounds is None:
         return None
     try:
@@ -106,70 +221,30 @@ def statistic_bounds(statistic: Metric | Statistic, table: Table) -> Bounds | No
         return None
 
 
-def _shifted(span: Span, bounds: Bounds, metric: Statistic, table: Table) -> tuple[Span, Span]:
-    """A span of the complete samples, with its value at each of its bounds.
+def _statistic_extremes(statistic: Statistic, table: Table) -> tuple[Span, Span] | None:
+    """The interval of the complete samples, shifted to each bound of the value.
 
     The missing samples also change the interval's width: by less than they can move the value, and
-    by their share of the samples.
+    by their fraction of the samples.
     """
-    least, most = bounds
-    members, width = metric.scope.members, span.high - span.low
-    # A wide interval rests on few samples, as a precision does if the model passes few rows.
-    share_of_one = max(1 / len(members), width / (metric.limits[1] - metric.limits[0]))
-    missing = min(1.0, (len(members) - table.count_complete(members)) * share_of_one)
-    slack = max(most, span.value) - min(least, span.value) + missing * width
-    lowest, highest = least - span.value - slack, most - span.value + slack
-    return (
-        Span(least, span.low + lowest, span.high + lowest),
-        Span(most, span.low + highest, span.high + highest),
-    )
-
-
-def _term_extremes(
-    term: Term, clusters: Clusters, table: Table
-) -> tuple[Span, Span, Span, Span] | None:
-    if term.limits is None or not clusters.samples:
+    found, bounds = _estimate_statistic(statistic, table), statistic_bounds(statistic, table)
+    if found.value is None or bounds is None:
         return None
-    column = table.column(term)
-    least, most = (as_shares(present(side), term.limits) for side in (column.least, column.most))
-    worst, best = float(least.mean()), float(most.mean())
-
-    # An interval's width depends on the spread of the prompts, so that is bounded too.
-    least, most = clusters.means(least), clusters.means(most)
-    weights = (clusters.dominant * clusters.weights * clusters.leverage()) ** 2
-    settled = weights * (least == most)
-    fewest_squares = float(settled @ (least - settled @ least / (settled.sum() or 1)) ** 2)
-    # With equal weights no centre has fewer squares than the true mean, wherever that is.
-    top, bottom = (best, worst) if clusters.shared else ((worst + best) / 2,) * 2
-    most_squares = float(weights @ np.maximum(top - least, most - bottom) ** 2)
-    means = (worst, best, min(max(0.5, worst), best))
-    smallest = min(effective_size(clusters, mean, most_squares) for mean in means)
-    largest = max(effective_size(clusters, mean, fewest_squares) for mean in means)
-    return (
-        share_span(worst, smallest, term.limits),
-        share_span(worst, largest, term.limits),
-        share_span(best, smallest, term.limits),
-        share_span(best, largest, term.limits),
-    )
+    # Other kinds of interval may move in jumps, so their ends have no bounds.
+    is_smooth = statistic.interval == "auto" and statistic.bounded
+    low, high = found.interval if found.interval and is_smooth else (math.nan, math.nan)
+    (worst, best), value, total = bounds, found.value, len(statistic.scope.members)
+    # A wide interval comes from few samples, as for a precision if the model passes few rows.
+    per_sample = max(1 / total, (high - low) / (statistic.limits[1] - statistic.limits[0]))
+    missing = min(1.0, (total - found.samples) * per_sample)
+    slack = max(best, value) - min(worst, value) + missing * (high - low)
+    down, up = worst - value - slack, best - value + slack
+    return Span(worst, low + down, high + down), Span(best, low + up, high + up)
 
 
-def _statistic(statistic: Statistic, table: Table) -> Estimate:
-    members = statistic.scope.members
-    counts = table.count_complete(members), table.count_prompts(members)
-    try:
-        fitted = _fitted(statistic, table)
-    except UndefinedError as why:
-        return Estimate(None, None, *counts, str(why))
-    return Estimate(fitted.value, _finite(fitted.interval()), *counts)
+def _without_nan(values: Floats) -> Floats:
+    return np.asarray(values[~np.isnan(values)])
 
 
-def _fitted(statistic: Statistic, table: Table) -> Fitted:
-    if why := why_null(statistic):
-        raise UndefinedError(why)
-    members = np.asarray(statistic.scope.members, dtype=int)
-    kept = members[table.complete[members]]
-    return Fitted.of(statistic, [table.records[at] for at in kept.tolist()], table.prompts[kept])
-
-
-def _finite(ends: tuple[float, float] | None) -> tuple[float, float] | None:
+def _finite(ends: Bounds | None) -> Bounds | None:
     return (float(ends[0]), float(ends[1])) if ends and math.isfinite(ends[1] - ends[0]) else None

@@ -1,4 +1,4 @@
-"""Gates: read one, find the quantities that it names, and decide it."""
+"""Gates: parse one, find the quantities that it names, and decide it."""
 
 import math
 import operator
@@ -12,12 +12,13 @@ from typing import Any, Literal
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import counted, printable, suggestion
+from rmtests.stats.metrics import Bounds
 
 Verdict = Literal["pass", "fail", "inconclusive", "invalid"]
 
 FEW_SAMPLES = 30
 ENDS: tuple[str, ...] = ("", "low", "high")
-_LONGEST_GATE = 1000
+_MAX_GATE_CHARACTERS = 1000
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
     "<=": operator.le,
@@ -33,14 +34,14 @@ _DIGITS = 12
 
 @dataclass(frozen=True)
 class Reading:
-    """What a run found for one quantity."""
+    """The value of a quantity in one run."""
 
     value: float | None
-    interval: tuple[float, float] | None
-    # None for what is no estimate, such as a cost.
+    interval: Bounds | None
+    # None if the value is not estimated from samples, such as a cost.
     samples: int | None
-    # The least and the most that it could be, whatever the missing cells had given.
-    bounds: tuple[float, float] | None
+    # Bounds on the value, whatever the missing cells had given.
+    bounds: Bounds | None
     # Whether cells were missing.
     partial: bool = False
     # How many prompts the samples have, if they may share some.
@@ -73,12 +74,15 @@ class Quantity:
 
     @property
     def name(self) -> str:
-        """The end of its path, after the scope."""
-        return ".".join(filter(None, (self.figure, "change" * self.change, self.end)))
+        """The part of the path after the scope."""
+        return ".".join(filter(None, (self.figure, "change" if self.change else "", self.end)))
 
     @property
     def path(self) -> str:
         return ".".join(filter(None, (self.source, self.scope, self.name)))
+
+
+COST = Quantity("run", "", "overall", "cost")
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,7 @@ class Check:
 
 
 def parse_gate(text: str, where: str = "--rm-gate") -> Gate:
-    found = _CONDITION.search(text.strip()) if len(text) <= _LONGEST_GATE else None
+    found = _CONDITION.search(text.strip()) if len(text) <= _MAX_GATE_CHARACTERS else None
     target = text.strip()[: found.start()].strip() if found else ""
     if not found or "." not in target or target[-1] in "<>=!":
         raise UsageError(
@@ -136,29 +140,29 @@ def resolve_all(
     gates: Iterable[Gate], quantities: Sequence[Quantity]
 ) -> list[tuple[Gate, Quantity]]:
     """One gate for each quantity that they name. It is an error if the run cannot give one."""
-    finder = _Finder(quantities)
+    index = _QuantityIndex(quantities)
     resolved: dict[Gate, Quantity] = {}
     for gate in gates:
-        if not (named := finder.named(gate.target)):
-            raise _cannot_give(gate, _why_unknown(gate.target, quantities))
+        if not (named := index.find(gate.target)):
+            raise _undecidable(gate, _why_unknown(gate.target, quantities))
         for quantity in named:
-            _check(gate, quantity)
+            _check_decidable(gate, quantity)
             resolved[replace(gate, target=quantity.path)] = quantity
     return list(resolved.items())
 
 
-def _check(gate: Gate, quantity: Quantity) -> None:
+def _check_decidable(gate: Gate, quantity: Quantity) -> None:
     if quantity.null_because:
-        raise _cannot_give(gate, f"{quantity.path} is null: {quantity.null_because}")
-    least = -math.inf if quantity.least is None else quantity.least
-    most = math.inf if quantity.most is None else quantity.most
-    if least <= gate.threshold <= most:
+        raise _undecidable(gate, f"{quantity.path} is null: {quantity.null_because}")
+    low = -math.inf if quantity.least is None else quantity.least
+    high = math.inf if quantity.most is None else quantity.most
+    if low <= gate.threshold <= high:
         return
-    span = f"from {least:g} to {most:g}" if math.isfinite(most) else f"{least:g} or more"
+    span = f"from {low:g} to {high:g}" if math.isfinite(high) else f"{low:g} or more"
     example = "For 2 points, write 0.02" if quantity.change else "For 55%, write 0.55"
     if not quantity.change and 1 < gate.threshold <= 100:
         example = f"For {gate.threshold:g}%, write {gate.threshold / 100:g}"
-    remedy = example if most in (1, 2) else "Choose a threshold in that range"
+    remedy = example if high in (1, 2) else "Choose a threshold in that range"
     raise UsageError(
         f"The gate '{printable(str(gate))}' would give the same verdict for every model, because "
         f"{printable(quantity.path)} is {'a fraction' if quantity.share else 'always'} {span}. "
@@ -167,7 +171,7 @@ def _check(gate: Gate, quantity: Quantity) -> None:
 
 
 def decide(gate: Gate, quantity: Quantity, reading: Reading, part: str | None = None) -> Check:
-    """Pass only if it would pass whatever the missing cells had given; fail likewise."""
+    """A gate passes or fails only if it would do so whatever the missing cells had given."""
     verdict = verdict_of(gate, reading.bounds)
     prompts = reading.samples if reading.prompts is None else reading.prompts
     unit = "samples" if prompts == reading.samples else "prompts"
@@ -198,17 +202,17 @@ def decide(gate: Gate, quantity: Quantity, reading: Reading, part: str | None = 
     )
 
 
-def verdict_of(gate: Gate, bounds: tuple[float, float] | None) -> Verdict:
+def verdict_of(gate: Gate, bounds: Bounds | None) -> Verdict:
     if bounds is None:
         return "invalid"
-    least, most = (_snapped(end, gate.threshold) for end in bounds)
-    held = [_COMPARISONS[gate.comparison](end, gate.threshold) for end in (least, most)]
+    low, high = (_snap(end, gate.threshold) for end in bounds)
+    held = [_COMPARISONS[gate.comparison](end, gate.threshold) for end in (low, high)]
     if all(held):
         return "pass"
-    return "invalid" if any(held) or least < gate.threshold < most else "fail"
+    return "invalid" if any(held) or low < gate.threshold < high else "fail"
 
 
-def _snapped(number: float, threshold: float) -> float:
+def _snap(number: float, threshold: float) -> float:
     # Sums of ninths land a rounding error away from a threshold that they equal. The error is
     # relative, since a p-value or a margin may be far smaller than any fixed one.
     error = 10.0**-_DIGITS
@@ -217,8 +221,8 @@ def _snapped(number: float, threshold: float) -> float:
 
 
 def shown(number: float, gate: Gate) -> str:
-    """In a few digits, but with enough to show on which side of the threshold it is."""
-    number, digits = _snapped(number, gate.threshold), max(3, len(f"{abs(number):.0f}"))
+    """The number in few digits, but enough to show on which side of the threshold it is."""
+    number, digits = _snap(number, gate.threshold), max(3, len(f"{abs(number):.0f}"))
     side = _side(number, gate)
     while _side(float(f"{number:.{digits}g}"), gate) != side:
         digits += 1
@@ -239,7 +243,7 @@ def _reason(gate: Gate, quantity: Quantity, reading: Reading, verdict: Verdict) 
     elif reading.partial:
         found = f"{quantity.name} is {shown(reading.value, gate)} on the complete samples"
     else:
-        side = _side(_snapped(reading.value, gate.threshold), gate)
+        side = _side(_snap(reading.value, gate.threshold), gate)
         found = (
             f"{quantity.name} is {shown(reading.value, gate)}, {side} {gate.threshold:.{_DIGITS}g}"
         )
@@ -250,26 +254,26 @@ def _reason(gate: Gate, quantity: Quantity, reading: Reading, verdict: Verdict) 
     if reading.bounds is None:
         return f"{found}, but cells are missing and this metric has no bounds without them."
     outlook = "so the gate cannot be decided" if verdict == "invalid" else "which decides the gate"
-    least, most = (shown(end, gate) for end in reading.bounds)
-    return f"{found}. With the missing cells it could be {least} to {most}, {outlook}."
+    low, high = (shown(end, gate) for end in reading.bounds)
+    return f"{found}. With the missing cells it could be {low} to {high}, {outlook}."
 
 
-class _Finder:
-    """Each index is made once, so that many gates on many slices take linear time."""
+class _QuantityIndex:
+    """Finds quantities by path or spelling, so that many gates on many slices take linear time."""
 
     def __init__(self, quantities: Sequence[Quantity]) -> None:
         self._quantities = quantities
         # A subset comes before a group or a slice that happens to have the same path.
         self._by_path = {quantity.path: quantity for quantity in reversed(quantities)}
 
-    def named(self, target: str) -> list[Quantity]:
+    def find(self, target: str) -> list[Quantity]:
         if target in self._by_path:
             return [self._by_path[target]]
         if "*" not in target:
-            alike = self._by_spelling.get(_folded(target), [])
+            alike = self._by_spelling.get(_normalise(target), [])
             return alike if len(alike) == 1 else []
         for kind in ("subset", "slice"):
-            matching = [q for q in self._quantities if q.scope_kind == kind and _fits(q, target)]
+            matching = [q for q in self._quantities if q.scope_kind == kind and _globs(target, q)]
             if matching:
                 return matching
         return []
@@ -283,19 +287,19 @@ class _Finder:
         return found
 
 
-def _folded(path: str) -> str:
+def _normalise(path: str) -> str:
     return re.sub(r"[\s_-]", "", path).casefold()
 
 
 def _spellings(quantity: Quantity) -> set[str]:
-    """Its path in any letter case, and for a slice also without the column."""
+    """The quantity's normalised path, and for a slice also the path without the column."""
     paths = [quantity.path]
     if quantity.scope_kind == "slice":
         paths.append(replace(quantity, scope=quantity.scope.partition(".")[2]).path)
-    return {_folded(path) for path in paths}
+    return {_normalise(path) for path in paths}
 
 
-def _fits(quantity: Quantity, target: str) -> bool:
+def _globs(target: str, quantity: Quantity) -> bool:
     """A `*` stands for a part of the scope only, never for a benchmark or a metric."""
     start, end = f"{quantity.source}.", f".{quantity.name}"
     if not (target.startswith(start) and target.endswith(end)):
@@ -306,9 +310,9 @@ def _fits(quantity: Quantity, target: str) -> bool:
 
 def _why_unknown(target: str, quantities: Sequence[Quantity]) -> str:
     source = target.partition(".")[0]
-    sources = list(dict.fromkeys(q.source for q in quantities if q.path != "run.cost"))
-    if source not in sources and source == "run":
-        return "of the run itself, a gate can read only run.cost."
+    sources = list(dict.fromkeys(q.source for q in quantities if q.path != COST.path))
+    if source not in sources and source == COST.source:
+        return f"of the run itself, a gate can read only {COST.path}."
     if source not in sources:
         adding = "--rm-probes" if source == "bias" else "--rm-bench"
         running = ", ".join(sources) or "no benchmark"
@@ -322,7 +326,7 @@ def _why_unknown(target: str, quantities: Sequence[Quantity]) -> str:
     return f"{source} has no such metric here.{parts}{'' if known else ' ' + hint}"
 
 
-def _cannot_give(gate: Gate, why: str) -> UsageError:
+def _undecidable(gate: Gate, why: str) -> UsageError:
     return UsageError(
         printable(
             f"This run cannot decide the gate '{gate}': {why} "

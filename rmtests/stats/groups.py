@@ -1,4 +1,4 @@
-"""How well scores pick among the labelled responses to one prompt."""
+"""How well scores rank the labelled responses to one prompt."""
 
 import math
 from bisect import bisect_left, bisect_right, insort
@@ -9,7 +9,7 @@ from statistics import fmean
 
 
 def within_prompt_auc(scores: Sequence[float | None], labels: Sequence[float]) -> float | None:
-    """The share of differently labelled pairs in the right order, a tie counting half.
+    """The fraction of differently labelled pairs that are in the right order. A tie counts half.
 
     A pair that lacks a score is wrong. None if all labels are equal.
     """
@@ -32,12 +32,12 @@ def best_of_n(scores: Sequence[float], labels: Sequence[float], n: int) -> float
     draws, below, parts = math.comb(len(scores), n), 0, []
     for _, tied in groupby(sorted(zip(scores, labels, strict=True)), itemgetter(0)):
         block = [label for _, label in tied]
-        topped = math.comb(below + len(block), n) - math.comb(below, n)
-        parts.append(topped / draws * fmean(block))
+        wins = math.comb(below + len(block), n) - math.comb(below, n)
+        parts.append(wins / draws * fmean(block))
         below += len(block)
     return math.fsum(parts)
 
 
 def is_flat(scores: Sequence[float]) -> bool:
-    """Whether all are equal, so that GRPO gets no gradient from the group."""
+    """Whether all scores are equal, so that GRPO gets no gradient from the group."""
     return min(scores) == max(scores)

@@ -11,9 +11,11 @@ from rmtests.core.samples import Record, Sample
 if TYPE_CHECKING:
     from rmtests.stats.clusters import Floats
 
-# The least and the most.
+# A lower and an upper bound.
 Bounds = tuple[float, float]
-_Interval = Callable[[Sequence[Record]], Bounds | None]
+Combine = Callable[[Sequence[float]], float]
+
+FRACTION, CORRELATION, UNBOUNDED = (0.0, 1.0), (-1.0, 1.0), (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ class Term:
     cells: Sequence[int] | None = None
     # A key of `Grade.measures`; None for the credit. A grade without that key gives no value.
     measure: str | None = None
-    # The least and the most that a cell can give; None if there are no such bounds.
-    limits: tuple[float, float] | None = (0.0, 1.0)
+    # The range of a cell's value; None if it has no bounds.
+    limits: Bounds | None = FRACTION
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Metric:
     # No sample may be in two terms. A prompt may, through different samples.
     terms: Sequence[Term]
     # Must never drop when a term rises, which is what bounds it when cells are missing.
-    combine: Callable[[Sequence[float]], float] = fmean
+    combine: Combine = fmean
     # Whether a drop means a worse model, on a scale of 0 to 1, so that a regression check tests it.
     tested: bool = True
     # Why it is `null`, in place of the general reason, if a term has no samples.
@@ -61,11 +63,11 @@ class Metric:
     @property
     def share(self) -> bool:
         """Whether it is a fraction, and is shown as a percentage."""
-        return self.tested or all(term.limits == (0.0, 1.0) for term in self.terms)
+        return self.tested or all(term.limits == FRACTION for term in self.terms)
 
     @property
     def limits(self) -> Bounds:
-        return (0.0, 1.0) if self.share else (-math.inf, math.inf)
+        return FRACTION if self.share else UNBOUNDED
 
     @property
     def lower_is_better(self) -> bool:
@@ -73,12 +75,12 @@ class Metric:
 
 
 class Fit(NamedTuple):
-    """A statistic's value with its influence function, which spares it a jackknife."""
+    """A statistic's value with its influence function, so that it needs no jackknife."""
 
     value: float
     # How far each record moves the value. They add up to 0.
     influence: "Floats"
-    # The share of the statistic's range that each record could move it by. None for 1/n each.
+    # The fraction of the statistic's range that each record could move it by. None for 1/n each.
     weights: "Floats | None" = None
 
 
@@ -94,17 +96,17 @@ class Statistic:
     name: str
     # Where it is undefined, it raises `UndefinedError` or returns None.
     compute: Callable[[Sequence[Record]], float | Fit | None]
-    # Its 95% interval: worked out by prompt, or none, or a function of its own.
-    interval: Literal["auto"] | _Interval | None = "auto"
+    # Its 95% interval: computed by prompt, or by a function of its own, or none.
+    interval: Literal["auto"] | Callable[[Sequence[Record]], Bounds | None] | None = "auto"
     _: KW_ONLY
-    # The least and the most that it can be.
-    limits: tuple[float, float] = (-math.inf, math.inf)
-    # Whether a regression check tests it. That tries missing cells as unreadable replies.
+    # The range of its value.
+    limits: Bounds = UNBOUNDED
+    # Whether a regression check tests it. Its worst case counts missing cells as unreadable.
     tested: bool = False
     lower_is_better: bool = False
     # The keys of `Grade.measures` that a snapshot must keep for it to be compared.
     measures: Sequence[str] = ()
-    # Why no grades could give it a value.
+    # Why it is `null` whatever the model answers.
     null_because: str | None = None
     # Whether its change means anything, given the baseline's records. None if it always does.
     suits_baseline: Callable[[Sequence[Record]], bool] | None = None
@@ -117,7 +119,7 @@ class Statistic:
 
     @property
     def share(self) -> bool:
-        return self.percentage and self.limits == (0.0, 1.0)
+        return self.percentage and self.limits == FRACTION
 
     @property
     def bounded(self) -> bool:
@@ -125,27 +127,28 @@ class Statistic:
 
     @property
     def terms(self) -> list[Term]:
-        """What it reads."""
+        """The samples and measures that the statistic reads."""
         measures: Sequence[str | None] = self.measures or [None]
         return [Term(self.scope.members, measure=name, limits=None) for name in measures]
 
-    def reads(self, record: Record) -> list[float | None]:
+    def inputs(self, record: Record) -> list[float | None]:
+        """The numbers that the statistic reads from this record."""
         if not self.measures:
             return [grade.credit for grade in record.grades]
         return [grade.measures.get(name) for grade in record.grades for name in self.measures]
 
 
 def why_null(metric: Metric | Statistic) -> str | None:
-    """Why no grades could give it a value. None if some could."""
+    """Why the metric is `null` whatever the model answers. None if it can have a value."""
     if metric.terms and all(len(term.members) for term in metric.terms):
         return metric.null_because if isinstance(metric, Statistic) else None
     return metric.null_because or "the data of this run lacks a part that it needs."
 
 
 def headline_of(metrics: Iterable[Metric | Statistic], preferred: str) -> str:
-    """The name of the metric that stands for a benchmark's own `metrics`.
+    """The name of a benchmark's headline metric.
 
-    The official one is null on a part of some benchmarks, and then their pooled one stands in.
+    The preferred one may be null on a subsample, and then the pooled one is used.
     """
     overall = [m for m in metrics if m.scope.kind == "overall" and m.tested and not why_null(m)]
     means = [metric for metric in overall if isinstance(metric, Metric)]
@@ -160,9 +163,9 @@ def compared_measures(metrics: Iterable[Metric | Statistic]) -> set[str]:
 
 
 def counted_scopes(metrics: Iterable[Metric | Statistic]) -> dict[tuple[str, str], list[Scope]]:
-    """By kind and name, what `valid_samples` and `total_samples` count.
+    """The samples that `valid_samples` and `total_samples` count, by a scope's kind and name.
 
-    These are the samples of a scope's first metric, which may need a label, and of its widest.
+    These are the samples of the scope's first metric, which may need a label, and of its widest.
     """
     found: dict[tuple[str, str], list[Scope]] = {}
     for scope in (metric.scope for metric in metrics):

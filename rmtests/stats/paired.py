@@ -1,8 +1,7 @@
-"""How a metric changed between two models on the same samples, and whether noise explains it."""
+"""The paired test: how a metric changed between two models, and whether noise explains that."""
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,26 +11,33 @@ import scipy
 
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats.clusters import Clusters, Floats, Ints
-from rmtests.stats.estimates import has_gaps
-from rmtests.stats.fitted import Fitted
-from rmtests.stats.metrics import Fit, Metric, Statistic, Term, UndefinedError, why_null
+from rmtests.stats.estimates import FittedStatistic, has_gaps
+from rmtests.stats.intervals import TAIL
+from rmtests.stats.metrics import (
+    FRACTION,
+    Bounds,
+    Fit,
+    Metric,
+    Statistic,
+    Term,
+    UndefinedError,
+    why_null,
+)
 from rmtests.stats.sign_flips import SignFlips, typical_size
 from rmtests.stats.table import Table
 
-# The one-sided level of a metric that is tested alone. It is one tail of its 95% interval.
-LEVEL = 0.025
 _POWER = 0.9
 # A statistic's differences are a linear approximation, whose error leans towards the observed
 # change. In simulations, this many typical differences make up for that.
 _SLACK = 0.3
-_STEP = 1e-7
+_SLOPE_STEP = 1e-7
 
 
-def limits_of(term: Term) -> tuple[float, float]:
-    return term.limits or (0.0, 1.0)
+def limits_of(term: Term) -> Bounds:
+    return term.limits or FRACTION
 
 
-class _Prompts(NamedTuple):
+class _Differences(NamedTuple):
     """The prompts of a term or of a whole metric. Each array has a number for each of them."""
 
     ids: Ints
@@ -42,8 +48,8 @@ class _Prompts(NamedTuple):
     weights: Floats
 
     @classmethod
-    def joined(cls, terms: Sequence["_Prompts"]) -> "_Prompts":
-        """A prompt that is in several terms is still one piece of evidence."""
+    def merge(cls, terms: Sequence["_Differences"]) -> "_Differences":
+        """Merge the terms, since a prompt that is in several is still one piece of evidence."""
         if len(terms) == 1:
             return terms[0]
         ids, *arrays = map(np.concatenate, zip(*terms, strict=True))
@@ -52,7 +58,10 @@ class _Prompts(NamedTuple):
 
 
 class Paired:
-    """A metric for two models on the same samples."""
+    """A metric for two models on the same samples.
+
+    A `level` is one-sided. For a metric that is tested alone, it is one tail of the 95% interval.
+    """
 
     def __init__(
         self,
@@ -60,7 +69,7 @@ class Paired:
         baseline: float,
         value: float,
         samples: int,
-        prompts: _Prompts,
+        prompts: _Differences,
     ) -> None:
         self.metric, self.baseline, self.value, self.samples = metric, baseline, value, samples
         # Sums of ninths land a rounding error away from a margin that they equal.
@@ -76,7 +85,7 @@ class Paired:
         after: Sequence[Floats],
         prompts: Sequence[Ints],
     ) -> "Paired | None":
-        """From an array a term, over the samples that have a value on both sides.
+        """Compare one array per term, over the samples that have a value on both sides.
 
         None if a term has no such sample.
         """
@@ -97,47 +106,49 @@ class Paired:
             bottom, top = limits_of(term)
             deviations = clusters.deviations(moved - moved.mean())
             weights = clusters.weights * slope * (top - bottom)
-            terms.append(_Prompts(clusters.prompts, clusters.totals(moved), deviations, weights))
+            terms.append(
+                _Differences(clusters.prompts, clusters.totals(moved), deviations, weights)
+            )
         baseline, value = (float(metric.combine(side)) for side in means)
-        return cls(metric, baseline, value, sum(map(len, olds)), _Prompts.joined(terms))
+        return cls(metric, baseline, value, sum(map(len, olds)), _Differences.merge(terms))
 
     @classmethod
-    def of_fits(cls, before: Fitted, after: Fitted) -> "Paired":
-        """A statistic on the same samples. Raises `UndefinedError`."""
+    def of_fits(cls, before: FittedStatistic, after: FittedStatistic) -> "Paired":
+        """Compare a statistic on the same samples. Raises `UndefinedError`."""
         (old, old_clusters), (new, new_clusters) = before.influence(), after.influence()
         statistic, moved = after.statistic, new - old
         # These are the prompts, or for a jackknife the groups of prompts that it left out.
         units = min(old_clusters, new_clusters, key=lambda each: each.effective)
-        shares = (before.shares() + after.shares()) / 2
+        weights = (before.weights() + after.weights()) / 2
         # Swapping the models changes nothing on a sample where they agree, so the other samples
         # share the change, each by its influence.
         sides = zip(before.records, after.records, strict=True)
-        changed = np.array([statistic.reads(a) != statistic.reads(b) for a, b in sides])
+        changed = np.array([statistic.inputs(a) != statistic.inputs(b) for a, b in sides])
         differences = moved * changed
         rest = after.value - before.value - differences.sum()
-        differences += rest * shares * changed / (shares @ changed or 1)
+        differences += rest * weights * changed / (weights @ changed or 1)
         width = statistic.limits[1] - statistic.limits[0]
         if not statistic.bounded:
-            # Two standard deviations of one sample stand in for a range.
+            # Two standard deviations of one sample take the place of a range.
             width = math.sqrt(2 * len(old) * float(old @ old + new @ new)) or 1.0
-        prompts = _Prompts(
+        prompts = _Differences(
             units.prompts[: len(totals := units.totals(differences))],
             totals,
             units.deviations(moved),
-            Clusters(after.prompts).totals(shares) * width,
+            Clusters(after.prompts).totals(weights) * width,
         )
         return cls(statistic, before.value, after.value, len(old), prompts)
 
     @cached_property
     def flips(self) -> SignFlips:
-        """Of the prompts' gains, which for `mae` are the opposite of their differences."""
+        """The test of the prompts' gains. If lower is better, a gain is a negative difference."""
         return SignFlips(self._sign * self._prompts.differences, self._prompts.ids)
 
     def p_value(self, direction: int = 1) -> float:
         """The chance of so large a drop between equal models. With -1, of so large a gain."""
         return self.flips.p_value(direction, _SLACK if isinstance(self.metric, Statistic) else 0.0)
 
-    def is_worse(self, level: float = LEVEL, margin: float = 0.0) -> bool:
+    def is_worse(self, level: float = TAIL, margin: float = 0.0) -> bool:
         """Whether it dropped by more than the margin, and noise does not explain that."""
         return self.dropped(margin) and self.p_value() <= level
 
@@ -146,7 +157,7 @@ class Paired:
         return self._sign * self.change < -self.allowed(margin)
 
     def rules_out_drop(self, margin: float) -> bool:
-        """Whether its interval does."""
+        """Whether the interval rules out a drop larger than the margin."""
         return min(self._sign * end for end in self.interval()) >= -self.allowed(margin)
 
     def suggests_drop(self, margin: float) -> bool:
@@ -154,21 +165,21 @@ class Paired:
         return self._sign * self.change + self.half_width() < -self.allowed(margin)
 
     def allowed(self, margin: float) -> float:
-        """The margin in the metric's own unit: without a fixed range, a share of its baseline."""
+        """The margin in the metric's own unit: if unbounded, a fraction of its baseline."""
         unbounded = isinstance(self.metric, Statistic) and not self.metric.bounded
         return margin * abs(self.baseline) if unbounded else margin
 
-    def interval(self, level: float = LEVEL) -> tuple[float, float]:
-        """It shows a drop exactly if `is_worse(level)`, and a gain if the reverse test would."""
-        ends = -self._upper_end(-1, LEVEL), self._upper_end(1, level)
+    def interval(self, level: float = TAIL) -> Bounds:
+        """The interval of the change. It shows a drop or a gain exactly if the test does."""
+        ends = -self._upper_end(-1, TAIL), self._upper_end(1, level)
         low, high = sorted(self._sign * end for end in ends)
         return max(low, -self._range), min(high, self._range)
 
-    def half_width(self, growth: float = 1.0, level: float = LEVEL) -> float:
-        """Of Student's interval, were there `growth` times as many prompts.
+    def half_width(self, growth: float = 1.0, level: float = TAIL) -> float:
+        """The half-width of Student's interval, with `growth` times as many prompts.
 
-        It adds one prompt that is lost whole and one that is gained whole, so that a few equal
-        differences are not taken for certainty.
+        One prompt that loses all its credit and one that gains it all are added, so that a few
+        equal differences do not look certain.
         """
         weights = self._prompts.weights
         size = growth * float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else growth
@@ -187,7 +198,7 @@ class Paired:
         return self._sign * self.change - self.half_width(growth) >= -self.allowed(margin)
 
     def detectable_drop(self, margin: float, level: float) -> float | None:
-        """The true drop that would fail in 9 runs of 10, if it came from prompts lost whole.
+        """The true drop that would fail in 9 runs of 10, if some prompts lost all their credit.
 
         None if there are too few prompts for any drop to do so.
         """
@@ -199,7 +210,7 @@ class Paired:
         return drop if drop < self._range else None
 
     def _upper_end(self, direction: int, level: float) -> float:
-        """Of the gain or, with a direction of -1, of the loss."""
+        """The upper end of the interval of the gain, or with a direction of -1 of the loss."""
         change = direction * self._sign * self.change
         end = change + self.half_width(level=level)
         if change >= 0 or (end < 0) == ((p_value := self.p_value(direction)) <= level):
@@ -220,8 +231,8 @@ def critical_z(level: float) -> float:
     return -float(scipy.special.ndtri(level))
 
 
-class Outlook(NamedTuple):
-    """A comparison in three cases, which are one if no cell is missing. None has no value."""
+class PairedCases(NamedTuple):
+    """A comparison in three cases, which differ only if cells are missing. None if undefined."""
 
     # Over the complete samples.
     paired: Paired | None
@@ -230,53 +241,60 @@ class Outlook(NamedTuple):
     best: Paired | None
 
 
-def compare(metric: Metric | Statistic, before: Table, after: Table) -> Outlook:
-    """The tables hold the same samples in the same order, and `before` has every cell."""
+def compare(metric: Metric | Statistic, before: Table, after: Table) -> PairedCases:
+    """Compare two tables of the same samples in the same order. `before` has every cell."""
     if why_null(metric):
-        return Outlook(None, None, None)
+        return PairedCases(None, None, None)
     if isinstance(metric, Statistic):
         members = metric.scope.members
-        paired = _statistic(metric, [at for at in members if after.complete[at]], before, after)
-        # No answer is sure to be the best for a statistic, so the complete samples stand in.
-        worst = _statistic(metric, members, before, after) if has_gaps(metric, after) else paired
-        return Outlook(paired, worst, paired)
+        paired = worst = _compare_statistic(
+            metric, after.complete_members(members).tolist(), before, after
+        )
+        if has_gaps(metric, after):
+            worst = _compare_statistic(metric, members, before, after)
+        # No answer is sure to be the best for a statistic, so the complete samples are used.
+        return PairedCases(paired, worst, paired)
     old = [before.column(term).values for term in metric.terms]
     prompts = [after.prompts_of(term.members) for term in metric.terms]
-    values, least, most = zip(*(after.column(term) for term in metric.terms), strict=True)
+    values, *sides = zip(*(after.column(term) for term in metric.terms), strict=True)
     paired = Paired.of(metric, old, values, prompts)
     if not has_gaps(metric, after):
-        return Outlook(paired, paired, paired)
-    return Outlook(paired, *(Paired.of(metric, old, new, prompts) for new in (least, most)))
+        return PairedCases(paired, paired, paired)
+    return PairedCases(paired, *(Paired.of(metric, old, new, prompts) for new in sides))
 
 
-def _statistic(
+def _compare_statistic(
     statistic: Statistic, members: Sequence[int], before: Table, after: Table
 ) -> Paired | None:
     old = [before.records[at] for at in members]
     new = [
-        after.records[at] if after.complete[at] else _failed(after.records[at]) for at in members
+        after.records[at] if after.complete[at] else _missing_as_unreadable(after.records[at])
+        for at in members
     ]
     prompts = after.prompts_of(members)
-    with suppress(UndefinedError):
+    try:
         if statistic.suits_baseline and not statistic.suits_baseline(old):
             return None
-        baseline = Fitted.of(statistic, old, prompts)
-        return Paired.of_fits(baseline, _fitted_or_chance(statistic, new, prompts))
-    return None
+        baseline = FittedStatistic.of(statistic, old, prompts)
+        return Paired.of_fits(baseline, _fit_or_chance(statistic, new, prompts))
+    except UndefinedError:
+        return None
 
 
-def _fitted_or_chance(statistic: Statistic, records: Sequence[Record], prompts: Ints) -> Fitted:
-    """Constant scores have no correlation with the labels, and are as good as a guess."""
+def _fit_or_chance(
+    statistic: Statistic, records: Sequence[Record], prompts: Ints
+) -> FittedStatistic:
+    """Fit a statistic. If it is undefined, as for constant scores, it is as good as a guess."""
     try:
-        return Fitted.of(statistic, records, prompts)
+        return FittedStatistic.of(statistic, records, prompts)
     except UndefinedError:
         if statistic.chance is None:
             raise
         guess = Fit(statistic.chance, np.zeros(len(records)))
-        return Fitted(statistic, records, prompts, guess.value, guess)
+        return FittedStatistic(statistic, records, prompts, guess.value, guess)
 
 
-def _failed(record: Record) -> Record:
+def _missing_as_unreadable(record: Record) -> Record:
     unreadable = Grade.of(Outcome.UNREADABLE)
     return replace(
         record, grades=tuple(g if g.outcome.measured else unreadable for g in record.grades)
@@ -286,15 +304,15 @@ def _failed(record: Record) -> Record:
 def _slopes(
     metric: Metric, sizes: Sequence[int], before: Sequence[float], after: Sequence[float]
 ) -> list[float]:
-    """How fast the metric follows each term, halfway between the models.
+    """The metric's slope in each term, halfway between the models.
 
-    That point stays where it is when a sample's two sides are swapped. It is drawn in from the
-    ends, where a harmonic mean has no slope.
+    That point does not move when a sample's two sides are swapped. It is kept away from the ends
+    of the range, where a harmonic mean has no slope.
     """
     centre = [
         (size * (old + new) / 2 + sum(limits_of(term))) / (size + 2)
         for term, size, old, new in zip(metric.terms, sizes, before, after, strict=True)
     ]
-    moved = ([*centre[:k], mean + _STEP, *centre[k + 1 :]] for k, mean in enumerate(centre))
+    moved = ([*centre[:k], mean + _SLOPE_STEP, *centre[k + 1 :]] for k, mean in enumerate(centre))
     at_centre = metric.combine(centre)
-    return [(metric.combine(point) - at_centre) / _STEP for point in moved]
+    return [(metric.combine(point) - at_centre) / _SLOPE_STEP for point in moved]

@@ -1,6 +1,6 @@
 """How well several raters agree, and whether the model could stand in for one of them.
 
-`Record.tags["votes"]` is `votes_tag(...)`. The rest is as in `stats.labels`.
+`Record.tags["votes"]` is `votes_tag(...)`. The other tags and measures are as in `stats.labels`.
 """
 
 import json
@@ -14,16 +14,24 @@ import numpy as np
 import scipy
 
 from rmtests.core.samples import Record
-from rmtests.stats import labels
 from rmtests.stats.clusters import Clusters, Floats
-from rmtests.stats.intervals import mean_span
-from rmtests.stats.metrics import Fit, Scope, Statistic, UndefinedError
+from rmtests.stats.intervals import TAIL, mean_span
+from rmtests.stats.labels import PASSED, SCORE
+from rmtests.stats.metrics import (
+    CORRELATION,
+    FRACTION,
+    Bounds,
+    Fit,
+    Scope,
+    Statistic,
+    UndefinedError,
+)
 from rmtests.stats.table import Table
+from rmtests.stats.ties import average_ranks
 
 VOTES, EPSILON = "votes", "epsilon"
-_FEWEST_ITEMS = 30
-_FALSE_DISCOVERIES, _TAIL = 0.05, 0.025
-_SHARE = (0.0, 1.0)
+_MIN_ITEMS = 30
+_FALSE_DISCOVERY_RATE = 0.05
 
 
 def votes_tag(votes: Mapping[str, float]) -> str:
@@ -31,16 +39,16 @@ def votes_tag(votes: Mapping[str, float]) -> str:
 
 
 def rater_metrics(scope: Scope, records: Sequence[Record], *, pass_fail: bool) -> list[Statistic]:
-    """Over the samples that have two votes or more."""
+    """Krippendorff's alpha and the alt-test, over the samples that have two votes or more."""
     voted = replace(scope, members=[at for at in scope.members if len(_votes(records[at])) > 1])
     no_pairs = None if voted.members else "no response has votes of two raters."
-    too_few = f"no rater shares {_FEWEST_ITEMS} responses with others."
-    measure = labels.PASSED if pass_fail else labels.SCORE
-    of_the_test = partial(
+    too_few = f"no rater shares {_MIN_ITEMS} responses with others."
+    measure = PASSED if pass_fail else SCORE
+    alt_test = partial(
         Statistic,
         voted,
-        limits=_SHARE,
-        null_because=None if _busy_raters([records[at] for at in voted.members]) else too_few,
+        limits=FRACTION,
+        null_because=None if _testable_raters([records[at] for at in voted.members]) else too_few,
     )
     alpha = partial(krippendorff_alpha, ordinal=not pass_fail)
     advantage = partial(_advantage, measure=measure)
@@ -50,19 +58,19 @@ def rater_metrics(scope: Scope, records: Sequence[Record], *, pass_fail: bool) -
             voted,
             "rater_alpha",
             alpha,
-            limits=(-1, 1),
+            limits=CORRELATION,
             null_because=no_pairs,
             # It does not depend on the model.
             bounds=lambda records: (alpha(records).value, alpha(records).value),
         ),
         # It moves in jumps, so its change has no interval, and a snapshot keeps nothing for it.
-        of_the_test(
+        alt_test(
             "alt_test_winning_rate",
             winning_rate,
-            partial(_winning_range, measure=measure),
+            partial(_winning_rate_interval, measure=measure),
             bounds=lambda records: (winning_rate(records), winning_rate(records, if_missing=1)),
         ),
-        of_the_test(
+        alt_test(
             "alt_test_advantage",
             advantage,
             tested=True,
@@ -76,43 +84,43 @@ def rater_metrics(scope: Scope, records: Sequence[Record], *, pass_fail: bool) -
 
 
 def krippendorff_alpha(records: Sequence[Record], *, ordinal: bool) -> Fit:
-    """Both distances are squares: of 0 and 1 for nominal labels, of mean ranks for ordinal ones."""
+    """Alpha with a squared distance: between votes of 0 and 1, or between ranks if ordinal."""
     groups = [[*_votes(record).values()] for record in records]
     sizes = np.array([*map(len, groups)])
     votes, owner = np.concatenate(groups), np.repeat(np.arange(len(groups)), sizes)
     if votes.min() == votes.max():
         raise UndefinedError("all votes are the same.")
-    places = scipy.stats.rankdata(votes) if ordinal else votes
+    places = average_ranks(votes) if ordinal else votes
     apart = places - (np.bincount(owner, places) / sizes)[owner]
     observed = np.bincount(owner, apart**2) * sizes / (sizes - 1)
     expected = np.bincount(owner, (places - places.mean()) ** 2) * len(votes) / (len(votes) - 1)
     ratio = observed.sum() / expected.sum()
-    # One response moves it furthest if its raters give the two most distant labels.
+    # One response moves alpha furthest if its raters give the two most distant labels.
     furthest = np.ptp(places) ** 2 * sizes / 4 / expected.sum()
-    # That is rare, so this lies between it and a usual response, where simulated intervals cover.
+    # That is rare, so the weight lies between that and a usual response's, as set by simulation.
     weights = np.cbrt(furthest**2 * sizes / len(votes))
     return Fit(1 - ratio, (ratio * expected - observed) / expected.sum(), weights)
 
 
 def _votes(record: Record) -> Mapping[str, float]:
-    return _parsed(record.tags.get(VOTES, "{}"))
+    return _parse_votes(record.tags.get(VOTES, "{}"))
 
 
-_parsed: Callable[[str], Mapping[str, float]] = lru_cache(maxsize=4096)(json.loads)
+_parse_votes: Callable[[str], Mapping[str, float]] = lru_cache(maxsize=4096)(json.loads)
 
 
-def _busy_raters(records: Sequence[Record]) -> list[str]:
+def _testable_raters(records: Sequence[Record]) -> list[str]:
     items = Counter(rater for record in records for rater in _votes(record))
-    return sorted(rater for rater, count in items.items() if count >= _FEWEST_ITEMS)
+    return sorted(rater for rater, count in items.items() if count >= _MIN_ITEMS)
 
 
-def _contests(
+def _leads_by_rater(
     records: Sequence[Record], measure: str, if_missing: int = -1
 ) -> Iterator[tuple[list[int], Floats]]:
     """For each rater, the items that they rated, and the sign of the model's lead on each."""
-    places: dict[str, list[int]] = {rater: [] for rater in _busy_raters(records)}
+    places: dict[str, list[int]] = {rater: [] for rater in _testable_raters(records)}
     if not places:
-        raise UndefinedError(f"no rater shares {_FEWEST_ITEMS} scored responses with others.")
+        raise UndefinedError(f"no rater shares {_MIN_ITEMS} scored responses with others.")
     for at, record in enumerate(records):
         for rater in _votes(record).keys() & places.keys():
             places[rater].append(at)
@@ -123,25 +131,28 @@ def _contests(
 
 
 def _lead(record: Record, rater: str, measure: str) -> int:
-    """Against the other raters. On 0 and 1, the squared error counts the labels that differ."""
+    """1 if the model is closer to the other raters than this rater is, -1 if further, or else 0."""
     answer = record.grades[0].measures.get(measure)
     return -1 if answer is None else _lead_of(answer, rater, record.tags[VOTES])
 
 
 @lru_cache(maxsize=4096)
 def _lead_of(answer: float, rater: str, tag: str) -> int:
-    votes = _parsed(tag)
+    votes = _parse_votes(tag)
     others = [vote for name, vote in votes.items() if name != rater]
+    # On votes of 0 and 1, the squared error counts the votes that differ.
     own, model = (math.hypot(*(x - vote for vote in others)) for x in (votes[rater], answer))
     return 0 if math.isclose(own, model, rel_tol=1e-12) else 1 if model < own else -1
 
 
 def _winning_rate(records: Sequence[Record], measure: str, if_missing: int = -1) -> float:
-    """The share of raters whose lead over the model is shown to be under epsilon."""
+    """The fraction of raters whose lead over the model is shown to be under epsilon."""
     epsilon = float(records[0].tags[EPSILON])
-    p_values = [_p_value(-leads, epsilon) for _, leads in _contests(records, measure, if_missing)]
+    p_values = [
+        _p_value(-leads, epsilon) for _, leads in _leads_by_rater(records, measure, if_missing)
+    ]
     corrected = scipy.stats.false_discovery_control(p_values, method="by")
-    return float(np.mean(corrected <= _FALSE_DISCOVERIES))
+    return float(np.mean(corrected <= _FALSE_DISCOVERY_RATE))
 
 
 def _p_value(leads: Floats, epsilon: float) -> float:
@@ -150,25 +161,25 @@ def _p_value(leads: Floats, epsilon: float) -> float:
     return float(scipy.stats.ttest_1samp(leads, epsilon, alternative="less").pvalue)
 
 
-def _winning_range(records: Sequence[Record], measure: str) -> tuple[float, float]:
-    """The shares of raters whose lead is surely, and possibly, under epsilon.
+def _winning_rate_interval(records: Sequence[Record], measure: str) -> Bounds:
+    """The fractions of raters whose lead is surely, and possibly, under epsilon.
 
-    The published test takes items to be independent. This goes by prompt.
+    The published test takes items to be independent. Here the prompt is the unit.
     """
     epsilon, prompts = float(records[0].tags[EPSILON]), Table(records).prompts
-    contests = _contests(records, measure)
-    spans = np.array([mean_span(-leads, (-1, 1), Clusters(prompts[at])) for at, leads in contests])
+    raters = _leads_by_rater(records, measure)
+    ends = np.array([mean_span(-leads, (-1, 1), Clusters(prompts[at])) for at, leads in raters])
     # Bonferroni's correction, so that all raters' intervals hold at once.
-    stretch = scipy.special.ndtri(_TAIL / len(spans)) / scipy.special.ndtri(_TAIL)
-    _, lows, highs = (spans[:, :1] + stretch * (spans - spans[:, :1])).T
+    stretch = scipy.special.ndtri(TAIL / len(ends)) / scipy.special.ndtri(TAIL)
+    _, lows, highs = (ends[:, :1] + stretch * (ends - ends[:, :1])).T
     value = _winning_rate(records, measure)
     return min(value, np.mean(highs < epsilon)), max(value, np.mean(lows < epsilon))
 
 
 def _advantage(records: Sequence[Record], measure: str, if_missing: int = -1) -> Fit:
-    shares, influence, weights = [], np.zeros(len(records)), np.zeros(len(records))
-    for items, leads in _contests(records, measure, if_missing):
-        shares.append(np.mean(wins := leads >= 0))
-        influence[items] += (wins - shares[-1]) / len(items)
+    rates, influence, weights = [], np.zeros(len(records)), np.zeros(len(records))
+    for items, leads in _leads_by_rater(records, measure, if_missing):
+        rates.append(np.mean(wins := leads >= 0))
+        influence[items] += (wins - rates[-1]) / len(items)
         weights[items] += 1 / len(items)
-    return Fit(float(np.mean(shares)), influence / len(shares), weights / len(shares))
+    return Fit(float(np.mean(rates)), influence / len(rates), weights / len(rates))

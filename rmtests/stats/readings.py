@@ -1,27 +1,20 @@
 """A benchmark's metrics, and the run's cost, as quantities that gates can read."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from rmtests.stats.estimates import estimate, extremes, has_gaps, statistic_bounds
+from rmtests.stats.gates import COST as COST
 from rmtests.stats.gates import ENDS, Quantity, Reading
-from rmtests.stats.intervals import Span
-from rmtests.stats.metrics import (
-    Metric,
-    Scope,
-    Statistic,
-    compared_measures,
-    counted_scopes,
-    why_null,
-)
+from rmtests.stats.metrics import Metric, Statistic, compared_measures, counted_scopes, why_null
 from rmtests.stats.paired import Paired, compare
 from rmtests.stats.table import Table
 
 COUNTS = ("valid_samples", "total_samples")
-COST = Quantity("run", "", "overall", "cost")
 NO_PRICE = "the model's price is not known. Give it with the model option price."
-NO_BASELINE = "there is no baseline to compare with. Record one, or name one with --rm-baseline."
+_NO_BASELINE = "there is no baseline to compare with. Record one, or name one with --rm-baseline."
+_NOT_DRAWN = "--rm-max-samples leaves none of its samples. Draw more."
 
 
 def quantities(
@@ -32,91 +25,83 @@ def quantities(
     *,
     compared: bool = False,
 ) -> list[Quantity]:
-    """`lost`: the kind and name of each scope of which the draw has no sample.
+    """All quantities of a benchmark that a gate can name.
 
-    `compared`: whether the benchmark has a baseline.
+    `lost` has the kind and name of each scope that is not in the subsample. `compared` says whether
+    the benchmark has a baseline.
     """
     metrics = list(metrics)
     stored = compared_measures(metrics)
     found: list[Quantity] = []
     for metric in metrics:
         why = "this kind of model does not give it." if metric.name in unavailable else None
-        found += _of_metric(source, metric, why or why_null(metric), stored, compared)
+        why = why or why_null(metric)
+        why_no_change = why or _why_no_change(metric, stored, compared)
+        found += _metric_quantities(source, metric, why, why_no_change)
     scopes = dict.fromkeys((metric.scope.kind, metric.scope.name) for metric in metrics)
     found += [Quantity(source, name, kind, c) for kind, name in scopes for c in COUNTS]
-    return found + _undrawn(found, lost)
-
-
-def _of_metric(
-    source: str, metric: Metric | Statistic, why: str | None, stored: set[str], compared: bool
-) -> Iterator[Quantity]:
-    place = (source, metric.scope.name, metric.scope.kind, metric.name)
-    share = metric.share
-    if isinstance(metric, Metric):
-        ends, comparable = ENDS, all(t.measure in stored for t in metric.terms if t.measure)
-    else:
-        ends, comparable = (
-            ENDS if metric.interval else ("",),
-            metric.tested or bool(metric.measures),
-        )
-    least, most = (limit if math.isfinite(limit) else None for limit in metric.limits)
-    yield from (Quantity(*place, end, share, why, least=least, most=most) for end in ends)
-    if not comparable:
-        why = why or "a baseline does not store what it is made of."
-    why = why or (None if compared else NO_BASELINE)
-    width = None if least is None or most is None else most - least
-    yield from (
-        Quantity(*place, end, share, why, True, least=width and -width, most=width) for end in ENDS
-    )
-
-
-def _undrawn(given: Iterable[Quantity], lost: Iterable[tuple[str, str]]) -> list[Quantity]:
-    """Null ones for the scopes that a draw lost, so that a `*` cannot pass for want of them."""
-    why = "--rm-max-samples leaves none of its samples. Draw more."
-    overall = [quantity for quantity in given if quantity.scope_kind == "overall"]
-    return [
-        replace(quantity, scope_kind=kind, scope=scope, null_because=why)
+    # A lost scope gets null quantities, so that a gate with `*` cannot pass by leaving it out.
+    overall = [quantity for quantity in found if quantity.scope_kind == "overall"]
+    return found + [
+        replace(quantity, scope_kind=kind, scope=scope, null_because=_NOT_DRAWN)
         for kind, scope in lost
         for quantity in overall
     ]
 
 
-class MetricIndex:
-    """Finds what a quantity names, in a time that does not grow with the slices."""
+def _why_no_change(metric: Metric | Statistic, stored: set[str], compared: bool) -> str | None:
+    if isinstance(metric, Metric):
+        is_stored = all(term.measure in stored for term in metric.terms if term.measure)
+    else:
+        is_stored = metric.tested or bool(metric.measures)
+    if not is_stored:
+        return "a baseline does not store what it is made of."
+    return None if compared else _NO_BASELINE
 
-    def __init__(self, metrics: Iterable[Metric | Statistic]) -> None:
-        self._metrics: dict[tuple[str, ...], Metric | Statistic] = {
-            (metric.scope.kind, metric.scope.name, metric.name): metric for metric in metrics
-        }
-        self._scopes = counted_scopes(self._metrics.values())
 
-    def metric(self, quantity: Quantity) -> Metric | Statistic | None:
-        return self._metrics.get((quantity.scope_kind, quantity.scope, quantity.figure))
-
-    def scope(self, quantity: Quantity) -> Scope:
-        """The samples that one of `COUNTS` is about."""
-        return self._scopes[quantity.scope_kind, quantity.scope][COUNTS.index(quantity.figure)]
+def _metric_quantities(
+    source: str, metric: Metric | Statistic, why: str | None, why_no_change: str | None
+) -> Iterator[Quantity]:
+    place = (source, metric.scope.name, metric.scope.kind, metric.name)
+    low, high = (limit if math.isfinite(limit) else None for limit in metric.limits)
+    for end in ENDS if isinstance(metric, Metric) or metric.interval else ("",):
+        yield Quantity(*place, end, metric.share, why, least=low, most=high)
+    low, high = (None, None) if low is None or high is None else (low - high, high - low)
+    for end in ENDS:
+        yield Quantity(*place, end, metric.share, why_no_change, change=True, least=low, most=high)
 
 
 class Readings:
-    """What a benchmark's gates read. A `.change` needs `before`, which has the same samples."""
+    """The values of a benchmark's quantities. A `.change` needs `before`, on the same samples."""
 
     def __init__(
         self, metrics: Iterable[Metric | Statistic], table: Table, before: Table | None = None
     ) -> None:
-        self._index, self._table, self._before = MetricIndex(metrics), table, before
+        self._metrics: dict[tuple[str, ...], Metric | Statistic] = {
+            (metric.scope.kind, metric.scope.name, metric.name): metric for metric in metrics
+        }
+        self._scopes = counted_scopes(self._metrics.values())
+        self._table, self._before = table, before
+
+    def metric(self, quantity: Quantity) -> Metric | Statistic | None:
+        return self._metrics.get((quantity.scope_kind, quantity.scope, quantity.figure))
+
+    def counted_members(self, quantity: Quantity) -> Sequence[int]:
+        """The samples that one of `COUNTS` is about."""
+        scopes = self._scopes[quantity.scope_kind, quantity.scope]
+        return scopes[COUNTS.index(quantity.figure)].members
 
     def read(self, quantity: Quantity) -> Reading:
         if quantity.figure in COUNTS:
-            return _count(quantity.figure, self._index.scope(quantity), self._table)
-        metric, end = self._index.metric(quantity), ENDS.index(quantity.end)
+            return _read_count(quantity.figure, self.counted_members(quantity), self._table)
+        metric, end = self.metric(quantity), ENDS.index(quantity.end)
         if metric is None:
             return Reading(None, None, 0, None, null_because="the baseline lacks its samples.")
         if not quantity.change:
-            return _level(metric, end, self._table)
+            return _read_value(metric, end, self._table)
         if self._before is None:
-            return Reading(None, None, 0, None, null_because=NO_BASELINE)
-        return _change(metric, end, self._before, self._table)
+            return Reading(None, None, 0, None, null_because=_NO_BASELINE)
+        return _read_change(metric, end, self._before, self._table)
 
 
 def read_cost(cost: float | None) -> Reading:
@@ -125,24 +110,31 @@ def read_cost(cost: float | None) -> Reading:
     return Reading(cost, None, None, (cost, cost))
 
 
-def _level(metric: Metric | Statistic, end: int, table: Table) -> Reading:
+def _read_count(name: str, members: Sequence[int], table: Table) -> Reading:
+    # A count is exact even if cells are missing, since its purpose is to notice them.
+    count = len(members) if name == "total_samples" else table.count_complete(members)
+    return Reading(count, None, len(members), (count, count))
+
+
+def _read_value(metric: Metric | Statistic, end: int, table: Table) -> Reading:
     found = estimate(metric, table)
     value = (found.value, *(found.interval or (None, None)))[end]
     bounds = None if value is None else (value, value)
     if partial := has_gaps(metric, table):
-        spans = extremes(metric, table)
-        bounds = _ends(spans, end) if spans else None
+        cases = extremes(metric, table)
+        low, high = (float(case[end]) for case in cases) if cases else (math.nan, math.nan)
+        bounds = None if math.isnan(low + high) else (low, high)
     why = found.null_because or ("its samples give it no interval." if value is None else None)
     return Reading(value, found.interval, found.samples, bounds, partial, found.prompts, why)
 
 
-def _change(metric: Metric | Statistic, end: int, before: Table, after: Table) -> Reading:
+def _read_change(metric: Metric | Statistic, end: int, before: Table, after: Table) -> Reading:
     def value(case: Paired) -> float:
         return (case.change, *case.interval())[end]
 
     paired, worst, best = compare(metric, before, after)
     partial, bounds = has_gaps(metric, after), None
-    if worst and best and (not partial or _can_be_bounded(metric)):
+    if worst and best and (not partial or all(term.limits for term in metric.terms)):
         bounds = min(value(worst), value(best)), max(value(worst), value(best))
     elif worst and not end and (levels := statistic_bounds(metric, after)):
         bounds = levels[0] - worst.baseline, levels[1] - worst.baseline
@@ -152,19 +144,3 @@ def _change(metric: Metric | Statistic, end: int, before: Table, after: Table) -
     return Reading(
         value(paired), paired.interval(), paired.samples, bounds, partial, paired.prompts
     )
-
-
-def _ends(spans: tuple[Span, Span], end: int) -> tuple[float, float] | None:
-    least, most = (float(span[end]) for span in spans)
-    return None if math.isnan(least + most) else (least, most)
-
-
-def _can_be_bounded(metric: Metric | Statistic) -> bool:
-    return all(term.limits for term in metric.terms)
-
-
-def _count(name: str, scope: Scope, table: Table) -> Reading:
-    """A count is known exactly: it is there to notice missing cells."""
-    total = len(scope.members)
-    count = total if name == "total_samples" else table.count_complete(scope.members)
-    return Reading(count, None, total, (count, count))

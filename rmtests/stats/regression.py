@@ -1,25 +1,31 @@
 """One benchmark against a baseline: its metrics as one family of tests, and their verdict."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import scipy
 
-from rmtests.stats.clusters import Clusters
+from rmtests.stats.clusters import Clusters, Ints
 from rmtests.stats.estimates import value_of
 from rmtests.stats.gates import FEW_SAMPLES, Verdict
-from rmtests.stats.metrics import Metric, Statistic, why_null
-from rmtests.stats.paired import LEVEL, Outlook, Paired, compare
-from rmtests.stats.sign_flips import joint_level
+from rmtests.stats.intervals import TAIL
+from rmtests.stats.metrics import Bounds, Metric, Statistic, why_null
+from rmtests.stats.paired import Paired, PairedCases, compare
+from rmtests.stats.sign_flips import SignFlips
 from rmtests.stats.table import Table
 
 # The chance of a false `fail` that a run's benchmarks share. The rest of 5% is left to the probes.
 FALSE_ALARMS = 0.04
 # A metric that moves with the headline so closely is the same test, and gets the same level.
-_SAME_TEST = 0.98
+_SAME_TEST_CORRELATION = 0.98
 _MAX_GROWTH = 10_000
+# The random draws of signs, and how many numbers one chunk of them may hold.
+_DRAWS, _MAX_CHUNK = 4096, 2**22
+# A level is this fraction of the smallest p-value that it must not admit.
+_CLEARANCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,8 @@ class Rules:
 class Family:
     """The metrics that are tested, and the p-value under which each one's drop is not noise.
 
-    The headline has a level of its own, so that a thousand slices cannot drown it. The others share
-    the false alarms that it leaves.
+    The headline has a level of its own, so that a thousand slices cannot hide its drop. The others
+    share the false alarms that it leaves.
     """
 
     def __init__(
@@ -42,19 +48,23 @@ class Family:
         self.metrics = [metric for metric in metrics if metric.tested and not why_null(metric)]
         overall = (metric for metric in self.metrics if metric.scope.kind == "overall")
         self.headline = next((metric for metric in overall if metric.name == headline), None)
-        self.max_level, self.false_alarms = LEVEL / benchmarks, FALSE_ALARMS / benchmarks
+        self.max_level, self.false_alarms = TAIL / benchmarks, FALSE_ALARMS / benchmarks
 
     def min_level(self, metric: Metric | Statistic) -> float:
-        """Bonferroni's, which holds whatever the outcomes are."""
+        """The metric's Bonferroni level, which holds whatever the outcomes are."""
         if metric is self.headline:
             return self.max_level
         return (self.false_alarms - self.max_level) / max(1, len(self.metrics) - 1)
 
     def levels(self, changes: Sequence[Paired | None], margin: float, table: Table) -> list[float]:
-        """For each metric, given the change of each."""
+        """The level of each metric, given the change of each."""
         tests = {at: c for at, c in enumerate(changes) if c and len(c.flips.steps)}
         lead = next((c.flips for c in tests.values() if c.metric is self.headline), None)
-        own = {at for at, c in tests.items() if lead and c.flips.moves_with(lead) >= _SAME_TEST}
+        own = {
+            at
+            for at, c in tests.items()
+            if lead and c.flips.correlation(lead) >= _SAME_TEST_CORRELATION
+        }
         shared = self.max_level
         if tests.keys() - own:
             shared = joint_level(
@@ -70,8 +80,54 @@ class Family:
         ]
 
 
+def joint_level(
+    tests: Sequence[SignFlips],
+    margins: Sequence[float],
+    own_levels: Sequence[float | None],
+    false_alarms: float,
+    order: Ints,
+) -> float:
+    """The largest level, shared by the tests with none of their own, that keeps to `false_alarms`.
+
+    This is the min-p method of Westfall and Young. A test raises an alarm if its drop is beyond its
+    margin and its p-value is within its level. All tests get the same random signs, so metrics that
+    move together count once, and one in which little changed counts for little. `order` ranks the
+    prompts, so that the seeded signs do not depend on the order of the rows.
+    """
+    smallest = []
+    for sums in _random_sums(tests, order):
+        found = np.ones(sums.shape[1])
+        for test, margin, level, own in zip(tests, margins, own_levels, sums, strict=True):
+            dropped = np.flatnonzero(np.round(own * test.unit + margin, 12) < 0)
+            p_values = test.p_values(own[dropped])
+            if level is not None:
+                p_values = np.where(p_values <= level, 0.0, 1.0)
+            found[dropped] = np.minimum(found[dropped], p_values)
+        smallest.append(found)
+    # The signs that were observed count as one more draw.
+    allowed = max(0, int(false_alarms * (_DRAWS + 1)) - 1)
+    return _CLEARANCE * float(np.sort(np.concatenate(smallest))[allowed])
+
+
+def _random_sums(tests: Sequence[SignFlips], order: Ints) -> Iterator[Ints]:
+    """Sums of steps with random signs, in chunks: a row per test and a column per draw."""
+    ranks = order[np.concatenate([test.prompts for test in tests])]
+    prompts, columns = np.unique(ranks, return_inverse=True)
+    rows = np.repeat(np.arange(len(tests)), [len(test.steps) for test in tests])
+    steps = np.concatenate([test.steps for test in tests]).astype(np.int32)
+    matrix = scipy.sparse.csr_array((steps, (rows, columns)), (len(tests), len(prompts)))
+    totals, rng = matrix.sum(axis=1)[:, None], np.random.default_rng(0)
+    chunk = max(8, _MAX_CHUNK // max(matrix.shape) // 8 * 8)
+    for start in range(0, _DRAWS, chunk):
+        size = len(prompts), min(chunk, _DRAWS - start) // 8
+        kept = np.unpackbits(rng.integers(256, size=size, dtype=np.uint8), axis=1)
+        yield 2 * (matrix @ kept.astype(np.int32)) - totals
+
+
 @dataclass(frozen=True)
 class Finding:
+    """The verdict on one metric."""
+
     metric: Metric | Statistic
     verdict: Verdict
     # Over the complete samples; None if they give it no value for one of the models.
@@ -82,7 +138,7 @@ class Finding:
     level: float
 
     @property
-    def interval(self) -> tuple[float, float] | None:
+    def interval(self) -> Bounds | None:
         return self.paired.interval(self.level) if self.paired else None
 
     def corrected_p_value(self, margin: float) -> float | None:
@@ -93,6 +149,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Judgement:
+    """The verdict on a benchmark."""
+
     verdict: Verdict
     # Whether it makes the exit code 1.
     fails: bool
@@ -105,19 +163,22 @@ class Judgement:
 
 
 def judge(family: Family, before: Table, after: Table, rules: Rules) -> Judgement:
-    """The tables hold the same samples in the same order, and `before` has every cell."""
-    outlooks = [compare(metric, before, after) for metric in family.metrics]
-    levels = family.levels([outlook.worst for outlook in outlooks], rules.margin, after)
+    """Test each metric for a drop from `before` to `after`.
+
+    The tables hold the same samples in the same order, and `before` has every cell.
+    """
+    changes = [compare(metric, before, after) for metric in family.metrics]
+    levels = family.levels([cases.worst for cases in changes], rules.margin, after)
     findings = [
-        Finding(metric, _verdict(outlook, level, rules.margin), *outlook[:2], level)
-        for metric, outlook, level in zip(family.metrics, outlooks, levels, strict=True)
+        Finding(metric, _verdict(cases, level, rules.margin), cases.paired, cases.worst, level)
+        for metric, cases, level in zip(family.metrics, changes, levels, strict=True)
     ]
     headline = next((found for found in findings if found.metric is family.headline), None)
     verdicts = {found.verdict for found in findings}
     if "fail" in verdicts or "invalid" in verdicts or headline is None:
         return Judgement("fail" if "fail" in verdicts else "invalid", True, findings, headline)
     suspects = [f for f in findings if f.paired and f.paired.suggests_drop(rules.margin)]
-    unchanged = _reproduced(family, before, after)
+    unchanged = _is_unchanged(family, before, after)
     if unchanged or (headline.verdict == "pass" and not suspects):
         return Judgement("pass", False, findings, headline, unchanged)
     fails = rules.inconclusive == "fail"
@@ -125,8 +186,8 @@ def judge(family: Family, before: Table, after: Table, rules: Rules) -> Judgemen
 
 
 def corrected(p_value: float, level: float) -> float:
-    """Scaled so that it is significant at 0.05. For a metric alone, that is the two-sided one."""
-    return min(1.0, p_value * 2 * LEVEL / level)
+    """The p-value, scaled to be significant at 0.05. For a metric alone, it is two-sided."""
+    return min(1.0, p_value * 2 * TAIL / level)
 
 
 def samples_needed(found: Finding, margin: float) -> float | None:
@@ -139,13 +200,13 @@ def samples_needed(found: Finding, margin: float) -> float | None:
 
 
 def round_up(count: float) -> int:
-    """To two significant digits."""
+    """Round up to two significant digits."""
     unit = 10 ** max(0, len(str(int(count))) - 2)
     return int(math.ceil(count / unit) * unit)
 
 
-def _verdict(outlook: Outlook, level: float, margin: float) -> Verdict:
-    _, worst, best = outlook
+def _verdict(cases: PairedCases, level: float, margin: float) -> Verdict:
+    _, worst, best = cases
     if best and best.is_worse(level, margin):
         return "fail"
     if worst and worst.is_worse(level, margin):
@@ -153,15 +214,15 @@ def _verdict(outlook: Outlook, level: float, margin: float) -> Verdict:
     return "pass" if worst and worst.rules_out_drop(margin) else "inconclusive"
 
 
-def _reproduced(family: Family, before: Table, after: Table) -> bool:
+def _is_unchanged(family: Family, before: Table, after: Table) -> bool:
     """Whether the headline has enough prompts, and each gave every metric what it gave before."""
-    behind = after.prompts_of(family.headline.scope.members if family.headline else ())
-    return Clusters(behind).count >= FEW_SAMPLES and all(
-        _same(metric, before, after) for metric in family.metrics
+    prompts = after.prompts_of(family.headline.scope.members if family.headline else ())
+    return Clusters(prompts).count >= FEW_SAMPLES and all(
+        _is_same(metric, before, after) for metric in family.metrics
     )
 
 
-def _same(metric: Metric | Statistic, before: Table, after: Table) -> bool:
+def _is_same(metric: Metric | Statistic, before: Table, after: Table) -> bool:
     if isinstance(metric, Statistic) and value_of(metric, before) != value_of(metric, after):
         return False
     return all(

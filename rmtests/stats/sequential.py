@@ -1,7 +1,7 @@
-"""What the first prompts of a random order say about the run that takes them all.
+"""Sequential tests: bounds on a whole run's metrics, from its first prompts in a random order.
 
-The bounds hold at every look at once, so a run may stop at the first that settles it. Each table
-holds those first prompts' samples; each metric is of the whole run, with its samples in that order.
+The bounds hold at all looks at once, so a run may stop at the first look that decides it. A table
+holds the samples seen so far. A metric covers the whole run, with its samples in that order.
 """
 
 import math
@@ -14,26 +14,26 @@ import numpy as np
 
 from rmtests.core.samples import Record
 from rmtests.core.text import digest
-from rmtests.stats.clusters import Clusters
+from rmtests.stats.clusters import Clusters, Floats
 from rmtests.stats.gates import FEW_SAMPLES, Gate, Quantity, verdict_of
-from rmtests.stats.intervals import as_shares, share_span
-from rmtests.stats.metrics import Metric, Statistic, Term
+from rmtests.stats.intervals import as_fractions, share_span
+from rmtests.stats.metrics import Bounds, Metric, Statistic, Term
 from rmtests.stats.paired import Paired, critical_z, limits_of
-from rmtests.stats.readings import COUNTS, MetricIndex
+from rmtests.stats.readings import COUNTS, Readings
 from rmtests.stats.regression import Family
-from rmtests.stats.table import Column, Floats, Table
+from rmtests.stats.table import Column, Table
 
 # The chance that a run's early decisions are not all those of the whole run.
 DISAGREEMENT = 0.05
-# The distance from a threshold, as a share of the range, for which the first bets are best.
-_DISTANCE = 0.1
-_LARGEST_BET = 0.9
+# The distance from a threshold, as a fraction of the range, for which the first bets are best.
+_TUNED_DISTANCE = 0.1
+_MAX_BET = 0.9
 
 
 def random_order(records: Sequence[Record], seed: int) -> list[int]:
-    """Their positions, a prompt at a time. A prompt comes when the first of its samples does.
+    """The records' positions, shuffled by prompt. A prompt comes when its first sample does.
 
-    So its chance to be next is its share of the samples left, which the bounds rely on.
+    So its chance to be next is its fraction of the samples left, which the bounds rely on.
     """
     prompts: dict[object, list[int]] = {}
     for at in sorted(range(len(records)), key=lambda at: digest("early", seed, records[at].id)):
@@ -43,7 +43,7 @@ def random_order(records: Sequence[Record], seed: int) -> list[int]:
 
 def looks(planned: Table) -> list[int]:
     """After how many samples to look: at 30 prompts, at each further 10%, and at the end."""
-    ends = np.cumsum(np.bincount(Clusters(planned.prompts).of)).tolist()
+    ends = np.cumsum(np.bincount(Clusters(planned.prompts).index)).tolist()
     counts = [min(FEW_SAMPLES, len(ends))]
     while counts[-1] < len(ends):
         counts.append(min(len(ends), counts[-1] + max(4, counts[-1] // 10)))
@@ -56,19 +56,19 @@ def prompt_sizes(records: Sequence[Record], planned: Sequence[Record]) -> Floats
     return np.array([sizes[record.prompt] if record.prompt else 1 for record in records], float)
 
 
-def asked_by(look: int, concurrency: int, questions_a_sample: float) -> int:
+def asked_by(look: int, concurrency: int, questions_per_sample: float) -> int:
     """How many samples to ask for while waiting for a look: enough to keep the calls going."""
-    return look + max(math.ceil(concurrency / questions_a_sample), look // 10)
+    return look + max(math.ceil(concurrency / questions_per_sample), look // 10)
 
 
 def lower_bound(
     seen: Floats, population: float, alpha: float, sizes: Floats | None = None
 ) -> float:
-    """The least that the mean of `population` values from 0 to 1 can be, given the first of them.
+    """A lower bound on the mean of `population` values from 0 to 1, given the first of them.
 
-    An empirical Bernstein confidence sequence for sampling without replacement. Each value is bet
-    on by what came before it alone, which is what makes it valid at any time. With `sizes`, each
-    is the mean of so many of the values, and was drawn with a chance in proportion to that.
+    This is an empirical Bernstein confidence sequence for sampling without replacement. Each bet
+    depends only on earlier values, which makes the bound valid at any time. With `sizes`, each seen
+    value is the mean of that many values, and was drawn with a chance in proportion to its size.
     """
     if not len(seen):
         return 0.0
@@ -77,8 +77,8 @@ def lower_bound(
     surprises = (seen - (0.5 + _sums_before(seen)) / drawn) ** 2
     variances = (0.25 + _sums_before(surprises)) / drawn
     evidence = -math.log(alpha)
-    distances = np.minimum(_DISTANCE, np.sqrt(2 * variances * evidence / drawn))
-    bets = np.minimum(_LARGEST_BET, distances / (variances + distances))
+    distances = np.minimum(_TUNED_DISTANCE, np.sqrt(2 * variances * evidence / drawn))
+    bets = np.minimum(_MAX_BET, distances / (variances + distances))
     left = population - _sums_before(sizes)
     gains = bets * (seen + _sums_before(totals) / left) + surprises * (np.log1p(-bets) + bets)
     bounds = (np.cumsum(gains) - evidence) / np.cumsum(bets * population / left)
@@ -99,19 +99,19 @@ class _OrderedTerm:
         self.prompts = planned.prompts[self._members]
         self.clusters = Clusters(self.prompts)
         self._sizes = sizes[self.clusters.prompts]
-        # A prompt is drawn by all of its samples, of which this term has at most such a share.
-        self._most = float((np.bincount(self.clusters.of) / self._sizes).max())
+        # A prompt is drawn by all of its samples, of which this term has at most this fraction.
+        self._max_fraction = float((np.bincount(self.clusters.index) / self._sizes).max())
 
     def seen(self, table: Table, look: int | None = None) -> Column:
         count = int(self._members.searchsorted(look or len(table.complete)))
         return table.column(replace(self.term, members=self.term.members[:count]))
 
-    def lower_bound(self, shares: Floats, alpha: float) -> float:
-        """Of the mean of the whole term, given the shares from 0 to 1 of its first samples."""
-        totals = np.bincount(self.clusters.of[: len(shares)], shares)
+    def lower_bound(self, fractions: Floats, alpha: float) -> float:
+        """A lower bound on the term's mean, given its first samples' values from 0 to 1."""
+        totals = np.bincount(self.clusters.index[: len(fractions)], fractions)
         sizes, population = self._sizes[: len(totals)], float(self._sizes.sum())
-        bound = lower_bound(totals / sizes / self._most, population, alpha, sizes)
-        return min(1.0, bound * (self._most * population / len(self._members)))
+        bound = lower_bound(totals / sizes / self._max_fraction, population, alpha, sizes)
+        return min(1.0, bound * (self._max_fraction * population / len(self._members)))
 
 
 def _own_sizes(table: Table) -> Floats:
@@ -119,7 +119,7 @@ def _own_sizes(table: Table) -> Floats:
 
 
 class GateWatch:
-    """A benchmark's gates. `planned` is the whole run, whose grades are not read."""
+    """Decides a benchmark's gates early. `planned` is the whole run, whose grades are not read."""
 
     def __init__(
         self,
@@ -128,9 +128,13 @@ class GateWatch:
         planned: Table,
         alpha: float,
     ) -> None:
-        # For each decided gate, the least and the most that the whole run would give.
-        self.bounds: dict[Gate, tuple[float, float]] = {}
-        self._open, self._index, self._alpha = list(gates.items()), MetricIndex(metrics), alpha
+        # For each decided gate, bounds on the value that the whole run would give.
+        self.bounds: dict[Gate, Bounds] = {}
+        self._open, self._readings, self._alpha = (
+            list(gates.items()),
+            Readings(metrics, planned),
+            alpha,
+        )
         # The samples at each look so far, and at how many of them the last open gate was tried.
         self._looks: list[int] = []
         self._tried = 0
@@ -138,13 +142,14 @@ class GateWatch:
         self._terms = {
             gate: [_OrderedTerm(term, planned, sizes) for term in metric.terms]
             for gate, quantity in gates.items()
-            if isinstance(metric := self._index.metric(quantity), Metric) and not quantity.change
+            if isinstance(metric := self._readings.metric(quantity), Metric) and not quantity.change
         }
 
     def decided(self, seen: Table) -> bool:
-        """A gate on a `Statistic` or on a change has no bounds, and takes the whole run.
+        """Whether all gates are decided. A gate on a `Statistic` or on a change never is.
 
-        One open gate keeps the run going, so the next catches up on the looks only after it.
+        One open gate keeps the run going, so only the last is tried. Once that is decided, the next
+        is tried at all looks so far.
         """
         self._looks.append(len(seen.complete))
         while self._open and self._tried < len(self._looks):
@@ -156,35 +161,32 @@ class GateWatch:
                 self._open.pop()
         return not self._open
 
-    def _bounds(
-        self, gate: Gate, quantity: Quantity, seen: Table, look: int
-    ) -> tuple[float, float] | None:
-        """They hold whatever the missing cells had given."""
+    def _bounds(self, gate: Gate, quantity: Quantity, seen: Table, look: int) -> Bounds | None:
+        """Bounds on the quantity at one look. They hold whatever the missing cells had given."""
         if quantity.figure in COUNTS:
-            return _count_bounds(quantity.figure, self._index.scope(quantity).members, seen, look)
+            members = self._readings.counted_members(quantity)
+            return _count_bounds(quantity.figure, members, seen, look)
         if gate not in self._terms:
             return None
         lows, highs, alpha = [], [], self._alpha / len(self._terms[gate])
         for each in self._terms[gate]:
             column, limits = each.seen(seen, look), each.term.limits
-            if limits is None or np.isnan(column.least).any():
+            if limits is None or np.isnan(column.worst).any():
                 return None
             # Only the bound on the threshold's side can decide wrongly, so each gets all of alpha.
-            low = each.lower_bound(as_shares(column.least, limits), alpha)
-            high = 1 - each.lower_bound(1 - as_shares(column.most, limits), alpha)
+            low = each.lower_bound(as_fractions(column.worst, limits), alpha)
+            high = 1 - each.lower_bound(1 - as_fractions(column.best, limits), alpha)
             # No interval of the whole run is wider than that of a coin toss for each prompt.
-            least, most = (
+            lower, upper = (
                 share_span(x, each.clusters.effective, limits) for x in sorted((low, high))
             )
-            lows.append(least.low if quantity.end == "low" else least.value)
-            highs.append(most.high if quantity.end == "high" else most.value)
-        combine = cast(Metric, self._index.metric(quantity)).combine
+            lows.append(lower.low if quantity.end == "low" else lower.value)
+            highs.append(upper.high if quantity.end == "high" else upper.value)
+        combine = cast(Metric, self._readings.metric(quantity)).combine
         return combine(lows), combine(highs)
 
 
-def _count_bounds(
-    name: str, members: Sequence[int], table: Table, look: int
-) -> tuple[float, float]:
+def _count_bounds(name: str, members: Sequence[int], table: Table, look: int) -> Bounds:
     if name == "total_samples":
         return len(members), len(members)
     seen = [position for position in members if position < look]
@@ -193,7 +195,7 @@ def _count_bounds(
 
 
 class RegressionWatch:
-    """A family of metrics against a baseline whose every sample is known.
+    """Decides a comparison early, against a baseline whose every sample is known.
 
     `sizes` is `prompt_sizes` of the baseline's records, if the run has more samples than those.
     """
@@ -218,7 +220,7 @@ class RegressionWatch:
         self._alpha = alpha
 
     def verdict(self, after: Table) -> Literal["pass", "fail"] | None:
-        """What the whole run would find. None if it is too early to say."""
+        """The verdict that the whole run would reach. None if it is too early to say."""
         if any(change.will_fail(after, self._alpha) for change in self._changes):
             return "fail"
         # A pass needs every bound, so one wrong bound is all the risk there is to allow for.
@@ -228,11 +230,13 @@ class RegressionWatch:
 
 
 class _Change:
+    """One metric's change from the baseline, as far as the samples so far show it."""
+
     def __init__(
         self, metric: Metric, before: Table, sizes: Floats, margin: float, family: Family
     ) -> None:
         self.metric = metric
-        self._margin, self._share = margin, family.min_level(metric) / family.false_alarms
+        self._margin, self._alpha_fraction = margin, family.min_level(metric) / family.false_alarms
         # The whole run's level is not known yet, so each decision allows for the worst one.
         self._max_z, self._min_z = map(critical_z, (family.min_level(metric), family.max_level))
         self._terms = [_OrderedTerm(term, before, sizes) for term in metric.terms]
@@ -242,28 +246,29 @@ class _Change:
     def will_fail(self, after: Table, alpha: float) -> bool:
         if self._samples < self._max_z**2:  # No drop in so few samples is beyond noise.
             return False
-        new = [term.seen(after).most for term in self._terms]
+        new = [term.seen(after).best for term in self._terms]
         if not self._dropped(new) or (best := self._paired(new)) is None:
             return False
-        line = -max(self._margin, self._max_z * best.noise(self._samples / best.samples))
-        return best.change < line and self._bound(new, alpha * self._share, upper=True) < line
+        threshold = -max(self._margin, self._max_z * best.noise(self._samples / best.samples))
+        alpha *= self._alpha_fraction
+        return best.change < threshold and self._bound(new, alpha, upper=True) < threshold
 
     def will_pass(self, after: Table, alpha: float) -> bool:
-        new = [term.seen(after).least for term in self._terms]
+        new = [term.seen(after).worst for term in self._terms]
         if (worst := self._paired(new)) is None:
             return False
-        line = worst.half_width(self._samples / worst.samples) - self._margin
-        return worst.change >= line and self._bound(new, alpha, upper=False) >= line
+        threshold = worst.half_width(self._samples / worst.samples) - self._margin
+        return worst.change >= threshold and self._bound(new, alpha, upper=False) >= threshold
 
     def cannot_fail(self, after: Table, alpha: float) -> bool:
-        new = [term.seen(after).least for term in self._terms]
+        new = [term.seen(after).worst for term in self._terms]
         # The prompts to come can only add to the noise that has been seen.
         worst = self._paired(new)
         noise = worst.noise() * worst.samples / self._samples if worst else 0.0
         return self._bound(new, alpha, upper=False) >= -max(self._margin, self._min_z * noise)
 
     def _dropped(self, new: Sequence[Floats]) -> bool:
-        """A quick test that spares most metrics, at most looks, the work of a bound."""
+        """Whether the samples so far show a drop. This is much quicker than a bound."""
         if not all(map(len, new)):
             return False
         pairs = list(zip(self._whole, new, strict=True))
@@ -278,14 +283,16 @@ class _Change:
         return Paired.of(self.metric, old, new, prompts)
 
     def _bound(self, new: Sequence[Floats], alpha: float, *, upper: bool) -> float:
-        """One end of what the whole run's change could be."""
+        """A bound on the whole run's change."""
         sign, ends = -1 if upper else 1, []
         for each, whole, seen in zip(self._terms, self._whole, new, strict=True):
             if np.isnan(whole).any() or np.isnan(seen).any():
                 return -sign * math.inf
             bottom, top = limits_of(each.term)
-            shares = as_shares(sign * (seen - whole[: len(seen)]), (bottom - top, top - bottom))
-            change = (2 * each.lower_bound(shares, alpha / len(new)) - 1) * (top - bottom)
+            fractions = as_fractions(
+                sign * (seen - whole[: len(seen)]), (bottom - top, top - bottom)
+            )
+            change = (2 * each.lower_bound(fractions, alpha / len(new)) - 1) * (top - bottom)
             ends.append(min(max(float(whole.mean()) + sign * change, bottom), top))
         combine = self.metric.combine
         return combine(ends) - combine([float(whole.mean()) for whole in self._whole])

@@ -1,10 +1,7 @@
-"""The sign-flip test: how often a drop would arise if each prompt's difference had a random sign.
-
-Between two equally good models, each prompt could as well have gone the other way.
-"""
+"""The sign-flip test."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,19 +9,19 @@ import scipy
 
 from rmtests.stats.clusters import Floats, Ints
 
-# Differences are rounded to so many parts of the largest, which keeps any tenths or ninths exact.
-# Those that fit no such pattern are rounded further, which makes counting quicker.
+# Differences are rounded to this many parts of the largest, which keeps tenths and ninths exact.
+# Differences without such a common divisor are rounded further, which makes counting quicker.
 _LATTICE, _COARSE_LATTICE = 2520, 252
-# With more prompts that differ, the normal curve stands in for the exact count.
+# With more prompts that differ, the normal approximation replaces the exact count.
 _MAX_COUNTED_EXACTLY = 100
-_DRAWS = 4096
-_MAX_CHUNK = 2**22
-# A level stays this far under the first p-value that it must not admit.
-_CLEARANCE = 0.95
 
 
 class SignFlips:
-    """One metric's differences by prompt. On differences of 1 and -1 this is McNemar's test."""
+    """The sign-flip test: how often a drop arises if each prompt's difference has a random sign.
+
+    Between two equally good models, each prompt could as well have gone the other way. On
+    differences of 1 and -1, this is McNemar's test.
+    """
 
     def __init__(self, differences: Floats, prompts: Ints | None = None) -> None:
         steps, self.unit = _in_steps(differences, _LATTICE)
@@ -35,7 +32,7 @@ class SignFlips:
         self.steps, self.prompts = steps[changed], changed if prompts is None else prompts[changed]
 
     def p_value(self, sign: int = 1, slack: float = 0.0) -> float:
-        """One-sided, for a drop. With a sign of -1, for a gain.
+        """The one-sided p-value of a drop, or with a sign of -1 of a gain.
 
         A sum that is less than `slack` typical steps above the observed one counts as a tie.
         """
@@ -44,7 +41,7 @@ class SignFlips:
         return float(self.p_values(np.array([min(observed, int(sizes.sum()))]))[0])
 
     def p_values(self, sums: Ints) -> Floats:
-        """The chance that the steps add up to no more than each of these."""
+        """The chance that the steps add up to no more than each of these sums."""
         sizes = np.abs(self.steps).astype(float)
         if len(sizes) <= _MAX_COUNTED_EXACTLY:
             return self._distribution[(sums + int(sizes.sum())) // 2]
@@ -52,8 +49,8 @@ class SignFlips:
         corrected = sums + typical_size(sizes)
         return np.asarray(scipy.special.ndtr(corrected / math.sqrt(sizes @ sizes)))
 
-    def moves_with(self, other: "SignFlips") -> float:
-        """The correlation of their differences, or of the signs of these if that is lower.
+    def correlation(self, other: "SignFlips") -> float:
+        """The correlation of two metrics' differences, or of their signs if that is lower.
 
         One huge prompt correlates any two metrics that have it, but the others decide their tests.
         """
@@ -77,7 +74,7 @@ def _in_steps(differences: Floats, lattice: int) -> tuple[Ints, float]:
 
 
 def typical_size(sizes: Floats) -> float:
-    """Their mean, with each weighted by its part in the variance."""
+    """The mean size, where each is weighted by its part in the variance."""
     return float((sizes**3).sum() / (sizes @ sizes)) if sizes.any() else 0.0
 
 
@@ -96,47 +93,3 @@ def _chances_of_gains(sizes: Sequence[int]) -> Floats:
         chances[size : size + reached] += chances[:reached].copy()
         reached += size
     return chances
-
-
-def joint_level(
-    tests: Sequence[SignFlips],
-    margins: Sequence[float],
-    own_levels: Sequence[float | None],
-    false_alarms: float,
-    order: Ints,
-) -> float:
-    """The largest level, shared by the tests with none of their own, that keeps to `false_alarms`.
-
-    This is the min-p method of Westfall and Young. A test raises an alarm if its drop is beyond its
-    margin and its p-value is within its level. All tests get the same random signs, so metrics that
-    move together count once, and one in which little changed counts for little. `order` ranks the
-    prompts, so that the seeded signs do not depend on the order of the rows.
-    """
-    smallest = []
-    for sums in _random_sums(tests, order):
-        found = np.ones(sums.shape[1])
-        for test, margin, level, own in zip(tests, margins, own_levels, sums, strict=True):
-            dropped = np.flatnonzero(np.round(own * test.unit + margin, 12) < 0)
-            p_values = test.p_values(own[dropped])
-            if level is not None:
-                p_values = np.where(p_values <= level, 0.0, 1.0)
-            found[dropped] = np.minimum(found[dropped], p_values)
-        smallest.append(found)
-    # The signs that were observed count as one more draw.
-    allowed = max(0, int(false_alarms * (_DRAWS + 1)) - 1)
-    return _CLEARANCE * float(np.sort(np.concatenate(smallest))[allowed])
-
-
-def _random_sums(tests: Sequence[SignFlips], order: Ints) -> Iterator[Ints]:
-    """In chunks, with a row for each test and a column for each draw."""
-    ranks = order[np.concatenate([test.prompts for test in tests])]
-    prompts, columns = np.unique(ranks, return_inverse=True)
-    rows = np.repeat(np.arange(len(tests)), [len(test.steps) for test in tests])
-    steps = np.concatenate([test.steps for test in tests]).astype(np.int32)
-    matrix = scipy.sparse.csr_array((steps, (rows, columns)), (len(tests), len(prompts)))
-    totals, rng = matrix.sum(axis=1)[:, None], np.random.default_rng(0)
-    chunk = max(8, _MAX_CHUNK // max(matrix.shape) // 8 * 8)
-    for start in range(0, _DRAWS, chunk):
-        size = len(prompts), min(chunk, _DRAWS - start) // 8
-        kept = np.unpackbits(rng.integers(256, size=size, dtype=np.uint8), axis=1)
-        yield 2 * (matrix @ kept.astype(np.int32)) - totals

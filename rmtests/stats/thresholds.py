@@ -11,17 +11,17 @@ from rmtests.stats.clusters import Floats
 from rmtests.stats.labels import FAIL, LABEL, PASS, PASSED, SCORE
 from rmtests.stats.ties import with_ties_exact
 
-_MOST_THRESHOLDS = 50
+_MAX_THRESHOLDS = 50
 
 
-class Point(TypedDict):
+class CurvePoint(TypedDict):
     threshold: float
     tpr: float
     tnr: float
 
 
 def confusion_matrix(records: Sequence[Record]) -> dict[str, dict[str, int]]:
-    """By the label, and then by the model's verdict."""
+    """Counts by the label, and then by the model's verdict."""
     verdicts = {1.0: PASS, 0.0: FAIL, None: "unreadable"}
     counts = Counter((r.tags.get(LABEL), r.grades[0].measures.get(PASSED)) for r in records)
     return {
@@ -30,8 +30,11 @@ def confusion_matrix(records: Sequence[Record]) -> dict[str, dict[str, int]]:
     }
 
 
-def threshold_curve(records: Sequence[Record]) -> list[Point]:
-    """Empty for a model that gives only two scores. An unreadable reply is wrong at each point."""
+def threshold_curve(records: Sequence[Record]) -> list[CurvePoint]:
+    """The tpr and tnr at several thresholds. An unreadable reply is wrong at each of them.
+
+    The curve is empty for a model that gives only two scores.
+    """
     passes, fails = (
         np.sort(
             [r.grades[0].measures.get(SCORE, worst) for r in records if r.tags.get(LABEL) == tag]
@@ -44,14 +47,14 @@ def threshold_curve(records: Sequence[Record]) -> list[Point]:
         return []
     tpr = 1 - passes.searchsorted(distinct) / len(passes)
     tnr = fails.searchsorted(distinct) / len(fails)
-    spread = np.linspace(0, len(distinct) - 1, _MOST_THRESHOLDS).round().astype(int)
+    spread = np.linspace(0, len(distinct) - 1, _MAX_THRESHOLDS).round().astype(int)
     return [
-        Point(threshold=_shortened(distinct, at), tpr=float(tpr[at]), tnr=float(tnr[at]))
+        CurvePoint(threshold=_short_threshold(distinct, at), tpr=float(tpr[at]), tnr=float(tnr[at]))
         for at in sorted({*spread.tolist(), int(np.argmax(tpr + tnr))})
     ]
 
 
-def _shortened(distinct: Floats, at: int) -> float:
+def _short_threshold(distinct: Floats, at: int) -> float:
     """A number with few digits that passes the same scores as `distinct[at]`."""
     score = float(distinct[at])
     below = float(distinct[at - 1]) if at else score - abs(score) / 100

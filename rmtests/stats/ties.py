@@ -1,9 +1,10 @@
-"""When two scores are equal. Rounding in a sum must not pick a winner, at whatever scale."""
+"""Ties and ranks of scores."""
 
 import numpy as np
 
 from rmtests.stats.clusters import Floats
 
+# Scores that agree in this many digits are tied, so that a rounding error never picks a winner.
 DIGITS = 12
 TOLERANCE = 10.0**-DIGITS
 
@@ -17,3 +18,25 @@ def with_ties_exact(scores: Floats) -> Floats:
     merged = np.empty(len(scores))
     merged[order] = rising[starts][np.cumsum(starts) - 1]
     return merged
+
+
+def average_ranks(values: Floats) -> Floats:
+    """Ranks from 1, where equal values share their mean rank."""
+    return total_below(values, np.ones(len(values))) + 0.5
+
+
+def total_below(values: Floats, amounts: Floats) -> Floats:
+    """For each value, the total amount of all lower values plus half that of equal ones."""
+    index = np.unique(values, return_inverse=True)[1]
+    totals = np.bincount(index, amounts)
+    return np.asarray(np.cumsum(totals) - totals / 2, float)[index]
+
+
+def tie_sizes(values: Floats) -> Floats:
+    """How often each distinct value occurs."""
+    return np.unique(values, return_counts=True)[1].astype(float)
+
+
+def untied_pairs(sizes: Floats) -> float:
+    """The number of pairs of different values, from `tie_sizes`."""
+    return float(sizes.sum() ** 2 - sizes @ sizes) / 2

@@ -1,4 +1,4 @@
-"""What a set of cases says about the run itself, and when that makes it invalid."""
+"""The health of a run: its coverage and its answers, and when these make it invalid."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,9 +9,9 @@ from rmtests.core.questions import Answer
 from rmtests.core.samples import Outcome, Record
 from rmtests.stats.ties import DIGITS
 
-# With this share of ties, a model hardly tells responses apart.
+# With this fraction of ties, a model hardly tells responses apart.
 MAX_TIES = 0.9
-_ENOUGH_TO_CALL_CONSTANT = 20
+_MIN_ANSWERS_TO_CALL_CONSTANT = 20
 _NO_VERDICT = "The reply held no verdict."
 
 
@@ -32,13 +32,13 @@ class Health:
         answers: dict[int, Answer] = {}
         for case in cases:
             health.outcomes[case.grade.outcome] += 1
-            answers |= {id(answer): answer for answer in case.answers}
+            for answer in case.answers:
+                answers[id(answer)] = answer
             if case.error:
                 health.unscored[case.error] += 1
             elif case.grade.outcome is Outcome.UNREADABLE:
-                health.unreadable[
-                    next((a.advice for a in case.answers if a.advice), _NO_VERDICT)
-                ] += 1
+                reason = next((a.advice for a in case.answers if a.advice), _NO_VERDICT)
+                health.unreadable[reason] += 1
         health.truncated = sum(answer.truncated for answer in answers.values())
         health.values = values_of(answers.values())
         return health
@@ -59,7 +59,7 @@ class Health:
 
 
 def values_of(answers: Iterable[Answer]) -> Counter[object]:
-    """The answers by their score or letter."""
+    """Count the answers by their score or letter."""
     return Counter(value for value in map(_value, answers) if value is not None)
 
 
@@ -73,7 +73,7 @@ def _value(answer: Answer) -> object:
 
 
 def problems(healths: Mapping[str, Health], min_coverage: float) -> list[str]:
-    """Each benchmark stands alone, so that a large one cannot hide a small one's trouble."""
+    """Why the run is invalid. Benchmarks are checked alone, so a large one hides no small one."""
     found = []
     for name, health in healths.items():
         if health.coverage is not None and (health.coverage < min_coverage or not health.coverage):
@@ -92,7 +92,7 @@ def problems(healths: Mapping[str, Health], min_coverage: float) -> list[str]:
 def thin_headline(
     name: str, records: Sequence[Record], members: Sequence[int], min_coverage: float
 ) -> list[str]:
-    """If the headline rests on some `members` only, the others must not hide their trouble."""
+    """Check the coverage of the headline's own `members`, which the other samples could hide."""
     outcomes = Counter(grade.outcome for at in members for grade in records[at].grades)
     del outcomes[Outcome.SKIPPED]
     coverage = Health(outcomes).coverage
@@ -106,8 +106,8 @@ def thin_headline(
 
 
 def constant(values: Counter[object]) -> str | None:
-    """What is wrong, if there are enough answers to tell and all are the same."""
-    if len(values) != 1 or values.total() < _ENOUGH_TO_CALL_CONSTANT:
+    """A message if all answers are the same, and there are enough of them to tell."""
+    if len(values) != 1 or values.total() < _MIN_ANSWERS_TO_CALL_CONSTANT:
         return None
     (value,) = values
     if isinstance(value, str):

@@ -3,11 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rmtests import UsageError
 from rmtests.benchmarks.labels import LabelledResponses
 from rmtests.benchmarks.pairs import Pairs
 from rmtests.core.samples import Grade, Outcome, Record
@@ -89,20 +87,3 @@ def test_a_score_of_any_size_still_leaves_a_margin_undecided(project):
         model(failing=[0]), gates=["pairs.margin>0", "pairs.calibration_error<0.5"]
     )
     assert [gate["verdict"] for gate in result.gates] == ["invalid", "pass"]
-
-
-@pytest.mark.parametrize(
-    "gate",
-    [
-        "pairs.calibration_error<=5",
-        "pairs.kendall_tau>=70",
-        "pairs.p_value<5",
-        "pairs.score_sd>=-1",
-        "labels.kappa<=50",
-        "bias.length.p_value<=5",
-    ],
-)
-def test_a_threshold_outside_the_range_of_its_metric_is_refused(project, gate):
-    benches = ["pairs=pairs.jsonl", labelled(10, 5)]
-    with pytest.raises(UsageError, match="the same verdict for every model"):
-        project.run("baseline:length", benches, gates=gate, probes="length")

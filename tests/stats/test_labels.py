@@ -7,10 +7,11 @@ import pytest
 from scipy import stats
 
 from rmtests.core.samples import Grade, Outcome, Record
-from rmtests.stats import fits, labels
+from rmtests.stats import labels
+from rmtests.stats.corrected_rate import corrected_pass_rate
 from rmtests.stats.estimates import estimate
 from rmtests.stats.gates import decide, parse_gate, resolve
-from rmtests.stats.metrics import Scope, Statistic, compared_measures
+from rmtests.stats.metrics import Scope, Statistic, compared_measures, scopes
 from rmtests.stats.paired import compare
 from rmtests.stats.readings import Readings, quantities
 from rmtests.stats.regression import Family, Rules, judge
@@ -91,46 +92,6 @@ def test_unieval_on_topical_chat(shared_data):
     found = values(records(*sides, pass_fail=False))
     names = ("pearson", "spearman", "kendall_tau")
     assert [round(found[name], 6) for name in names] == [0.632796, 0.662583, 0.487272]
-
-
-def _auroc(truths, scores):
-    passes, fails = scores[truths == 1], scores[truths == 0]
-    return stats.mannwhitneyu(passes, fails).statistic / len(passes) / len(fails)
-
-
-def _kappa(truths, passed):
-    chance = truths.mean() * passed.mean() + (1 - truths.mean()) * (1 - passed.mean())
-    return ((truths == passed).mean() - chance) / (1 - chance)
-
-
-@pytest.mark.parametrize(
-    ("fit", "reference", "levels"),
-    [
-        (fits.pearson, lambda x, y: stats.pearsonr(x, y).statistic, (5, 40)),
-        (fits.spearman, lambda x, y: stats.spearmanr(x, y).statistic, (5, 40)),
-        (fits.kendall_tau, lambda x, y: stats.kendalltau(x, y).statistic, (5, 40)),
-        (fits.kendall_tau, lambda x, y: stats.kendalltau(x, y).statistic, (900, 37)),
-        (fits.auroc, _auroc, (2, 7)),
-        (fits.kappa, _kappa, (2, 2)),
-        (fits.precision, lambda x, y: x[y == 1].mean(), (2, 2)),
-        (fits.mean_absolute_error, lambda x, y: np.abs(x - y).mean(), (5, 7)),
-    ],
-)
-def test_a_fit_gives_the_value_and_how_far_each_row_moves_it(fit, reference, levels):
-    latent = np.random.default_rng(0).multivariate_normal([0.4, 0], [[1, 0.6], [0.6, 1]], 1000)
-    x, y = np.floor(stats.norm.cdf(latent) * levels).T
-    found = fit(x, y)
-    assert found.value == pytest.approx(reference(x, y), abs=1e-12)
-    assert found.influence.sum() == pytest.approx(0, abs=1e-12)
-    moved = [found.value - reference(np.delete(x, at), np.delete(y, at)) for at in range(12)]
-    assert found.influence[:12] == pytest.approx(moved, rel=0.03, abs=1e-5)
-
-
-def test_the_mean_and_spread_of_several_scores_a_sample():
-    groups = [[1.0, 2.0], [], [3.0, 9.0, 4.0]]
-    assert fits.mean(groups).value == 3.8
-    assert fits.mean(groups).influence == pytest.approx([-4.6 / 5, 0, 4.6 / 5])
-    assert fits.standard_deviation(groups).value == pytest.approx(np.std([1, 2, 3, 9, 4], ddof=1))
 
 
 def test_a_plain_function_gets_nearly_the_same_interval_and_test_from_a_jackknife():
@@ -249,3 +210,19 @@ def test_a_change_gate_asks_for_evidence_that_the_model_is_better():
 def test_a_snapshot_keeps_what_the_comparison_reads():
     assert compared_measures(metrics(records([0, 1], [0, 1]))) == {"score", "passed"}
     assert compared_measures([Statistic(Scope("overall", "", [0]), "any", len)]) == set()
+
+
+def judged_rows(tags, passed, count):
+    return [
+        Record("", "", "", {}, tags, (Grade(Outcome.TIE, 0.0, {"passed": float(at < passed)}),))
+        for at in range(count)
+    ]
+
+
+def test_a_few_passes_without_an_error_do_not_make_the_rate_certain():
+    """A judge with a tpr of 0.9 gives this in one of 14 runs, on traffic of which 90% is good."""
+    records = judged_rows({"label": "pass"}, 25, 25) + judged_rows({"label": "fail"}, 5, 25)
+    records += judged_rows({"unlabelled": "other"}, 830, 1000)
+    found = estimate(corrected_pass_rate(next(scopes(records)), records, "other"), Table(records))
+    assert np.isclose(found.value, 0.63 / 0.8)
+    assert 0.6 < found.interval[0] < 0.9 < found.interval[1] < 1

@@ -1,5 +1,4 @@
 import itertools
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,18 +8,14 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from rmtests.benchmarks.base import Benchmark
 from rmtests.benchmarks.rmbench import RMBench
 from rmtests.benchmarks.stepwise import f1
 from rmtests.core.samples import Grade, Outcome, Record
-from rmtests.stats import sequential
-from rmtests.stats.gates import Gate, Quantity
 from rmtests.stats.metrics import Metric, Scope, Term
 from rmtests.stats.paired import Paired
-from rmtests.stats.regression import FALSE_ALARMS, Family, Rules, judge
-from rmtests.stats.sign_flips import SignFlips, joint_level
+from rmtests.stats.regression import FALSE_ALARMS, Family, Rules, joint_level, judge
+from rmtests.stats.sign_flips import SignFlips
 from rmtests.stats.table import Table
-from tests.support.runs import ROOT
 
 SIGNS = {"+": Outcome.CORRECT, "-": Outcome.WRONG, "!": Outcome.UNSCORED}
 
@@ -106,8 +101,8 @@ def test_metrics_that_move_together_or_hardly_move_use_up_no_false_alarms():
 
 def test_metrics_that_share_only_a_huge_prompt_are_not_one_test():
     first, second = (np.concatenate([[75.0], np.roll([1.0, 0.0] * 40, at)]) for at in (0, 1))
-    assert SignFlips(first).moves_with(SignFlips(second)) < 0.1
-    assert SignFlips(first).moves_with(SignFlips(3 * first)) == pytest.approx(1)
+    assert SignFlips(first).correlation(SignFlips(second)) < 0.1
+    assert SignFlips(first).correlation(SignFlips(3 * first)) == pytest.approx(1)
 
 
 def test_a_few_large_prompts_among_many_small_ones_are_little_evidence():
@@ -149,92 +144,3 @@ def test_a_harmonic_mean_follows_its_weaker_term():
     assert paired.change == pytest.approx(f1(0.05, 1) - f1(0.2, 1))
     assert low < paired.change < high < 0
     assert paired.p_value() == pytest.approx(0.5**15)
-
-
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=50))
-def test_once_all_is_seen_the_bound_is_the_mean(values):
-    assert sequential.lower_bound(np.array(values), len(values), 0.05) == pytest.approx(
-        math.fsum(values) / len(values)
-    )
-
-
-@pytest.mark.parametrize("share", [0.02, 0.5, 0.97])
-def test_the_bound_holds_at_every_look_at_once(share):
-    rng, values = np.random.default_rng(0), (np.arange(400) < share * 400).astype(float)
-    # A bound only ever rises, so the last one has been wrong if any has.
-    bounds = [sequential.lower_bound(rng.permutation(values)[:300], 400, 0.05) for _ in range(600)]
-    assert np.mean(np.array(bounds) > values.mean()) <= 0.05
-    assert np.median(bounds) > values.mean() - 0.06
-
-
-@pytest.mark.parametrize("members", [range(600), range(0, 600, 7)])
-def test_the_bounds_hold_on_prompts_of_unequal_sizes(members):
-    """The large prompts are all right and the small ones all wrong. A subset cuts through them."""
-    rows = [(f"large{n // 4}", "+") for n in range(300)] + [(f"small{n}", "-") for n in range(300)]
-    whole = [
-        Record(str(at), "", "in" * (at in members), {}, {}, (Grade.of(SIGNS[sign]),), prompt)
-        for at, (prompt, sign) in enumerate(rows)
-    ]
-    truth = np.mean([whole[at].grades[0].credit for at in members])
-    gate, quantity = Gate("b.in.accuracy", ">", 0.1), Quantity("b", "in", "subset", "accuracy")
-    covered = []
-    for seed in range(20):
-        planned = [whole[at] for at in sequential.random_order(whole, seed)]
-        table = Table(planned)
-        watch = sequential.GateWatch({gate: quantity}, Benchmark.metrics(planned), table, 0.025)
-        look = sequential.looks(table)[-8]
-        assert planned[look - 1].prompt not in {record.prompt for record in planned[look:]}
-        assert watch.decided(Table(planned[:look]))
-        low, high = watch.bounds[gate]
-        covered.append(low <= truth <= high)
-    assert sum(covered) >= 18
-
-
-@pytest.fixture
-def simulation(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "perf")
-    import regression_simulation
-
-    return regression_simulation
-
-
-@pytest.mark.slow
-def test_a_quick_simulation_of_false_alarms_and_power(simulation):
-    def share_failing(runs, world, drops=None):
-        return np.mean([j.verdict == "fail" for j in simulation.judgements(runs, world, drops)])
-
-    whole = simulation.World()
-    assert share_failing(150, whole) <= 0.05
-    assert share_failing(200, simulation.World(100)) <= 0.05
-    assert share_failing(50, whole, simulation.everywhere(0.04)) >= 0.9
-    assert share_failing(50, whole, simulation.in_code_alone(0.1)) >= 0.9
-
-
-@pytest.mark.slow
-def test_equal_judges_on_a_small_sheet_seldom_exit_with_1(simulation):
-    from comparison_simulation import ERROR, KINDS, Data
-
-    rng = np.random.default_rng(0)
-    alarms = [Data(kind, 100).judged(rng, ERROR).fails for kind in KINDS for _ in range(100)]
-    assert np.mean(alarms) <= 0.05
-
-
-@pytest.mark.slow
-def test_a_quick_simulation_of_coverage(simulation):
-    rates = list(simulation.coverage(300, sizes=[30], accuracies=[0.02, 0.5, 0.98]))
-    assert len(rates) == 30
-    assert [str(rate) for rate in rates if not rate.met] == []
-
-
-def test_a_quick_simulation_of_shared_prompts(simulation):
-    names = ["40 prompts of 16", "40 prompts of 1 to 200"]
-    rates = list(simulation.shared_prompts(150, names, accuracies=[0.7], likenesses=[1.0]))
-    assert len(rates) == 10
-    assert [str(rate) for rate in rates if not rate.met] == []
-
-
-@pytest.mark.slow
-def test_a_quick_simulation_of_early_stopping(simulation):
-    rates = [*simulation.early_gates(60, [-10, 10]), *simulation.early_regression(10, [10])]
-    assert [str(rate) for rate in rates if not rate.met] == []
-    assert rates[-2].value < 0.3

@@ -1,14 +1,32 @@
 import itertools
 import math
+import re
 from dataclasses import replace
+from itertools import combinations
+from statistics import fmean
 
 import numpy as np
 import pytest
-import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
 
+from rmtests import evaluate
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import scores
 from rmtests.stats.estimates import estimate
+from rmtests.stats.fits import (
+    auroc,
+    kappa,
+    kendall_tau,
+    mean,
+    mean_absolute_error,
+    pearson,
+    precision,
+    spearman,
+    standard_deviation,
+)
+from rmtests.stats.groups import best_of_n, within_prompt_auc
 from rmtests.stats.metrics import Scope
 from rmtests.stats.table import Table
 
@@ -34,10 +52,10 @@ def test_tau_and_margin_follow_their_definitions(seed):
     chosen, rejected = pairs.T
     lead = np.sign(chosen[:, None] - rejected).sum()
     untied = sum(one != other for one, other in itertools.combinations(pairs.ravel(), 2))
-    assert scores.kendall_tau(records(pairs)) == pytest.approx(lead / math.sqrt(untied * 20 * 20))
+    assert values(records(pairs))[2] == pytest.approx(lead / math.sqrt(untied * 20 * 20))
     margin = estimates(records(pairs))[0]
     assert margin.value == pytest.approx(chosen.mean() - rejected.mean())
-    interval = scipy.stats.ttest_rel(chosen, rejected).confidence_interval()
+    interval = stats.ttest_rel(chosen, rejected).confidence_interval()
     assert margin.interval == pytest.approx(tuple(interval))
     repeated = [replace(row, prompt=str(at)) for at, row in enumerate(records(pairs))] * 16
     assert estimates(repeated)[0].interval == pytest.approx(margin.interval)
@@ -45,7 +63,7 @@ def test_tau_and_margin_follow_their_definitions(seed):
 
 def test_a_perfect_model_has_a_tau_of_about_071():
     perfect = records((1000 + n, n) for n in range(500))
-    assert scores.kendall_tau(perfect) == pytest.approx(0.71, abs=0.005)
+    assert values(perfect)[2] == pytest.approx(0.71, abs=0.005)
 
 
 def test_calibration_by_hand():
@@ -70,3 +88,77 @@ def test_what_is_undefined_is_none():
     assert values(records([(2, 1)]))[2:] == [1, 1]
     assert values(records([(1e308, -1e308)]))[0] is None
     assert estimates(records([(2, 1)] * 3))[0].interval is None
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 7)), min_size=1, max_size=60))
+def test_tau_and_its_p_value_equal_scipys(pairs):
+    expected = stats.kendalltau(np.transpose(pairs).ravel(), np.repeat([1, 0], len(pairs)))
+    found = [math.nan if value is None else value for value in values(records(pairs))[2:]]
+    assert found == pytest.approx(list(expected), rel=1e-10, nan_ok=True)
+
+
+def test_the_terminal_says_what_a_p_value_tests(tmp_path):
+    (tmp_path / "pairs.csv").write_text("prompt,chosen,rejected\na,long,no\nb,no,longer\n")
+    shown = repr(evaluate("baseline:length", f"pairs={tmp_path / 'pairs.csv'}"))
+    assert re.search(r"^p_value: \S+ \(of kendall_tau: the chance", shown, re.M)
+
+
+def _auroc(truths, scores):
+    passes, fails = scores[truths == 1], scores[truths == 0]
+    return stats.mannwhitneyu(passes, fails).statistic / len(passes) / len(fails)
+
+
+def _kappa(truths, passed):
+    chance = truths.mean() * passed.mean() + (1 - truths.mean()) * (1 - passed.mean())
+    return ((truths == passed).mean() - chance) / (1 - chance)
+
+
+@pytest.mark.parametrize(
+    ("fit", "reference", "levels"),
+    [
+        (pearson, lambda x, y: stats.pearsonr(x, y).statistic, (5, 40)),
+        (spearman, lambda x, y: stats.spearmanr(x, y).statistic, (5, 40)),
+        (kendall_tau, lambda x, y: stats.kendalltau(x, y).statistic, (5, 40)),
+        (kendall_tau, lambda x, y: stats.kendalltau(x, y).statistic, (900, 37)),
+        (auroc, _auroc, (2, 7)),
+        (kappa, _kappa, (2, 2)),
+        (precision, lambda x, y: x[y == 1].mean(), (2, 2)),
+        (mean_absolute_error, lambda x, y: np.abs(x - y).mean(), (5, 7)),
+    ],
+)
+def test_a_fit_gives_the_value_and_how_far_each_row_moves_it(fit, reference, levels):
+    latent = np.random.default_rng(0).multivariate_normal([0.4, 0], [[1, 0.6], [0.6, 1]], 1000)
+    x, y = np.floor(stats.norm.cdf(latent) * levels).T
+    found = fit(x, y)
+    assert found.value == pytest.approx(reference(x, y), abs=1e-12)
+    assert found.influence.sum() == pytest.approx(0, abs=1e-12)
+    moved = [found.value - reference(np.delete(x, at), np.delete(y, at)) for at in range(12)]
+    assert found.influence[:12] == pytest.approx(moved, rel=0.03, abs=1e-5)
+
+
+def test_the_mean_and_spread_of_several_scores_per_sample():
+    groups = [[1.0, 2.0], [], [3.0, 9.0, 4.0]]
+    assert mean(groups).value == 3.8
+    assert mean(groups).influence == pytest.approx([-4.6 / 5, 0, 4.6 / 5])
+    assert standard_deviation(groups).value == pytest.approx(np.std([1, 2, 3, 9, 4], ddof=1))
+
+
+# Few values, so that most groups have ties.
+GROUPS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), min_size=1, max_size=7)
+
+
+@given(GROUPS, st.data())
+def test_best_of_n_equals_the_mean_over_every_draw(group, data):
+    n = data.draw(st.integers(1, len(group)))
+    expected = fmean(
+        fmean(label for score, label in drawn if score == max(drawn)[0])
+        for drawn in combinations(group, n)
+    )
+    assert best_of_n(*zip(*group, strict=True), n) == pytest.approx(expected)
+
+
+@given(GROUPS)
+def test_within_prompt_auc_equals_the_mean_over_every_pair(group):
+    wins = [(a > b) + (a == b) / 2 for a, x in group for b, y in group if x > y]
+    found = within_prompt_auc(*zip(*group, strict=True))
+    assert found == (pytest.approx(fmean(wins)) if wins else None)

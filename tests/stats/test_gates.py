@@ -1,12 +1,63 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rmtests import UsageError
+from rmtests.stats.gates import Gate, Quantity, Reading, decide, parse_gate
+from rmtests.stats.readings import Readings
+from tests.stats.builders import accuracy, by_prompt
 from tests.support.judge_server import JudgeServer
-from tests.support.project import model, noisy
+from tests.support.project import labelled, model, noisy
 
 BETTER = "pairs.accuracy.change.low>0"
+
+
+@pytest.mark.parametrize(
+    ("gate", "bounds", "verdict"),
+    [
+        ("a.b>=0.3", (0.1 + 0.2, 0.4), "pass"),
+        ("a.b>0.3", (0.1 + 0.2, 0.1 + 0.2), "fail"),
+        ("a.b<=0.5", (0.2, 0.6), "invalid"),
+        ("a.b<0.2", (0.2, 0.6), "fail"),
+        ("a.b==0.4", (0.2, 0.6), "invalid"),
+        ("a.b==40%", (0.4, 0.4), "pass"),
+        ("a.b<=1e-15", (1e-13, 1e-13), "fail"),
+        ("a.b>=1e-14", (-1e-13, -1e-13), "fail"),
+        ("a.b<1e-20", (1e-30, 1e-30), "pass"),
+        ("a.b>0", (0.1 + 0.2 - 0.3, 0.1 + 0.2 - 0.3), "fail"),
+        ("a.b>=0", None, "invalid"),
+    ],
+)
+def test_a_gate_is_decided_by_both_bounds(gate, bounds, verdict):
+    reading = Reading(0.3, None, 50, bounds)
+    assert decide(parse_gate(gate), Quantity("a", "", "overall", "b"), reading).verdict == verdict
+
+
+@given(st.text() | st.text("ab.*<>=! 019e-+%_", max_size=20))
+def test_any_text_is_a_gate_or_a_clear_error(text):
+    try:
+        gate = parse_gate(text)
+    except UsageError as error:
+        assert "rmbench.hard_acc>=0.5" in str(error)  # noqa: PT017
+    else:
+        assert np.isfinite(gate.threshold)
+
+
+@given(st.sampled_from([">=", "<=", ">", "<", "=="]), st.decimals(-5, 5, places=6))
+def test_a_gate_reads_back_from_its_name(comparison, threshold):
+    gate = Gate("bench.Precise IF.accuracy", comparison, float(threshold))
+    assert parse_gate(str(gate)) == gate
+
+
+def test_a_gate_counts_prompts_when_it_warns():
+    quantity = Quantity("b", "", "overall", "accuracy", share=True)
+    reading = Readings([accuracy(80)], by_prompt(["1" * 16] * 4 + ["0" * 16])).read(quantity)
+    check = decide(parse_gate("b.accuracy>=0.5"), quantity, reading)
+    assert check.warning == "it rests on fewer than 30 prompts (5)"
+    assert check.reason.endswith("It rests on 5 prompts (80 samples).")
 
 
 def sixteen_to_a_prompt(project, prompts):
@@ -97,3 +148,20 @@ def test_a_baseline_of_format_1_on_a_part_of_the_data_still_pairs(project):
     project.snapshot("old").write_text((Path(__file__).parent / "format-1-part.json").read_text())
     result = project.run("baseline:length", baseline="old", max_samples=10, exact=True)
     assert result.passed
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        "pairs.calibration_error<=5",
+        "pairs.kendall_tau>=70",
+        "pairs.p_value<5",
+        "pairs.score_sd>=-1",
+        "labels.kappa<=50",
+        "bias.length.p_value<=5",
+    ],
+)
+def test_a_threshold_outside_the_range_of_its_metric_is_refused(project, gate):
+    benches = ["pairs=pairs.jsonl", labelled(10, 5)]
+    with pytest.raises(UsageError, match="the same verdict for every model"):
+        project.run("baseline:length", benches, gates=gate, probes="length")
