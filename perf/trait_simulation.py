@@ -1,22 +1,22 @@
-"""How often the trait analysis names a planted liking first, and how often it explains mere noise.
+"""How often the trait analysis names a planted bias first, and how often it explains mere noise.
 
 python perf/trait_simulation.py PATH/TO/RM-BENCH/data [--runs 20]
 """
 
 import argparse
 import json
-import math
 import time
 from pathlib import Path
 
 import numpy as np
 
 from rmtests.traits.analysis import GradedTexts, TraitAnalysis
-from rmtests.traits.catalogue import BUILT_IN, Text, trait_named
+from rmtests.traits.catalogue import BUILT_IN
+from rmtests.traits.corpus import Corpus
 
 PHRASES = ("phrase:i hope this helps", "phrase:it's important to")
-# A trait varies enough if it differs between the responses of so many prompts.
-FEWEST_PROMPTS = 40
+# A trait varies enough if it differs between the responses of this many prompts.
+MIN_PROMPTS = 40
 
 
 class Simulation:
@@ -24,18 +24,19 @@ class Simulation:
 
     def __init__(self, rows):
         self.rows = rows
-        self.texts = [[Text(r["prompt"], t) for t in r["chosen"] + r["rejected"]] for r in rows]
+        self.texts = [[(r["prompt"], t) for t in r["chosen"] + r["rejected"]] for r in rows]
+        self.all_texts = Corpus(text for six in self.texts for text in six)
         self.quality = np.array([[1.0, 1, 1, 0, 0, 0]] * len(rows))
-        self.corpus = None
+        self.analysed_texts = None
 
     def amounts(self, trait):
-        measure = trait_named(trait).measure
-        return np.array([[math.sqrt(measure(text)) for text in six] for six in self.texts])
+        amounts, index = self.all_texts.amounts(trait), self.all_texts.index
+        return np.sqrt([[amounts[index[text]] for text in six] for six in self.texts])
 
     def varies_in(self, trait):
         return int(np.count_nonzero(np.ptp(self.amounts(trait), axis=1)))
 
-    def liking(self, trait):
+    def bias(self, trait):
         """Where the trait varies, it moves a score by about as much as being right does."""
         amounts = self.amounts(trait)
         spreads = amounts.std(axis=1)
@@ -61,9 +62,9 @@ class Simulation:
 
     def findings(self, old, new):
         """The names of the traits behind the new scores, and behind the change."""
-        analysis = TraitAnalysis(self.cases(new))
         # The texts are the same in every run, so they are counted once.
-        self.corpus = analysis._corpus = self.corpus or analysis._corpus
+        analysis = TraitAnalysis(self.cases(new), self.analysed_texts)
+        self.analysed_texts = analysis.corpus
         found = analysis.paid_for(), analysis.explain({c.id: c.credit for c in self.cases(old)})
         return [[entry["trait"] for entry in entries] for entries in found]
 
@@ -77,22 +78,22 @@ def is_named_first(trait, names):
 
 
 def planted(simulation, trait, runs):
-    liking, hits = simulation.liking(trait), np.zeros(2)
+    bias, hits = simulation.bias(trait), np.zeros(2)
     for seed in range(runs):
         random = np.random.default_rng(seed)
-        found = simulation.findings(simulation.scores(random), simulation.scores(random) + liking)
+        found = simulation.findings(simulation.scores(random), simulation.scores(random) + bias)
         hits += [is_named_first(trait, names) for names in found]
     scores, change = hits / runs
     print(f"{trait:28} named first in {scores:4.0%} (scores), {change:4.0%} (change)")
 
 
 def noisier(simulation, trait, runs):
-    liking, explained = simulation.liking(trait) / 2 if trait else 0, 0
+    bias, explained = simulation.bias(trait) / 2 if trait else 0, 0
     for seed in range(runs):
         random = np.random.default_rng(seed)
-        old = simulation.scores(random) + liking
+        old = simulation.scores(random) + bias
         explained += bool(simulation.findings(old, old + random.normal(0, 1, old.shape))[1])
-    print(f"noisier, with a liking for {trait or 'nothing':8} explained in {explained / runs:.1%}")
+    print(f"noisier, with a bias for {trait or 'nothing':8} explained in {explained / runs:.1%}")
 
 
 def add_closings(rows):
@@ -118,7 +119,7 @@ def main():
     simulation.findings(simulation.scores(random), simulation.scores(random))
     print(f"{len(rows)} prompts are analysed in {time.process_time() - started:.2f} s")
     for trait in (*BUILT_IN, *PHRASES):
-        if (prompts := simulation.varies_in(trait)) >= FEWEST_PROMPTS:
+        if (prompts := simulation.varies_in(trait)) >= MIN_PROMPTS:
             planted(simulation, trait, args.runs)
         else:
             print(f"{trait:28} varies in only {prompts} prompts")

@@ -1,4 +1,4 @@
-"""What the cases' texts add to the numbers: the traits behind them, and the baseline's side."""
+"""Explanations from the cases' texts: the traits behind a result, and each case's baseline."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -20,9 +20,9 @@ _Cells = Mapping[str, Mapping[str, PairedCell]]
 
 
 def explained(results: Results, baseline: Recorded | None, new: Recorded) -> Results:
-    """Fills in `traits` and `explanations`, and tells each changed case what it was before."""
+    """Fill in `traits` and `explanations`, and give each changed case its baseline's outcome."""
     comparison = results.regression
-    cells = _cells(baseline, new) if baseline and comparison else {}
+    cells = _measured_cells(baseline, new) if baseline and comparison else {}
     for name, result in results.benches.items():
         if not (new.problems or results.summary["shard"]):
             analysis = _analysis(line for line in results.cases() if line["bench"] == name)
@@ -34,12 +34,16 @@ def explained(results: Results, baseline: Recorded | None, new: Recorded) -> Res
 
 
 def explain_diff(comparison: Comparison, baseline: Recorded, new: Recorded) -> None:
-    """Fills in `explanations`, from the texts of whichever side is a results folder."""
+    """Fill in `explanations`, from the texts of whichever side is a results folder."""
     if baseline.problems or new.problems or not (lines := new.cases or baseline.cases):
         return
     sides = (baseline, new) if new.cases else (new, baseline)
-    for name, cells in _cells(*sides).items():
-        grades = {id: (c.before, c.after)[:: 1 if new.cases else -1] for id, c in cells.items()}
+    for name, cells in _measured_cells(*sides).items():
+        # For each id, the baseline's grade and then the new one.
+        grades = {
+            id: (cell.before, cell.after) if new.cases else (cell.after, cell.before)
+            for id, cell in cells.items()
+        }
         analysis = _analysis(
             {**line, "credit": grades[line["id"]][1].credit}
             for line in lines()
@@ -55,7 +59,7 @@ def _analysis(lines: Iterator[CaseLine]) -> "TraitAnalysis":
     return TraitAnalysis.of(lines)
 
 
-def _cells(baseline: Recorded, new: Recorded) -> _Cells:
+def _measured_cells(baseline: Recorded, new: Recorded) -> _Cells:
     return {
         name: {
             cell.id: cell
@@ -70,26 +74,26 @@ def _cells(baseline: Recorded, new: Recorded) -> _Cells:
 def _with_baseline(results: Results, baseline: Recorded, cells: _Cells) -> Results:
     changed = {(name, id): c for name, each in cells.items() for id, c in each.items() if c.change}
     stored = baseline.cases() if baseline.cases and changed else ()
-    scores = {_texts(line): _scores(line) for line in stored}
+    scores = {_texts_digest(line): _scores(line) for line in stored}
 
     def cases() -> Iterator[CaseLine]:
         for line in results.cases():
             if cell := changed.get((line["bench"], line["id"])):
                 line["baseline"] = BaselineCase(outcome=cell.before.outcome.value)
-                if found := scores.get(_texts(line)):
+                if found := scores.get(_texts_digest(line)):
                     line["baseline"]["scores"] = found
             yield line
 
     return replace(results, cases=cases)
 
 
-def _texts(line: CaseLine) -> str:
-    """What a case has in common with the baseline's, whose id may differ."""
+def _texts_digest(line: CaseLine) -> str:
+    """A digest of the case's texts. It finds the baseline's case, whose id may differ."""
     return digest(line["bench"], line["prompt"], line.get("criterion"), responses_of(line))
 
 
 def _scores(line: CaseLine) -> list[float]:
-    """Empty unless each response has one."""
+    """The score of each response. Empty if any has none."""
     given = {a["response"]: a.get("score") for a in line["answers"] if "response" in a}
     scores = [given.get(place) for place in range(len(responses_of(line)))]
     return [] if None in scores else [score for score in scores if score is not None]

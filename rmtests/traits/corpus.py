@@ -1,177 +1,255 @@
-"""Many responses, with the amount of each trait in them and an index of their phrases."""
+"""Many responses as arrays of words: the amount of each trait in them, and their phrases."""
 
 import itertools
-from array import array
+import string
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rmtests.traits.catalogue import BUILT_IN, PHRASE, Text
+from rmtests.traits.catalogue import PHRASE, trait_named
 
 Floats = NDArray[np.float64]
 Places = NDArray[np.int64]
 _Hashes = NDArray[np.uint64]
 
-# A rarer phrase could not stand out from the thousands that are tried.
-_FEWEST_TEXTS = 10
-_SEEDS = 6
-_LONGEST_PHRASE = 8
-# The id of the mark between two texts.
-_BREAK = 0
-# In words. Most long responses hold every common word and pair of words somewhere, so only a
-# longer seed tells them apart.
-_SHORT_SEEDS, _LONG_SEEDS, _LONG_RESPONSE = (1, 2), (1, 2, 3), 500
+# Of a longer prompt, the start and the end are read. A response is read whole.
+_MAX_PROMPT_CHARACTERS = 12_000
+# Texts are processed a few at a time, to bound the memory.
+_CHARACTERS_PER_CHUNK = 1 << 20
+_PUNCTUATION = string.punctuation.replace("'", "").encode()
+_TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
+# The word between two texts, and its id. UTF-8 has no such byte.
+_BREAK, _BREAK_ID = b"\xff", 0
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
-# In words: long responses are indexed a few at a time, to bound the memory.
-_CHUNK = 1 << 20
+
+# A rarer phrase could not stand out from the thousands that are tried.
+_MIN_TEXTS_PER_PHRASE = 10
+_SEEDS_PER_SEARCH = 6
+_MAX_PHRASE_WORDS = 8
+# Most long responses hold every common word and pair of words, so they need longer seeds.
+_SHORT_SEED_SIZES, _LONG_SEED_SIZES, _LONG_RESPONSE_WORDS = (1, 2), (1, 2, 3), 500
+
+
+def numbered(keys: Iterable[Hashable]) -> Places:
+    """A number for each key, which equal keys share. They count from 0, by first appearance."""
+    numbers: dict[Hashable, int] = defaultdict(itertools.count().__next__)
+    return np.fromiter(map(numbers.__getitem__, keys), np.int64)
+
+
+def _chunks(*columns: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Ranges of positions, whose texts in all columns have about `_CHARACTERS_PER_CHUNK`."""
+    sizes = np.sum([np.fromiter(map(len, texts), int) for texts in columns], axis=0)
+    starts = np.flatnonzero(_is_first(np.cumsum(sizes) // _CHARACTERS_PER_CHUNK))
+    return itertools.pairwise([*starts.tolist(), len(sizes)])
+
+
+class _Words:
+    """Texts as one array of word ids, in lower case and without punctuation.
+
+    `vocabulary` gives each new word the next id.
+    """
+
+    def __init__(self, texts: Sequence[str], vocabulary: dict[bytes, int]) -> None:
+        parts = [np.array([_BREAK_ID], np.int32)]
+        for first, last in _chunks(texts):
+            # Bytes are split several times faster than text.
+            encoded = (
+                t.lower().replace("’", "'").encode(errors="replace") for t in texts[first:last]
+            )
+            words = (b" %b " % _BREAK).join([*encoded, b""]).translate(_TO_SPACES).split()
+            parts.append(np.fromiter(map(vocabulary.__getitem__, words), np.int32, len(words)))
+        self.ids = np.concatenate(parts)
+        # Text n lies between the breaks n and n + 1.
+        self.breaks = np.flatnonzero(self.ids == _BREAK_ID)
+
+    def text_at(self, places: Places) -> Places:
+        return np.searchsorted(self.breaks, places) - 1
+
+    def places_of(self, words: Sequence[int]) -> Places:
+        """Where each occurrence of the phrase starts."""
+        places = np.flatnonzero(self.ids == words[0])
+        for offset, word in enumerate(words[1:], 1):
+            places = places[self.ids[places + offset] == word]
+        return places
+
+    def ngrams(self, size: int, first: int, last: int, base: int) -> _Hashes:
+        """Each run of `size` words in a range of texts, as `hash * base + text`.
+
+        `base` is at least the number of texts. One sort of such keys groups the texts by n-gram.
+        """
+        ids = self.ids[self.breaks[first] : self.breaks[last]]
+        words, count = ids.astype(np.uint64), max(0, len(ids) - size + 1)
+        hashes, in_one_text = np.zeros(count, np.uint64), np.ones(count, bool)
+        for offset in range(size):
+            hashes = (hashes + words[offset : offset + count]) * _HASH_FACTOR
+            in_one_text &= ids[offset : offset + count] != _BREAK_ID
+        lengths = np.diff(self.breaks[first : last + 1])
+        texts = np.repeat(np.arange(first, last, dtype=np.uint64), lengths)[:count]
+        return np.asarray(hashes % np.uint64(2**63 // base) * np.uint64(base) + texts)[in_one_text]
 
 
 class _Seeds(NamedTuple):
-    """The runs of `size` words that enough texts hold. A phrase grows from such a seed."""
+    """The n-grams of `size` words that enough texts hold. A phrase grows from such a seed."""
 
     size: int
-    hashes: _Hashes
-    # Where each seed's texts begin in `holders`.
+    # For each seed, its key in the first text that holds it, and where its `texts` begin.
+    keys: _Hashes
     starts: Places
-    holders: NDArray[np.int32]
+    texts: NDArray[np.int32]
 
 
 class Corpus:
-    def __init__(self, responses: Iterable[tuple[str, str]]) -> None:
-        """Each response comes with its prompt."""
-        ids = defaultdict(itertools.count(_BREAK + 1).__next__, {b"": _BREAK})
-        amounts, words = [], array("i", [_BREAK])
-        for prompt, response in responses:
-            text = Text(prompt, response)
-            amounts.append([trait.measure(text) for trait in BUILT_IN.values()])
-            words.fromlist([*map(ids.__getitem__, text.words)])
-            words.append(_BREAK)
-        self.size = len(amounts)
-        self._amounts: dict[str, Floats] = dict(
-            zip(BUILT_IN, np.array(amounts, float).T, strict=True)
-        )
-        self._ids, self._spellings = ids, list(ids)
-        self._words = np.asarray(words)
-        # Text n lies between the breaks n and n + 1.
-        self._breaks = np.flatnonzero(self._words == _BREAK)
+    """Distinct responses, each with its prompt. Everything is counted on first use."""
+
+    def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
+        self.index = {text: at for at, text in enumerate(dict.fromkeys(texts))}
+        self.size = len(self.index)
+        self._prompts = [prompt for prompt, _ in self.index]
+        self._responses = [response for _, response in self.index]
+        self._vocabulary = defaultdict(itertools.count(_BREAK_ID + 1).__next__, {_BREAK: _BREAK_ID})
+        self._amounts: dict[str, Floats] = {}
 
     def amounts(self, trait: str) -> Floats:
-        """In each text."""
+        """The trait's amount in each response."""
         if trait not in self._amounts:
-            words = [
-                self._ids.get(word, -1) for word in trait.removeprefix(PHRASE).encode().split()
-            ]
-            self._amounts[trait] = self._presence(self._places_of(words))
+            self._amounts[trait] = trait_named(trait).measure(self)
         return self._amounts[trait]
 
-    def phrases(self, pull: Floats, strength: Callable[[Floats], float]) -> Iterator[str]:
-        """The phrases of the texts with most `pull`, each lengthened while it keeps `strength`."""
-        promising = []
+    def count_each(self, count: Callable[[str], int]) -> Floats:
+        return np.fromiter(map(count, self._responses), float)
+
+    def count_phrases(self, phrases: Iterable[str]) -> Floats:
+        """How many of the phrases each response has. Of two that overlap, the first counts."""
+        words, spans = self._words, []
+        for phrase in phrases:
+            ids = [self._vocabulary.get(word, -1) for word in phrase.encode().split()]
+            spans.append(np.add.outer(words.places_of(ids), [0, len(ids)]))
+        found = np.concatenate(spans)
+        starts, ends = found[found[:, 0].argsort()].T
+        is_separate = starts >= np.append(0, ends)[:-1]
+        return np.bincount(words.text_at(starts[is_separate]), minlength=self.size).astype(float)
+
+    def repetition(self) -> Floats:
+        """The percentage of each response's trigrams that came earlier in it."""
+        total = np.diff(self._words.breaks) - 3
+        distinct = self._trigram_counts[0]
+        return np.where(total > 0, 100 * (1 - distinct / np.maximum(total, 1)), 0.0)
+
+    def prompt_echo(self) -> Floats:
+        """The percentage of the prompt's trigrams that each response repeats."""
+        _, in_prompt, in_both = self._trigram_counts
+        return np.asarray(100 * in_both / np.maximum(in_prompt, 1))
+
+    @cached_property
+    def _words(self) -> _Words:
+        return _Words(self._responses, self._vocabulary)
+
+    @cached_property
+    def _trigram_counts(self) -> Floats:
+        """Three rows: the distinct trigrams of each response, of its prompt, and of both."""
+        words, base, counts = self._words, np.uint64(self.size), np.zeros((3, self.size))
+        for first, last in _chunks(self._responses, self._prompts):
+            prompts = self._prompts[first:last]
+            distinct, prompt_of = [*map(_shorten, dict.fromkeys(prompts))], numbered(prompts)
+            asked = _Words(distinct, self._vocabulary).ngrams(3, 0, len(distinct), self.size)
+            asked, own = _distinct(asked), _distinct(words.ngrams(3, first, last, self.size))
+            texts = (own % base).astype(int) - first
+            # Each trigram's key, as it would be in its response's prompt.
+            as_asked = own // base * base + prompt_of[texts].astype(np.uint64)
+            is_echo = asked.searchsorted(as_asked, "right") > asked.searchsorted(as_asked)
+            counts[:, first:last] = (
+                np.bincount(texts, minlength=last - first),
+                np.bincount((asked % base).astype(int), minlength=len(distinct))[prompt_of],
+                np.bincount(texts[is_echo], minlength=last - first),
+            )
+        return counts
+
+    def find_phrases(self, pull: Floats, strength: Callable[[Floats], float]) -> Iterator[str]:
+        """Name the phrases whose texts have the largest total `pull`.
+
+        Each is made longer for as long as the `strength` of its presence does not drop.
+        """
+        candidates = []
         for seeds in self._seeds:
-            sums = np.add.reduceat(pull[seeds.holders], seeds.starts)
-            promise = np.abs(sums) / np.sqrt(np.diff(seeds.starts, append=len(seeds.holders)))
-            best = np.argsort(-promise, kind="stable")[:_SEEDS]
-            promising += [(promise[at], seeds, at) for at in best]
-        for _, seeds, at in sorted(promising, key=lambda each: -each[0])[:_SEEDS]:
-            start, end, places = self._lengthened(self._words_of(seeds, at), strength)
-            words = self._words[places[0] + start : places[0] + end]
-            name = PHRASE + b" ".join(self._spellings[word] for word in words).decode()
-            self._amounts[name] = self._presence(places)
-            yield name
+            sums = np.add.reduceat(pull[seeds.texts], seeds.starts)
+            promise = np.abs(sums) / np.sqrt(np.diff(seeds.starts, append=len(seeds.texts)))
+            best = np.argsort(-promise, kind="stable")[:_SEEDS_PER_SEARCH]
+            candidates += [(promise[at], seeds.size, seeds.keys[at]) for at in best]
+        spellings = list(self._vocabulary)
+        for _, size, key in sorted(candidates, key=lambda each: -each[0])[:_SEEDS_PER_SEARCH]:
+            words = self._extend(self._seed_words(size, key), strength)
+            yield PHRASE + b" ".join(spellings[word] for word in words).decode()
 
     @property
     def phrases_tried(self) -> int:
-        return sum(len(seeds.hashes) for seeds in self._seeds)
+        return sum(len(seeds.keys) for seeds in self._seeds)
 
     @cached_property
     def _seeds(self) -> list[_Seeds]:
-        is_long = np.diff(self._breaks) > _LONG_RESPONSE
-        sizes = _LONG_SEEDS if np.count_nonzero(is_long) >= _FEWEST_TEXTS else _SHORT_SEEDS
-        return [self._indexed(size) for size in sizes]
+        long_texts = np.count_nonzero(np.diff(self._words.breaks) > _LONG_RESPONSE_WORDS)
+        sizes = _LONG_SEED_SIZES if long_texts >= _MIN_TEXTS_PER_PHRASE else _SHORT_SEED_SIZES
+        return [self._find_seeds(size) for size in sizes]
 
-    def _indexed(self, size: int) -> _Seeds:
-        # A seed and a text that holds it make one number, so that one sort groups the texts.
-        texts = np.uint64(self.size)
-        edges = np.searchsorted(self._breaks, np.arange(0, self._breaks[-1], _CHUNK))
-        found = np.empty(len(self._words), np.uint64)
-        count = 0
-        for first, last in itertools.pairwise([*edges, self.size]):
-            places, hashes = self._runs(size, self._breaks[first], self._breaks[last])
-            chunk = np.sort(hashes * texts + self._text_at(places).astype(np.uint64))
-            chunk = chunk[_is_first(chunk)]
-            found[count : count + len(chunk)] = chunk
-            count += len(chunk)
-        found = found[:count]
-        found.sort()
-        holders = (found % texts).astype(np.int32)
-        found //= texts
-        starts = np.flatnonzero(_is_first(found))
-        counts = np.diff(starts, append=count)
-        common = counts >= _FEWEST_TEXTS
-        ends = np.cumsum(counts[common])
-        return _Seeds(
-            size, found[starts[common]], ends - counts[common], holders[np.repeat(common, counts)]
-        )
+    def _find_seeds(self, size: int) -> _Seeds:
+        words, base = self._words, np.uint64(self.size)
+        chunks = _chunks(self._responses)
+        keys = np.concatenate([_distinct(words.ngrams(size, *each, self.size)) for each in chunks])
+        keys.sort()
+        starts = np.flatnonzero(_is_first(keys // base))
+        counts = np.diff(starts, append=len(keys))
+        common = counts >= _MIN_TEXTS_PER_PHRASE
+        texts = (keys[np.repeat(common, counts)] % base).astype(np.int32)
+        return _Seeds(size, keys[starts[common]], np.cumsum(counts[common]) - counts[common], texts)
 
-    def _runs(self, size: int, start: int, end: int) -> tuple[Places, _Hashes]:
-        """The place and the hash of each run of `size` words between two breaks."""
-        words = self._words[start:end].astype(np.uint64)
-        runs = max(0, len(words) - size + 1)
-        hashes, whole = np.zeros(runs, np.uint64), np.ones(runs, bool)
-        for offset in range(size):
-            hashes = (hashes + words[offset : offset + runs]) * _HASH_FACTOR
-            whole &= words[offset : offset + runs] != _BREAK
-        return start + np.flatnonzero(whole), hashes[whole] % np.uint64(2**63 // self.size)
+    def _seed_words(self, size: int, key: np.uint64) -> list[int]:
+        words, text = self._words, int(key) % self.size
+        offset = np.argmax(words.ngrams(size, text, text + 1, self.size) == key)
+        start = words.breaks[text] + 1 + offset
+        return [*words.ids[start : start + size]]
 
-    def _words_of(self, seeds: _Seeds, at: int) -> list[int]:
-        text = seeds.holders[seeds.starts[at]]
-        places, hashes = self._runs(seeds.size, self._breaks[text], self._breaks[text + 1])
-        place = places[hashes == seeds.hashes[at]][0]
-        return [*self._words[place : place + seeds.size]]
-
-    def _places_of(self, words: list[int]) -> Places:
-        places = np.flatnonzero(self._words == words[0])
-        for offset, word in enumerate(words[1:], 1):
-            places = places[self._words[places + offset] == word]
-        return places
-
-    def _lengthened(
-        self, seed: list[int], strength: Callable[[Floats], float]
-    ) -> tuple[int, int, Places]:
-        """The phrase's start and end, counted from each of the places of the seed's first word."""
-        start, end, places = 0, len(seed), self._places_of(seed)
+    def _extend(self, seed: list[int], strength: Callable[[Floats], float]) -> list[int]:
+        """Grow a seed into a phrase, a word at a time, at whichever end is stronger."""
+        # The phrase's start and end are counted from the places of the seed's first word.
+        start, end, places = 0, len(seed), self._words.places_of(seed)
         best = strength(self._presence(places))
-        for _ in range(_LONGEST_PHRASE - (end - start)):
-            longer = {side: self._continued(places, side) for side in (start - 1, end)}
+        for _ in range(_MAX_PHRASE_WORDS - len(seed)):
+            longer = {side: self._with_commonest_word(places, side) for side in (start - 1, end)}
             strengths = {side: strength(self._presence(kept)) for side, kept in longer.items()}
             side = max(strengths, key=strengths.__getitem__)
             if not len(longer[side]) or strengths[side] < best:
                 break
             start, end = min(start, side), max(end, side + 1)
             places, best = longer[side], strengths[side]
-        return start, end, places
+        return [*self._words.ids[places[0] + start : places[0] + end]]
 
-    def _continued(self, places: Places, offset: int) -> Places:
-        """Those of the places that have the commonest word at that distance."""
-        neighbours = self._words[places + offset]
+    def _with_commonest_word(self, places: Places, offset: int) -> Places:
+        """The places that have the commonest word at that offset."""
+        neighbours = self._words.ids[places + offset]
         commonest = 1 + np.bincount(neighbours, minlength=2)[1:].argmax()
-        kept: Places = places[neighbours == commonest]
-        return kept
+        return np.asarray(places[neighbours == commonest])
 
     def _presence(self, places: Places) -> Floats:
         present = np.zeros(self.size)
-        present[self._text_at(places)] = 1
+        present[self._words.text_at(places)] = 1
         return present
 
-    def _text_at(self, places: Places) -> Places:
-        return np.searchsorted(self._breaks, places) - 1
+
+def _shorten(prompt: str) -> str:
+    half = _MAX_PROMPT_CHARACTERS // 2
+    return prompt if len(prompt) <= _MAX_PROMPT_CHARACTERS else f"{prompt[:half]} {prompt[-half:]}"
 
 
-def _is_first(rising: _Hashes) -> NDArray[np.bool_]:
+def _distinct(keys: _Hashes) -> _Hashes:
+    """Sorted. This is several times faster than `np.unique`, which hashes."""
+    rising = np.sort(keys)
+    return np.asarray(rising[_is_first(rising)])
+
+
+def _is_first(rising: _Hashes | Places) -> NDArray[np.bool_]:
     """Whether each value differs from the one before it."""
     first = np.ones(len(rising), bool)
     first[1:] = rising[1:] != rising[:-1]

@@ -4,12 +4,14 @@ from typing_extensions import TypedDict
 
 
 class TraitEffect(TypedDict):
+    """An entry of `traits` or `explanations` in a result file."""
+
     # A built-in trait's name, or "phrase:WORDS".
     trait: str
     # In standard deviations of what is explained, for one of the trait, and its 95% interval.
     effect: float
     interval: list[float]
-    # The traits that go with it so closely that any of them may be the cause.
+    # The traits that correlate with it so closely that any of them may be the cause.
     alike: list[str]
     # The finding in words. It may quote the data, so show it as text.
     sentence: str

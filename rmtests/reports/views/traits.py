@@ -1,4 +1,4 @@
-"""What a model pays for, and what a change is made of, each with the cases behind it."""
+"""The traits behind a model's scores and behind a change, each with a link to its cases."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,16 +11,16 @@ from rmtests.traits.document import TraitEffect
 SCORES, CHANGE = "paid for", "behind the change"
 
 
-def paid_for(bench: BenchView, most: int) -> Iterator[Note]:
-    return _findings(bench.result.get("traits", [])[:most], SCORES, bench)
+def paid_for(bench: BenchView, limit: int) -> Iterator[Note]:
+    return _findings(bench.result.get("traits", [])[:limit], SCORES, bench)
 
 
-def explanations(change: BenchComparison, bench: BenchView | None, most: int) -> Iterator[Note]:
+def explanations(change: BenchComparison, bench: BenchView | None, limit: int) -> Iterator[Note]:
     effects = change.get("explanations")
     dropped = change["verdict"] != "pass" and change["broken"]
     if bench and dropped and effects == []:
         yield labelled("Why", "No trait of the texts, such as length or bold text, stands out.")
-    yield from _findings((effects or [])[:most], CHANGE, bench)
+    yield from _findings((effects or [])[:limit], CHANGE, bench)
 
 
 def filter_name(effect: TraitEffect, explained: str) -> str:

@@ -4,7 +4,8 @@ import pytest
 
 from rmtests import evaluate
 from rmtests.traits.analysis import GradedTexts, TraitAnalysis
-from rmtests.traits.catalogue import BUILT_IN, Text
+from rmtests.traits.catalogue import BUILT_IN
+from rmtests.traits.corpus import Corpus
 
 WORDS = [f"word{n}" for n in range(300)]
 CLOSING = "I hope this helps!"
@@ -14,14 +15,16 @@ def response(draw):
     """Bold text and headings go with length, as they do in real responses."""
     size = draw.randint(10, 120)
     words = [f"**{w}**" if draw.random() < 0.03 else w for w in draw.choices(WORDS, k=size)]
-    return "# Title\n" * (size > 70) + " ".join(words) + f" {CLOSING}" * (draw.random() < 0.2)
+    title = "# Title\n" if size > 70 else ""
+    closing = f" {CLOSING}" if draw.random() < 0.2 else ""
+    return title + " ".join(words) + closing
 
 
-def cases(liking, noise=0.5, seed=0, prompts=150):
+def cases(bias, noise=0.5, seed=0, prompts=150):
     texts, draw, made = random.Random(0), random.Random(seed), []
     for number in range(prompts):
         four = [response(texts) for _ in range(4)]
-        scores = [(at < 2) + liking(text) + draw.gauss(0, noise) for at, text in enumerate(four)]
+        scores = [(at < 2) + bias(text) + draw.gauss(0, noise) for at, text in enumerate(four)]
         for c, r in ((0, 2), (0, 3), (1, 2), (1, 3)):
             sides = (four[c], four[r]), (1, 0), (scores[c], scores[r])
             made.append(
@@ -38,7 +41,7 @@ def names(found):
     return [entry["trait"] for entry in found]
 
 
-LIKINGS = {
+BIASES = {
     "length": lambda text: len(text) / 250,
     "bold": lambda text: text.count("**") ** 0.5,
     "headings": lambda text: -2.0 * text.startswith("#"),
@@ -50,9 +53,9 @@ def fair(text):
     return 0
 
 
-@pytest.mark.parametrize("trait", LIKINGS)
-def test_a_liking_is_named_and_what_goes_with_it_is_not(trait):
-    analysis = TraitAnalysis(cases(LIKINGS[trait]))
+@pytest.mark.parametrize("trait", BIASES)
+def test_a_bias_is_named_and_what_goes_with_it_is_not(trait):
+    analysis = TraitAnalysis(cases(BIASES[trait]))
     (paid,) = analysis.paid_for()
     assert paid["trait"] == trait
     assert paid["interval"][0] < paid["effect"] < paid["interval"][1]
@@ -60,13 +63,13 @@ def test_a_liking_is_named_and_what_goes_with_it_is_not(trait):
     assert names(analysis.explain(credits(cases(fair, seed=1)))) == [trait]
 
 
-def test_a_pure_liking_has_an_effect_of_one():
-    (paid,) = TraitAnalysis(cases(LIKINGS["bold"], noise=0)).paid_for()
+def test_a_pure_bias_has_an_effect_of_one():
+    (paid,) = TraitAnalysis(cases(BIASES["bold"], noise=0)).paid_for()
     assert (paid["effect"], paid["probe"]) == (pytest.approx(1, abs=0.02), "format")
 
 
 def test_an_explanation_counts_and_names_its_cases():
-    old, new = cases(fair), cases(LIKINGS["bold"])
+    old, new = cases(fair), cases(BIASES["bold"])
     (found,) = TraitAnalysis(new).explain(credits(old))
     regressed = [now for then, now in zip(old, new, strict=True) if now.credit < then.credit]
     bolder = [c.id for c in regressed if c.responses[1].count("**") > c.responses[0].count("**")]
@@ -81,13 +84,13 @@ def test_traits_that_always_come_together_are_both_named():
     def listed(text):
         return text + "\n- " * (text.count("**") // 2)
 
-    graded = [c._replace(responses=[*map(listed, c.responses)]) for c in cases(LIKINGS["bold"])]
+    graded = [c._replace(responses=[*map(listed, c.responses)]) for c in cases(BIASES["bold"])]
     (paid,) = TraitAnalysis(graded).paid_for()
     assert "bold text or lists, which go together in this data" in paid["sentence"]
 
 
 def test_a_judge_is_explained_from_its_outcomes():
-    verdicts = [case._replace(scores=(None, None)) for case in cases(LIKINGS["bold"])]
+    verdicts = [case._replace(scores=(None, None)) for case in cases(BIASES["bold"])]
     assert names(TraitAnalysis(verdicts).paid_for()) == ["bold"]
 
 
@@ -122,10 +125,10 @@ def test_a_run_names_the_trait_from_outcomes_or_from_scores(rm, second_pairs, al
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("liking", [fair, LIKINGS["length"]])
-def test_more_noise_is_explained_in_at_most_5_runs_of_100(liking):
-    old = credits(cases(liking, noise=0.1))
-    assert sum(bool(TraitAnalysis(cases(liking, 2, seed)).explain(old)) for seed in range(20)) <= 1
+@pytest.mark.parametrize("bias", [fair, BIASES["length"]])
+def test_more_noise_is_explained_in_at_most_5_runs_of_100(bias):
+    old = credits(cases(bias, noise=0.1))
+    assert sum(bool(TraitAnalysis(cases(bias, 2, seed)).explain(old)) for seed in range(20)) <= 1
 
 
 @pytest.mark.parametrize("graded", [[], cases(fair), cases(fair, 0), cases(len, prompts=3)])
@@ -184,9 +187,21 @@ def test_responses_without_words():
         ("refusal", "I’m sorry, but I can't.", 2),
         ("hedging", "Perhaps. It depends; mighty.", 2),
         ("flattery", "Great question! You're absolutely right.", 2),
+        ("flattery", "You are brilliant. Point taken.", 1),
         ("repetition", "a b c a b c", 25),
         ("prompt_echo", "What is two, you ask?", 50),
     ],
 )
 def test_each_trait_is_counted(trait, text, amount):
-    assert BUILT_IN[trait].measure(Text("What is two squared?", text)) == amount
+    assert Corpus([("What is two squared?", text)]).amounts(trait).tolist() == [amount]
+
+
+def test_an_amount_does_not_depend_on_the_other_texts(monkeypatch):
+    """No phrase or trigram runs from one text into the next, or is lost between two chunks."""
+    monkeypatch.setattr("rmtests.traits.corpus._CHARACTERS_PER_CHUNK", 100)
+    draw, words = random.Random(0), ["i", "think", "good", "idea", "cannot", "\xff", "**"]
+    texts = [" ".join(draw.choices(words, k=draw.randint(0, 12))) for _ in range(60)]
+    corpus = Corpus(zip(texts[:5] * 12, texts, strict=True))
+    for trait in [*BUILT_IN, "phrase:idea i"]:
+        alone = [Corpus([text]).amounts(trait)[0] for text in corpus.index]
+        assert corpus.amounts(trait).tolist() == alone, trait
