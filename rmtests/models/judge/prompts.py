@@ -85,15 +85,7 @@ _REQUIRED_VARIABLES: dict[Task, tuple[str, ...]] = {
     "rating": ("response",),
     "critic": ("steps",),
 }
-_VARIABLES = (
-    "response_a",
-    "response_b",
-    "response",
-    "steps",
-    "lowest",
-    "highest",
-    *COMMON_NAMES,
-)
+_VARIABLES = ("response_a", "response_b", "response", "steps", "lowest", "highest", *COMMON_NAMES)
 _OUR_TAG = re.compile(r"</?(?:question|response(?:_[ab])?|step_\d{1,9})>", re.IGNORECASE)
 _compile = cache(JINJA.from_string)
 

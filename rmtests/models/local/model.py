@@ -3,6 +3,7 @@
 import hashlib
 import math
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -46,13 +47,7 @@ from rmtests.models.local.checkpoint import (
     file_stamps,
 )
 from rmtests.models.local.live import LiveSource
-from rmtests.models.local.network import (
-    BatchSplitter,
-    Network,
-    batch_by_length,
-    prompt_groups,
-    shared_prefix,
-)
+from rmtests.models.local.network import BatchSplitter, Network, batch_by_length, shared_prefix
 from rmtests.models.local.weights import Loader
 from rmtests.models.spec import LiveSpec
 
@@ -62,6 +57,8 @@ _SCORING_VERSION = 1
 _NON_SETTINGS = {"batch_size", "batch_tokens", "share_prompt", "device", "trust_remote_code"}
 # In one pass, the copies of a shared prompt's KV cache may hold this many times `batch_tokens`.
 _MAX_CACHE_FACTOR = 4
+# The max responses in one call, after a prompt that is computed once.
+_MAX_GROUP_SIZE = 64
 
 
 class LocalOptions(Options):
@@ -225,7 +222,7 @@ class LocalModel(Model):
         return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
     def batches(self, questions: Sequence[Question]) -> Iterable[Sequence[int]]:
-        groups = list(self._groups(questions)) if self.options.share_prompt else []
+        groups = list(self._prompt_groups(questions))
         rest = sorted({*range(len(questions))}.difference(*groups))
         lengths = [self.likely_tokens(questions[index]).input for index in rest]
         return groups + [[rest[n] for n in batch] for batch in self._batch_by_length(lengths)]
@@ -261,22 +258,26 @@ class LocalModel(Model):
     def _batch_tokens(self) -> int:
         return self.options.batch_tokens or self.default_batch_tokens[self._device_kind != "cpu"]
 
-    def _batch_by_length(
-        self, lengths: Sequence[int], max_size: int | None = None
-    ) -> Iterator[list[int]]:
-        size = self.options.batch_size
-        tokens = self.options.batch_tokens if size else self._batch_tokens
-        return batch_by_length(lengths, tokens=tokens, size=max_size or size, pad=self.pads)
+    def _batch_by_length(self, lengths: list[int], size: int | None = None) -> Iterator[list[int]]:
+        # `batch_size` alone replaces the default budget of tokens.
+        tokens = self.options.batch_tokens if self.options.batch_size else self._batch_tokens
+        size = size or self.options.batch_size
+        return batch_by_length(lengths, tokens=tokens, size=size, pad=self.pads)
 
-    def _groups(self, questions: Sequence[Question]) -> Iterator[list[int]]:
-        candidates = (
-            (index, question.prompt, item)
-            for index, question in enumerate(questions)
-            if isinstance(question, Score)
-            and isinstance(item := self._lookup(question), Encoded)
-            and self.format.layout != "pair"
-        )
-        return prompt_groups(candidates, self._batch_tokens, self.options.batch_size)
+    def _prompt_groups(self, questions: Sequence[Question]) -> Iterator[list[int]]:
+        """The indices of the responses to each prompt that is worth computing only once."""
+        by_prompt: dict[object, list[tuple[int, Encoded]]] = defaultdict(list)
+        for index, question in enumerate(questions if self.options.share_prompt else ()):
+            item = self._lookup(question)
+            if self.abilities.scores and isinstance(item, Encoded) and self.format.layout != "pair":
+                # Truncation moves the prompt's start, and must not break up the others' group.
+                by_prompt[question.prompt, item.truncated].append((index, item))
+        size = self.options.batch_size or _MAX_GROUP_SIZE
+        for members in by_prompt.values():
+            for start in range(0, len(members), size):
+                indices, items = zip(*members[start : start + size], strict=True)
+                if shared_prefix(items, self._batch_tokens):
+                    yield list(indices)
 
     def _run(self, batch: Sequence[Encoded]) -> list[Any]:
         shared = shared_prefix(batch, self._batch_tokens) if self.options.share_prompt else 0
@@ -286,14 +287,13 @@ class LocalModel(Model):
     def _forward_with_prefix(self, shared: int, batch: Sequence[Encoded]) -> list[Any]:
         """`_forward` in passes that fit the budget, with `shared` tokens computed once."""
         lengths = [len(item.ids) for item in batch]
-        max_size = (
-            max(1, _MAX_CACHE_FACTOR * self._batch_tokens // max(lengths)) if shared else None
-        )
+        max_size = max(1, _MAX_CACHE_FACTOR * self._batch_tokens // max(lengths))
+        parts = self._batch_by_length([n - shared for n in lengths], max_size if shared else None)
         values: dict[int, Any] = {}
         with ExitStack() as stack:
             for network in self.networks if shared else ():
                 stack.enter_context(network.cached_prefix(batch[0].ids[:shared]))
-            for part in self._batch_by_length([length - shared for length in lengths], max_size):
+            for part in parts:
                 values.update(zip(part, self._forward([batch[n] for n in part]), strict=True))
         return [values[index] for index in range(len(batch))]
 
@@ -301,14 +301,12 @@ class LocalModel(Model):
     def _can_share(self) -> bool:
         """Whether a trial gives the same scores with a shared prompt as without."""
         samples = self._trial_inputs()
-        shared = min(
-            common_prefix_length(*(item.ids for item in samples)),
-            *map(self._first_needed_position, samples),
-        )
+        shared = common_prefix_length(*(item.ids for item in samples))
+        shared = min(shared, *map(self._first_needed_position, samples))
         try:
-            return all(network.can_share_prefix() for network in self.networks) and self._agree(
-                self._forward(samples), self._forward_with_prefix(shared, samples)
-            )
+            if not all(network.can_share_prefix() for network in self.networks):
+                return False
+            return self._agree(self._forward(samples), self._forward_with_prefix(shared, samples))
         except Exception:
             return False
 

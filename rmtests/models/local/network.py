@@ -2,8 +2,7 @@
 
 import inspect
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass
@@ -16,8 +15,6 @@ from rmtests.models.local.libraries import is_out_of_memory, summary
 
 # Cache layers that a pass replaces and never writes into, unlike a recurrent state.
 _PLAIN_CACHES = {"DynamicLayer", "DynamicSlidingWindowLayer"}
-# The most responses in one call, after a prompt that is computed once.
-_MAX_GROUP_SIZE = 64
 _INPUT_TOO_LONG = (
     'Out of memory with a single input. Lower the model option "max_length", or set "dtype" to '
     '"bfloat16" or "device" to "spread".'
@@ -222,22 +219,6 @@ def batch_by_length(
         batch.append(index)
     if batch:
         yield batch
-
-
-def prompt_groups(
-    inputs: Iterable[tuple[int, Hashable, Encoded]], budget: int, size: int | None
-) -> Iterator[list[int]]:
-    """From (index, prompt, tokens): the responses to each prompt that is worth computing once."""
-    by_prompt: dict[Hashable, list[tuple[int, Encoded]]] = defaultdict(list)
-    for index, prompt, item in inputs:
-        # Truncation moves the prompt's start, and must not cost the other responses their group.
-        by_prompt[prompt, item.truncated].append((index, item))
-    size = size or _MAX_GROUP_SIZE
-    for members in by_prompt.values():
-        for start in range(0, len(members), size):
-            indices, items = zip(*members[start : start + size], strict=True)
-            if shared_prefix(items, budget):
-                yield list(indices)
 
 
 def shared_prefix(batch: Sequence[Encoded], budget: int) -> int:

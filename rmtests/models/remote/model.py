@@ -159,7 +159,7 @@ def estimate_tokens(text: str) -> float:
 
 
 def _word_tokens(text: str) -> int:
-    """The matches of [A-Za-z]{1,9}. That pattern would take a fifth of a call's CPU time."""
+    """The matches of [A-Za-z]{1,9}. Counted without `re`, since this runs for most calls."""
     mask = b" " + _utf8(text).translate(_LETTER_MASK)
     after_first_letters = mask.replace(b" a", b" ")
     return mask.count(b" a") + after_first_letters.count(b"a" * _LETTERS_PER_TOKEN)

@@ -61,9 +61,8 @@ def read_template(path: Path) -> str:
     place = str(path)
     try:
         if path.stat().st_size > _MAX_BYTES:
-            raise template_error(
-                place, f"a template may have {_MAX_BYTES // 1024} KiB. Shorten it."
-            )
+            message = f"a template may have {_MAX_BYTES // 1024} KiB. Shorten it."
+            raise template_error(place, message)
         source = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise template_error(place, "the template is not UTF-8. Save it as UTF-8.") from None
@@ -88,9 +87,8 @@ class JinjaTemplate:
             self._check_names(tree, known)
             self._compiled = JINJA.from_string(source)
         except jinja2.TemplateSyntaxError as error:
-            raise template_error(
-                place, f"{error.message} Fix the Jinja there.", error.lineno
-            ) from None
+            message = f"{error.message} Fix the Jinja there."
+            raise template_error(place, message, error.lineno) from None
         except (RecursionError, SyntaxError):
             raise template_error(place, "the template is nested too deeply. Flatten it.") from None
         self._columns = _columns_read(tree)
@@ -122,9 +120,8 @@ class JinjaTemplate:
                     node.lineno,
                 )
         if other := next(tree.find_all((nodes.Include, nodes.Extends, nodes.Import)), None):
-            raise template_error(
-                self._place, "a template cannot load another. Paste it in.", other.lineno
-            )
+            message = "a template cannot load another. Paste it in."
+            raise template_error(self._place, message, other.lineno)
 
 
 class PlaceholderTemplate:
