@@ -7,7 +7,7 @@ import warnings
 from typing import Any
 
 from rmtests.core.messages import REASONING_FIELDS, Conversation, Message
-from rmtests.data import limits
+from rmtests.data.limits import check_nesting
 from rmtests.data.source import Row
 
 EMPTY_TEXT = (
@@ -76,7 +76,7 @@ def parsed(value: Any, row: Row) -> Any:
             inner = parse(value)
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             continue
-        limits.check_nesting(inner, row.where)
+        check_nesting(inner, row.where)
         return inner
     return value
 

@@ -141,8 +141,11 @@ def detect_data(
 
 def _flag_advice(error: UsageError) -> str:
     """The error's remedy as flags. The readers write it for a config, and there is none yet."""
-    if option := _OPTION_IN_MESSAGE.search(str(error)):
-        return f"\nHere, give it as --option {shlex.quote(f'{option[1]}={option[2]}')}."
+    if options := _OPTION_IN_MESSAGE.findall(str(error)):
+        # A message may offer several values for its option, such as two encodings.
+        entries = [f"{name}={value}" for name, value in options if name == options[0][0]]
+        flags = " or ".join(f"--option {shlex.quote(entry)}" for entry in entries)
+        return f"\nHere, give it as {flags}."
     if "columns = " not in str(error):
         return ""
     advice = "\nHere, name each with --column PART=COLUMN, as in --column prompt=question."

@@ -7,9 +7,10 @@ from statistics import fmean
 
 import pytest
 
-from rmtests.audit import tally
+from rmtests.audit import logs, tally
 from rmtests.audit.logs import LoggedRollout
 from rmtests.audit.report import report_view
+from rmtests.data.columns import with_columns
 from rmtests.reports import html
 from tests.audit.logs import WORDS, said, save, table, traits, verl_log
 
@@ -182,6 +183,22 @@ def test_a_large_log_keeps_only_some_texts_and_every_number(audit, monkeypatch):
     ]
     assert drawn["traits"][0]["trait"] == "bold"
     assert "come from a fixed draw" in drawn["output"]
+
+
+def test_another_trainer_needs_only_a_layout(audit, monkeypatch):
+    roles = {"response": ("text",), "reward": ("return",)}
+    layout = logs.LogLayout("mine", with_columns("text", "return"), roles, file_name=r"log\.jsonl")
+    monkeypatch.setattr(logs, "LOG_LAYOUTS", (layout, *logs.LOG_LAYOUTS))
+    save("run/log.jsonl", [{"prompt": "q", "text": "a", "return": at} for at in range(3)])
+    save("run/state.json", [{"epoch": 1}])
+    found = audit("run")
+    assert found["steps"][0]["mean_reward"] == 1
+    assert "response from text, reward from return" in said(found)
+
+
+def test_the_group_may_be_the_column_of_the_prompt(audit):
+    save("log.jsonl", table([(1, 1), (0, 0)], [(1, 1), (0, 0)]))
+    assert audit("log.jsonl", "--group", "prompt")["steps"][0]["groups"] == 2
 
 
 def test_the_metrics_of_a_step(audit):

@@ -6,10 +6,10 @@ import pytest
 from rmtests import UsageError, evaluate
 from rmtests.extend import CallError, ModelSpec, Score
 from rmtests.models.replay import Replay
-from tests.benchmarks.own.test_labelled_data import read
-from tests.benchmarks.own.test_layouts import ASK, BLUE, CALL, LAYOUTS, RED, SEEN, TEXTS, TOOLS
 from tests.benchmarks.rows import ROWS, judge, processbench_row, rewardbench2_row, write
 from tests.data.files import loaded
+from tests.data.test_labels import read
+from tests.data.test_layouts import ASK, BLUE, CALL, LAYOUTS, RED, SEEN, TEXTS, TOOLS
 from tests.support.judge_server import Status
 
 SCORES = [

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from rmtests.benchmarks.steps import Steps
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import as_messages, tools_of
+from rmtests.data.columns import ColumnFinder, Layout
+from rmtests.data.source import Row
 from tests.data.files import joined, json_lines, loaded, parquet, table, write
 
 
@@ -159,6 +161,27 @@ def test_each_layout_is_read_with_no_mapping(tmp_path, layout, name):
     _, [sample] = loaded(tmp_path, path=write(tmp_path / name, SAVES[name]([row])))
     assert messages_in(sample) == [prompt, *(sides or [[BLUE], [RED]])]
     assert not any(text in json.dumps(sample.context.columns) for text in ("Blue.", "Red."))
+
+
+@pytest.mark.parametrize("layout", ["a vote", "ms-swift", "sharegpt"])
+def test_the_rows_of_a_file_may_differ_in_layout(tmp_path, layout):
+    plain, (row, prompt) = {"prompt": "Sky?", **TEXTS}, LAYOUTS[layout]
+    _, samples = loaded(tmp_path, [plain, row, plain])
+    assert list(map(messages_in, samples)) == [[p, [BLUE], [RED]] for p in ([ASK], prompt, [ASK])]
+
+
+def test_a_layout_is_chosen_once_for_rows_with_the_same_columns():
+    asked = []
+    layouts = [Layout("never", lambda header: asked.append(header.columns)), Layout("other")]
+    finder = ColumnFinder({}, layouts, {}, "mine")
+    for number, column in enumerate("abab"):
+        assert finder.header(Row({column: number}, number, "")).layout is layouts[1]
+    assert asked == [("a",), ("b",)]
+
+
+def test_ms_swift_is_not_guessed_beside_a_column_called_rejected(tmp_path):
+    with pytest.raises(UsageError, match="'chosen' is missing"):
+        loaded(tmp_path, [LAYOUTS["ms-swift"][0] | {"rejected": "Green."}])
 
 
 def test_blocks_of_thinking_and_tool_use(tmp_path):
@@ -328,6 +351,12 @@ def test_a_row_that_is_read_more_fully_keeps_its_earlier_digest(tmp_path, layout
     columns = {"prompt": EARLIER_MAPPINGS[layout]} if layout in EARLIER_MAPPINGS else {}
     _, [sample] = loaded(tmp_path, [LAYOUTS[layout][0]], columns=columns)
     assert sample.earlier_digest == EARLIER_DIGESTS[layout] != sample.content_digest()
+
+
+def test_an_edited_row_has_another_earlier_digest(tmp_path):
+    row = LAYOUTS["system and history"][0] | {"chosen": "Grey."}
+    _, [sample] = loaded(tmp_path, [row])
+    assert sample.earlier_digest not in ("", EARLIER_DIGESTS["system and history"])
 
 
 turns = st.lists(st.sampled_from([user("More."), BLUE, RED, CALL, SEEN]), max_size=3)

@@ -10,8 +10,7 @@ from rmtests.core.messages import as_messages
 from rmtests.core.options import validated
 from rmtests.core.targets import Labels
 from rmtests.data.labels import GroupDataset, GroupOptions, LabelDataset, LabelOptions
-
-from .test_layouts import ASK, BLUE, CALL, JOINED, SEEN, SYSTEM, WHICH, advice, said
+from tests.data.test_layouts import ASK, BLUE, CALL, JOINED, SEEN, SYSTEM, WHICH, advice, said
 
 
 def read(rows=None, notes=None, *, grouped=False, **options):
