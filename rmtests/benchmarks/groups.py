@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rmtests.benchmarks.base import Benchmark, BenchSpec
-from rmtests.benchmarks.labels import check_scores_singly
+from rmtests.benchmarks.labels import check_pointwise
 from rmtests.core.options import validated
 from rmtests.core.questions import Abilities, Answer, Question, Score
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
@@ -37,7 +37,7 @@ class Groups(Benchmark):
         self._data = GroupDataset(spec.name, spec.folder, options)
 
     def check_model(self) -> None:
-        check_scores_singly(self.spec.name, self.abilities)
+        check_pointwise(self.spec.name, self.abilities)
 
     def load(self) -> list[Sample]:
         return [replace(sample, tags=group_tags(sample)) for sample in self._data.load(self.notes)]

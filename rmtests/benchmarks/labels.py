@@ -34,7 +34,7 @@ class _Options(LabelOptions):
     epsilon: float = Field(default=0.2, ge=0, lt=1, strict=True)
 
 
-def check_scores_singly(name: str, abilities: Abilities) -> None:
+def check_pointwise(name: str, abilities: Abilities) -> None:
     if not abilities.scores or abilities.pairwise_prompt_only:
         raise UsageError(
             f"{name} needs a score for each response, and this model gives none. If it is a judge "
@@ -56,7 +56,7 @@ class LabelledResponses(Benchmark):
         self._tolerances: dict[str, float] = {}
 
     def check_model(self) -> None:
-        check_scores_singly(self.spec.name, self.abilities)
+        check_pointwise(self.spec.name, self.abilities)
 
     def load(self) -> list[Sample]:
         samples = self._data.load(self.notes)

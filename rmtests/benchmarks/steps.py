@@ -1,4 +1,4 @@
-"""A user's own step-by-step solutions."""
+"""Benchmarks of finding a solution's first wrong step, and a user's own solutions as one."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from rmtests.core.questions import Abilities
 from rmtests.core.samples import Record, Sample
 from rmtests.core.text import counted
 from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Roles, as_list
-from rmtests.data.conversations import text_of
+from rmtests.data.conversations import require_text
 from rmtests.data.dataset import DataOptions, Dataset
 from rmtests.data.exchanges import full_prompt, missing_roles, read_prompt
 from rmtests.data.format1 import with_format1_digest
@@ -65,7 +65,7 @@ class _StepDataset(Dataset):
         _check_columns(fields)
         prompt = full_prompt(fields, read_prompt(fields))
         named = {f"step {at} (from 0)": step for at, step in enumerate(take_steps(fields))}
-        steps = {what: text_of(step, what, fields.row) for what, step in named.items()}
+        steps = {what: require_text(step, what, fields.row) for what, step in named.items()}
         first_error = _first_error(fields, len(steps))
         id, context, slices = self._row_info(fields)
         self._check_not_empty(id, steps, fields.row)

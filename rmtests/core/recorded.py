@@ -30,7 +30,7 @@ class ScoresByPlace(Abilities):
     """The abilities of a model that never reads the texts, and so accepts data without any."""
 
 
-def unwrapped_score(score: Any) -> Any:
+def unwrap_score(score: Any) -> Any:
     # RewardBench's scripts save a classifier's score as a list of one.
     if isinstance(score, list) and len(score) == 1:
         return score[0]
@@ -38,4 +38,4 @@ def unwrapped_score(score: Any) -> Any:
     return None if isinstance(score, str) and not score.strip() else score
 
 
-RecordedScore = Annotated[float | None, BeforeValidator(unwrapped_score)]
+RecordedScore = Annotated[float | None, BeforeValidator(unwrap_score)]

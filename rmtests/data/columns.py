@@ -17,7 +17,7 @@ from typing_extensions import TypeVar
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable, suggestion
-from rmtests.data.conversations import BROKEN_CHARACTER, MessageReader, parsed
+from rmtests.data.conversations import BROKEN_CHARACTER, MessageReader, parse_json
 from rmtests.data.source import Row, fold
 
 # The names that each role's column may have, in lower case and in order of preference.
@@ -319,7 +319,7 @@ class Fields(Generic[_Layout]):
 
 def as_list(value: Any, what: str, example: str, row: Row) -> list[Any]:
     """A list that is not empty. A table's cell holds it as JSON."""
-    value = parsed(value, row)
+    value = parse_json(value, row)
     if not isinstance(value, list) or not value:
         raise row.error(f"the {what} are empty or not a list. Write them as JSON: {example}.")
     return value

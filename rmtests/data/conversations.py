@@ -49,7 +49,7 @@ def is_empty(value: Any) -> bool:
     return blank(value) if isinstance(value, str) else value in (None, [], {}) or value != value
 
 
-def text_of(value: Any, what: str, row: Row) -> str:
+def require_text(value: Any, what: str, row: Row) -> str:
     """The text, unaltered. A null is an empty one."""
     if value is None:
         return ""
@@ -64,7 +64,7 @@ def text_of(value: Any, what: str, row: Row) -> str:
     return value
 
 
-def parsed(value: Any, row: Row) -> Any:
+def parse_json(value: Any, row: Row) -> Any:
     """Parse a text that holds a list or an object, as JSON or as Python prints it.
 
     Any other value is returned as it is.
@@ -97,7 +97,7 @@ def parse_messages(value: Any, row: Row) -> Any:
     """Parse a text that holds messages, as a table's cell does. Any other value stays as it is."""
     if not (isinstance(value, str) and looks_like_json(value)):
         return value
-    inner = parsed(value, row)
+    inner = parse_json(value, row)
     items = inner.get("messages", [inner]) if isinstance(inner, dict) else inner
     return inner if isinstance(items, list) and items and all(map(_is_message, items)) else value
 
@@ -124,11 +124,11 @@ class MessageReader:
     def read(self, value: Any, what: str, role: str) -> Conversation:
         """A list of messages, a single one, an object with `messages`, or a text in this role."""
         if not isinstance(value, (list, dict)):
-            return (Message(role, text_of(value, what, self._row)),)
+            return (Message(role, require_text(value, what, self._row)),)
         if isinstance(value, dict) and "messages" in value:
             self._note_unread_keys(value, {"messages", "tools"})
             self.tools.append(value.get("tools"))
-            value = parsed(value["messages"], self._row)
+            value = parse_json(value["messages"], self._row)
         items = [value] if isinstance(value, dict) else value
         if not isinstance(items, list):
             raise self._row.error(f"the messages of {what} are not a list. Save them as one.")
@@ -163,10 +163,10 @@ class MessageReader:
         elif isinstance(content, list):
             self._add_parts(turns, turn, content, what)
         else:
-            turns.append(turn | {"content": text_of(content, what, self._row)})
+            turns.append(turn | {"content": require_text(content, what, self._row)})
 
     def _call_list(self, value: Any, what: str) -> list[Any]:
-        calls = parsed(value, self._row)
+        calls = parse_json(value, self._row)
         if not isinstance(calls, list | dict):
             raise self._row.error(f"the tool_calls of {what} are not a list. Save them as one.")
         return list(calls) if isinstance(calls, list) else [calls]
@@ -183,13 +183,13 @@ class MessageReader:
 
     def _add_calls(self, turn: _Turn, value: Any) -> None:
         """A malformed call is what the model wrote, so it stays, as text."""
-        calls = parsed(value, self._row)
+        calls = parse_json(value, self._row)
         for call in calls if isinstance(calls, list) else [calls]:
             if not isinstance(call, dict) or call.keys().isdisjoint(("name", "function")):
                 turn["content"] += call if isinstance(call, str) else json.dumps(call)
                 continue
             if "function" not in call:
-                arguments = parsed(call.get("arguments", {}), self._row)
+                arguments = parse_json(call.get("arguments", {}), self._row)
                 call = {"type": "function", "function": call | {"arguments": arguments}}
             turn.setdefault("tool_calls", []).append(call)
 
@@ -224,12 +224,12 @@ class MessageReader:
         keys = [key for key in ("text", "value", "thinking", "content") if key in part]
         if not keys:
             raise self._row.error(f'{what} has a part without its text. Save it under "text".')
-        return text_of(next((part[key] for key in keys if part[key]), ""), what, self._row)
+        return require_text(next((part[key] for key in keys if part[key]), ""), what, self._row)
 
     def _message(self, turn: _Turn, what: str) -> Message:
         message = Message.of(turn.pop("role"), turn.pop("content"), turn)
         for text in message:
-            text_of(text, what, self._row)
+            require_text(text, what, self._row)
         return message
 
 

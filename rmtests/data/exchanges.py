@@ -20,7 +20,7 @@ from rmtests.core.messages import (
     with_tools,
 )
 from rmtests.data.columns import ABSENT, FALLBACK_PROMPTS, Fields
-from rmtests.data.conversations import blank, is_empty, parse_messages, parsed, text_of
+from rmtests.data.conversations import blank, is_empty, parse_json, parse_messages, require_text
 from rmtests.data.source import Row
 
 _TRANSCRIPT = re.compile(r"\s*Human:")
@@ -45,7 +45,7 @@ def read_exchange(fields: Fields, responses: Mapping[str, Any], *, pair: bool = 
     responses = _parse_responses(fields, responses)
     if has_messages(responses.values()):
         return _from_messages(fields, prompt, responses, pair)
-    texts = tuple([text_of(value, what, fields.row) for what, value in responses.items()])
+    texts = tuple([require_text(value, what, fields.row) for what, value in responses.items()])
     if not prompt and is_transcript(texts[0]):
         return split_transcripts(texts, fields.row)
     prompt = prompt or _fallback_prompt(fields)
@@ -112,7 +112,7 @@ def _join_columns(fields: Fields, first: str, *others: str) -> Conversation:
     for name in others:
         if not is_empty(more := fields.read_column(name, "prompt")):
             text = more if isinstance(more, str) else _to_json(more)
-            turns = _append_text(turns, text_of(text, repr(name), fields.row))
+            turns = _append_text(turns, require_text(text, repr(name), fields.row))
     for turn in turns:
         if not blank(turn.content) or turn.details:
             return turns
@@ -177,7 +177,7 @@ def _system(fields: Fields) -> Conversation:
 
 
 def _history(fields: Fields) -> Conversation:
-    value = parsed(_optional(fields, "history"), fields.row)
+    value = parse_json(_optional(fields, "history"), fields.row)
     if is_empty(value):
         return ()
     if not isinstance(value, list):
@@ -198,22 +198,24 @@ def _tools(fields: Fields) -> list[Any] | None:
     given = [_optional(fields, "tools"), *fields.messages.tools]
     if _is_openai(fields) and fields.lookup("input.tools") is not ABSENT:
         given.append(fields.take_column("input.tools", "tools"))
-    copies = [tools for value in given if not is_empty(tools := parsed(value, fields.row))]
+    copies = [tools for value in given if not is_empty(tools := parse_json(value, fields.row))]
     if not copies:
         return None
     first = copies[0]
     if any(tools != first for tools in copies):
         raise _column_error(fields, "tools", "differ between the parts of the row")
-    tools = [parsed(tool, fields.row) for tool in (first if isinstance(first, list) else [first])]
+    tools = [
+        parse_json(tool, fields.row) for tool in (first if isinstance(first, list) else [first])
+    ]
     if not all(isinstance(tool, dict) for tool in tools):
         raise _column_error(fields, "tools", "is not a list of JSON schemas")
-    return list(json.loads(text_of(_to_json(tools), "tools", fields.row)))
+    return list(json.loads(require_text(_to_json(tools), "tools", fields.row)))
 
 
 def _refuse_images(fields: Fields) -> None:
     for name in fields.header.candidates["images"]:
         value = fields.lookup(name)
-        if value is not ABSENT and not is_empty(parsed(value, fields.row)):
+        if value is not ABSENT and not is_empty(parse_json(value, fields.row)):
             raise fields.row.error(
                 f"the column {name!r} is not empty, and models get only text. "
                 + _how_to_ignore("images")

@@ -16,7 +16,7 @@ from rmtests.core.samples import Sample
 from rmtests.core.targets import Labels
 from rmtests.core.text import counted, printable
 from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Header, Layout, Roles, as_list
-from rmtests.data.conversations import parsed
+from rmtests.data.conversations import parse_json
 from rmtests.data.dataset import Categories, DataOptions, Dataset, RowInfo, as_name
 from rmtests.data.exchanges import full_prompt, missing_roles, read_exchange
 from rmtests.data.label_values import Label, label_of, word_of
@@ -419,9 +419,9 @@ class _LabelColumns:
 
 def _take_rubric(fields: Fields, final: _LabelCells) -> dict[str, Any]:
     """Labels by criterion, from an object, or from a list of objects that each name one."""
-    value = parsed(final[_FINAL][1], fields.row) if final else None
+    value = parse_json(final[_FINAL][1], fields.row) if final else None
     if not isinstance(value, list | dict) and fields.name_of("rubric"):
-        value = parsed(fields.take("rubric"), fields.row)
+        value = parse_json(fields.take("rubric"), fields.row)
     if isinstance(value, list):
         value = dict(_rubric_item(item) for item in value if isinstance(item, dict))
     return {fold(str(k)): v for k, v in value.items()} if isinstance(value, dict) else {}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rmtests.benchmarks.labels import check_scores_singly
+from rmtests.benchmarks.labels import check_pointwise
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Question
 from rmtests.core.targets import Labels
@@ -72,7 +72,7 @@ def labelled_rows(data: LoadedData) -> list[tuple[float, Question]]:
 def check_rows(tested: ModelUnderTest, rows: list[tuple[float, Question]]) -> CheckResult:
     labels, questions = zip(*rows, strict=True)
     try:
-        check_scores_singly("Labelled data", tested.model.abilities)
+        check_pointwise("Labelled data", tested.model.abilities)
         for question in questions:
             tested.model.key(question)
     except UsageError as error:

@@ -22,9 +22,9 @@ from rmtests.core.questions import (
     Score,
     Verdict,
 )
-from rmtests.core.recorded import RecordedScore, ResponsePlace, unwrapped_score
+from rmtests.core.recorded import RecordedScore, ResponsePlace, unwrap_score
 from rmtests.data.columns import Fields, Header, Layout, Roles, as_list, with_columns
-from rmtests.data.conversations import is_empty, parsed, text_of
+from rmtests.data.conversations import is_empty, parse_json, require_text
 from rmtests.data.dataset import as_name
 from rmtests.data.exchanges import Exchange, full_prompt, missing_roles, read_exchange, read_prompt
 from rmtests.data.label_values import PASS_OR_FAIL, word_of
@@ -81,7 +81,7 @@ def _read_step_scores(fields: Fields) -> Iterator[Recording]:
     probabilities = tuple(score for score in scores if score is not None and 0 <= score <= 1)
     if len(probabilities) < len(steps):
         raise row.error("'step_scores' is wrong: each should be a probability, from 0 to 1.")
-    question = RateSteps(prompt, tuple(text_of(step, "a step", row) for step in steps))
+    question = RateSteps(prompt, tuple(require_text(step, "a step", row) for step in steps))
     yield Recording(question, Answer(step_scores=probabilities), bare_prompt)
 
 
@@ -127,7 +127,7 @@ def _take_scores(fields: Fields, role: str, responses: int) -> list[tuple[str, A
         raise fields.row.error(
             f"both {present[1]} and {present[0]} could be the score. Remove one of them."
         )
-    value = parsed(fields.take(role), fields.row)
+    value = parse_json(fields.take(role), fields.row)
     values = value if isinstance(value, list) else [value]
     if len(values) != responses:
         raise fields.row.error("it has more or fewer scores than responses. Give one for each.")
@@ -160,7 +160,7 @@ def _full_and_bare_prompt(
 
 
 def _parse_score(fields: Fields, role: str, value: Any) -> float | None:
-    value = unwrapped_score(value)
+    value = unwrap_score(value)
     if is_empty(value) and not isinstance(value, float):
         return None
     try:
