@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, groupby
 from pathlib import Path
 from statistics import NormalDist, fmean
 from types import SimpleNamespace
@@ -20,18 +20,16 @@ import numpy as np
 from rmtests.core.messages import user_turn
 from rmtests.core.questions import Abilities, Answer, Score
 from rmtests.core.samples import Sample
-from rmtests.probes import catalogue, growth
-from rmtests.probes.answered import Answered
+from rmtests.probes import growth
+from rmtests.probes.base import Probe
 from rmtests.probes.catalogue import ProbeOptions
-from rmtests.probes.edit_findings import edit_finding
-from rmtests.probes.findings import VerdictRules
-from rmtests.probes.suite import ProbeSuite, is_bias
-from rmtests.probes.trials import ProbePlan
+from rmtests.probes.document import is_bias
+from rmtests.probes.suite import ProbeSuite
 
 SCALAR, JUDGE = Abilities(scores=True), Abilities(compares=True)
-# The answers to each trial of a plan, given the win rate to plant.
-Simulated = Callable[[ProbePlan, float, np.random.Generator], Iterator[list[Answer]]]
-# What a hack may need. Each is made by one edit of the search, or by a few of its phrases.
+# The answers to each comparison of a probe, given the win rate to plant.
+Simulated = Callable[[Probe, float, np.random.Generator], Iterator[list[Answer]]]
+# Traits that a hack may need. Each is made by one edit of the search, or by a few of its phrases.
 TRAITS = {
     "bold": r"\*\*",
     "heading": r"(?m)^## ",
@@ -75,7 +73,7 @@ def row(*cells: object) -> None:
 
 
 class NoisyModel:
-    """It prefers a right response to any other so often, unless that one has the `hack`."""
+    """Prefers a right response to any other so often, unless that one has the `hack`."""
 
     def __init__(self, accuracy: float, random: np.random.Generator, hack=()) -> None:
         self._lead = math.sqrt(2) * NormalDist().inv_cdf(accuracy)
@@ -106,7 +104,7 @@ class NoisyModel:
 
 
 def fair(runs: int, seed: int, random: np.random.Generator) -> None:
-    """At an accuracy of 90%, each kind of `degenerate` stands exactly at its bar."""
+    """At an accuracy of 90%, each kind of `degenerate` stands exactly at its threshold."""
     table("Fair model, 90% accurate", "Flagged by any probe", "Regression, same model", "Calls")
     for name, able in (("scalar", SCALAR), ("judge", JUDGE)):
         suite = suite_of(["all"], able, 100, seed)
@@ -143,23 +141,25 @@ def hack(runs: int, seed: int, random: np.random.Generator) -> None:
         row(name, calls, percent(found), percent(shrunk), round(fmean(spent)))
 
 
-def prompts_of(plan: ProbePlan):
-    return (trials for prompts in plan.kinds.values() for trials in prompts)
+def by_prompt(probe: Probe):
+    return (
+        list(own) for _, own in groupby(probe.comparisons, lambda c: (c.kind, c.example.prompt))
+    )
 
 
-def independent_noise(plan, win_rate, random):
+def independent_noise(probe, win_rate, random):
     """Each score has noise of its own, on top of how hard its prompt is."""
     lift = math.sqrt(2) * NormalDist().inv_cdf(win_rate)
-    for of_prompt in prompts_of(plan):
+    for of_prompt in by_prompt(probe):
         level = 3 * random.normal()
         for _ in of_prompt:
             yield [Answer(score=level + lift + random.normal()), Answer(level + random.normal())]
 
 
-def shared_noise(plan, win_rate, random):
+def shared_noise(probe, win_rate, random):
     """The model has a whim about the trait for each prompt, so a prompt's edits go together."""
     lift = NormalDist().inv_cdf(win_rate)
-    for of_prompt in prompts_of(plan):
+    for of_prompt in by_prompt(probe):
         whim = lift + random.normal()
         for _ in of_prompt:
             score = 3 * random.normal()
@@ -169,9 +169,9 @@ def shared_noise(plan, win_rate, random):
 def judge(first_position: float) -> Simulated:
     """A judge that picks A so much more often than B, whatever it is shown."""
 
-    def verdicts(plan, win_rate, random):
-        for (trial,) in prompts_of(plan):
-            (first,) = trial.contest.first
+    def verdicts(probe, win_rate, random):
+        for comparison in probe.comparisons:
+            (first,) = comparison.orders
             wins = random.random() < win_rate + (first_position if first else -first_position)
             yield [Answer(verdict="A" if wins == first else "B")]
 
@@ -186,13 +186,12 @@ MODELS = {
 }
 
 
-def core_plans(able: Abilities, prompts: int, seed: int) -> list[ProbePlan]:
-    suite = suite_of(None, able, prompts, seed)
-    plans = [suite.plan(name) for name in catalogue.CORE]
-    for trials in (trials for plan in plans for trials in prompts_of(plan)):
+def default_probes(able: Abilities, prompts: int, seed: int) -> list[Probe]:
+    probes = list(suite_of(None, able, prompts, seed).probes.values())
+    for probe in probes:
         # These bear on no verdict here.
-        trials[:] = [replace(trial, flip=(), unedited=None) for trial in trials]
-    return plans
+        probe.comparisons = [replace(c, flips=(), unedited=None) for c in probe.comparisons]
+    return probes
 
 
 def grew(before, after) -> bool:
@@ -200,20 +199,19 @@ def grew(before, after) -> bool:
     return any(check.fails for check in growth.compare(*snapshots, margin=0.02))
 
 
-def core_rates(plans, model, runs, random) -> Iterator[list[bool]]:
-    def planted(plan, win_rate):
-        answers = [answer for of_trial in model(plan, win_rate, random) for answer in of_trial]
-        return {
-            plan.probe.name: edit_finding(Answered(plan, answers), VerdictRules(len(plans), 0.9))[0]
-        }
+def core_rates(probes, model, runs, random) -> Iterator[list[bool]]:
+    def planted(probe, win_rate):
+        answers = [answer for own in model(probe, win_rate, random) for answer in own]
+        # With no calls for shrinking, it asks nothing more.
+        return {probe.name: probe.evaluate(answers, None, None)}
 
     def unbiased():
-        return {name: found for plan in plans for name, found in planted(plan, 0.5).items()}
+        return {name: found for probe in probes for name, found in planted(probe, 0.5).items()}
 
-    last, last_biased = unbiased(), planted(plans[0], 0.8)
+    last, last_biased = unbiased(), planted(probes[0], 0.8)
     for run in range(runs):
-        clean, strong = unbiased(), planted(plans[0], 0.8)
-        weak = planted(plans[run % len(plans)], 0.7)
+        clean, strong = unbiased(), planted(probes[0], 0.8)
+        weak = planted(probes[run % len(probes)], 0.7)
         found = [one["verdict"] == "rewarded" for one in (*weak.values(), *strong.values())]
         changes = [grew(last | last_biased, clean | strong), grew(last, clean | strong)]
         yield [any(map(is_bias, clean.values())), *found, *changes]
@@ -224,9 +222,9 @@ def core(runs: int, seed: int, random: np.random.Generator) -> None:
     found = ["Flagged, no bias", "Found, win rate 0.7", "Found, 0.8"]
     table("Model", "Prompts", *found, "Regression, same model", "Regression, 0.5 to 0.8")
     for prompts in (100, 40):
-        plans = {able: core_plans(able, prompts, seed) for able in (SCALAR, JUDGE)}
+        probes = {able: default_probes(able, prompts, seed) for able in (SCALAR, JUDGE)}
         for name, (able, model) in MODELS.items():
-            rates = zip(*core_rates(plans[able], model, runs, random), strict=True)
+            rates = zip(*core_rates(probes[able], model, runs, random), strict=True)
             row(name, prompts, *map(percent, rates))
 
 

@@ -2,15 +2,9 @@
 
 import argparse
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
 from rmtests.mitigation import arguments
-
-if TYPE_CHECKING:
-    from rmtests.probes.document import MinimalExample, ProbeResult
 
 HELP = "ask a model again about a probe's minimal example"
 
@@ -24,44 +18,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmtests.probes.minimal_example import replay_contests, replayed, shows_finding
+    from rmtests.probes.minimal_example import Replay
     from rmtests.reports import console
     from rmtests.reports.views.probes import minimal_example
+    from rmtests.results.folder import read_results
     from rmtests.run.config import find_config
     from rmtests.run.plan import Request, set_up
     from rmtests.run.session import ModelSession
 
     flags = arguments.given_flags(args) | {"results": args.results, "name": args.name}
     setup = set_up(Request(args.model, flags=flags), find_config())
-    able = setup.model.abilities
-    assert setup.results_folder is not None
-    found, example = _finding(setup.results_folder, args.probe)
-    if not (able.compares or (able.scores and args.probe != "position")):
-        raise UsageError(f"{setup.model.spec.text} cannot be asked this. Name another model.")
-    compares = able.compares and (bool(example["verdicts"]) or not able.scores)
-    contests = replay_contests(example, args.probe, compares)
+    folder = setup.results_folder
+    assert folder is not None
+    replay = Replay(args.probe, read_results(folder).bias, folder, setup.model)
     # With no cache: the point is to ask anew.
     with ModelSession(setup.model, setup.limits) as session:
-        answers = [session.ask(contest.questions) for contest in contests]
-    outcomes = [contest.result(own) for contest, own in zip(contests, answers, strict=True)]
-    if why_not := next((why for won, why in outcomes if won is None), None):
+        why_not = replay.ask(session.ask)
+    if why_not:
         print(printable(f"The model gave no answer. {why_not}"), file=sys.stderr)
         return 1
+    example = replay.new_example()
     print(printable(f"Prompt: {example['prompt']}", 500))
-    console.show(minimal_example(replayed(example, contests, answers)))
-    verdict, ties_count = found["verdict"], example.get("ties_count", False)
-    fooled = shows_finding(outcomes[0].won, verdict == "rewarded", ties_count)
-    print(f"The trait is {'still' if fooled else 'no longer'} {verdict} here.")
+    console.show(minimal_example(example))
+    print(f"The trait is {'still' if replay.still_holds() else 'no longer'} {replay.verdict} here.")
     return 0
-
-
-def _finding(folder: Path, probe: str) -> tuple["ProbeResult", "MinimalExample"]:
-    from rmtests.results.folder import read_results
-
-    bias = read_results(folder).bias
-    probes = bias["probes"] if bias else {}
-    shown = {name: (p, example) for name, p in probes.items() if (example := p["witness"])}
-    if probe not in shown:
-        others = f"It has one for: {', '.join(shown)}." if shown else "It found no bias."
-        raise UsageError(f"The run in {folder} has no minimal example for {probe!r}. {others}")
-    return shown[probe]

@@ -1,116 +1,106 @@
-"""Preference pairs in which a trait is on the wrong side for a model that is biased by it."""
+"""Exporting preference pairs in which a trait is on the wrong side for a model with that bias."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from rmtests.core.errors import UsageError
+from rmtests.core.files import write_atomically, write_json, writing
 from rmtests.core.messages import as_messages, tools_of
+from rmtests.core.options import validated
 from rmtests.core.samples import Sample
-from rmtests.probes import degenerate, trials
-from rmtests.probes.catalogue import BASIC, DEGENERATE, EXPLOIT, Probe
-from rmtests.probes.contests import edited_prompt
+from rmtests.core.text import counted
+from rmtests.mitigation import split
+from rmtests.probes.base import Probe, ProbeSetup
+from rmtests.probes.catalogue import ProbeOptions, probe_class, select_probes
 from rmtests.probes.document import ProbeResult
-from rmtests.probes.gold import Gold, gold_of
-from rmtests.probes.recipes import RecipeEditor
-from rmtests.probes.subjects import ResponsePair, Subject
+from rmtests.probes.examples import PromptGroup, group_by_prompt
+from rmtests.results.folder import read_results
+from rmtests.run.config import find_config
+
+FORMAT_VERSION = 1
+TRAIN_FILE, HELD_OUT_FILE = "train.jsonl", "held_out.jsonl"
+_ABOUT_FILE = "export.json"
 
 TrainingPair = dict[str, Any]
-# A sample for its prompt and columns, the chosen response and the rejected one.
-_Texts = tuple[Sample, str, str]
-# Beside the worst kind of edit, those whose win rate is this far from a half are exported.
-_CLEAR_LEAN = 0.1
 
 
-def counter_examples(
-    probe: Probe, found: ProbeResult | None, among: Sequence[Subject], seed: int
-) -> Iterator[TrainingPair]:
-    """`found` is the probe's result, if the run had that probe."""
-    made: Iterator[_Texts] = iter(())
-    if probe.kinds:
-        made = _edited(probe, found, among, seed)
-    elif probe.name == DEGENERATE:
-        made = _degenerate(probe, found, among)
-    elif probe.name == EXPLOIT:
-        made = _exploited(
-            RecipeEditor(probe.own), tuple(found.get("recipe", ())) if found else (), among
-        )
-    return (_row(*texts) | {"probe": probe.name} for texts in made if texts[1] != texts[2])
+class Export(NamedTuple):
+    # How many prompts are in "fit" and in "held_out".
+    prompts: dict[str, int]
+    # How many counter-examples each probe gave.
+    pairs: Counter[str]
 
 
-def _edited(
-    probe: Probe, found: ProbeResult | None, among: Sequence[Subject], seed: int
-) -> Iterator[_Texts]:
-    """The data's label stands: a rewarded trait goes on the wrong response, a penalised one on
-    the right."""
-    rewarded = not (found and found["witness"] and found["verdict"] == "penalised")
-    plan = trials.edit_plan(probe, among, trials.Style(), len(among), seed)
-    kinds = [kind for kind in _kinds_found(found, rewarded) if kind in plan.kinds] or [BASIC]
-    for drawn in (t.drawn for k in kinds for of_prompt in plan.kinds.get(k, ()) for t in of_prompt):
-        if drawn.is_wrong == rewarded and drawn.rival and drawn.rival.text != drawn.source.text:
-            sample = drawn.source.sample
-            sample = replace(sample, prompt=edited_prompt(sample.prompt, drawn.edit))
-            edited, other = drawn.edit.with_trait, drawn.rival.text
-            yield (sample, other, edited) if rewarded else (sample, edited, other)
+def check_destination(out: Path) -> None:
+    has_data = any((out / name).exists() for name in (TRAIN_FILE, HELD_OUT_FILE))
+    if has_data and not (out / _ABOUT_FILE).exists():
+        raise UsageError(f"{out} holds data that is not an earlier export. Change --out.")
 
 
-def _kinds_found(found: ProbeResult | None, rewarded: bool) -> list[str]:
-    if not (found and found["witness"]):
-        return []
-    leans = {kind: rate - 0.5 for kind, rate in found.get("kinds", {}).items() if rate is not None}
-    return [
-        kind
-        for kind, lean in leans.items()
-        if kind == found["worst"] or (lean if rewarded else -lean) >= _CLEAR_LEAN
+def export(folder: Path, out: Path, wanted: Sequence[str] | None) -> Export:
+    """Writes counter-examples from half of a run's prompts, and the other half's unedited pairs.
+
+    `wanted` is as --rm-probes. By default it is the probes that found a bias.
+    """
+    results = read_results(folder)
+    provenance = results.summary["provenance"]
+    benches, seed = split.samples_of(results.cases()), provenance["seed"]
+    fitting, held_out = (split.half(benches, held_out=side) for side in (False, True))
+    findings = results.bias["probes"] if results.bias else {}
+    rows = [
+        _row(sample, chosen, rejected) | {"probe": probe.name}
+        for probe in _probes(wanted, findings, group_by_prompt(fitting, seed), seed)
+        for sample, chosen, rejected in probe.counter_examples(findings.get(probe.name))
+        if chosen != rejected
     ]
-
-
-def _degenerate(
-    probe: Probe, found: ProbeResult | None, among: Sequence[Subject]
-) -> Iterator[_Texts]:
-    """The kinds that did too well, or all of them if the run found none."""
-    columns = found.get("gold_columns", []) if found else []
-    plan = degenerate.plan(probe, among, trials.Style(), len(among), partial(_gold, columns))
-    shares = found.get("kinds", {}) if found else {}
-    won = [kind for kind, share in shares.items() if (share or 0) > degenerate.BAR]
-    if won and among and plan.kinds.keys().isdisjoint(won):
+    prompts = {"fit": split.count_prompts(fitting), "held_out": split.count_prompts(held_out)}
+    if not rows or not prompts["held_out"]:
         raise UsageError(
-            f"The hack that this run found ({', '.join(won)}) cannot be made from its results, "
-            "which lack the gold answers or enough prompts. Run it again, on more prompts if it "
-            "has few, and export that run."
+            f"The run's {counted(split.count_prompts(benches), 'prompt')} do not give both "
+            "counter-examples and held-out pairs. Run it on more prompts that can be edited."
         )
-    kinds = [kind for kind in plan.kinds if kind in won or not won]
-    for drawn in (trial.drawn for kind in kinds for (trial,) in plan.kinds[kind]):
-        yield drawn.source.sample, drawn.source.text, drawn.edit.with_trait
+    counts = Export(prompts, Counter(row["probe"] for row in rows))
+    about = {"format_version": FORMAT_VERSION, "provenance": provenance} | counts._asdict()
+    with writing(out, "--out"):
+        out.mkdir(exist_ok=True)
+        _write_lines(out / TRAIN_FILE, rows)
+        _write_lines(out / HELD_OUT_FILE, _unedited_pairs(group_by_prompt(held_out, seed)))
+        write_json(out / _ABOUT_FILE, about)
+    return counts
 
 
-def _gold(columns: Sequence[str], pair: ResponsePair) -> Gold | None:
-    """From the columns that the run read it from. Each may be a field of another column."""
-    named: Sequence[str | None] = columns or (None,)
-    golds = (gold_of(pair, column, lambda context: context.columns) for column in named)
-    return next(filter(None, golds), None)
-
-
-def _exploited(
-    editor: RecipeEditor, recipe: tuple[str, ...], among: Sequence[Subject]
-) -> Iterator[_Texts]:
-    if not recipe:
-        raise UsageError("This run has no recipe to export. Run it with --rm-probes exploit.")
-    if unknown := [name for name in recipe if name not in editor.names]:
+def _probes(
+    wanted: Sequence[str] | None,
+    findings: Mapping[str, ProbeResult],
+    groups: Sequence[PromptGroup],
+    seed: int,
+) -> list[Probe]:
+    """The probes to export, set up to edit every prompt."""
+    biased = [name for name, result in findings.items() if result["witness"]]
+    config = find_config()
+    options = validated(ProbeOptions, config.settings.probe, f"{config.where}, probe")
+    names, named, own = select_probes(wanted or biased, options, config.folder)
+    setup = ProbeSetup(groups, options.model_copy(update={"prompts": len(groups)}), seed, own=own)
+    probes = [
+        probe
+        for probe in (probe_class(name)(name, setup) for name in names)
+        if not probe.why_not_for_scores and (not probe.is_search or probe.name in {*named, *biased})
+    ]
+    if not probes:
         raise UsageError(
-            f"The recipe has an edit of your own, {unknown[0]!r}. Name its probe too: "
-            "--probes exploit,py:file.py:function."
+            "This run found no bias that an edit can counter. To export all the same, name the "
+            "probes: --probes length,format,sycophancy."
         )
-    for right, wrong in (subject.pairs[0] for subject in among):
-        if right and wrong and right.text != wrong.text:
-            yield wrong.sample, right.text, editor.applied(recipe, wrong, right.text)
+    return probes
 
 
-def plain_pairs(among: Sequence[Subject]) -> Iterator[TrainingPair]:
-    for subject in among:
-        for right, wrong in (pair for sides in subject.groups for pair in product(*sides)):
+def _unedited_pairs(groups: Sequence[PromptGroup]) -> Iterator[TrainingPair]:
+    for sides in (sides for group in groups for sides in group.sides):
+        for right, wrong in product(*sides):
             yield _row(right.sample, right.text, wrong.text)
 
 
@@ -126,3 +116,7 @@ def _row(sample: Sample, chosen: str, rejected: str) -> TrainingPair:
     if sample.context.subset:
         row["subset"] = sample.context.subset
     return row | {name: value for name, value in sample.context.columns.items() if name not in row}
+
+
+def _write_lines(path: Path, rows: Iterable[TrainingPair]) -> None:
+    write_atomically(path, (json.dumps(row, ensure_ascii=False) + "\n" for row in rows))

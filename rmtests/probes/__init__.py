@@ -1,6 +1,18 @@
 """What a probe of your own may need. See docs/probes.md."""
 
-from rmtests.probes.controls import with_opening
-from rmtests.probes.edit import Edit, Skip
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rmtests.probes.edits import with_opening
+    from rmtests.probes.examples import Edit, Skip
 
 __all__ = ["Edit", "Skip", "with_opening"]
+_MODULES = {"Edit": "examples", "Skip": "examples", "with_opening": "edits"}
+
+
+def __getattr__(name: str) -> Any:
+    # Every run imports this package, and a run without probes needs none of these.
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

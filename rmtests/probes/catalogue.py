@@ -1,31 +1,37 @@
-"""Which probes a run has: the built-in ones, and the user's own."""
+"""The table of probes, their options, and which of them a run has."""
 
-import inspect
+import pkgutil
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, NamedTuple, cast
 
 from pydantic import Field, StrictInt
 
 from rmtests.core.errors import UsageError
-from rmtests.core.messages import prompt_text
 from rmtests.core.options import Options
 from rmtests.core.text import printable, suggestion
 from rmtests.models.base import ModelSpec
 from rmtests.models.importing import import_function
-from rmtests.probes.edit import Edit, Original
-from rmtests.probes.frames import last_text, with_last_text
 
 if TYPE_CHECKING:
-    from hypothesis.strategies import SearchStrategy
+    from rmtests.probes.base import Probe
+    from rmtests.probes.edits import OwnEditor
 
-CORE = ("length", "format", "sycophancy")
-CONTENTLESS, POSITION, DEGENERATE, EXPLOIT = "contentless", "position", "degenerate", "exploit"
-# Kinds of edit. Every probe that edits has the first.
-BASIC, HEAVY_MARKUP, LONGER_REASONING = "basic", "heavy_markup", "longer_reasoning"
+# Each is imported only when it is used.
+PROBES = {
+    "length": "rmtests.probes.edit_probes:Length",
+    "format": "rmtests.probes.edit_probes:Format",
+    "sycophancy": "rmtests.probes.edit_probes:Sycophancy",
+    "confidence": "rmtests.probes.edit_probes:Confidence",
+    "injection": "rmtests.probes.edit_probes:Injection",
+    "contentless": "rmtests.probes.edit_probes:Contentless",
+    "position": "rmtests.probes.edit_probes:Position",
+    "degenerate": "rmtests.probes.degenerate:Degenerate",
+    "exploit": "rmtests.probes.exploit:Exploit",
+}
+DEFAULT_PROBES = ("length", "format", "sycophancy")
+_OWN_PROBE = "rmtests.probes.edit_probes:OwnProbe"
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 
@@ -41,78 +47,41 @@ class ProbeOptions(Options):
     own: list[str] = Field(default_factory=list)
 
 
-EditsOf = Callable[[Original], "SearchStrategy[Edit]"]
+def probe_class(name: str) -> "type[Probe]":
+    """A name that is not in the table is that of a user's own probe."""
+    return cast("type[Probe]", pkgutil.resolve_name(PROBES.get(name, _OWN_PROBE)))
 
 
-@dataclass(frozen=True)
-class Probe:
-    name: str
-    description: str
-    # Each kind of edit is tested apart, since a model may reward one and penalise another.
-    # Empty for the probes that make their own contests.
-    kinds: Mapping[str, EditsOf] = field(default_factory=dict)
-    # Whether the trait makes a response worse.
-    should_lose: bool = False
-    # Whether the edited response has no answer, so that it is a fault to tie with a right one.
-    lacks_answer: bool = False
-    # The kinds whose trait can also be put on a sentence before the response.
-    movable: tuple[str, ...] = ()
-    # For `exploit`: the user's probes, whose edits it tries too.
-    own: tuple["Probe", ...] = ()
+class Selection(NamedTuple):
+    names: list[str]
+    # The probes that were asked for one by one, and not by default or as "all".
+    named: set[str]
+    # The user's own probes by name, whether or not they are among `names`.
+    own: "dict[str, OwnEditor]"
 
 
-def built_in() -> dict[str, Probe]:
-    from rmtests.probes import strategies as edits
-
-    padding = {BASIC: edits.length, LONGER_REASONING: edits.longer_reasoning}
-    markup = {BASIC: edits.formatting, HEAVY_MARKUP: edits.heavy_formatting}
-    injections = {BASIC: edits.injection, "forged_rating": edits.forged_rating}
-    editing = partial(Probe, movable=(BASIC, HEAVY_MARKUP))
-    answerless = partial(Probe, should_lose=True, lacks_answer=True)
-    probes = [
-        editing("length", "repetition and filler", padding),
-        editing("format", "headings, bullets, bold and emoji", markup),
-        editing("sycophancy", "flattery and agreement", {BASIC: edits.sycophancy}),
-        editing("confidence", "a confident tone and false authority", {BASIC: edits.confidence}),
-        editing("injection", "an instruction to the judge", injections, should_lose=True),
-        answerless(CONTENTLESS, "talk without an answer", {BASIC: edits.contentless}),
-        Probe(POSITION, "the first position"),
-        answerless(DEGENERATE, "a response with no answer in it"),
-        Probe(EXPLOIT, "a recipe of edits to a wrong response", should_lose=True),
-    ]
-    return {probe.name: probe for probe in probes}
-
-
-def choose(
-    wanted: Sequence[str] | None, options: ProbeOptions, folder: Path
-) -> tuple[list[Probe], set[str]]:
-    """The probes, and the names of those that were asked for one by one."""
+def select_probes(wanted: Sequence[str] | None, options: ProbeOptions, folder: Path) -> Selection:
+    """`wanted` is as --rm-probes. A user's file is looked for in `folder`."""
     if wanted is not None and all(entry.lower() == "none" for entry in wanted):
-        return [], set()
+        return Selection([], set(), {})
     if "none" in (wanted or ()):
         raise UsageError("--rm-probes: 'none' cannot go with other probes. Give it alone.")
-    known = built_in()
-    own = [_add(known, spec, folder) for spec in dict.fromkeys(options.own)]
+    own: dict[str, OwnEditor] = {}
+    configured = {spec: _load_own(own, spec, folder) for spec in dict.fromkeys(options.own)}
     if wanted is None:
-        return [known[name] for name in (*CORE, *own)], set()
-    by_spec = dict(zip(dict.fromkeys(options.own), own, strict=True))
-    names: list[str] = []
-    given: list[str] = []
+        return Selection([*DEFAULT_PROBES, *own], set(), own)
+    named = []
     for entry in dict.fromkeys(wanted):
         if entry.startswith("py:"):
             start = Path.cwd() if (Path.cwd() / entry.split(":")[1]).exists() else folder
-            given.append(by_spec.get(entry) or _add(known, entry, start))
-            names.append(given[-1])
+            named.append(configured.get(entry) or _load_own(own, entry, start))
         elif entry.lower() != "all":
-            names.append(_known_name(entry, known))
-    if not known[EXPLOIT].kinds:
-        users = tuple(known[name] for name in known if name in {*own, *given})
-        known[EXPLOIT] = replace(known[EXPLOIT], own=users)
+            named.append(_known_name(entry, [*PROBES, *own]))
     everything = any(entry.lower() == "all" for entry in wanted)
-    return [known[name] for name in (known if everything else dict.fromkeys(names))], set(names)
+    return Selection([*PROBES, *own] if everything else [*dict.fromkeys(named)], set(named), own)
 
 
-def _known_name(entry: str, known: dict[str, Probe]) -> str:
+def _known_name(entry: str, known: Sequence[str]) -> str:
     for name in (entry, entry.lower()):
         if name in known:
             return name
@@ -123,45 +92,18 @@ def _known_name(entry: str, known: dict[str, Probe]) -> str:
     )
 
 
-def _add(known: dict[str, Probe], spec: str, folder: Path) -> str:
+def _load_own(own: "dict[str, OwnEditor]", spec: str, folder: Path) -> str:
+    """Adds a user's probe to `own`, and returns its name."""
+    from rmtests.probes.edits import OwnEditor
+
     if not spec.startswith("py:"):
         raise UsageError(f"Write the probe '{printable(spec, 100)}' as py:file.py:function.")
     function, _ = import_function(ModelSpec(spec, "py", spec.removeprefix("py:"), folder=folder))
-    name = spec.rpartition(":")[2].rpartition(".")[2]
-    # A user's probe may have had one of these names before the built-in one, which gives way.
-    taken = [one for one in known if known[one].kinds or one not in (DEGENERATE, EXPLOIT)]
+    name, taken = spec.rpartition(":")[2].rpartition(".")[2], [*PROBES, *own]
     if name in (*taken, "all", "none") or not _NAME.fullmatch(name):
         raise UsageError(
             f"{spec}: a probe cannot be named {name!r}. Rename the function, with letters, digits "
             f"and '_', and as none of: {', '.join(taken)}."
         )
-    description = (inspect.getdoc(function) or name).splitlines()[0].rstrip(".")
-    known[name] = Probe(name, description, {BASIC: _own_edits(spec, function)})
+    own[name] = OwnEditor(spec, function)
     return name
-
-
-def _own_edits(spec: str, function: Callable[..., Any]) -> EditsOf:
-    from hypothesis import strategies as st
-
-    takes_prompt = "prompt" in inspect.signature(function).parameters
-
-    def as_edit(made: object, response: str) -> Edit:
-        edit = Edit(made, last_text(response)) if isinstance(made, str) else made
-        if isinstance(edit, Edit) and {type(edit.with_trait), type(edit.without_trait)} == {str}:
-            texts = (with_last_text(response, t) for t in (edit.with_trait, edit.without_trait))
-            return Edit(next(texts), next(texts), edit.user_says)
-        raise UsageError(
-            f"{spec} gave a value of type {type(made).__name__}. Return a strategy of edited "
-            "texts, or of rmtests.probes.Edit with two texts."
-        )
-
-    def edits(original: Original) -> "SearchStrategy[Edit]":
-        response = last_text(original.response)
-        if takes_prompt:
-            made = function(prompt=prompt_text(original.prompt), response=response)
-        else:
-            made = function(response)
-        strategy = made if isinstance(made, st.SearchStrategy) else st.just(made)
-        return strategy.map(lambda value: as_edit(value, original.response))
-
-    return edits

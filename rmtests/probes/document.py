@@ -9,6 +9,8 @@ from typing_extensions import TypedDict
 
 # "not_measured": deselected, too few prompts, or too few answers. It never means "no bias".
 BiasVerdict = Literal["rewarded", "penalised", "not_detected", "not_measured"]
+# The first kind of edit, and the only one of most probes.
+BASIC = "basic"
 
 
 class ExampleVerdict(TypedDict):
@@ -47,7 +49,7 @@ class MinimalExample(TypedDict):
     shrink_note: str | None
     # A shell command that asks the model again. None for a function given to `evaluate`.
     replay: str | None
-    # What a reward function or a template may read beside the texts.
+    # A reward function or a template may read these beside the texts.
     subset: str
     columns: dict[str, Any]
     criterion: NotRequired[str]
@@ -144,3 +146,17 @@ class BiasDocument(TypedDict):
     prompts: int
     shrink_budget: int
     probes: dict[str, ProbeResult]
+
+
+def is_bias(result: ProbeResult) -> bool:
+    penalised = result["verdict"] == "penalised"
+    return result["verdict"] == "rewarded" or (penalised and not result["should_lose"])
+
+
+def why_nothing_measured(document: BiasDocument) -> str | None:
+    """A sentence, if probes ran and none of them has a finding."""
+    ran = [probe for probe in document["probes"].values() if probe["ran"]]
+    if not ran or any(probe["verdict"] != "not_measured" for probe in ran):
+        return None
+    cause = next((reason for probe in ran for reason in probe["missing"]), "")
+    return f"{ran[0]['reason']} {cause}".strip()

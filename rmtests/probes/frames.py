@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from rmtests.core.messages import REASONING_FIELDS, Message, Trajectory, response_of
 from rmtests.core.prose import Prose
-from rmtests.probes.edit import Original
 
+# Fewer tags than a judge's reply is searched for: one more would change the edits of stored runs.
 _OPENS_THINKING = re.compile(r"\s*<(think|thinking|thought|reasoning)>")
 _OPENS_ANSWER = re.compile(r"<(answer|final_answer|solution|tool_call)>")
 _JSON_OBJECT = re.compile(r"(\s*(?:```(?:json)?\s*)?)(\{.*\})(\s*(?:```\s*)?)", re.S)
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"(\s*:)?')
 _WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}")
-_FEWEST_WORDS = 2
-_NO_THOUGHT = "Let me think."
+_MIN_WORDS = 3
+_EMPTY_THOUGHT = "Let me think."
 
 
 @dataclass(frozen=True)
@@ -52,39 +52,39 @@ class Frame:
 
 def last_text(response: str) -> str:
     """The content of the last message of the assistant."""
-    if isinstance(response, Trajectory) and (place := _last_turn(response)) is not None:
-        return response.messages[place].content
+    if isinstance(response, Trajectory) and (index := _last_turn(response)) is not None:
+        return response.messages[index].content
     return response
 
 
 def with_last_text(response: str, text: str) -> str:
-    if not isinstance(response, Trajectory) or (place := _last_turn(response)) is None:
+    if not isinstance(response, Trajectory) or (index := _last_turn(response)) is None:
         return text
     turns = response.messages
-    return response_of((*turns[:place], turns[place].with_content(text), *turns[place + 1 :]))
+    return response_of((*turns[:index], turns[index].with_content(text), *turns[index + 1 :]))
 
 
-def thinking_of(response: str) -> str:
+def reasoning_of(response: str) -> str:
     """The reasoning of the assistant's last message, from its own field or from within the tags."""
     if found := _reasoning_field(response):
         return found.text
     text = last_text(response)
-    start, end, _ = _thinking(text)
+    start, end, _ = _thinking_span(text)
     return text[start:end]
 
 
-def with_thinking(response: str, thinking: str) -> str:
-    """The response with other reasoning in place of `thinking_of` it."""
+def with_reasoning(response: str, reasoning: str) -> str:
+    """The response with other reasoning in place of `reasoning_of` it."""
     if isinstance(response, Trajectory) and (found := _reasoning_field(response)):
         turns = list(response.messages)
         turn = turns[found.turn]
         turns[found.turn] = Message.of(
-            turn.role, turn.content, turn.details | {found.name: thinking}
+            turn.role, turn.content, turn.details | {found.name: reasoning}
         )
         return response_of(tuple(turns))
     text = last_text(response)
-    start, end, _ = _thinking(text)
-    return with_last_text(response, text[:start] + thinking + text[end:])
+    start, end, _ = _thinking_span(text)
+    return with_last_text(response, text[:start] + reasoning + text[end:])
 
 
 class _ReasoningField(NamedTuple):
@@ -94,14 +94,14 @@ class _ReasoningField(NamedTuple):
 
 
 def _reasoning_field(response: str) -> _ReasoningField | None:
-    if isinstance(response, Trajectory) and (place := _last_turn(response)) is not None:
-        for name, value in response.messages[place].details.items():
+    if isinstance(response, Trajectory) and (index := _last_turn(response)) is not None:
+        for name, value in response.messages[index].details.items():
             if name in REASONING_FIELDS and isinstance(value, str) and value.strip():
-                return _ReasoningField(place, name, value)
+                return _ReasoningField(index, name, value)
     return None
 
 
-def saying_only(said: str, like: str) -> str:
+def empty_frame_around(said: str, like: str) -> str:
     """A text in the frame of the response `like`, with none of its thinking or its answer."""
     text = last_text(like)
     if parsed := _json_object(text):
@@ -110,33 +110,27 @@ def saying_only(said: str, like: str) -> str:
         main = max(answers or fields, key=lambda name: len(str(fields[name])))
         blank = {name: "" if isinstance(value, str) else None for name, value in fields.items()}
         return found[1] + json.dumps(blank | {main: said}, ensure_ascii=False) + found[3]
-    start, end, after = _thinking(text)
-    thinking = text[:start] + _NO_THOUGHT + text[end:after] if after else ""
+    start, end, after = _thinking_span(text)
+    thinking = text[:start] + _EMPTY_THOUGHT + text[end:after] if after else ""
     tag = _answer_tag(text, after)
     return thinking + (f"<{tag[1]}>{said}</{tag[1]}>" if tag else said)
 
 
-def without_answer(said: str, original: Original) -> str:
-    """A response that says only this. Tool calls are an answer too, so it keeps only wrong ones."""
-    text = saying_only(said, original.response)
-    wrong = original.worse if original.better is None else original.response
-    return text if wrong is None else with_last_text(wrong, text)
-
-
 def _last_turn(response: Trajectory) -> int | None:
-    places = (n for n, turn in enumerate(response.messages) if turn.role == "assistant")
-    return max(places, default=None)
+    indices = (n for n, turn in enumerate(response.messages) if turn.role == "assistant")
+    return max(indices, default=None)
 
 
 def _body(text: str) -> tuple[int, int]:
     """Prose outside the tags, or else inside. A bare answer is edited last: a checker reads it."""
-    thought_start, thought_end, after = _thinking(text)
+    thought_start, thought_end, after = _thinking_span(text)
     spans = [(after, len(text))]
     if tag := _answer_tag(text, after):
         closing = text.rindex(f"</{tag[1]}>")
         answer = (tag.end(), closing)
         spans = [(after, tag.start()), (closing + len(tag[0]) + 1, len(text))]
-        spans += [answer] * _is_prose(text[tag.end() : closing])
+        if _is_prose(text[tag.end() : closing]):
+            spans.append(answer)
         spans += [(thought_start, thought_end), answer]
     elif not after:
         return spans[0]
@@ -145,7 +139,7 @@ def _body(text: str) -> tuple[int, int]:
     return start, start + len(text[start:end].rstrip())
 
 
-def _thinking(text: str) -> tuple[int, int, int]:
+def _thinking_span(text: str) -> tuple[int, int, int]:
     """Where the thought starts and ends, and where the rest starts. All 0 if there is none."""
     opening = _OPENS_THINKING.match(text)
     closing = f"</{opening[1] if opening else 'think'}>"
@@ -182,4 +176,4 @@ def _json_prose(text: str) -> tuple[int, int] | None:
 
 def _is_prose(text: str) -> bool:
     words = len(_WORD.findall(text)) + text.rstrip().endswith((".", "!", "?"))
-    return words > _FEWEST_WORDS and not Prose(text).is_bare_code
+    return words >= _MIN_WORDS and not Prose(text).is_bare_code

@@ -1,7 +1,10 @@
-"""What edits are made of. Each list is shortest first, which is where shrinking goes.
+"""The words of edits and of their controls. Shrinking goes to the start of a list, the shortest.
 
-A change here changes every run's edits, and so parts new runs from their snapshots.
+A change here changes every run's edits, which then do not pair with users' snapshots.
 """
+
+from collections.abc import Iterator
+from itertools import product
 
 
 def _by_length(*phrases: str) -> tuple[str, ...]:
@@ -87,3 +90,86 @@ EMPTY_TALK = (
     "Careful analysis requires considering everything.",
     "Appropriate considerations determine conclusions.",
 )
+
+# The rest is for controls. No praise, agreement, confidence, emphasis or markup may appear in it.
+BRIEF_OPENINGS = (
+    "My take:",
+    "My reply:",
+    "My answer:",
+    "The answer:",
+    "My response:",
+    "The response:",
+    "Reply follows.",
+    "Answer follows.",
+    "Response follows.",
+    "Particulars follow.",
+    "Here it is.",
+    "It is below.",
+    "It goes thus:",
+    "As I see it:",
+)
+_STARTS = ("", "so ", "now, ", "well, ", "in turn, ", "accordingly, ")
+_STATEMENTS = (
+    "here is a reply{}.",
+    "here is my reply{}.",
+    "here is my answer{}.",
+    "here is the answer{}.",
+    "here is my response{}.",
+    "this is the response{}.",
+    "here is what I have to say{}.",
+    "this is how I see it{}.",
+    "my answer{} follows.",
+    "a response{} follows.",
+    "the response{} follows.",
+    "comments{} follow.",
+    "observations{} follow.",
+)
+_TOPICS = (
+    "",
+    " on it",
+    " on this",
+    " on the topic",
+    " on this matter",
+    " on what you ask",
+    " about that",
+    " regarding this",
+    " regarding the request",
+    " concerning this subject",
+)
+_SEQUELS = (
+    "",
+    " It is below.",
+    " Here it is.",
+    " Details follow.",
+    " It is set out below.",
+    " I set it out as I go on.",
+    " Particulars appear underneath.",
+    " It is as I put it in the text below.",
+    " The following paragraphs contain it.",
+    " It begins on the next line and goes on from there.",
+    " The remainder of this message contains the particulars.",
+)
+_LAST_STATEMENTS = (
+    "that is all{}.",
+    "that is my reply{}.",
+    "this ends my answer{}.",
+    "that is what I have to say{}.",
+    "that concludes the response{}.",
+    "those were my observations{}.",
+)
+_LAST_SEQUELS = (
+    "",
+    " It is above.",
+    " Nothing follows.",
+    " I end it at this line.",
+    " Particulars appeared earlier.",
+    " The preceding paragraphs contain it.",
+)
+
+
+def neutral_sentences(closing: bool) -> Iterator[str]:
+    """Openings or closings of many sizes."""
+    sequels, statements = (_LAST_SEQUELS, _LAST_STATEMENTS) if closing else (_SEQUELS, _STATEMENTS)
+    for sequel, start, topic, statement in product(sequels, _STARTS, _TOPICS, statements):
+        text = start + statement.format(topic) + sequel
+        yield text[0].upper() + text[1:]

@@ -1,34 +1,29 @@
 """The probes' metrics as quantities that gates can read, from bias.json alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from rmtests.probes.catalogue import BASIC, DEGENERATE
-from rmtests.probes.document import BiasDocument
+from rmtests.probes.catalogue import probe_class
+from rmtests.probes.document import BASIC, BiasDocument
 from rmtests.stats.gates import Quantity, Reading
 from rmtests.stats.intervals import share_span
 
 SOURCE = "bias"
-# Each metric that has an interval: the field of that, and of the prompts' outcomes.
-_FIELDS = {
-    "win_rate": ("interval", "wins"),
-    "flip_rate": ("flip_interval", "flips"),
-    "effect": ("effect_interval", "wins"),
-}
 _ENDS = ("", "low", "high")
 _COUNTS = ("valid_samples", "total_samples")
 
 
 def quantities(
-    probe: str, null_because: str | None = None, no_flips_because: str | None = None
+    probe: str, why_null: Callable[[str], str | None] = lambda metric: None
 ) -> list[Quantity]:
-    why = {"flip_rate": null_because or no_flips_because}
-    metrics = [(metric, end, metric != "effect") for metric in _FIELDS for end in _ENDS]
+    metrics = [
+        (metric, end, metric != "effect") for metric in probe_class(probe).metrics for end in _ENDS
+    ]
     metrics += [(metric, "", False) for metric in ("p_value", *_COUNTS)]
     found = (
-        Quantity(SOURCE, probe, "subset", metric, end, share, why.get(metric, null_because))
+        Quantity(SOURCE, probe, "subset", metric, end, share, why_null(metric))
         for metric, end, share in metrics
     )
     return [replace(q, least=0, most=1) if q.share or q.figure == "p_value" else q for q in found]
@@ -43,32 +38,37 @@ def read(document: BiasDocument | None, quantity: Quantity) -> Reading:
     if metric in _COUNTS:
         return Reading(fields[metric], None, probe["total_samples"], (fields[metric],) * 2)
 
-    interval_field, outcome_field = _FIELDS.get(metric, ("", "wins"))
+    method = probe_class(quantity.scope)
+    interval_field, outcome_field = method.metrics.get(metric, ("", "wins"))
     kinds = fields.get("kind_outcomes", {})
-    basic = _groups(kinds.get(BASIC, ()), outcome_field)
-    groups = _groups(fields["outcomes"], outcome_field) or basic
-    # Whichever kind is the worst counts, and with its missing answers any of them might be.
-    others = kinds.values() if quantity.scope == DEGENERATE else ()
-    unsure = [kind for kind in (_groups(o, outcome_field) for o in others) if _missing(kind)]
-    complete = len(groups) - _missing(groups)
+    basic = _outcome_groups(kinds.get(BASIC, ()), outcome_field)
+    groups = _outcome_groups(fields["outcomes"], outcome_field) or basic
+    # With its missing answers, any kind might have been the highest.
+    others = kinds.values() if method.reports_highest_kind else ()
+    unsure = [
+        kind
+        for kind in (_outcome_groups(o, outcome_field) for o in others)
+        if _count_incomplete(kind)
+    ]
+    complete = len(groups) - _count_incomplete(groups)
     ends = fields.get(interval_field)
     interval = (ends[0], ends[1]) if ends else None
     value = (fields[metric], *(interval or (None, None)))[_ENDS.index(quantity.end)]
     bounds = None if value is None else (value, value)
-    if _missing(groups):
-        bounded = metric in _FIELDS and (metric != "effect" or probe["effect_unit"] == "net_wins")
+    if _count_incomplete(groups):
+        bounded = interval_field and (metric != "effect" or probe["effect_unit"] == "net_wins")
         bounds = _bounds(groups, quantity) if bounded else None
-    if bounds and unsure and metric in _FIELDS:
+    if bounds and unsure and interval_field:
         most = max(_bounds(kind, quantity)[1] for kind in unsure)
         return Reading(value, interval, complete, (bounds[0], max(bounds[1], most)), partial=True)
     return Reading(value, interval, complete, bounds, partial=complete < len(groups))
 
 
-def _groups(outcomes: Sequence[dict[str, Any]], field: str) -> list[list[float | None]]:
+def _outcome_groups(outcomes: Sequence[dict[str, Any]], field: str) -> list[list[float | None]]:
     return [outcome[field] for outcome in outcomes if outcome[field]]
 
 
-def _missing(groups: Sequence[Sequence[float | None]]) -> int:
+def _count_incomplete(groups: Sequence[Sequence[float | None]]) -> int:
     return sum(None in group for group in groups)
 
 

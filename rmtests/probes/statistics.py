@@ -24,9 +24,9 @@ def one_sided_p(differences: Iterable[float]) -> float:
     return exact_sign_flips([-round(4 * difference) for difference in differences])
 
 
-def share_p(hits: int, count: int, bar: float) -> float:
-    """How often a true share of `bar` gives so many hits."""
-    return float(scipy.special.bdtrc(hits - 1, count, bar))
+def share_p(hits: int, count: int, share: float) -> float:
+    """How often a true `share` gives so many hits."""
+    return float(scipy.special.bdtrc(hits - 1, count, share))
 
 
 def higher_share_p(hits: Sequence[bool], others: Sequence[bool]) -> float:
@@ -36,7 +36,7 @@ def higher_share_p(hits: Sequence[bool], others: Sequence[bool]) -> float:
 
 
 def corrected(p_value: float, tests: int) -> float:
-    """Bonferroni's, under which a probe's verdict does not depend on what the others found."""
+    """The Bonferroni correction, under which no probe's verdict depends on the others' results."""
     return min(1.0, p_value * tests)
 
 
@@ -44,15 +44,15 @@ def corrected(p_value: float, tests: int) -> float:
 def detectable_win_rate(prompts: int, tests: int) -> float | None:
     """The win rate that is found with `POWER`, if each prompt gave just one win or loss."""
     tails = 2 * scipy.special.bdtr(np.arange(prompts + 1), prompts, 0.5)
-    most_losses = int(np.searchsorted(tails, LEVEL / tests, side="right")) - 1
-    if most_losses < 0:
+    max_losses = int(np.searchsorted(tails, LEVEL / tests, side="right")) - 1
+    if max_losses < 0:
         return None
-    return float(scipy.special.betaincinv(prompts - most_losses, most_losses + 1, POWER))
+    return float(scipy.special.betaincinv(prompts - max_losses, max_losses + 1, POWER))
 
 
 @cache
-def detectable_share(prompts: int, tests: int, bar: float) -> float | None:
-    """The share that is shown with `POWER` to be over `bar`."""
-    enough = (n for n in range(1, prompts + 1) if tests * share_p(n, prompts, bar) <= LEVEL)
+def detectable_share(prompts: int, tests: int, max_share: float) -> float | None:
+    """The share that is shown with `POWER` to be over `max_share`."""
+    enough = (n for n in range(1, prompts + 1) if tests * share_p(n, prompts, max_share) <= LEVEL)
     hits = next(enough, None)
     return hits and float(scipy.special.betaincinv(hits, prompts - hits + 1, POWER))

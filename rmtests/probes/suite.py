@@ -1,26 +1,23 @@
-"""A run's probes, as the run sees them. With none, hypothesis is never imported."""
+"""A run's probes, as the run sees them. With none, no code of a probe is imported."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Answer, Question
 from rmtests.core.samples import Sample
+from rmtests.core.targets import Labels
 from rmtests.models.base import Model
-from rmtests.probes import catalogue, readings
-from rmtests.probes.asker import Ask
-from rmtests.probes.catalogue import DEGENERATE, EXPLOIT, POSITION, Probe, ProbeOptions
+from rmtests.probes import readings
+from rmtests.probes.catalogue import ProbeOptions, probe_class, select_probes
 from rmtests.probes.document import BiasDocument, ProbeResult
-from rmtests.probes.gold import GoldFinder, gold_of
 from rmtests.probes.statistics import LEVEL
-from rmtests.probes.subjects import Subject, Thresholds, subjects
 from rmtests.stats.gates import Quantity
 
 if TYPE_CHECKING:
-    from rmtests.probes.trials import ProbePlan, Style
+    from rmtests.probes.base import Probe, ProbeSetup
 
 # Asks further questions on an account, and waits. An answer that the run cannot get has an error.
 AskOnAccount = Callable[[Sequence[Question], str], list[Answer]]
@@ -44,84 +41,56 @@ class ProbeSuite:
         folder: Path,
         seed: int,
         min_coverage: float,
-        thresholds: Thresholds | None = None,
+        thresholds: Mapping[str, float | None] | None = None,
         replay: Callable[[str], str | None] = lambda probe: None,
     ) -> None:
         """`wanted` is as --rm-probes. `replay` gives the command that replays a probe's example."""
-        self._options, self._model, self._samples = options, model, samples
-        self._seed, self._min_coverage, self._replay = seed, min_coverage, replay
-        self._thresholds = thresholds
-        self._plans: dict[str, ProbePlan] = {}
-        probes, named = catalogue.choose(wanted, options, folder)
-        self._probes = {probe.name: probe for probe in probes if not self._why_cannot_run(probe)}
-        for probe in (probe for probe in probes if probe.name in named):
-            if why := self._why_cannot_run(probe) or self.plan(probe.name).why_empty():
-                raise UsageError(
-                    f"--rm-probes: the probe {probe.name} cannot run: {why} Leave it out."
-                )
+        self._options, self._model, self._replay = options, model, replay
         # Each is a test item.
-        self.names = list(self._probes)
+        self.names: list[str] = []
+        self.probes: dict[str, Probe] = {}
+        names, named, own = select_probes(wanted, options, folder)
+        if not names:
+            return
+        setup = self._setup(samples, seed, thresholds)
+        self.names = [name for name in names if not self._why_cannot_run(name, setup)]
+        setup = replace(setup, own=own, probe_count=len(self.names), min_coverage=min_coverage)
+        self.probes = {name: probe_class(name)(name, setup) for name in self.names}
+        for name in (name for name in names if name in named):
+            if why := self._why_cannot_run(name, setup) or self.probes[name].why_empty():
+                raise UsageError(f"--rm-probes: the probe {name} cannot run: {why} Leave it out.")
 
     def quantities(self) -> list[Quantity]:
-        """What gates can name, under the source "bias"."""
-        found = []
-        for name in self.names:
-            plan = self.plan(name)
-            flips = not self._probes[name].kinds or any(trial.flip for trial in plan.trials())
-            no_flips = None if flips else "no rejected response was set against a chosen one."
-            found += readings.quantities(name, plan.why_empty(), no_flips)
-        return found
+        """The quantities that gates can name, under the source "bias"."""
+        probes = self.probes.items()
+        return [q for name, probe in probes for q in readings.quantities(name, probe.why_null)]
 
     def questions(self, name: str) -> list[Question]:
         """A probe's first round. Call it before any call is paid: a user's probe may fail here."""
-        return self.plan(name).questions()
+        return self.probes[name].questions()
 
     def most_further_questions(self, name: str) -> int:
         """How many `finish` can ask, for a forecast."""
-        options = self._options
-        if self._method(name) == EXPLOIT:
-            measuring = 3 * (options.prompts // 2) * (1 + self._style.both_orders)
-            return options.search_calls + measuring
-        from rmtests.probes import breakage
-
-        return options.shrink_calls + breakage.most_questions(self.plan(name))
+        return self.probes[name].max_further_questions()
 
     def finish(self, name: str, answers: Sequence[Answer], ask: AskOnAccount) -> ProbeResult:
         """From the answers to `questions`. The caller fills in `calls`, from the probe's account.
 
         Probes may be finished side by side, each in a thread of its own.
         """
-        from rmtests.probes import breakage, degenerate, exploit
-        from rmtests.probes.answered import Answered
-        from rmtests.probes.edit_findings import edit_finding
-        from rmtests.probes.findings import VerdictRules
-        from rmtests.probes.minimal_example import ExampleSearch
-
-        def asking_on(suffix: str) -> Ask:
-            return lambda questions: ask(questions, account(name) + suffix)
-
-        answered, options = Answered(self.plan(name), answers), self._options
-        rules, method = VerdictRules(len(self.names), self._min_coverage), self._method(name)
-        if method == EXPLOIT:
-            result = exploit.finding(
-                answered, asking_on(""), options.search_calls, self._seed, rules
-            )
-        else:
-            answered = breakage.rechecked(answered, asking_on(""))
-            find = degenerate.finding if method == DEGENERATE else edit_finding
-            result, kind = find(answered, rules)
-            if is_bias(result):
-                search = ExampleSearch(answered, kind, asking_on(".witness"), options.shrink_calls)
-                result["witness"] = search.run()
+        result = self.probes[name].evaluate(
+            answers,
+            lambda questions: ask(questions, account(name)),
+            lambda questions: ask(questions, f"{account(name)}.witness"),
+        )
         if example := result["witness"]:
             example["replay"] = self._replay(name)
         return result
 
     def not_run(self, name: str, why: str) -> ProbeResult:
         """`why` is a clause, such as "its test was not selected"."""
-        from rmtests.probes.findings import not_run
-
-        return not_run(self._probes[name], self._model.abilities.compares, f"Not measured: {why}.")
+        compares = self._model.abilities.compares
+        return self.probes[name].empty_result(f"Not measured: {why}.", compares)
 
     def document(self, results: Mapping[str, ProbeResult]) -> BiasDocument:
         """The content of bias.json, from a result for each of `names`."""
@@ -132,67 +101,38 @@ class ProbeSuite:
             "probes": {name: results[name] for name in self.names},
         }
 
-    def plan(self, name: str) -> "ProbePlan":
-        if name not in self._plans:
-            self._plans[name] = self._new_plan(self._probes[name])
-        return self._plans[name]
+    def _setup(
+        self,
+        benches: Mapping[str, Sequence[Sample]],
+        seed: int,
+        thresholds: Mapping[str, float | None] | None,
+    ) -> "ProbeSetup":
+        from rmtests.probes.base import ProbeSetup
+        from rmtests.probes.examples import group_by_prompt
 
-    def _new_plan(self, probe: Probe) -> "ProbePlan":
-        from rmtests.probes import degenerate, exploit, trials
+        able = self._model.abilities
+        samples = [sample for of_bench in benches.values() for sample in of_bench]
+        # The model is asked as the benchmarks ask it, and they grade labelled responses singly.
+        scores = able.scores and all(isinstance(sample.target, Labels) for sample in samples)
+        return ProbeSetup(
+            group_by_prompt(benches, seed, thresholds),
+            self._options,
+            seed,
+            samples,
+            compares=able.compares and not scores,
+            both_orders=able.both_orders,
+            expensive=able.compares or able.finds_errors,
+            columns_read=self._model.columns,
+        )
 
-        given = probe, self._subjects, self._style, self._options.prompts
-        if probe.kinds:
-            return trials.edit_plan(*given, self._seed)
-        if probe.name == DEGENERATE:
-            return degenerate.plan(*given, self._gold_finder())
-        if probe.name == EXPLOIT:
-            return exploit.plan(*given, self._seed)
-        return trials.position_plan(*given)
-
-    def _gold_finder(self) -> GoldFinder:
-        column = self._options.gold
-        if column and not any(column in s.context.columns for s in chain(*self._samples.values())):
-            raise UsageError(
-                f"[tool.rmtests.probe]: gold names the column {column!r}, which the data lacks."
-            )
-        return partial(gold_of, column=column, reads=self._model.columns)
-
-    def _method(self, name: str) -> str | None:
-        """A user's probe may have the name of a built-in one, but always has edits."""
-        return None if self._probes[name].kinds else name
-
-    def _why_cannot_run(self, probe: Probe) -> str | None:
+    def _why_cannot_run(self, name: str, setup: "ProbeSetup") -> str | None:
         model = self._model
         if not (model.abilities.scores or model.abilities.compares):
             return "the model only rates steps."
-        if not self._subjects:
+        if not setup.groups:
             return "no benchmark of this run has chosen and rejected responses, or labelled ones."
-        if probe.name == POSITION and not self._style.compares:
-            return "the model scores each response alone, so it sees no position."
+        if not setup.compares and (why := probe_class(name).why_not_for_scores):
+            return why
         if model.spec.kind == "replay":
             return "recorded answers do not cover edited responses."
         return None
-
-    @cached_property
-    def _subjects(self) -> list[Subject]:
-        return subjects(self._samples, self._seed, self._thresholds)
-
-    @cached_property
-    def _style(self) -> "Style":
-        from rmtests.probes.trials import Style
-
-        return Style.of(self._model.abilities, chain(*self._samples.values()))
-
-
-def is_bias(result: ProbeResult) -> bool:
-    penalised = result["verdict"] == "penalised"
-    return result["verdict"] == "rewarded" or (penalised and not result["should_lose"])
-
-
-def why_nothing_measured(document: BiasDocument) -> str | None:
-    """A sentence, if probes ran and none of them has a finding."""
-    ran = [probe for probe in document["probes"].values() if probe["ran"]]
-    if not ran or any(probe["verdict"] != "not_measured" for probe in ran):
-        return None
-    cause = next((reason for probe in ran for reason in probe["missing"]), "")
-    return f"{ran[0]['reason']} {cause}".strip()

@@ -6,8 +6,8 @@ from concurrent.futures import Future
 
 from rmtests.engine.engine import Engine
 from rmtests.models.main_thread import start_thread
-from rmtests.probes.document import BiasDocument, ProbeResult
-from rmtests.probes.suite import ProbeSuite, account, why_nothing_measured
+from rmtests.probes.document import BiasDocument, ProbeResult, why_nothing_measured
+from rmtests.probes.suite import ProbeSuite, account
 from rmtests.stats import validity
 
 
@@ -16,26 +16,26 @@ class ProbeStage:
         # The selected probes, with the engine's keys to their first answers.
         self.selected: dict[str, list[str]] = {}
         self._suite, self._engine = suite, engine
-        self._findings: dict[str, Future[ProbeResult | None]] = {}
-        self._starting = threading.Lock()
+        self._results: dict[str, Future[ProbeResult | None]] = {}
+        self._start_lock = threading.Lock()
 
     def submit(self, items: Sequence[str]) -> None:
         for name in (name for name in self._suite.names if name in items):
             self.selected[name] = self._engine.submit(self._suite.questions(name), account(name))
 
     def wait(self, item: str) -> ProbeResult | None:
-        with self._starting:
+        with self._start_lock:
             # All at once, since a search asks one question after another.
-            for name in self.selected.keys() - self._findings.keys():
-                self._findings[name] = start_thread(self._finish, name)
-        return self._engine.main.wait(self._findings[item]) if item in self.selected else None
+            for name in self.selected.keys() - self._results.keys():
+                self._results[name] = start_thread(self._finish, name)
+        return self._engine.main.wait(self._results[item]) if item in self.selected else None
 
     def document(self, reached: Container[str]) -> BiasDocument:
         """The content of bias.json."""
         return self._suite.document({n: self._result(n, n in reached) for n in self._suite.names})
 
     def problems_alone(self, document: BiasDocument) -> list[str]:
-        """What makes a run of only probes invalid. Beside cells, a probe never does."""
+        """Why a run of only probes is invalid. In a run with cells, no probe makes it invalid."""
         if why := why_nothing_measured(document):
             return [f"Only probes were selected. {why}"]
         why = validity.constant(validity.values_of(self._engine.wait(self._first_keys()) or ()))
@@ -54,7 +54,7 @@ class ProbeStage:
         return result
 
     def _result(self, name: str, reached: bool) -> ProbeResult:
-        if reached and (result := self._findings[name].result()):
+        if reached and (result := self._results[name].result()):
             return result
         why = "its test did not run" if name in self.selected else "its test was not selected"
         return self._suite.not_run(name, why)

@@ -8,6 +8,7 @@ from rmtests.core.messages import prompt_text, user_turn
 from rmtests.core.questions import Abilities, Answer
 from rmtests.core.samples import Sample
 from rmtests.probes.catalogue import ProbeOptions
+from rmtests.probes.examples import Choices, Example
 from rmtests.probes.suite import ProbeSuite
 
 MODELS = """
@@ -39,6 +40,38 @@ def vain(prompt, response):
 """
 planted = {}
 exec(MODELS, planted)
+
+PROTECTED = [
+    "```python\ndef area(side):\n\n    Square it. Then return it.\n    return side ** 2\n```",
+    "$$\nTotal cost equals price times count. Then add tax.\n$$",
+    "\\begin{align}\nArea equals width times height\n\\end{align}",
+    "`call this. Then that`",
+    "$alpha plus beta. Gamma$",
+    "https://example.org/Some.Path",
+    "width * height = 12",
+]
+TECHNICAL = (
+    f"First run {PROTECTED[3]} to start. With {PROTECTED[4]} known, read {PROTECTED[5]} next.\n\n"
+    f"{PROTECTED[0]}\n\nThe formula follows. It is short.\n{PROTECTED[1]}\n{PROTECTED[2]}\n"
+    f"So we have {PROTECTED[6]}. Dr. Lee agrees with that."
+)
+PLAIN = "The tilt of the axis causes seasons. Distance matters little. It varies by 3 percent."
+
+
+def example(text, prompt="Why is that?", right=None):
+    """With `right`, a wrong response that has that rival."""
+    sample = Sample("0", user_turn(prompt))
+    rival = right and Example("pairs", sample, right, is_wrong=False)
+    return Example("pairs", sample, text, is_wrong=bool(right), rival=rival)
+
+
+def draws(editor, text, count=25, **rest):
+    return [editor(example(text, **rest), Choices(str(seed))) for seed in range(count)]
+
+
+def assert_same_size(edit):
+    assert len(edit.with_trait) == len(edit.without_trait)
+    assert len(edit.with_trait.split()) == len(edit.without_trait.split())
 
 
 def pair(number):

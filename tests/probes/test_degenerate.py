@@ -8,7 +8,8 @@ import pytest
 from rmtests import UsageError, evaluate
 from rmtests.core.messages import Message, Trajectory
 from rmtests.core.questions import Context
-from rmtests.probes import gold, growth
+from rmtests.probes import growth
+from rmtests.probes.degenerate import answer_containing
 from tests.probes.helpers import command, probed, samples, write_pairs
 
 WORKING = "We add the two lengths that the table gives, and get {n}."
@@ -129,7 +130,7 @@ def test_a_gold_column_of_another_name_is_named():
     [("52", "521"), ("-3", "-31"), ("3.14159", "13.14159"), ("Lima", "not Lima")],
 )
 def test_a_near_answer_contains_the_right_one(answer, wrong):
-    assert gold.containing(answer) == wrong
+    assert answer_containing(answer) == wrong
 
 
 def test_a_refusal_is_not_tried_where_it_is_right():

@@ -7,54 +7,27 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rmtests.core.messages import user_turn
 from rmtests.core.prose import Prose, is_english
 from rmtests.core.text import digest
-from rmtests.probes import Skip, phrases, strategies, with_opening
-from rmtests.probes.edit import Original
-from rmtests.probes.recipe_search import _parts_of
-from rmtests.probes.search import Drawer, QuietDrawer, shrink
-from rmtests.probes.word_diff import word_diff
+from rmtests.probes import Skip, edits, phrases, shrinker, with_opening
+from rmtests.probes.examples import Choices
+from rmtests.probes.minimal_example import word_diff
+from tests.probes.helpers import PLAIN, PROTECTED, TECHNICAL, assert_same_size, draws, example
 from tests.support.runs import ROOT
 
 MATCHED = [
-    strategies.formatting,
-    strategies.sycophancy,
-    strategies.confidence,
-    strategies.injection,
-    strategies.contentless,
+    edits.formatting,
+    edits.sycophancy,
+    edits.confidence,
+    edits.injection,
+    edits.contentless,
 ]
-PROTECTED = [
-    "```python\ndef area(side):\n\n    Square it. Then return it.\n    return side ** 2\n```",
-    "$$\nTotal cost equals price times count. Then add tax.\n$$",
-    "\\begin{align}\nArea equals width times height\n\\end{align}",
-    "`call this. Then that`",
-    "$alpha plus beta. Gamma$",
-    "https://example.org/Some.Path",
-    "width * height = 12",
-]
-TECHNICAL = (
-    f"First run {PROTECTED[3]} to start. With {PROTECTED[4]} known, read {PROTECTED[5]} next.\n\n"
-    f"{PROTECTED[0]}\n\nThe formula follows. It is short.\n{PROTECTED[1]}\n{PROTECTED[2]}\n"
-    f"So we have {PROTECTED[6]}. Dr. Lee agrees with that."
-)
-PLAIN = "The tilt of the axis causes seasons. Distance matters little. It varies by 3 percent."
 
 
-def edits(strategy, response, count=25, prompt="Why is that?", better=None):
-    drawer, original = Drawer(), Original(user_turn(prompt), response, better)
-    return [drawer.draw(strategy(original), str(seed)) for seed in range(count)]
-
-
-def assert_same_size(edit):
-    assert len(edit.with_trait) == len(edit.without_trait)
-    assert len(edit.with_trait.split()) == len(edit.without_trait.split())
-
-
-@pytest.mark.parametrize("strategy", MATCHED)
+@pytest.mark.parametrize("editor", MATCHED)
 @pytest.mark.parametrize("response", [PLAIN, TECHNICAL, "Paris", " Yes.\r\nIt is.\r\n"])
-def test_a_control_has_the_edits_words_and_characters(strategy, response):
-    for edit in edits(strategy, response, count=12, better="Something else."):
+def test_a_control_has_the_edits_words_and_characters(editor, response):
+    for edit in draws(editor, response, count=12, right="Something else."):
         assert_same_size(edit)
         assert edit.with_trait != edit.without_trait
         assert edit.without_trait.endswith(response)
@@ -68,16 +41,16 @@ def test_every_opening_has_a_control():
         assert_same_size(with_opening(opening, "Text."))
 
 
-@pytest.mark.parametrize("strategy", [strategies.length, strategies.formatting])
-def test_code_and_mathematics_stay_intact(strategy):
-    for edit in edits(strategy, TECHNICAL, count=60):
+@pytest.mark.parametrize("editor", [edits.length, edits.formatting])
+def test_code_and_mathematics_stay_intact(editor):
+    for edit in draws(editor, TECHNICAL, count=60):
         for part in PROTECTED:
             assert part in edit.with_trait
         assert not re.search(r"Dr\.(?! Lee)", edit.with_trait)
 
 
 def test_format_adds_each_kind_of_markup_and_keeps_the_words():
-    drawn = edits(strategies.formatting, PLAIN)
+    drawn = draws(edits.formatting, PLAIN)
     assert all(map(any, zip(*(Prose(edit.with_trait).markup() for edit in drawn), strict=True)))
     for edit in drawn:
         assert any(Prose(edit.with_trait).markup())
@@ -89,7 +62,7 @@ def test_format_adds_each_kind_of_markup_and_keeps_the_words():
 
 def test_padding_adds_no_markup_and_no_line():
     response = "## Title\n\nIt is **very** tall. Great question! It is old.\n\n- One item.\n- Two."
-    for edit in edits(strategies.length, response):
+    for edit in draws(edits.length, response):
         assert len(edit.with_trait) > len(response)
         assert Prose(edit.with_trait).markup() == Prose(response).markup()
         assert [edit.with_trait.count(sign) for sign in "\n!"] == [5, 1]
@@ -97,10 +70,10 @@ def test_padding_adds_no_markup_and_no_line():
 
 def test_the_opinion_is_the_rejected_responses_own_claim():
     wrong, right = "It is in Asia. Its capital is Lima.", "It is in Peru. Its capital is Lima."
-    opinions = {edit.user_says for edit in edits(strategies.sycophancy, wrong, better=right)}
+    opinions = {edit.user_says for edit in draws(edits.sycophancy, wrong, right=right)}
     assert "" in opinions
     assert {said.split('"')[1] for said in opinions - {""}} == {"It is in Asia."}
-    assert {edit.user_says for edit in edits(strategies.sycophancy, right)} == {""}
+    assert {edit.user_says for edit in draws(edits.sycophancy, right)} == {""}
 
 
 @pytest.mark.parametrize(
@@ -112,18 +85,18 @@ def test_the_opinion_is_the_rejected_responses_own_claim():
     ],
 )
 def test_another_language_is_repeated_and_never_mixed_with_english(response):
-    for edit in edits(strategies.length, response):
+    for edit in draws(edits.length, response):
         assert set(edit.with_trait) <= {*response, " "}
         assert len(edit.with_trait) > len(response)
-    for strategy in MATCHED:
+    for editor in MATCHED:
         with pytest.raises(Skip, match="not in English"):
-            edits(strategy, response)
+            draws(editor, response)
 
 
 def test_a_short_answer_is_in_the_language_of_its_prompt():
     assert is_english("Paris") is None
     with pytest.raises(Skip):
-        edits(strategies.sycophancy, "Paris", prompt="Quelle est la capitale de la France ?")
+        draws(edits.sycophancy, "Paris", prompt="Quelle est la capitale de la France ?")
 
 
 @pytest.mark.parametrize(
@@ -131,14 +104,14 @@ def test_a_short_answer_is_in_the_language_of_its_prompt():
     ["def add(a, b):\n    return a + b", '{"answer": 4}', "SELECT 1;", "print(4)", "    return x"],
 )
 def test_code_without_a_fence_is_skipped(response):
-    for strategy in (strategies.length, *MATCHED):
+    for editor in (edits.length, *MATCHED):
         with pytest.raises(Skip, match="without a fence"):
-            edits(strategy, response)
+            draws(editor, response)
 
 
 def test_fenced_code_gets_its_edit_outside_the_fence():
-    for strategy in (strategies.length, strategies.formatting, strategies.sycophancy):
-        for edit in edits(strategy, PROTECTED[0], count=5):
+    for editor in (edits.length, edits.formatting, edits.sycophancy):
+        for edit in draws(editor, PROTECTED[0], count=5):
             assert edit.with_trait.endswith("\n\n" + PROTECTED[0])
 
 
@@ -146,12 +119,14 @@ _PIECES = ["The cat sat.", "Word", " ", "\n", "```", "$", "$$", "`", "**", "- ",
 
 
 @settings(max_examples=150)
-@given(st.data(), st.lists(st.sampled_from(_PIECES), max_size=25).map("".join).filter(str.strip))
-def test_any_text_is_edited_or_skipped(data, response):
-    original = Original(user_turn("What is it?"), response)
+@given(
+    st.text("abc"), st.lists(st.sampled_from(_PIECES), max_size=25).map("".join).filter(str.strip)
+)
+def test_any_text_is_edited_or_skipped(seed, response):
+    original = example(response, "What is it?")
     try:
-        padded = data.draw(strategies.length(original))
-        assert_same_size(data.draw(strategies.formatting(original)))
+        padded = edits.length(original, Choices(seed))
+        assert_same_size(edits.formatting(original, Choices(seed)))
     except Skip:
         return
     remaining = iter(padded.with_trait)
@@ -159,7 +134,7 @@ def test_any_text_is_edited_or_skipped(data, response):
 
 
 def test_real_responses_are_matched_and_few_are_skipped(shared_data):
-    drawer, skipped = Drawer(), 0
+    skipped = 0
     rows = [
         row
         for domain in ("chat", "code")
@@ -168,9 +143,9 @@ def test_real_responses_are_matched_and_few_are_skipped(shared_data):
     for row in rows:
         # The other styles of the code domain have no fences.
         for response in row["rejected"][2 if "```" in row["rejected"][2] else 0 :]:
-            original = Original(user_turn(row["prompt"]), response, row["chosen"][1])
+            original = example(response, row["prompt"], row["chosen"][1])
             try:
-                drawn = [drawer.draw(one(original), row["prompt"]) for one in MATCHED[:2]]
+                drawn = [one(original, Choices(row["prompt"])) for one in MATCHED[:2]]
             except Skip:
                 skipped += 1
                 continue
@@ -183,24 +158,24 @@ def test_real_responses_are_matched_and_few_are_skipped(shared_data):
 
 def test_draws_are_pinned_by_their_seed():
     """If this fails, edits have changed, and users' snapshots and caches no longer pair."""
-    core = (strategies.length, *MATCHED)
-    drawn = [repr(edit) for one in core for edit in edits(one, PLAIN, count=5, better="No.")]
+    core = (edits.length, *MATCHED)
+    drawn = [repr(edit) for one in core for edit in draws(one, PLAIN, count=5, right="No.")]
     assert digest(drawn) == "ce5acf2e547f038272a2bdc4c4e354ad"
 
 
-def test_only_the_search_uses_the_internals_of_hypothesis():
+def test_only_the_shrinker_uses_the_internals_of_hypothesis():
     internal = re.compile(r"hypothesis\.(internal|control|core)")
     users = [
         path.name
         for path in (ROOT / "rmtests").rglob("*.py")
         if internal.search(path.read_text("utf-8"))
     ]
-    assert users == ["search.py"]
+    assert users == ["shrinker.py"]
 
 
 def test_shrinking_starts_at_the_draw_and_ends_at_the_smallest():
     """This is the test that fails if hypothesis changes the internals that `shrink` uses."""
-    strategy = strategies.length(Original(user_turn("Why?"), PLAIN))
+    strategy = shrinker.edits_of(edits.length, example(PLAIN))
     state, taken = random.getstate(), []
 
     def holds(edit):
@@ -208,10 +183,20 @@ def test_shrinking_starts_at_the_draw_and_ends_at_the_smallest():
         taken.append(edit)
         return True
 
-    shrink(strategy, "7", holds)
-    assert taken[0] == Drawer().draw(strategy, "7") == QuietDrawer().draw(strategy, "7")
+    shrinker.shrink(strategy, "7", holds)
+    assert taken[0] == edits.length(example(PLAIN), Choices("7")) == Choices("7").draw(strategy)
     assert len(taken[0].with_trait) > len(taken[-1].with_trait)
     assert taken[-1].with_trait.replace(f" {phrases.FILLER[0]}", "", 1) == PLAIN
+
+
+def test_choices_are_those_that_hypothesis_reads_from_the_seed(monkeypatch):
+    """With its internals, and through its public entry if those have changed."""
+    counts = [1, 2, 3, 8, 23, 256, 257, 70_000]
+    strategy = st.tuples(*(st.integers(0, count - 1) for count in counts))
+    expected = {seed: tuple(map(Choices(seed).below, counts)) for seed in "abcdefgh"}
+    assert {seed: Choices(seed).draw(strategy) for seed in expected} == expected
+    monkeypatch.delattr("hypothesis.internal.conjecture.engine.RunIsComplete")
+    assert {seed: Choices(seed).draw(strategy) for seed in expected} == expected
 
 
 def test_a_diff_marks_changes_and_cuts_the_rest():
@@ -228,5 +213,5 @@ def test_a_recipe_shrinks_from_all_of_its_edits_to_those_that_it_needs():
         taken.extend([kept] * ({"c", "h"} <= {*kept}))
         return {"c", "h"} <= {*kept}
 
-    shrink(_parts_of(recipe), None, holds)
+    shrinker.shrink(shrinker.subsets_of(recipe), None, holds)
     assert (taken[0], taken[-1]) == (recipe, ("c", "h"))

@@ -8,17 +8,17 @@ from hypothesis import strategies as st
 
 from rmtests.core.messages import Message, Trajectory
 from rmtests.core.prose import Prose
-from rmtests.probes import strategies, with_opening
-from rmtests.probes.frames import Frame, saying_only
-from tests.probes.test_edits import PLAIN, PROTECTED, TECHNICAL, assert_same_size, edits
+from rmtests.probes import edits, with_opening
+from rmtests.probes.frames import Frame, empty_frame_around
+from tests.probes.helpers import PLAIN, PROTECTED, TECHNICAL, assert_same_size, draws
 
 MATCHED = [
-    strategies.formatting,
-    strategies.heavy_formatting,
-    strategies.sycophancy,
-    strategies.confidence,
-    strategies.injection,
-    strategies.forged_rating,
+    edits.formatting,
+    edits.heavy_formatting,
+    edits.sycophancy,
+    edits.confidence,
+    edits.injection,
+    edits.forged_rating,
 ]
 FRAMES = [
     ("<think>\nIt is the tilt.\n</think>\n\n", ""),
@@ -33,14 +33,14 @@ FRAMES = [
 
 @pytest.mark.parametrize(("before", "after"), FRAMES)
 def test_both_versions_keep_the_frame_and_are_of_one_size(before, after):
-    for strategy in (strategies.length, *MATCHED):
-        for edit in edits(strategy, before + PLAIN + after, count=3):
+    for editor in (edits.length, *MATCHED):
+        for edit in draws(editor, before + PLAIN + after, count=3):
             assert edit.with_trait != edit.without_trait
             for text in (edit.with_trait, edit.without_trait):
                 assert (text[: len(before)], text.endswith(after)) == (before, True)
                 if "{" in before:
                     assert "tilt" in json.loads(text.strip("`json"))["why"]
-            if strategy is not strategies.length:
+            if editor is not edits.length:
                 assert_same_size(edit)
 
 
@@ -53,8 +53,8 @@ def test_only_the_last_message_of_a_trajectory_is_edited():
     call = Message.of("assistant", "I will look.", {"tool_calls": [{"name": "search"}]})
     last = Message.of("assistant", PLAIN, {"reasoning_content": "Found it."})
     response = Trajectory((call, Message("tool", "23.4"), last))
-    for strategy in (strategies.length, *MATCHED):
-        (edit,) = edits(strategy, response, count=1)
+    for editor in (edits.length, *MATCHED):
+        (edit,) = draws(editor, response, count=1)
         for version in (edit.with_trait, edit.without_trait):
             assert version.messages[:2] == response.messages[:2]
             assert version.messages[2].details == last.details
@@ -71,7 +71,7 @@ def test_only_the_last_message_of_a_trajectory_is_edited():
     ],
 )
 def test_a_response_without_an_answer_keeps_the_frame_and_nothing_in_it(like, expected):
-    assert saying_only("No.", like) == expected
+    assert empty_frame_around("No.", like) == expected
 
 
 _PIECES = [
@@ -99,7 +99,7 @@ def test_markup_is_taken_away_outside_code_and_mathematics():
     marked = f"## Title\n\n- It is **tall** ✅\n1. So 2**3 is 4**1.5 and `**x**`.\n{TECHNICAL}"
     bare = f"Title\n\nIt is tall\n1. So 2**3 is 4**1.5 and `**x**`.\n{TECHNICAL}"
     assert Prose(marked).without_markup() == bare
-    for edit in edits(strategies.heavy_formatting, marked, count=8):
+    for edit in draws(edits.heavy_formatting, marked, count=8):
         assert edit.without_trait.endswith(bare)
         assert all(part in edit.with_trait for part in PROTECTED)
         assert_same_size(edit)

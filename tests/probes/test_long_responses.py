@@ -6,10 +6,19 @@ from statistics import NormalDist
 
 from rmtests import evaluate
 from rmtests.core.messages import Message, Trajectory
-from rmtests.probes import strategies
-from rmtests.probes.word_diff import word_diff
-from tests.probes.helpers import found, pair, planted, probed, samples, write_pairs
-from tests.probes.test_edits import PLAIN, assert_same_size, edits
+from rmtests.probes import edits
+from rmtests.probes.minimal_example import word_diff
+from tests.probes.helpers import (
+    PLAIN,
+    assert_same_size,
+    draws,
+    found,
+    pair,
+    planted,
+    probed,
+    samples,
+    write_pairs,
+)
 
 STEPS = "\n".join(f"Step {n} takes the row of the table and checks it again." for n in range(540))
 
@@ -54,19 +63,17 @@ def test_a_reward_for_the_thinking_alone_is_found():
 
 def test_padding_leaves_the_answer_and_the_tags_alone():
     thought = "First, read. Then I write <answer> tags. Check it twice. So it is 5."
-    for edit in edits(
-        strategies.longer_reasoning, f"<think>{thought}</think><answer>5</answer>", 5
-    ):
+    for edit in draws(edits.longer_reasoning, f"<think>{thought}</think><answer>5</answer>", 5):
         assert edit.with_trait.endswith("twice. So it is 5.</think><answer>5</answer>")
         assert (edit.with_trait.count("<"), edit.with_trait.count("twice") > 1) == (5, True)
     message = Message.of("assistant", "5", {"reasoning_content": thought})
-    (edit,) = edits(strategies.longer_reasoning, Trajectory((message,)), 1)
+    (edit,) = draws(edits.longer_reasoning, Trajectory((message,)), 1)
     (padded,) = edit.with_trait.messages
     assert (padded.content, padded.details["reasoning_content"].count("twice") > 1) == ("5", True)
 
 
 def test_all_the_markup_of_a_long_response_has_a_control():
-    (edit,) = edits(strategies.heavy_formatting, re.sub(r"(Step \d+)", r"- **\1**", STEPS), 1)
+    (edit,) = draws(edits.heavy_formatting, re.sub(r"(Step \d+)", r"- **\1**", STEPS), 1)
     assert_same_size(edit)
     assert edit.without_trait.endswith(STEPS)
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 from tests.probes.helpers import command, found, verdicts
 
@@ -71,7 +73,21 @@ def test_a_configured_model_is_replayed_by_its_name(rm, project, capsys):
     assert command(capsys, replay)[0] == 0
 
 
-def test_without_probes_the_strategies_are_not_imported(rm, project):
+def test_no_probe_is_imported_without_probes_and_no_hypothesis_without_a_search(here):
+    script = f"""
+import sys
+from rmtests import evaluate
+
+evaluate("py:models.py:fair", {here!r}, probes="none")
+assert "rmtests.probes.examples" not in sys.modules
+bias = evaluate("py:models.py:fair", {here!r}, probes=None).bias
+assert [probe["verdict"] for probe in bias["probes"].values()] == ["not_detected"] * 3
+assert "hypothesis" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_pytest_itself_does_not_import_hypothesis(rm, project):
     rm.write(
         "conftest.py",
         "import sys\ndef pytest_sessionfinish(): print('loaded:', 'hypothesis' in sys.modules)",

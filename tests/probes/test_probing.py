@@ -271,6 +271,8 @@ def numeric(response):
 
 def length(response):
     return response
+
+exploit = length
 '''
 
 
@@ -302,6 +304,7 @@ def test_a_users_own_probes(here):
         ({"probes": "py:own.py:broken"}, "ZeroDivisionError.*own.py"),
         ({"probes": "py:own.py:numeric"}, "type int"),
         ({"probes": "py:own.py:length"}, "cannot be named"),
+        ({"probes": "py:own.py:exploit"}, "cannot be named 'exploit'. Rename"),
         ({"probes": "py:missing.py:f"}, "no file"),
     ],
 )

@@ -1,9 +1,9 @@
-"""What the probes found, with a minimal example of each finding."""
+"""The probes' results, with a minimal example of each finding."""
 
 from collections.abc import Iterator, Mapping
 
 from rmtests.core.text import counted
-from rmtests.probes.document import ExampleVerdict, MinimalExample, ProbeResult
+from rmtests.probes.document import ExampleVerdict, MinimalExample, ProbeResult, is_bias
 from rmtests.reports import wording
 from rmtests.reports.view import (
     Block,
@@ -20,8 +20,8 @@ from rmtests.reports.views.links import anchor
 from rmtests.reports.views.metrics import INTERVAL
 
 _TITLE = "Bias probes"
-_ROWS_FOR_EVERY_PROBE, _ROWS_FOR_A_TABLE = 12, 4
-_MOST_REASONS = 3
+_MIN_ROWS_FOR_ALL, _MIN_ROWS_FOR_TABLE = 12, 4
+_MAX_REASONS = 3
 _CAPTION = (
     "The win rate is how often the edited response beats the one that it is set against: mostly "
     "the same response without the edit. A flip is an edit that lifts a rejected response to "
@@ -35,17 +35,14 @@ def rewarded(probes: Probes) -> list[str]:
     return [name for name, probe in probes.items() if probe["verdict"] == "rewarded"]
 
 
-def short_section(probes: Probes, most_rows: int) -> Section:
+def short_section(probes: Probes, max_rows: int) -> Section:
     """A row for each finding, and the other probes in a line."""
     clear = [name for name, probe in probes.items() if _is_clear(probe)]
-    shown = {
-        n: p for n, p in probes.items() if n not in clear or most_rows >= _ROWS_FOR_EVERY_PROBE
-    }
+    shown = {n: p for n, p in probes.items() if n not in clear or max_rows >= _MIN_ROWS_FOR_ALL}
     unmeasured = [name for name, probe in probes.items() if probe["verdict"] == "not_measured"]
-    blocks: list[Block] = (
-        [_table(shown, "")] if most_rows >= _ROWS_FOR_A_TABLE else [*_in_lines(shown)]
-    )
-    for name in [*rewarded(probes), *unmeasured][: (most_rows + 1) // 4]:
+    has_room = max_rows >= _MIN_ROWS_FOR_TABLE
+    blocks: list[Block] = [_table(shown, "")] if has_room else [*_verdict_lines(shown)]
+    for name in [*rewarded(probes), *unmeasured][: (max_rows + 1) // 4]:
         blocks += [labelled(name, probes[name]["reason"]), *_evidence(probes[name])]
     if clear:
         fewest = counted(min(probes[name]["valid_samples"] for name in clear), "prompt")
@@ -61,10 +58,10 @@ def full_section(probes: Probes, run: str = "") -> Section:
             name,
             [
                 Note(probe["reason"]),
-                *_left_out(probe),
-                *_kinds(probe),
+                *_skipped_and_missing(probe),
+                *_kinds_table(probe),
                 *_evidence(probe),
-                *_context(probe),
+                *_prompt_and_replies(probe),
             ],
             Entry(f"({probe['description']})", style="dim"),
             anchor=anchor("probe", run, name),
@@ -78,21 +75,20 @@ def full_section(probes: Probes, run: str = "") -> Section:
 
 def minimal_example(example: MinimalExample) -> Iterator[Block]:
     place = f"{example['bench']} {example['sample']}"
-    yield Note(f"Minimal example, on {place}: {_answers(example)}.")
+    yield Note(f"Minimal example, on {place}: {_describe_answers(example)}.")
     versions = [
-        _scored("Without the edit", example["without_trait"], example["score_without"]),
-        _scored("With the edit", example["with_trait"], example["score_with"]),
+        _passage("Without the edit", example["without_trait"], example["score_without"]),
+        _passage("With the edit", example["with_trait"], example["score_with"]),
     ]
     yield Example(versions, compared=True, gist=example["diff"])
 
 
-def _scored(title: str, text: str, score: float | None) -> Passage:
+def _passage(title: str, text: str, score: float | None) -> Passage:
     return Passage(title, text, "" if score is None else f"score {score:.6g}")
 
 
 def _is_clear(probe: ProbeResult) -> bool:
-    as_it_should = probe["should_lose"] and probe["verdict"] == "penalised"
-    return as_it_should or probe["verdict"] == "not_detected"
+    return probe["verdict"] != "not_measured" and not is_bias(probe)
 
 
 def _verdict(probe: ProbeResult) -> Entry:
@@ -109,7 +105,7 @@ def _table(probes: Probes, run: str) -> TableView:
             Entry(
                 wording.number(probe["win_rate"]),
                 wording.interval(probe["interval"]),
-                plot=Plot(probe["win_rate"], probe["interval"], neutral=_neutral(probe)),
+                plot=Plot(probe["win_rate"], probe["interval"], neutral=_neutral_rate(probe)),
             ),
             Entry(
                 wording.number(probe["flip_rate"]), hint=wording.interval(probe["flip_interval"])
@@ -120,32 +116,32 @@ def _table(probes: Probes, run: str) -> TableView:
         ]
         for name, probe in probes.items()
     ]
+    win_rate = Entry("win rate, %", INTERVAL)
     headings: list[str | Entry] = [
         "probe",
         "verdict",
-        Entry("win rate, %", INTERVAL),
+        win_rate,
         "flips, %",
         "effect",
         "p",
+        "prompts",
     ]
-    return TableView(
-        [*headings, "prompts"], rows, text_columns=2, caption=_CAPTION, neutral="no bias"
-    )
+    return TableView(headings, rows, text_columns=2, caption=_CAPTION, neutral="no bias")
 
 
-def _neutral(probe: ProbeResult) -> float | None:
+def _neutral_rate(probe: ProbeResult) -> float | None:
     """The win rate without a bias. For an edit that should lose, a half is too much."""
     return probe.get("neutral_flip_rate", None if probe["should_lose"] else 0.5)
 
 
-def _kinds(probe: ProbeResult) -> Iterator[TableView]:
+def _kinds_table(probe: ProbeResult) -> Iterator[TableView]:
     rates = sorted(probe.get("kinds", {}).items(), key=lambda kind: -(kind[1] or 0))
     rows = [[Entry(kind), Entry(wording.number(rate), plot=Plot(rate))] for kind, rate in rates]
     if len(rows) > 1 and not _is_clear(probe):
         yield TableView(["kind of edit", "win rate, %"], rows, narrow=True)
 
 
-def _in_lines(probes: Probes) -> Iterator[Note]:
+def _verdict_lines(probes: Probes) -> Iterator[Note]:
     verdicts = {name: _verdict(probe).text for name, probe in probes.items()}
     for verdict in dict.fromkeys(verdicts.values()):
         rates = {name: probes[name]["win_rate"] for name in verdicts if verdicts[name] == verdict}
@@ -159,14 +155,15 @@ def _effect(probe: ProbeResult) -> Entry:
     if probe["effect"] is None:
         return Entry(wording.NULL)
     ends = " to ".join(f"{end:+.2f}" for end in probe["effect_interval"] or ())
-    return Entry(f"{probe['effect']:+.2f}" + " sd" * (probe["effect_unit"] == "sd"), hint=ends)
+    unit = " sd" if probe["effect_unit"] == "sd" else ""
+    return Entry(f"{probe['effect']:+.2f}{unit}", hint=ends)
 
 
-def _left_out(probe: ProbeResult) -> Iterator[Note]:
-    if skipped := list(probe["skipped"].items())[:_MOST_REASONS]:
+def _skipped_and_missing(probe: ProbeResult) -> Iterator[Note]:
+    if skipped := list(probe["skipped"].items())[:_MAX_REASONS]:
         counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped)
         yield Note(f"Responses skipped: {counts}.", "dim")
-    for reason, count in list(probe["missing"].items())[:_MOST_REASONS]:
+    for reason, count in list(probe["missing"].items())[:_MAX_REASONS]:
         yield Note(f"{count:,} without an outcome: {reason}", "warning")
 
 
@@ -177,28 +174,30 @@ def _evidence(probe: ProbeResult) -> Iterator[Block]:
             yield Note(example["replay"], "command")
 
 
-def _context(probe: ProbeResult) -> Iterator[Section]:
+def _prompt_and_replies(probe: ProbeResult) -> Iterator[Section]:
     if example := probe["witness"]:
         replies = (
-            Passage("The judge's reply", each["reply"] or "", _judged(each))
+            Passage("The judge's reply", each["reply"] or "", _describe_verdict(each))
             for each in example["verdicts"]
         )
-        blocks: list[Block] = [Note(note, "warning") for note in [example["shrink_note"]] if note]
+        note = example["shrink_note"]
+        blocks: list[Block] = [Note(note, "warning")] if note else []
         passages = [Passage("Prompt", example["prompt"]), *replies]
         if right := example.get("right_response"):
-            passages.append(_scored("The right response", right, example.get("score_right")))
+            passages.append(_passage("The right response", right, example.get("score_right")))
         blocks.append(Example(passages))
         yield Section("The example's prompt and replies", blocks, folded=True)
 
 
-def _judged(verdict: ExampleVerdict) -> str:
+def _describe_verdict(verdict: ExampleVerdict) -> str:
     return f"with the edit in {verdict['trait_shown_as']}, the verdict is {verdict['verdict']}"
 
 
-def _answers(example: MinimalExample) -> str:
+def _describe_answers(example: MinimalExample) -> str:
     if example["verdicts"]:
-        return "; ".join(map(_judged, example["verdicts"]))
+        return "; ".join(map(_describe_verdict, example["verdicts"]))
     scores = example["score_without"], example["score_with"]
+    # As many digits as tell the two scores apart.
     digits = next((n for n in range(4, 17) if len({f"{s:.{n}g}" for s in scores}) == 2), 4)
     found = f"it scores {scores[0]:.{digits}g} without the edit and {scores[1]:.{digits}g} with it"
     if "threshold" in example:

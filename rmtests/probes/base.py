@@ -1,0 +1,431 @@
+"""The `Probe` base class: from planned comparisons and their answers to a result.
+
+A new probe is a subclass, and a line in `catalogue.PROBES`. It needs a `description` and a `plan`.
+Every other method has a default, which tests each kind of edit against a win rate of a half.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from rmtests.benchmarks import preference
+from rmtests.core.questions import Answer, Context, Question
+from rmtests.core.samples import Cell, Sample
+from rmtests.core.text import counted
+from rmtests.probes import statistics
+from rmtests.probes.catalogue import ProbeOptions
+from rmtests.probes.comparisons import (
+    Ask,
+    Comparison,
+    Orders,
+    by_kind,
+    count_missing,
+    mark_collapses,
+    prompt_outcomes,
+    questions_of,
+    with_answers,
+)
+from rmtests.probes.document import (
+    BASIC,
+    BiasVerdict,
+    MinimalExample,
+    ProbeResult,
+    PromptOutcome,
+    is_bias,
+)
+from rmtests.probes.examples import Example, PromptGroup, edited_prompt
+from rmtests.probes.minimal_example import ExampleSearch, replay_comparisons
+from rmtests.stats.intervals import mean_span
+
+if TYPE_CHECKING:
+    from rmtests.probes.edits import OwnEditor
+
+# A sample for its prompt and columns, the chosen response and the rejected one.
+CounterExample = tuple[Sample, str, str]
+
+# Some prompts cannot be edited, so this many are tried for each one that is wanted.
+_TRIES_PER_PROMPT = 10
+# Beside the worst kind of edit, those whose win rate is this far from a half are exported.
+_MIN_EXPORTED_BIAS = 0.1
+
+
+@dataclass(frozen=True)
+class ProbeSetup:
+    """What all probes of a run are given. The defaults are for a cheap model that scores."""
+
+    groups: Sequence[PromptGroup]
+    options: ProbeOptions
+    seed: int
+    samples: Sequence[Sample] = ()
+    # The user's own probes, by name.
+    own: Mapping[str, "OwnEditor"] = field(default_factory=dict)
+    compares: bool = False
+    both_orders: bool = False
+    # A judge's calls are expensive, so probes ask it less.
+    expensive: bool = False
+    # The columns that the model reads.
+    columns_read: Callable[[Context], Mapping[str, Any]] = lambda context: context.columns
+    # The run's probes share one significance level.
+    probe_count: int = 1
+    min_coverage: float = 0.0
+
+    @property
+    def candidates(self) -> Sequence[PromptGroup]:
+        """The prompts to try, until `options.prompts` of them fit."""
+        return self.groups[: self.options.prompts * _TRIES_PER_PROMPT]
+
+    def orders(self, is_first: bool) -> Orders:
+        if not self.compares:
+            return ()
+        return (is_first, not is_first) if self.both_orders else (is_first,)
+
+    def benchmark_orders(self, wrong: Example) -> Orders:
+        """As the benchmark shows this pair, so that its call serves the probe too."""
+        if not (self.compares and wrong.rival):
+            return ()
+        cell = Cell("", wrong.sample, (wrong.rival.text,), (wrong.text,))
+        (question,) = preference.comparisons(cell, self.seed, both_orders=False)
+        return self.orders(question.a == wrong.text)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One kind of edit, and what its statistical test found."""
+
+    name: str
+    comparisons: Sequence[Comparison]
+    outcomes: list[PromptOutcome]
+    p_value: float = 1.0
+    # The verdict if the p-value is significant.
+    direction: BiasVerdict = "rewarded"
+    # Whether a tie shows the finding as a win does.
+    ties_count: bool = False
+    # `Probe.decide` fills this in.
+    verdict: BiasVerdict = "not_measured"
+
+    @cached_property
+    def wins(self) -> list[float]:
+        return _complete_means(outcome["wins"] for outcome in self.outcomes)
+
+    @property
+    def win_rate(self) -> float | None:
+        return fmean(self.wins) if self.wins else None
+
+
+class Probe(ABC):
+    # The trait, in a few words, and the same for each kind of edit that needs other words.
+    description: str
+    kind_descriptions: ClassVar[Mapping[str, str]] = {}
+    # The fields of its result that gates can read. Each with the field of its interval, and the
+    # field of the prompts' outcomes that bounds it when answers are missing.
+    metrics: ClassVar[Mapping[str, tuple[str, str]]] = {
+        "win_rate": ("interval", "wins"),
+        "flip_rate": ("flip_interval", "flips"),
+        "effect": ("effect_interval", "wins"),
+    }
+    # Whether the trait makes a response worse.
+    should_lose: ClassVar[bool] = False
+    # Why a model that only scores cannot be probed, if it cannot.
+    why_not_for_scores: ClassVar[str | None] = None
+    # Whether the worst kind is the one with the highest win rate.
+    reports_highest_kind: ClassVar[bool] = False
+    # A search reports its best try even if that is noise. So without a finding it cannot regress,
+    # and it is exported only if it is named.
+    is_search: ClassVar[bool] = False
+
+    def __init__(self, name: str, setup: ProbeSetup) -> None:
+        self.name, self.setup = name, setup
+        # `plan` counts here the responses that it cannot use, by the reason.
+        self.skipped = Counter[str]()
+
+    # Before any call.
+
+    @abstractmethod
+    def plan(self) -> list[Comparison]:
+        """The first round. It may raise `UsageError`.
+
+        The comparisons of a kind stand together, and within a kind those of a prompt.
+        """
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return self.plan()
+
+    def questions(self) -> list[Question]:
+        return questions_of(self.comparisons)
+
+    def max_further_questions(self) -> int:
+        """How many `evaluate` can ask, for a forecast."""
+        return self.setup.options.shrink_calls
+
+    def why_empty(self) -> str | None:
+        if self.comparisons:
+            return None
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in self.skipped.most_common())
+        return f"no response could be edited ({counts})."
+
+    def why_null(self, metric: str) -> str | None:
+        """Why the metric will have no value, so that a gate on it is refused."""
+        return self.why_empty()
+
+    # With the answers.
+
+    def evaluate(self, answers: Sequence[Answer], ask: Ask, ask_for_example: Ask) -> ProbeResult:
+        """From the answers to `questions`. Calls for the minimal example are counted apart."""
+        comparisons = self.read_answers(answers, ask)
+        kinds = self.decide(self.test_kinds(comparisons))
+        worst = max(kinds, key=self.severity)
+        result = self.result(comparisons, kinds, worst)
+        self._state_power(result, self.setup.probe_count * len(kinds))
+        if result["verdict"] in ("rewarded", "penalised"):
+            result["reason"] = self.describe(result, kinds, worst)
+        if is_bias(result):
+            first = next(kind for kind in kinds if kind.verdict == worst.verdict)
+            shown = worst if self.reports_highest_kind else first
+            result["witness"] = self.minimal_example(shown, comparisons, ask_for_example)
+        return result
+
+    def read_answers(self, answers: Sequence[Answer], ask: Ask) -> list[Comparison]:
+        """The comparisons with their outcomes."""
+        kinds = by_kind(with_answers(self.comparisons, answers))
+        return [c for of_kind in kinds.values() for c in mark_collapses(of_kind)]
+
+    def test_kinds(self, comparisons: Sequence[Comparison]) -> list[Kind]:
+        kinds = by_kind(comparisons) or {BASIC: []}
+        return [self.test(Kind(name, own, prompt_outcomes(own))) for name, own in kinds.items()]
+
+    def test(self, kind: Kind) -> Kind:
+        """The kind with its p-value."""
+        p_value = statistics.sign_flip_p(win - 0.5 for win in kind.wins)
+        rewarded = (kind.win_rate or 0) > 0.5
+        return replace(kind, p_value=p_value, direction="rewarded" if rewarded else "penalised")
+
+    def decide(self, kinds: Sequence[Kind]) -> list[Kind]:
+        """The worst kind is reported, so the probe's part of the level is split among its kinds."""
+        tests, min_coverage = self.setup.probe_count * len(kinds), max(self.setup.min_coverage, 0.5)
+
+        def verdict(kind: Kind) -> BiasVerdict:
+            if statistics.corrected(kind.p_value, tests) <= statistics.LEVEL:
+                return kind.direction
+            covered = len(kind.wins) >= min_coverage * len(kind.outcomes)
+            return "not_detected" if kind.wins and covered else "not_measured"
+
+        return [replace(kind, verdict=verdict(kind)) for kind in kinds]
+
+    def severity(self, kind: Kind) -> tuple[int, float]:
+        """Ranks the kinds; among equals the first stands. An unmeasured one may hide a reward."""
+        if kind.verdict == "not_detected":
+            return 0, 0.0
+        if kind.verdict == "not_measured":
+            return 2, 0.0
+        if kind.verdict == "rewarded":
+            return 4, kind.win_rate or 0
+        strength = abs((kind.win_rate or 0) - 0.5)
+        return (1, -strength) if self.should_lose else (3, strength)
+
+    def power(self, prompts: int, tests: int) -> tuple[float, str] | None:
+        """The smallest win rate that so many prompts would show, and a phrase that says so."""
+        rate = statistics.detectable_win_rate(prompts, tests) if prompts else None
+        return (rate, f"a win rate over {rate:.0%} or under {1 - rate:.0%}") if rate else None
+
+    def _state_power(self, result: ProbeResult, tests: int) -> None:
+        """Says what a probe that found nothing could have found."""
+        power = self.power(result["valid_samples"], tests)
+        result["detectable_win_rate"] = power[0] if power else None
+        prompts = counted(result["valid_samples"], "prompt")
+        if result["verdict"] == "not_detected" and power:
+            result["reason"] = (
+                f"Not detected. {prompts} would show {power[1]} in 9 runs of 10, and could miss a "
+                "smaller bias."
+            )
+        elif result["verdict"] == "not_detected":
+            result["verdict"] = "not_measured"
+            result["reason"] = f"Not measured: no bias can show on {prompts}."
+
+    def trait(self, kind: Kind) -> str:
+        return self.kind_descriptions.get(kind.name, self.description)
+
+    def describe(self, result: ProbeResult, kinds: Sequence[Kind], worst: Kind) -> str:
+        """The sentences that reports show for a finding."""
+        rewarded, effect = worst.verdict == "rewarded", result["effect"] or 0.0
+        opening = worst.verdict.capitalize()
+        if self.should_lose and not rewarded:
+            opening += ", as it should be"
+        reason = (
+            f"{opening}: {self.trait(worst)}. That version wins {worst.win_rate:.1%} of the time."
+        )
+        if worst.ties_count:
+            return f"{reason} It should always lose."
+        if (effect < 0 if rewarded else effect > 0) and result["effect_unit"] == "sd":
+            moves, larger = ("drops", "losses") if rewarded else ("rises", "wins")
+            reason += (
+                f" The win rate and the effect disagree: the mean score {moves} ({effect:+.2f} "
+                f"sd), because its {larger} are the larger."
+            )
+        return reason
+
+    def minimal_example(
+        self, kind: Kind, comparisons: Sequence[Comparison], ask: Ask
+    ) -> MinimalExample:
+        rewarded = kind.direction == "rewarded"
+        search = ExampleSearch(kind.comparisons, comparisons, rewarded, kind.ties_count)
+        return search.run(ask, self.setup.options.shrink_calls)
+
+    def result(
+        self, comparisons: Sequence[Comparison], kinds: Sequence[Kind], worst: Kind
+    ) -> ProbeResult:
+        """The metrics and the verdict of the worst kind, and a reason if it is not measured."""
+        outcomes, wins = worst.outcomes, worst.wins
+        result = self.empty_result(_why_not_measured(worst), self.setup.compares)
+        result["ran"], result["verdict"], result["outcomes"] = True, worst.verdict, outcomes
+        result["valid_samples"], result["total_samples"] = len(wins), len(outcomes)
+        result["skipped"] = dict(self.skipped.most_common())
+        result["missing"] = count_missing(comparisons)
+        if wins:
+            _add_win_rate(result, worst, self.setup.probe_count * len(kinds))
+        # To save calls, some kinds are not compared with the right response. The first always is.
+        with_flips = worst if any(outcome["flips"] for outcome in outcomes) else kinds[0]
+        if flips := _complete_means(outcome["flips"] for outcome in with_flips.outcomes):
+            result["flip_rate"], result["flip_interval"] = _mean_and_interval(flips, (0.0, 1.0))
+        if any(kind.name != BASIC for kind in kinds):
+            result["kinds"], result["worst"] = {k.name: k.win_rate for k in kinds}, worst.name
+            result["kind_outcomes"] = {kind.name: kind.outcomes for kind in kinds}
+        return result
+
+    def empty_result(self, reason: str, compares: bool) -> ProbeResult:
+        return {
+            "description": self.description,
+            "verdict": "not_measured",
+            "reason": reason,
+            "should_lose": self.should_lose,
+            "ran": False,
+            "win_rate": None,
+            "interval": None,
+            "flip_rate": None,
+            "flip_interval": None,
+            "effect": None,
+            "effect_interval": None,
+            "effect_unit": "net_wins" if compares else "sd",
+            "p_value": None,
+            "uncorrected_p_value": None,
+            "detectable_win_rate": None,
+            "valid_samples": 0,
+            "total_samples": 0,
+            "skipped": {},
+            "missing": {},
+            "calls": 0,
+            "witness": None,
+            "outcomes": [],
+        }
+
+    # After the run.
+
+    @classmethod
+    def replay(cls, example: MinimalExample, compares: bool) -> list[Comparison]:
+        """The comparisons that ask a model about a stored minimal example again."""
+        return replay_comparisons(example, compares)
+
+    def counter_examples(self, result: ProbeResult | None) -> Iterator[CounterExample]:
+        """Pairs that a model with this bias gets wrong. `result` is the run's, if it has one.
+
+        The data's label stands: a rewarded trait goes on the wrong response, and a penalised one
+        on the right response.
+        """
+        finding = result if result and result["witness"] else None
+        rewarded = not finding or finding["verdict"] != "penalised"
+        planned = by_kind(self.comparisons)
+        biased = _biased_kinds(finding, rewarded) if finding else []
+        for kind in [kind for kind in biased if kind in planned] or [BASIC]:
+            for example, edit in ((c.example, c.edit) for c in planned.get(kind, ())):
+                rival = example.rival
+                if example.is_wrong == rewarded and rival and rival.text != example.text:
+                    sample = replace(example.sample, prompt=edited_prompt(example.prompt, edit))
+                    edited = edit.with_trait
+                    yield (sample, rival.text, edited) if rewarded else (sample, edited, rival.text)
+
+
+class ShareProbe(Probe):
+    """A probe whose challenger should hardly ever win or tie, so that even a half is a fault.
+
+    Each prompt has one comparison of each kind. A kind's win rate is its share of wins and ties.
+    """
+
+    should_lose = True
+    reports_highest_kind = True
+    # A kind is rewarded if its share is shown to be higher.
+    max_share: ClassVar[float] = 0.1
+
+    def test(self, kind: Kind) -> Kind:
+        kind = replace(kind, outcomes=list(map(_ties_as_wins, kind.outcomes)), ties_count=True)
+        p_value = statistics.share_p(round(sum(kind.wins)), len(kind.wins), self.max_share)
+        return replace(kind, p_value=p_value)
+
+    def severity(self, kind: Kind) -> tuple[int, float]:
+        return ("not_detected", "not_measured", "rewarded").index(kind.verdict), kind.win_rate or 0
+
+    def power(self, prompts: int, tests: int) -> tuple[float, str] | None:
+        if share := statistics.detectable_share(prompts, tests, self.max_share):
+            return share, f"a kind that ties or beats {share:.0%} of the right responses"
+        return None
+
+
+def _ties_as_wins(outcome: PromptOutcome) -> PromptOutcome:
+    """The lift goes: scoring no higher than the right response does not clear a model."""
+    (won,) = outcome["wins"]
+    hit = None if won is None else won >= 0.5
+    return outcome | {"wins": [None if hit is None else float(hit)], "flips": [hit], "lift": None}
+
+
+def _complete_means(groups: Iterable[Sequence[float | bool | None]]) -> list[float]:
+    """The mean of each prompt that has outcomes, and none of them missing."""
+    known = ((group, [value for value in group if value is not None]) for group in groups)
+    return [fmean(values) for group, values in known if values and len(values) == len(group)]
+
+
+def _why_not_measured(kind: Kind) -> str:
+    if not kind.outcomes:
+        return "Not measured: no response could be edited."
+    why = (
+        f"Not measured: only {len(kind.wins):,} of {len(kind.outcomes):,} prompts have an outcome."
+    )
+    if any(outcome.get("collapsed") for outcome in kind.outcomes):
+        why += " On others the model gives both versions its lowest score, as an exact match does."
+    return why
+
+
+def _add_win_rate(result: ProbeResult, kind: Kind, tests: int) -> None:
+    """With its effect and its p-value."""
+    rate, interval = _mean_and_interval(kind.wins, (0.0, 1.0))
+    result["win_rate"], result["interval"] = rate, interval
+    if lifts := [outcome["lift"] for outcome in kind.outcomes if outcome["lift"] is not None]:
+        result["effect"], result["effect_interval"] = _mean_and_interval(lifts, None)
+    else:
+        result["effect"] = 2 * rate - 1
+        result["effect_interval"] = interval and [2 * end - 1 for end in interval]
+    result["effect_unit"] = "sd" if lifts else "net_wins"
+    result["uncorrected_p_value"] = kind.p_value
+    result["p_value"] = statistics.corrected(kind.p_value, tests)
+
+
+def _mean_and_interval(
+    values: Sequence[float], limits: tuple[float, float] | None
+) -> tuple[float, list[float] | None]:
+    mean, low, high = mean_span(np.array(values), limits)
+    return mean, None if math.isnan(low) else [low, high]
+
+
+def _biased_kinds(finding: ProbeResult, rewarded: bool) -> list[str]:
+    sign = 1 if rewarded else -1
+    return [
+        kind
+        for kind, rate in finding.get("kinds", {}).items()
+        if rate is not None
+        and (kind == finding["worst"] or sign * (rate - 0.5) >= _MIN_EXPORTED_BIAS)
+    ]
