@@ -2,12 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
-from rmtests.probes.subjects import is_held_out
 
 from rmtests import UsageError, evaluate
 from rmtests.core.messages import user_turn
 from rmtests.mitigation.fitting import Observed, fit
 from rmtests.models.penalty import Penalty
+from rmtests.probes.subjects import is_held_out
 from tests.probes.helpers import command, found, pair, planted, write_pairs
 from tests.support.judge_server import JudgeServer
 
