@@ -38,6 +38,7 @@ _COVERED = frozenset(outcome.value for outcome in Outcome if outcome.covered)
 class GradedTexts(NamedTuple):
     """A case that has an outcome."""
 
+    # Empty if no result can refer to the case, as in an audit.
     id: str
     prompt: str
     responses: Sequence[str]
@@ -182,7 +183,8 @@ class TraitAnalysis:
         cases, design = self._outcome_design
         leads = effect.size * design.summed(self.corpus.amounts(effect.trait))
         order = np.argsort(leads, kind="stable")[: np.count_nonzero(leads < 0)]
-        return [cases[at].id for at in order.tolist() if cases[at].credit < 1][:_MAX_EXAMPLES]
+        favoured = (cases[at] for at in order.tolist())
+        return [case.id for case in favoured if case.id and case.credit < 1][:_MAX_EXAMPLES]
 
 
 def _draw(cases: list[GradedTexts]) -> list[GradedTexts]:

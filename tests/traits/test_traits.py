@@ -80,6 +80,12 @@ def test_an_explanation_counts_and_names_its_cases():
     )
 
 
+def test_a_case_without_an_id_is_no_example():
+    graded = cases(BIASES["bold"])
+    assert TraitAnalysis(graded).paid_for()[0]["cases"]
+    assert TraitAnalysis(case._replace(id="") for case in graded).paid_for()[0]["cases"] == []
+
+
 def test_traits_that_always_come_together_are_both_named():
     def listed(text):
         return text + "\n- " * (text.count("**") // 2)
