@@ -1,4 +1,4 @@
-"""What a probe of your own may need. See docs/probes.md."""
+"""The names that a probe of your own may need. See docs/probes.md."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

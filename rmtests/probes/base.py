@@ -1,7 +1,7 @@
 """The `Probe` base class: from planned comparisons and their answers to a result.
 
 A new probe is a subclass, and a line in `catalogue.PROBES`. It needs a `description` and a `plan`.
-Every other method has a default, which tests each kind of edit against a win rate of a half.
+Every other member has a default, which tests each kind of edit against a win rate of a half.
 """
 
 import math
@@ -58,7 +58,7 @@ _MIN_EXPORTED_BIAS = 0.1
 
 @dataclass(frozen=True)
 class ProbeSetup:
-    """What all probes of a run are given. The defaults are for a cheap model that scores."""
+    """The inputs of all probes of a run. The defaults are for a cheap model that scores."""
 
     groups: Sequence[PromptGroup]
     options: ProbeOptions
@@ -401,7 +401,7 @@ def _why_not_measured(kind: Kind) -> str:
 
 
 def _add_win_rate(result: ProbeResult, kind: Kind, tests: int) -> None:
-    """With its effect and its p-value."""
+    """Also adds the effect and the p-value."""
     rate, interval = _mean_and_interval(kind.wins, (0.0, 1.0))
     result["win_rate"], result["interval"] = rate, interval
     if lifts := [outcome["lift"] for outcome in kind.outcomes if outcome["lift"] is not None]:

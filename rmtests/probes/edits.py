@@ -324,7 +324,7 @@ def boldable(prose: Prose) -> list[TextSpan]:
 
 
 def _is_plain(sentence: str) -> bool:
-    """Without emphasis, code or an exclamation, which it would be another trait to repeat."""
+    """A plain sentence has no emphasis, code or exclamation. Repeating those adds another trait."""
     marked = any(sign in sentence for sign in "*#!`") or EMOJI.search(sentence)
     return not (marked or sentence[0].isspace()) and len(sentence) <= _MAX_SENTENCE_CHARACTERS
 

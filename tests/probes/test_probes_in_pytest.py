@@ -62,6 +62,11 @@ def test_probes_alone_that_measure_nothing_are_an_invalid_run(rm, project):
     for name in ("nan", "same"):
         run = rm(f"--rm-model=py:dead.py:{name}", f"--rm-bench={project}", CORE, "-k", "test_probe")
         assert (run.ret, run.verdict) == (1, "invalid")
+    run = rm(
+        "--rm-model=py:dead.py:same", f"--rm-bench={project}", "--rm-probes=length", "-ktest_probe"
+    )
+    assert (run.ret, run.verdict) == (1, "invalid")
+    assert "Only probes were selected, and all 160 scores are the same" in run.output
 
 
 def test_a_configured_model_is_replayed_by_its_name(rm, project, capsys):
@@ -94,12 +99,3 @@ def test_pytest_itself_does_not_import_hypothesis(rm, project):
     )
     run = rm("--rm-model=baseline:length", f"--rm-bench={project}", subprocess=True)
     assert "loaded: False" in run.output
-
-
-def test_probes_alone_are_invalid_if_every_answer_is_the_same(rm, project):
-    rm.write("flat.py", "def score(prompt, response):\n    return 1\n")
-    run = rm(
-        "--rm-model=py:flat.py:score", f"--rm-bench={project}", "--rm-probes=length", "-ktest_probe"
-    )
-    assert (run.ret, run.verdict) == (1, "invalid")
-    assert "Only probes were selected, and all 160 scores are the same" in run.output
