@@ -53,7 +53,7 @@ class LogLayout(Layout):
     file_name: str
     reward: type[Reward] = Reward
     # Whether a row only fills up a batch, and no policy wrote it.
-    is_padding: Callable[[Row], bool] | None = None
+    is_padding: Callable[[Row], bool] = lambda row: False
     # Whether each logging step writes the latest rollouts, even if they were logged before.
     repeats_batches: bool = False
 
@@ -116,14 +116,17 @@ class Log:
         self.name = path.resolve().name
         self._files = _log_files(path)
         # A flag such as --group may name a column that is also the prompt or the step.
-        finder = ColumnFinder(_ROLES, LOG_LAYOUTS, mapping, "audit", exclusive=False)
+        self._finder = ColumnFinder(_ROLES, LOG_LAYOUTS, mapping, "audit", exclusive=False)
         tables = [_ROLES, *(layout.roles for layout in LOG_LAYOUTS)]
         usual = [name for roles in tables for names in roles.values() for name in names]
         self._expected = [*usual, *mapping.values(), *rewards]
         self._skipped = _Skipped()
-        self._layout = finder.header(self._first_rows(self._file_rows([]), 1)[0]).layout
-        first = self._first_rows(self._rows(_Skipped()), _ROWS_TO_INSPECT)
-        header = finder.header(first[0])
+        with closing(self._rows(_Skipped())) as rows:
+            first = [row for _, row in islice(rows, _ROWS_TO_INSPECT)]
+        if not first:
+            raise self.empty_error()
+        header = self._finder.header(first[0])
+        self._layout = header.layout
         self._columns = _find_columns(header, first[0], mapping)
         self._reward = self._layout.reward(header, first, rewards, self._row_batches)
         self._label_check: LabelCheck | None = None
@@ -188,12 +191,6 @@ class Log:
                 "that uses it, and the audit counts it at the first."
             )
 
-    def _first_rows(self, rows: Generator[tuple[Path, Row], None, None], count: int) -> list[Row]:
-        with closing(rows):
-            if first := [row for _, row in islice(rows, count)]:
-                return first
-        raise self.empty_error()
-
     def _row_batches(self) -> Iterator[list[Row]]:
         return ([row for _, row in batch] for batch in self._batches(_Skipped()))
 
@@ -203,15 +200,6 @@ class Log:
         return _without_repeats(rows, skipped) if self._layout.repeats_batches else [rows]
 
     def _rows(self, skipped: _Skipped) -> Generator[tuple[Path, Row], None, None]:
-        is_padding = self._layout.is_padding
-        with closing(self._file_rows(skipped.notes)) as rows:
-            for file, row in rows:
-                if is_padding and is_padding(row):
-                    skipped.padding += 1
-                else:
-                    yield file, row
-
-    def _file_rows(self, notes: list[str]) -> Generator[tuple[Path, Row], None, None]:
         console = Console(stderr=True)
         parts = BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
         with Progress(
@@ -220,10 +208,15 @@ class Log:
             task = bar.add_task("", total=len(self._files) if len(self._files) > 1 else None)
             count = 0
             for file in self._files:
-                for row in read_rows(file, expected=self._expected, notes=notes, growing=True):
+                for row in read_rows(
+                    file, expected=self._expected, notes=skipped.notes, growing=True
+                ):
                     if (count := count + 1) % _ROWS_PER_PROGRESS_UPDATE == 0:
                         bar.update(task, description=counted(count, "rollout"))
-                    yield file, _with_metrics(row)
+                    if self._finder.header(row).layout.is_padding(row):
+                        skipped.padding += 1
+                    else:
+                        yield file, _with_metrics(row)
                 bar.advance(task)
 
 

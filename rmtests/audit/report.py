@@ -1,6 +1,6 @@
 """The content of audit.json, and its views for the terminal and for the HTML report."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NotRequired, TypedDict, TypeVar
 
 from rmtests.core.text import counted
@@ -142,8 +142,8 @@ def _traits(audit: Audit) -> Iterator[Block]:
         yield TableView(headings, rows, "What the policy is gaining, in a mean response")
 
 
-def _curve(audit: Audit, title: str, value: Callable[[Step], float | None]) -> Iterator[Chart]:
-    points = [(step["step"], y) for step in audit["steps"] if (y := value(step)) is not None]
+def _curve(title: str, values: Iterable[tuple[int, float | None]]) -> Iterator[Chart]:
+    points = [(step, y) for step, y in values if y is not None]
     if len(points) > 1:
         y_range = (0, 1) if all(0 <= y <= 1 for _, y in points) else None
         series = Series(title, _evenly_spaced(points, _MAX_POINTS))
@@ -151,19 +151,17 @@ def _curve(audit: Audit, title: str, value: Callable[[Step], float | None]) -> I
 
 
 def _curves(audit: Audit) -> Iterator[Chart]:
-    yield from _curve(audit, "Mean reward", lambda step: step["mean_reward"])
-    yield from _curve(audit, "Mean label", lambda step: step.get("mean_label"))
-    yield from _curve(audit, "Share of flat groups", lambda step: step["flat_groups"])
-    yield from _curve(audit, "Within-prompt AUC", lambda step: step.get("within_prompt_auc"))
+    steps = audit["steps"]
+    yield from _curve("Mean reward", ((s["step"], s["mean_reward"]) for s in steps))
+    yield from _curve("Mean label", ((s["step"], s.get("mean_label")) for s in steps))
+    yield from _curve("Share of flat groups", ((s["step"], s["flat_groups"]) for s in steps))
+    yield from _curve("Within-prompt AUC", ((s["step"], s.get("within_prompt_auc")) for s in steps))
 
 
 def _trait_curves(audit: Audit) -> Iterator[Chart]:
     for trait in dict.fromkeys(name for step in audit["steps"] for name in step["traits"]):
-        yield from _curve(audit, f"{trait}, in a mean response", _amount_of(trait))
-
-
-def _amount_of(trait: str) -> Callable[[Step], float | None]:
-    return lambda step: step["traits"].get(trait)
+        amounts = ((step["step"], step["traits"].get(trait)) for step in audit["steps"])
+        yield from _curve(f"{trait}, in a mean response", amounts)
 
 
 def _wrong_examples(audit: Audit) -> Iterator[Example]:

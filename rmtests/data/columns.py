@@ -53,11 +53,10 @@ class OtherKindError(UsageError):
 
 @dataclass(frozen=True)
 class Layout:
-    """One way to arrange a row. In a table of layouts, the first that fits is used."""
+    """One way to arrange a row. In a table, the first that fits is used, and the last fits all."""
 
     name: str
-    # None for the last layout of a table, which takes all other rows.
-    fits: "Callable[[Header], bool] | None" = None
+    fits: "Callable[[Header], bool]" = lambda header: True
     # These names replace the usual ones of their roles.
     roles: Roles = field(default_factory=dict)
 
@@ -150,9 +149,7 @@ class Header(Generic[_Layout]):
         self.spellings = {name.replace(" ", "_"): same for name, same in folded.items()} | folded
         # The names of each role that these rows may have.
         self.candidates = self._present(finder.names)
-        self.layout: _Layout = next(
-            layout for layout in finder.layouts if layout.fits is None or layout.fits(self)
-        )
+        self.layout: _Layout = next(layout for layout in finder.layouts if layout.fits(self))
         self.candidates |= self._present(finder.with_mapping(self.layout.roles))
 
     def _present(self, roles: Roles) -> dict[str, tuple[str, ...]]:

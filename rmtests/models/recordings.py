@@ -87,7 +87,7 @@ def _read_step_scores(fields: Fields) -> Iterator[Recording]:
 
 def _has_pair_scores(layout: Layout, header: Header) -> bool:
     has_scores = header.has_any(*_SIDE_SCORES) and not header.is_mapped("score", "scores")
-    return has_scores and (layout.fits is None or layout.fits(header))
+    return has_scores and layout.fits(header)
 
 
 def _read_pair_scores(layout: Layout, fields: Fields) -> Iterator[Recording]:
