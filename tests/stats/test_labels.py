@@ -10,7 +10,7 @@ from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import labels
 from rmtests.stats.corrected_rate import corrected_pass_rate
 from rmtests.stats.estimates import estimate
-from rmtests.stats.gates import decide, parse_gate, resolve
+from rmtests.stats.gates import decide, parse_gate, resolve_all
 from rmtests.stats.metrics import Scope, Statistic, compared_measures, scopes
 from rmtests.stats.paired import compare
 from rmtests.stats.readings import Readings, quantities
@@ -57,7 +57,7 @@ def judged(old, new):
 
 def gate(text, new, old=None):
     known = quantities("b", metrics(new), compared=old is not None)
-    ((parsed, quantity),) = resolve(parse_gate(text), known)
+    ((parsed, quantity),) = resolve_all([parse_gate(text)], known)
     readings = Readings(metrics(new), Table(new), old and Table(old))
     return decide(parsed, quantity, readings.read(quantity))
 
