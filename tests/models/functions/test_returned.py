@@ -6,7 +6,7 @@ import pytest
 
 from rmtests import evaluate
 from rmtests.models.base import CallError
-from rmtests.models.function.rewards import read_reward
+from rmtests.models.function.model import read_reward
 
 
 @pytest.mark.parametrize("word", ["fail", "Failed", " wrong ", "N", "incorrect"])
