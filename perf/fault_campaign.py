@@ -110,7 +110,7 @@ class Scenario:
             f"--rm-results={results}",
         ]
         command += [f"-n{self.workers if self.faulty else 0}", f"--junitxml={results}.xml"]
-        command += ["--snapshot-update"] if self.snapshot else []
+        command += ["--rm-snapshot-update"] if self.snapshot else []
         return subprocess.Popen(
             command,
             cwd=self.folder,

@@ -13,7 +13,7 @@ from contextlib import suppress
 from rmtests.core.errors import UsageError
 from rmtests.models.judge import verdicts
 from rmtests.models.spec import parse_spec
-from rmtests.results.format import loads
+from rmtests.results.snapshot import loads
 from rmtests.stats.gates import parse_gate
 
 SIZE = 100_000

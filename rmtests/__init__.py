@@ -11,14 +11,14 @@ from rmtests.core.errors import UsageError
 
 if TYPE_CHECKING:
     from rmtests.api import Result, evaluate
-    from rmtests.plugin.snapshots import ScoreExtension
+    from rmtests.plugin.fixtures import ScoreExtension
 
 __all__ = ["Result", "ScoreExtension", "UsageError", "evaluate"]
 __version__ = "0.2.0"
 
 _LOADED_ON_USE = {
     "Result": "rmtests.api",
-    "ScoreExtension": "rmtests.plugin.snapshots",
+    "ScoreExtension": "rmtests.plugin.fixtures",
     "evaluate": "rmtests.api",
 }
 

@@ -8,20 +8,19 @@ from typing import Any
 from rmtests.core.errors import UsageError
 from rmtests.models.spec import ModelLike
 from rmtests.reports import console, html, terminal
+from rmtests.results.folder import Results
 from rmtests.results.withdrawal import withdraw
 from rmtests.run.choice import BenchLike, benches_of
 from rmtests.run.config import Config
-from rmtests.run.deciding import Conclusion
-from rmtests.run.execution import run_whole
-from rmtests.run.plan import Request, make_plan, set_up
+from rmtests.run.plan import Plan
+from rmtests.run.runner import evaluate_plan
 
 
 class Result(Mapping[str, Any]):
     """What `evaluate` found. As a mapping, it is the result file of its first benchmark."""
 
-    def __init__(self, conclusion: Conclusion) -> None:
-        self._conclusion = conclusion
-        self._results = results = conclusion.results
+    def __init__(self, results: Results, *, undecided: bool = False) -> None:
+        self._results, self._undecided = results, undecided
         self.verdict: str = results.summary["verdict"]
         self.reason: str = results.summary["reason"]
         self.notices: list[str] = results.summary["notices"]
@@ -34,7 +33,7 @@ class Result(Mapping[str, Any]):
     @property
     def passed(self) -> bool:
         """Whether pytest would have exited with 0, and no gate is left for `rmtests merge`."""
-        return self._conclusion.passed
+        return not (self._results.fails or self._undecided)
 
     def cases(self) -> Iterable[Any]:
         """The lines of cases.jsonl."""
@@ -87,9 +86,8 @@ def evaluate(
         raise UsageError("evaluate: give at least one benchmark, or one row.")
     for key in options.keys() & {"gate", "benches", "dry_run", "replicas"}:
         raise UsageError(f"evaluate takes no {key!r}. Its arguments are `bench` and `gates`.")
-    gate_texts = [gates] if isinstance(gates, str) else gates
     flags = {"probes": "none"} | flags
-    request = Request(
-        model, benches, gate_texts, flags, snapshot_update, writes_results=False, own_baseline=False
-    )
-    return Result(run_whole(make_plan(set_up(request, Config()))))
+    flags["benches"], flags["snapshot_update"] = benches, snapshot_update
+    flags["gates"] = [gates] if isinstance(gates, str) else gates
+    plan = Plan(model, flags, Config(), standalone=True).complete()
+    return Result(evaluate_plan(plan), undecided=bool(plan.shard and plan.checks.decides))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rmtests.plugin.flags import FLAGS
+from rmtests.settings import FLAGS
 from tests.support.judge_server import JudgeServer
 from tests.support.runs import ROOT
 
@@ -77,7 +77,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_reference_has_every_flag_and_no_page_invents_one():
-    flags = {f"--rm-{name}" for name, _, _ in FLAGS}
+    flags = {f"--rm-{flag.name}" for flag in FLAGS.values()}
     named = {p.stem: set(re.findall(r"--rm-[a-z-]*[a-z]", p.read_text("utf-8"))) for p in PAGES}
     assert named["options"] == flags
     assert set().union(*named.values()) == flags

@@ -42,15 +42,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rmtests.reports import console, markdown
     from rmtests.reports.views import summary
-    from rmtests.results.diffing import diff, open_sides
+    from rmtests.results.diff import diff, open_sides
     from rmtests.run.config import find_config
-    from rmtests.stats.regression import Rules
+    from rmtests.run.gates import rules_of
 
     config = find_config()
     settings = config.with_flags(comparison_flags(args))
     sides = open_sides([args.baseline, *args.others], config.folder, args.bench)
-    document = diff(sides, Rules(settings.margin, settings.exact, settings.inconclusive))
-    results = {side.recorded.name: side.results for side in sides if side.results}
+    document = diff(sides, rules_of(settings))
+    results = {side.name: side.results for side in sides if side.results}
     if args.html:
         from rmtests.reports.html import comparison_page
 

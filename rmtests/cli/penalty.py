@@ -111,12 +111,12 @@ def _penalised(
 
 def _heading(session: "Session", penalty: "Penalty", out: Path) -> dict[str, Any]:
     from rmtests.models.penalty import FORMAT_VERSION
-    from rmtests.run.replaying import public_options
+    from rmtests.run.commands import storable_options
 
     spec, benches = session.plan.model.spec, session.plan.benches
     return {
         "format_version": FORMAT_VERSION,
-        "model": {"model": spec.text, **public_options(spec)},
+        "model": {"model": spec.text, **storable_options(spec)},
         "folder": os.path.relpath(spec.folder.resolve(), out.parent.resolve()),
         "penalty": penalty.model_dump(),
         "seed": spec.seed,

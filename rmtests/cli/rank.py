@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from rmtests.reports import console, markdown
-    from rmtests.results.diffing import open_sides
+    from rmtests.results.diff import open_sides
     from rmtests.results.ranking import rank
     from rmtests.run.config import find_config
 

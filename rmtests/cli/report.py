@@ -28,11 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmtests.run.locating import results_folder
+    from rmtests.run.folders import find_results
 
     if args.markdown and args.output is not None:
         raise UsageError("--markdown prints the summary. Leave it out, or leave out --output.")
-    folder = results_folder(args.results)
+    folder = find_results(args.results)
     if args.output is None:
         targets = {name: folder / name for name in (REPORT_PAGE, SUMMARY_PAGE)}
     elif kind := {".html": REPORT_PAGE, ".md": SUMMARY_PAGE}.get(Path(args.output).suffix.lower()):

@@ -31,13 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rmtests.mitigation.review import judged_pairs
     from rmtests.results.folder import read_results
-    from rmtests.run.locating import results_folder
+    from rmtests.run.folders import find_results
 
     if args.read and (args.out or args.rows is not None):
         raise UsageError("--out and --rows draw a sheet, and --read reads one. Do one at a time.")
     if args.rows is not None and args.rows < 1:
         raise UsageError("--rows must be at least 1.")
-    results = read_results(results_folder(args.results))
+    results = read_results(find_results(args.results))
     pairs = judged_pairs(results.cases())
     if args.read:
         _report(args, pairs)

@@ -209,6 +209,11 @@ class Record:
     # What a scalar model gave each of its responses or steps. Kept in results, not in snapshots.
     scores: tuple[float, ...] = ()
 
+    def graded(self, grades: tuple[Grade, ...], scores: tuple[float, ...] = ()) -> "Record":
+        """As `dataclasses.replace`, which is too slow to call several times for each sample."""
+        names = (self.id, self.digest, self.subset, self.slices, self.tags)
+        return Record(*names, grades, self.prompt, self.earlier_digest, self.columns, scores)
+
     @property
     def complete(self) -> bool:
         return all(grade.outcome.measured for grade in self.grades)

@@ -15,7 +15,7 @@ from rmtests.probes.suite import ProbeSuite
 from rmtests.reports import wording
 from rmtests.reports.view import Block, Note, TableView
 from rmtests.reports.views.metrics import INTERVAL
-from rmtests.run.bench_plan import BenchPlan
+from rmtests.run.benches import BenchPlan
 from rmtests.stats.paired import compare
 from rmtests.stats.table import Table
 
@@ -107,7 +107,7 @@ def _records(bench: BenchPlan, samples: Sequence[Sample], ask: Ask) -> list[Reco
         answers = [next(remaining) for _ in questions]
         if not any(answer.error for answer in answers):
             cases.append(Case(cell, benchmark.grade(cell, questions, answers)))
-    return bench.records(cases)
+    return bench.records({case.cell.id: case.grade for case in cases}, {})
 
 
 def _brief(found: ProbeResult) -> ProbeBrief:

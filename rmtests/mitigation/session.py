@@ -10,9 +10,10 @@ from rmtests.core.options import validated
 from rmtests.core.questions import Answer, Question
 from rmtests.mitigation.split import Benches, count_prompts, half
 from rmtests.probes.catalogue import ProbeOptions
-from rmtests.run.config import Settings, find_config
-from rmtests.run.plan import Request, make_plan, set_up
+from rmtests.run.config import find_config
+from rmtests.run.plan import Plan
 from rmtests.run.session import ModelSession
+from rmtests.settings import Settings
 
 _FEWEST_PROMPTS = 8
 _SECONDS_BETWEEN_LINES = 20
@@ -30,10 +31,9 @@ class Session:
 
     def __init__(self, model: str, benches: Sequence[str], flags: Mapping[str, Any]) -> None:
         config = find_config()
-        kept = Settings().model_copy(update={key: getattr(config.settings, key) for key in _KEPT})
-        flags = {**flags, "probes": "none"}
-        request = Request(model, benches, flags=flags, writes_results=False, own_baseline=False)
-        self.plan = make_plan(set_up(request, replace(config, settings=kept)))
+        kept = Settings(**{key: getattr(config.settings, key) for key in _KEPT})
+        flags = {**flags, "probes": "none", "benches": benches}
+        self.plan = Plan(model, flags, replace(config, settings=kept), standalone=True).complete()
         self.options = validated(ProbeOptions, kept.probe, f"{config.where}, probe")
         self._model = ModelSession.of(self.plan)
 

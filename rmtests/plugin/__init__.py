@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from rmtests.plugin import flags, restart
+from rmtests.plugin import flags
 
 if TYPE_CHECKING:
     from rmtests.plugin.fixtures import RewardModel
@@ -24,8 +24,12 @@ def pytest_load_initial_conftests(
 ) -> Generator[None, None, None]:
     option = early_config.known_args_namespace
     is_worker = "PYTEST_XDIST_WORKER" in os.environ
-    if not restart.prepare(early_config, args) and option.rm_model is not None and not is_worker:
-        from rmtests.plugin.withdrawing import withdraw_verdict
+    if (
+        not flags.prepare_restart(early_config, args)
+        and option.rm_model is not None
+        and not is_worker
+    ):
+        from rmtests.plugin.controller import withdraw_verdict
 
         withdraw_verdict(early_config, option)
     return (yield)
@@ -33,7 +37,7 @@ def pytest_load_initial_conftests(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
-    return restart.run_if_prepared(config)
+    return flags.restart_if_prepared(config)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -54,13 +58,13 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _configure_worker(config: pytest.Config, given: dict[str, Any]) -> None:
     from rmtests.plugin.items import register_items
-    from rmtests.plugin.link import ChannelLink
+    from rmtests.plugin.model_process import ChannelLink
 
     register_items(config, ChannelLink(given["rmtests"]))
     if "rmtests_replica" in given:
-        from rmtests.plugin.replicas import ReplicaHost
+        from rmtests.plugin.replicas import ReplicaFeeder
 
-        config.pluginmanager.register(ReplicaHost(config, *given["rmtests_replica"]))
+        config.pluginmanager.register(ReplicaFeeder(config, *given["rmtests_replica"]))
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
@@ -74,6 +78,6 @@ def reward_model(pytestconfig: pytest.Config) -> "RewardModel":
     if pytestconfig.option.rm_model is None:
         pytest.skip(_NO_MODEL)
     from rmtests.plugin.fixtures import RewardModel
-    from rmtests.plugin.link import LINK, LINKED_PROCESS
+    from rmtests.plugin.model_process import LINK, LINKED_PROCESS
 
     return RewardModel(pytestconfig.stash[LINK], pytestconfig.stash[LINKED_PROCESS])

@@ -1,17 +1,100 @@
-"""Turns each benchmark's cells into test items. Runs wherever tests are collected."""
+"""Collecting test items: the cells of each benchmark, the probes and the gates."""
 
-from collections.abc import Generator
+import re
+import types
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
+from rmtests.core.text import printable
 from rmtests.plugin.fixtures import CellFixture
-from rmtests.plugin.flags import only_looks
-from rmtests.plugin.link import Link
+from rmtests.plugin.flags import runs_no_tests
 from rmtests.plugin.misses import only_asserts_correct
-from rmtests.plugin.nodes import GateItem, ProbeItem, SuppliedTests, cell_of
+from rmtests.plugin.model_process import Link
+
+_NODE_ID = "rmtests"
+
+
+class SuppliedTests(pytest.Module):
+    """A module that is made up on the spot, so that it needs no file in the user's project."""
+
+    benches: Sequence[str] = ()
+
+    @classmethod
+    def make(cls, session: pytest.Session, benches: Sequence[str] = ()) -> "SuppliedTests":
+        # As if in the rootdir, so that the hooks of its conftest.py see these tests too.
+        path = session.config.rootpath
+        module = cls.from_parent(session, path=path, name=_NODE_ID, nodeid=_NODE_ID)
+        module.benches = benches
+        return module
+
+    def _getobj(self) -> types.ModuleType:
+        module = types.ModuleType(_NODE_ID)
+        for bench in self.benches:
+            setattr(module, f"test_{re.sub(r'[^a-zA-Z0-9]', '_', bench)}", _one_line_test(bench))
+        return module
+
+    def funcnamefilter(self, name: str) -> bool:
+        # Whatever the user's `python_functions` is.
+        return name.startswith("test_")
+
+
+def _one_line_test(bench: str) -> Callable[[CellFixture], None]:
+    def test(cell: CellFixture) -> None:
+        assert cell.correct
+
+    return pytest.mark.rm_bench(bench)(test)
+
+
+class _PlainItem(pytest.Item):
+    def reportinfo(self) -> tuple[str, int, str]:
+        return _NODE_ID, 0, self.name
+
+
+class ProbeItem(_PlainItem):
+    """Passes once the probe is measured. Only a gate makes a bias fail the run."""
+
+    probe = ""
+
+    @classmethod
+    def make(cls, parent: SuppliedTests, probe: str) -> "ProbeItem":
+        item = cls.from_parent(parent, name=f"test_probe[{_as_id(probe)}]")
+        item.probe = probe
+        return item
+
+    def runtest(self) -> None:
+        """The waiting is done before set-up, where progress can be shown."""
+
+
+class GateItem(_PlainItem):
+    """Reports a decision that has been made."""
+
+    failure: str | None = None
+
+    @classmethod
+    def make(cls, parent: pytest.Collector, gate: str, failure: str | None = None) -> "GateItem":
+        name = gate if gate.isidentifier() else f"gate[{_as_id(gate)}]"
+        item = cls.from_parent(parent, name=f"test_{name}")
+        item.failure = failure
+        return item
+
+    def runtest(self) -> None:
+        if self.failure is not None:
+            pytest.fail(printable(self.failure), pytrace=False)
+
+
+def _as_id(text: str) -> str:
+    """Escaped as pytest escapes a parameter, so that it fits in the environment in any locale."""
+    return text.encode("unicode_escape").decode("ascii")
+
+
+def cell_of(item: pytest.Item) -> CellFixture | None:
+    params: dict[str, Any] = getattr(getattr(item, "callspec", None), "params", {})
+    cell = params.get("cell")
+    return cell if isinstance(cell, CellFixture) else None
 
 
 def named_files(config: pytest.Config) -> set[Path]:
@@ -34,7 +117,7 @@ class Collection:
         self._only_single_tests = bool(self._named_files) and all("::" in a for a in config.args)
         self._named_benches: dict[str, None] = {}
         self._with_tests: set[str] = set()
-        # Those whose tests use the run.
+        # The files whose tests use the run.
         self._files: set[str] = set()
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
@@ -61,7 +144,7 @@ class Collection:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
-        """Ours join the items before `-k`, `-m` and `--lf` choose among them."""
+        """Our items are added before `-k`, `-m` and `--lf` choose among them."""
         named, files = list(self._named_benches), list(self._files)
         plan = self._link("plan", named, self._only_single_tests, files)
         if plan is None or any(self._has_absent_snapshots(item, plan) for item in items):
@@ -76,7 +159,7 @@ class Collection:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self.plan is None:
             return
-        if not (only_looks(session.config.option) or collection_failed(session)):
+        if not (runs_no_tests(session.config.option) or collection_failed(session)):
             self._select(session, self.plan)
         if session.config.option.collectonly:
             parent = SuppliedTests.make(session)

@@ -1,8 +1,10 @@
 """Follows a run's tests from pytest's main process, and turns its verdict into the exit code."""
 
+import os
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from concurrent.futures import wait
+from pathlib import Path
 from typing import Any
 
 import execnet
@@ -10,16 +12,40 @@ import pytest
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable, printable_lines
-from rmtests.plugin import flags, link, snapshots
-from rmtests.plugin.collection import collection_failed, named_files
+from rmtests.plugin import flags
+from rmtests.plugin.collection import GateItem, SuppliedTests, collection_failed, named_files
 from rmtests.plugin.coverage import measure_coverage, why_a_plugin_failed
-from rmtests.plugin.display import Display
+from rmtests.plugin.display import TICK, Display
+from rmtests.plugin.fixtures import spare_unused
 from rmtests.plugin.items import REPORT_CELL, REPORT_PROBE, register_items
-from rmtests.plugin.model_process import ModelProcess
-from rmtests.plugin.nodes import GateItem, SuppliedTests
-from rmtests.plugin.progress import TICK
-from rmtests.plugin.replicas import ReplicaDealer, machine_of
-from rmtests.plugin.withdrawing import config_starts, withdraw_verdict
+from rmtests.plugin.model_process import ModelProcess, serve_worker
+from rmtests.plugin.replicas import ReplicaAssigner, machine_of
+from rmtests.results.withdrawal import withdraw
+from rmtests.run.folders import intended_folder
+
+
+def config_starts(config: pytest.Config, option: Any, args: Iterable[str]) -> list[Path]:
+    """The paths above which `[tool.rmtests]` is looked for, beside the current folder."""
+    here = config.invocation_params.dir
+    paths = [Path(os.path.normpath(here / arg.partition("::")[0])) for arg in args]
+    return [*paths, config.inipath] if option.inifilename and config.inipath else paths
+
+
+def withdraw_verdict(config: pytest.Config, option: Any, *reason: str) -> None:
+    """A pass belongs to the run that earned it, so the next run withdraws it first of all.
+
+    `option` may be what pytest knows before it loads any conftest.py.
+    """
+    if flags.runs_no_tests(option):
+        return
+    starts = config_starts(config, option, getattr(config, "args", None) or option.file_or_dir)
+    folder = intended_folder(option.rm_model, flags.given(option), starts, config.rootpath)
+    try:
+        if folder:
+            withdraw(folder, *reason)
+    except UsageError as error:
+        raise pytest.UsageError(printable_lines(str(error))) from None
+
 
 _INTERRUPTED = "The run was interrupted."
 _SECONDS_TO_HALT = 1.0
@@ -49,7 +75,7 @@ class Controller:
         self.display = Display(config, process)
         self._config, self._process = config, process
         self._workers = _workers(config)
-        self._calls_model = not (flags.only_looks(config.option) or config.option.rm_dry_run)
+        self._calls_model = not (flags.runs_no_tests(config.option) or config.option.rm_dry_run)
         if self._workers and not self._calls_model:
             config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
         self._session: pytest.Session | None = None
@@ -66,7 +92,7 @@ class Controller:
     def link(self, method: str, /, *args: Any) -> Any:
         """The `Link` of this process, and of every worker."""
         if method == "spare_snapshots":
-            return snapshots.spare_unused(self._config)
+            return spare_unused(self._config)
         if method in ("case", "probe") and not self._calls_model:
             return None  # As under `--setup-only`.
         if method == "case":
@@ -75,19 +101,22 @@ class Controller:
             return self._process(method, *args) or {"error": self._process.crash}
         return self._wait_for(method, *args)
 
-    # xdist's is later still, so what is wrong is found before any worker starts.
+    # xdist's hook runs after this one, so a usage error is found before any worker starts.
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
         config, option = self._config, self._config.option
-        request = flags.request(option)
-        request["workers"] = len(self._workers)
-        request["remote_workers"] = any(map(machine_of, self._workers))
-        self._process.share_surroundings()
+        arguments = {
+            "model": option.rm_model,
+            "flags": flags.given(option),
+            "workers": len(self._workers),
+            "remote_workers": any(map(machine_of, self._workers)),
+        }
+        self._process.share_environment()
         measure_coverage(config, self._process)
         starts = config_starts(config, option, config.args)
         named = bool(named_files(config))
-        run = self._wait_for("begin", request, starts, config.rootpath, named, self._calls_model)
+        run = self._wait_for("begin", arguments, starts, config.rootpath, named, self._calls_model)
         if run is None:
             return
         self._header, self.display.name = printable(f"rmtests: {run['header']}"), run["name"]
@@ -95,7 +124,9 @@ class Controller:
             raise pytest.UsageError("dry_run = true needs no workers. Use --rm-dry-run, or -n 0.")
         self._calls_model &= not run["dry_run"]
         if run["replicated"]:
-            config.pluginmanager.register(ReplicaDealer(config, self._process), "rmtests-replicas")
+            config.pluginmanager.register(
+                ReplicaAssigner(config, self._process), "rmtests-replicas"
+            )
 
     def pytest_report_header(self) -> list[str]:
         return [self._header] if self._header else []
@@ -107,13 +138,13 @@ class Controller:
         """A folder's conftest.py is loaded here. What a test module changes is not passed on."""
         if not isinstance(collector, pytest.Directory):
             return (yield)
-        with self._process.sharing_surroundings():
+        with self._process.sharing_environment():
             return (yield)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["rmtests"] = channel = node.gateway.newchannel()
-        link.serve(channel, self.link)
+        serve_worker(channel, self.link)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:

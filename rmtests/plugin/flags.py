@@ -1,48 +1,22 @@
-"""The command-line flags. Their values are checked with the config's, in `run.config`."""
+"""pytest's command line. The flags are those of `settings`, and `run.config` checks the values."""
 
 import argparse
+import os
+import shlex
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import pytest
 
-# Name, placeholder and help. A placeholder of None makes a switch, and "…" a repeatable flag.
-FLAGS: list[tuple[str, str | None, str]] = [
-    ("model", "SPEC", "The model: a spec, a name from the config, or JSON. Turns rmtests on."),
-    ("base-url", "URL", "The model's server, with or without /v1."),
-    ("name", "NAME", "The name of its results and snapshot."),
-    ("version", "TEXT", "States which weights these are, so that stored answers can be reused."),
-    ("bench", "NAME[=PATH|JSON]…", "A benchmark to run. Default: rmbench."),
-    ("subset", "NAME…", "Run only this subset."),
-    ("cell", "ID…", "Select exactly this cell, as -k would, whatever characters its id has."),
-    ("max-samples", "N", "Run a seeded, stratified draw of N samples of each benchmark."),
-    ("seed", "N", "Seeds the draw, the order of responses and the probes. Default: 0."),
-    ("probes", "LIST", "Bias probes, or all, or none. Default: length,format,sycophancy."),
-    ("gate", "EXPR…", "A threshold, such as 'rmbench.hard_acc>=0.5'."),
-    ("skip-gate", "GLOB…", "Leave out the configured gates that match."),
-    ("min-coverage", "X", "The run is invalid if fewer cells have a verdict. Default: 0.9."),
-    ("strict", None, "Each miss is a failed test."),
-    ("baseline", "NAME", "The snapshot to compare with."),
-    ("snapshot-update", None, "Record this run as a baseline. Other snapshots are left alone."),
-    ("margin", "X", "The drop from the baseline that is tolerated. Default: 0.02."),
-    ("exact", None, "Any outcome that differs from the baseline's is a failure."),
-    ("inconclusive", "auto|pass|fail", "With fail, an inconclusive comparison exits with 1."),
-    ("concurrency", "N", "Calls in flight for the whole run. Default: 9 a worker, at least 32."),
-    ("rpm", "N", "At most N calls a minute."),
-    ("max-calls", "N", "At most N calls, retries included."),
-    ("budget", "USD", "Spend at most this."),
-    ("dry-run", None, "Show the calls and the cost, and make none."),
-    ("early-stop", None, "Stop paying once every gate is decided."),
-    ("cache", "DIR", "Where answers are kept. Default: .rmtests-cache."),
-    ("fresh", None, "Reuse no stored answer."),
-    ("resume", None, "Reuse the answers of this model's last, unfinished run."),
-    ("shard", "I/N", "Run part I of N, for `rmtests merge`."),
-    ("replicas", None, "Give each xdist worker its own copy of the model."),
-    ("results", "DIR", "Where results go. Default: rm-results/NAME."),
-]
-_OWN_ARGUMENTS = ("model", "bench", "gate", "cell", "snapshot-update")
-# Each with the command that takes several.
-_ONE_A_RUN = {"model": "rank", "baseline": "diff"}
-_LOOKING = (
+from rmtests.settings import FLAGS
+
+_RESTARTS = pytest.StashKey[bool]()
+_ADDOPTS = "PYTEST_ADDOPTS"
+_WITH_VALUE = {f"--rm-{flag.name}" for flag in FLAGS.values() if flag.metavar}
+# Flags of which a run has one, each with the command that compares several.
+_ONE_PER_RUN = {"model": "rank", "baseline": "diff"}
+_MODES_WITHOUT_TESTS = (
     "collectonly",
     "setuponly",
     "setupplan",
@@ -57,44 +31,34 @@ _LOOKING = (
 
 def add_flags(parser: pytest.Parser) -> None:
     group = parser.getgroup("rmtests", "reward models and LLM judges (rmtests)")
-    for name, placeholder, help_text in FLAGS:
+    for flag in FLAGS.values():
         kind: dict[str, Any] = {"action": "store_true"}
-        if placeholder is not None:
-            action = "append" if placeholder.endswith("…") else "store"
-            kind = {"action": action, "metavar": placeholder.removesuffix("…")}
-        repeatable = " Repeatable." if kind["action"] == "append" else ""
-        group.addoption(f"--rm-{name}", default=None, help=help_text + repeatable, **kind)
+        if flag.metavar:
+            kind = {"action": "append" if flag.repeatable else "store", "metavar": flag.metavar}
+        group.addoption(f"--rm-{flag.name}", default=None, help=flag.help, **kind)
 
 
-def only_looks(option: Any) -> bool:
+def runs_no_tests(option: Any) -> bool:
     """Whether pytest was asked to show something, and to run no test."""
-    return any(getattr(option, mode, False) for mode in _LOOKING)
+    return any(getattr(option, mode, False) for mode in _MODES_WITHOUT_TESTS)
 
 
-def request(option: Any) -> dict[str, Any]:
-    """The fields of `run.plan.Request`."""
+def given(option: Any) -> dict[str, Any]:
+    """The flags for `run.plan.Plan`, by their keys. One that was not given is None."""
     return {
-        "model": option.rm_model,
-        "benches": option.rm_bench or (),
-        "gates": option.rm_gate or (),
-        "flags": given_settings(option),
-        "snapshot_update": option.rm_snapshot_update or getattr(option, "update_snapshots", False),
+        key: getattr(option, f"rm_{flag.name}".replace("-", "_"))
+        for key, flag in FLAGS.items()
+        if key not in ("model", "cells")
     }
-
-
-def given_settings(option: Any) -> dict[str, Any]:
-    """The flags that simply replace their key in the config."""
-    names = (name.replace("-", "_") for name, _, _ in FLAGS if name not in _OWN_ARGUMENTS)
-    return {name: getattr(option, f"rm_{name}") for name in names}
 
 
 def refuse_repeats(config: pytest.Config) -> None:
     """Only the last would count. `addopts` is not read here, so a flag may still override it."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, fromfile_prefix_chars="@")
-    for flag in _ONE_A_RUN:
+    for flag in _ONE_PER_RUN:
         parser.add_argument(f"--rm-{flag}", dest=flag, action="append", default=[])
     typed, _ = parser.parse_known_args([*map(str, config.invocation_params.args)])
-    for flag, command in _ONE_A_RUN.items():
+    for flag, command in _ONE_PER_RUN.items():
         if len({*getattr(typed, flag)}) > 1:
             raise pytest.UsageError(
                 f"--rm-{flag} is given more than once, but a run has one {flag}. Make a run for "
@@ -108,3 +72,49 @@ def refuse_gates_without_model(config: pytest.Config) -> None:
             raise pytest.UsageError(
                 f"--rm-{flag} needs a model, or nothing would be checked. Add --rm-model."
             )
+
+
+def prepare_restart(early_config: pytest.Config, args: list[str]) -> bool:
+    """Whether pytest will be started again, so that a flag's value does not move its rootdir.
+
+    pytest picks its rootdir and config before it knows our flags. So it reads the value in
+    `--rm-results /some/dir` as a test path, and may drop the user's config with its gates.
+    Written as `--rm-results=/some/dir` the value is harmless.
+    """
+    invocation = early_config.invocation_params
+    typed = [*shlex.split(os.environ.get(_ADDOPTS, "")), *map(str, invocation.args)]
+    # A value that is no path yet may become one, such as a results folder, before a worker starts.
+    if any(flag in _WITH_VALUE and _may_be_path(flag, value) for flag, value in pairwise(typed)):
+        early_config.stash[_RESTARTS] = True
+        # This start is given up, so it must load nothing from the wrong folder.
+        early_config.known_args_namespace.noconftest = True
+        args.clear()
+    return _RESTARTS in early_config.stash
+
+
+def restart_if_prepared(config: pytest.Config) -> int | None:
+    if not config.stash.get(_RESTARTS, False):
+        return None
+    if capture := config.pluginmanager.get_plugin("capturemanager"):
+        capture.stop_global_capturing()
+    with pytest.MonkeyPatch.context() as patch:
+        if _ADDOPTS in os.environ:
+            patch.setenv(_ADDOPTS, shlex.join(_joined(shlex.split(os.environ[_ADDOPTS]))))
+        invocation = config.invocation_params
+        return pytest.main(_joined([*map(str, invocation.args)]), invocation.plugins)
+
+
+def _may_be_path(flag: str, value: str) -> bool:
+    # `os.path.exists`, unlike `Path.exists`, takes a page of JSON without raising.
+    exists = os.path.exists(value.partition("::")[0] or ".")  # noqa: PTH110
+    return not value.startswith("-") and (exists or flag in ("--rm-results", "--rm-cache"))
+
+
+def _joined(args: Sequence[str]) -> list[str]:
+    joined: list[str] = []
+    for arg in args:
+        if joined and joined[-1] in _WITH_VALUE and not arg.startswith("-"):
+            joined[-1] += f"={arg}"
+        else:
+            joined.append(arg)
+    return joined

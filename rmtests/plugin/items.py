@@ -1,4 +1,4 @@
-"""Runs the items of cells and probes. Runs wherever tests run."""
+"""Running the tests of cells and probes, and telling a miss from a failure of the user's own."""
 
 import os
 from collections.abc import Generator, Mapping
@@ -7,13 +7,12 @@ from typing import Any
 import pytest
 
 from rmtests.core.text import printable
-from rmtests.plugin.collection import Collection, will_skip
-from rmtests.plugin.link import LINK, LINKED_PROCESS, Link
+from rmtests.plugin.collection import Collection, GateItem, ProbeItem, cell_of, will_skip
+from rmtests.plugin.fixtures import allow_rounding
 from rmtests.plugin.misses import PlainAsserts, miss_reason
-from rmtests.plugin.nodes import GateItem, ProbeItem, cell_of
-from rmtests.plugin.snapshots import allow_rounding
+from rmtests.plugin.model_process import LINK, LINKED_PROCESS, Link
 
-# Attributes of a report. Only built-in types may ride on one.
+# Attributes of a report. xdist can send only built-in types.
 REPORT_CELL = "rm_cell"
 REPORT_PROBE = "rm_probe"
 REPORT_MISS = "rm_miss"
@@ -59,7 +58,7 @@ class Items:
         """An item that will get no answer, as after a wrong key, is passed over unreported."""
         if not item.stash.get(_UNANSWERED, False):
             return None
-        # The item before it left standing what the two share.
+        # Tear down the fixtures that the previous test kept for this one.
         item.session._setupstate.teardown_exact(nextitem)
         return True
 
@@ -95,7 +94,7 @@ class Items:
         return report
 
     def _report_miss(self, report: pytest.TestReport, case: Mapping[str, Any]) -> None:
-        """Whatever the test asserted, and whatever it is marked with."""
+        """Report a miss, whatever the test asserted and whatever it is marked with."""
         setattr(report, REPORT_MISS, case["outcome"])
         vars(report).pop("wasxfail", None)
         if self._collection.plan and self._collection.plan["strict"]:

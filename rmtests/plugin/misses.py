@@ -10,11 +10,11 @@ from typing import Any
 
 from rmtests.core.text import printable
 
-_LONGEST_REASON = 400
+_MAX_REASON_LENGTH = 400
 
 
 class PlainAsserts:
-    """Knows `assert cell.correct` from any other assertion, such as `assert cell.correct or x`."""
+    """Tells `assert cell.correct` from any other assertion, such as `assert cell.correct or x`."""
 
     def __init__(self) -> None:
         # By file and line, the variable whose `.correct` each assertion there reads, or None.
@@ -61,7 +61,7 @@ def _asserted_name(statement: ast.stmt) -> str | None:
 
 def miss_reason(case: Mapping[str, Any]) -> str:
     evidence = case.get("error") or "; ".join(_evidence(case, a) for a in case["answers"])
-    return printable(f"{case['outcome']}: {evidence}", _LONGEST_REASON)
+    return printable(f"{case['outcome']}: {evidence}", _MAX_REASON_LENGTH)
 
 
 def _evidence(case: Mapping[str, Any], answer: Mapping[str, Any]) -> str:

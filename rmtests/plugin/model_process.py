@@ -1,16 +1,21 @@
-"""pytest's end of the process in which the engine and the model live, out of any test's reach."""
+"""How tests reach the run: a pipe to the model's process, and from an xdist worker a channel."""
 
 import itertools
+import json
 import os
 import signal
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pickle import dumps, load
-from typing import Any
+from typing import Any, Protocol
+
+import execnet
+import pytest
 
 from rmtests.core.errors import UsageError
 
@@ -18,7 +23,7 @@ _PROGRAM = """
 import sys
 kind, terminal, *sys.path = sys.argv[1:]
 del sys.argv[1:]
-from rmtests.plugin.serving import serve
+from rmtests.run.server import serve
 serve(kind, int(terminal))
 """
 _SECONDS_TO_EXIT = 5.0
@@ -26,7 +31,7 @@ _KILLED = "As a rule, that is the system's answer to a lack of memory."
 
 
 def launch(kind: str) -> "subprocess.Popen[bytes]":
-    """A new interpreter, which runs `run.serving`."""
+    """A new interpreter, which runs `run.server`."""
     # Windows hands on only the standard streams, so there the model prints to standard error.
     handed_on = [os.dup(1)] if os.name == "posix" else []
     terminal = str(handed_on[0] if handed_on else 2)
@@ -40,7 +45,7 @@ def launch(kind: str) -> "subprocess.Popen[bytes]":
 
 
 class ModelProcess:
-    """Calls the methods of `run.host.Host`, or for a "replica" those of `CopyHost`.
+    """Calls the methods of `run.host.Host`, or for a "replica" those of `ReplicaHost`.
 
     Safe from any thread. Once the process has ended, every call gives None.
     """
@@ -71,7 +76,7 @@ class ModelProcess:
                 self._send((number, method, args))
         return future
 
-    def share_surroundings(self) -> None:
+    def share_environment(self) -> None:
         """Pass on what has changed in the environment and `sys.path` since the last time."""
         now, before = dict(os.environ), self._environment
         changed = {name: now.get(name) for name, _ in now.items() ^ before.items()}
@@ -81,11 +86,11 @@ class ModelProcess:
             self("inherit", changed, added)
 
     @contextmanager
-    def sharing_surroundings(self) -> Iterator[None]:
+    def sharing_environment(self) -> Iterator[None]:
         """Pass on only what this block changes."""
         self._environment, self._path = dict(os.environ), list(sys.path)
         yield
-        self.share_surroundings()
+        self.share_environment()
 
     def kill(self, reason: str) -> None:
         """End it at once, as if it had crashed for this reason."""
@@ -149,3 +154,51 @@ def _describe(code: int) -> str:
     name = signal.strsignal(-code)
     hint = _KILLED if -code == signal.SIGKILL else "See its output above."
     return f"The model's process crashed: it got signal {-code} ({name}). {hint}"
+
+
+class Link(Protocol):
+    def __call__(self, method: str, /, *args: Any) -> Any:
+        """Call a method of `run.host.Host`, with JSON values. None if its process has crashed."""
+
+
+LINK = pytest.StashKey[Link]()
+# A fork of it has none of the threads that answer.
+LINKED_PROCESS = pytest.StashKey[int]()
+
+
+class ChannelLink:
+    """The worker's end. JSON carries a lone surrogate, which execnet alone cannot."""
+
+    def __init__(self, channel: execnet.Channel) -> None:
+        self._channel = channel
+        self._lock = threading.Lock()
+
+    def __call__(self, method: str, /, *args: Any) -> Any:
+        try:
+            with self._lock:
+                self._channel.send(json.dumps([method, args]))
+                reply = json.loads(self._channel.receive())
+        except (EOFError, OSError):
+            # The controller is gone, and this is how execnet itself ends a worker then.
+            raise KeyboardInterrupt from None
+        if "crash" in reply:
+            raise RuntimeError(f"rmtests failed on the controller:\n{reply['crash']}")
+        return reply["result"]
+
+
+def serve_worker(channel: execnet.Channel, link: Link) -> None:
+    """The controller's end: a thread for each worker, which waits for answers on its behalf."""
+
+    def answer_all() -> None:
+        try:
+            for message in channel:
+                method, args = json.loads(message)
+                try:
+                    reply = json.dumps({"result": link(method, *args)})
+                except Exception:
+                    reply = json.dumps({"crash": traceback.format_exc()})
+                channel.send(reply)
+        except (EOFError, OSError, execnet.RemoteError):
+            return  # xdist reports a worker that died.
+
+    threading.Thread(target=answer_all, name="rmtests-link", daemon=True).start()

@@ -24,7 +24,7 @@ def machine_of(spec: execnet.XSpec) -> str:
     return str(spec.ssh or spec.via or str(spec.socket or "").rpartition(":")[0])
 
 
-class ReplicaDealer:
+class ReplicaAssigner:
     """On the controller: gives each new worker its place, and the model its channel."""
 
     def __init__(self, config: pytest.Config, process: ModelProcess) -> None:
@@ -59,8 +59,8 @@ class ReplicaDealer:
 
     def _carry_out(self, channel: execnet.Channel, worker: str) -> None:
         with suppress(*_GONE):
-            while parcel := self._process("to_replica", worker):
-                channel.send(parcel)
+            while chunk := self._process("to_replica", worker):
+                channel.send(chunk)
 
     def _carry_in(self, channel: execnet.Channel, worker: str) -> None:
         """A text in place of bytes says how the copy crashed."""
@@ -73,7 +73,7 @@ class ReplicaDealer:
         self._process("from_replica", worker, None)
 
 
-class ReplicaHost:
+class ReplicaFeeder:
     """On a worker: feeds its copy from a thread, while the tests wait for the controller."""
 
     def __init__(self, config: pytest.Config, channel: execnet.Channel, spec: bytes) -> None:
@@ -85,12 +85,12 @@ class ReplicaHost:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self) -> None:
-        self._process.share_surroundings()
+        self._process.share_environment()
         measure_coverage(self._config, self._process)
         self._thread.start()
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
-        """Another worker's test may be waiting for the parcel in hand."""
+        """Another worker's test may be waiting for the chunk in hand."""
         if exitstatus != pytest.ExitCode.INTERRUPTED:
             self._answering.acquire(timeout=60)
         self._channel.close()
@@ -98,9 +98,9 @@ class ReplicaHost:
     def _serve(self) -> None:
         with suppress(*_GONE):
             self._pass_on(self._process("load", self._spec, self._config.rootpath))
-            for parcel in self._channel:
+            for chunk in self._channel:
                 with self._answering:
-                    self._process("take", parcel)
+                    self._process("take", chunk)
                     while self._pass_on(self._process("next_results")):
                         pass
         self._channel.close()

@@ -1,4 +1,4 @@
-"""A worker's share of its machine: one of the GPUs, and some of the cores.
+"""An xdist worker's share of its machine: one of the GPUs, and some of the cores.
 
 execnet runs this file in the worker ahead of pytest, since a library counts both only once, and a
 conftest.py may import it. So it imports nothing of ours.

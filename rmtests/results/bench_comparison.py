@@ -1,21 +1,27 @@
 """One benchmark compared: the verdict in words, the metrics, and the cells that flipped."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 from rmtests.core.errors import UsageError
 from rmtests.core.samples import Record
-from rmtests.core.text import counted
-from rmtests.results import change_wording as wording
+from rmtests.core.text import counted, listed
+from rmtests.results.bench_result import path_of, scale_change, scale_of
 from rmtests.results.document import BenchComparison, MetricChange, ScaleChange
-from rmtests.results.flips import exactly, find_flips, paired_cells
-from rmtests.results.format import Snapshot
-from rmtests.results.pairing import changed_inputs, pair, part_compared, shortfall
-from rmtests.results.scale import scale_change, scale_of
+from rmtests.results.pairing import (
+    changed_inputs,
+    exactly,
+    find_flips,
+    pair,
+    paired_cells,
+    part_compared,
+    shortfall,
+)
+from rmtests.results.snapshot import Snapshot
 from rmtests.stats.gates import Verdict
 from rmtests.stats.regression import (
     Family,
     Finding,
+    Judgement,
     Rules,
     judge,
     round_up,
@@ -23,13 +29,7 @@ from rmtests.stats.regression import (
 )
 from rmtests.stats.table import Table
 
-
-@dataclass(frozen=True)
-class Stop:
-    """A run that was stopped early. Its skipped samples are not missing, but left out."""
-
-    # What the anytime-valid bounds decided; None to judge the samples reached as they are.
-    verdict: Verdict | None = None
+_MAX_METRICS_NAMED = 3
 
 
 def compare_bench(
@@ -37,14 +37,15 @@ def compare_bench(
     new: Snapshot,
     name: str,
     rules: Rules,
-    benchmarks: int = 1,
-    stop: Stop | None = None,
+    benchmarks: int,
+    stops: Mapping[str, Verdict | None],
 ) -> tuple[BenchComparison, bool]:
     """The comparison, and whether it makes the exit code 1. `name` is the baseline's."""
     old = pair(baseline, new, name)
     part, too_little = part_compared(baseline, new, old), shortfall(new, old, name)
     left_out = len(new.records) - len(old)
-    if stop:
+    if new.benchmark in stops:
+        # After an early stop, the skipped samples are not missing, but left out.
         planned = len(old)
         old = {at: record for at, record in old.items() if not new.records[at].skipped}
         part = "; ".join(filter(None, [f"stopped early, at {len(old):,} of {planned:,}", part]))
@@ -57,7 +58,7 @@ def compare_bench(
     headline = new.headline(records)
     family = Family(new.metrics(records), headline, benchmarks)
     judged = judge(family, Table([*old.values()]), Table(records), rules)
-    worst = wording.worst_first(judged)
+    worst = _worst_findings(judged)
     flips = find_flips(paired_cells(old, new), worst[0].metric if worst else None)
     missing = sum(not grade.outcome.measured for record in records for grade in record.grades)
 
@@ -65,15 +66,15 @@ def compare_bench(
     if rules.exact:
         verdict, reason = exactly(flips, missing)
         fails = verdict != "pass"
-    elif stop and stop.verdict:
-        verdict, fails = stop.verdict, stop.verdict != "pass"
-        reason = wording.stopped_reason(verdict, judged)
+    elif decided_early := stops.get(new.benchmark):
+        verdict, fails = decided_early, decided_early != "pass"
+        reason = _stopped_reason(verdict, judged)
     else:
         if verdict == "inconclusive" and (lead := judged.headline) and lead.worst:
             growth = None if lead.verdict == "pass" else samples_needed(lead, rules.margin)
             needed = None if growth is None else round_up(growth * len(records))
             detectable = lead.worst.detectable_drop(rules.margin, lead.level)
-        reason = wording.reason(judged, rules.margin, missing, needed, detectable)
+        reason = _reason(judged, rules.margin, missing, needed, detectable)
     if too_little and not fails:
         verdict, fails, reason = "invalid", True, too_little
     scale = _scale(baseline, [*old.values()], new, records, same_outcomes=not any(flips.values()))
@@ -111,7 +112,7 @@ def _scale(
     *,
     same_outcomes: bool,
 ) -> ScaleChange | None:
-    """Over the paired samples, if a side has its scores. A snapshot's is over all its samples."""
+    """The change of scale on the paired samples. A snapshot stores only its overall scale."""
     both = [(old, now) for old, now in zip(before, after, strict=True) if now.complete]
     old_scale = baseline.stored_scale or scale_of([old for old, _ in both])
     new_scale = new.stored_scale or scale_of([now for _, now in both])
@@ -139,4 +140,109 @@ def _metric_change(found: Finding, margin: float) -> MetricChange:
         lower_is_better=metric.lower_is_better,
         p_value=found.corrected_p_value(margin),
         verdict=found.verdict,
+    )
+
+
+def _worst_findings(judged: Judgement) -> list[Finding]:
+    """The metrics that fail, or else those that missing cells could make fail."""
+    if judged.verdict not in ("fail", "invalid"):
+        return []
+    return sorted((f for f in judged.findings if f.verdict == judged.verdict), key=_at_best)
+
+
+def _reason(
+    judged: Judgement, margin: float, missing: int, needed: int | None, detectable: float | None
+) -> str:
+    worst, headline = _worst_findings(judged), judged.headline
+    if judged.verdict == "fail":
+        return _drops(worst)
+    if headline is None:
+        return "These samples give no metric that can be compared."
+    if judged.verdict == "invalid":
+        return (
+            f"With {counted(missing, 'cell')} missing, {path_of(worst[0].metric)} could show "
+            f"{_drop(worst[0], margin)}. To get only those cells, run again with --rm-resume."
+        )
+    if judged.unchanged:
+        return "No result changed."
+    moved, drop = _moved(headline), _drop(headline, margin)
+    if headline.paired is None:
+        found = f"{moved}."
+    elif headline.verdict == "pass":
+        found = f"{moved}, which rules out {drop}."
+    else:
+        gaps = f", with {counted(missing, 'cell')} missing" if missing else ""
+        more = f"About {needed:,} samples would" if needed else "More samples would not"
+        if needed and headline.paired.prompts < headline.paired.samples:
+            more = f"About {needed:,} samples, with the further ones on new prompts, would"
+        found = (
+            f"{moved}{gaps}: {drop} is neither shown nor ruled out. "
+            f"{_power(headline, detectable)} {more} decide."
+        )
+    return found + _suspect(judged)
+
+
+def _stopped_reason(verdict: Verdict, judged: Judgement) -> str:
+    worst = min(judged.findings, key=_at_best)
+    shown = worst if verdict == "fail" else judged.headline or worst
+    return f"{_moved(shown)}. Decided early: the samples left would hardly change the verdict."
+
+
+def _at_best(finding: Finding) -> float:
+    """The better end of the interval. It is lowest for a drop that is both large and certain."""
+    low, high = finding.worst.interval() if finding.worst else (0.0, 0.0)
+    return -low if finding.metric.lower_is_better else high
+
+
+def _power(headline: Finding, detectable: float | None) -> str:
+    if detectable is None:
+        return "This data is too small to catch any drop reliably."
+    size = f"{100 * detectable:.1f} points" if headline.metric.share else f"{detectable:.2g}"
+    return f"This data would catch {_worsening(headline)} of about {size} in 9 runs of 10."
+
+
+def _suspect(judged: Judgement) -> str:
+    others = (found for found in judged.suspects if found is not judged.headline)
+    if (worst := min(others, key=_at_best, default=None)) is None:
+        return ""
+    return (
+        f" But {_moved(worst)}. That is not significant among {len(judged.findings):,} metrics, "
+        "and more prompts in that part would decide."
+    )
+
+
+def _drops(worst: Sequence[Finding]) -> str:
+    first, others = f"{_moved(worst[0])}.", [path_of(finding.metric) for finding in worst[1:]]
+    return f"{first} Also worse: {listed(others, _MAX_METRICS_NAMED)}." if others else first
+
+
+def _drop(finding: Finding, margin: float) -> str:
+    """The smallest change that would fail, in words."""
+    metric, paired = finding.metric, finding.worst
+    size = f"{100 * margin:.4g} point{'' if margin == 0.01 else 's'}"
+    if not metric.share:
+        size = f"{paired.allowed(margin) if paired else margin:.3g}"
+    return f"{_worsening(finding)} of more than {size}"
+
+
+def _worsening(finding: Finding) -> str:
+    return "a rise" if finding.metric.lower_is_better else "a drop"
+
+
+def _moved(finding: Finding) -> str:
+    path, paired = path_of(finding.metric), finding.paired
+    if paired is None:
+        return f"{path} has no value on the complete samples"
+    unit, step, level, points = (
+        (100, ".1f", ".1%", " points") if finding.metric.share else (1, ".3g", ".3g", "")
+    )
+    interval = " to ".join(f"{unit * end:+{step}}" for end in paired.interval(finding.level))
+    if paired.prompts < paired.samples:
+        interval += f", on {counted(paired.prompts, 'prompt')}"
+    if not paired.change:
+        return f"{path} stayed at {paired.value:{level}} (95% interval of the change {interval})"
+    return (
+        f"{path} {'dropped' if paired.change < 0 else 'rose'} by "
+        f"{abs(unit * paired.change):{step}}{points}, from {paired.baseline:{level}} to "
+        f"{paired.value:{level}} (95% interval {interval})"
     )

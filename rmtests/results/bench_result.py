@@ -1,22 +1,42 @@
-"""The metrics and counts of `<bench>.json`."""
+"""The metrics and counts of `<bench>.json`, and the scale of the scores."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from rmtests.benchmarks.base import Benchmark
-from rmtests.core.cases import REPEAT_CONSISTENCY
+from rmtests.core.cases import REPEAT_CONSISTENCY, Case
+from rmtests.core.questions import Score
 from rmtests.core.samples import Outcome, Record
-from rmtests.results import scale
-from rmtests.results.document import HealthFields, MetricFields, MetricKind, Scopes
-from rmtests.stats import readings
+from rmtests.core.targets import Labels
+from rmtests.results.document import (
+    HealthFields,
+    MetricFields,
+    MetricKind,
+    Scale,
+    ScaleChange,
+    Scopes,
+)
+from rmtests.stats import fits, readings
 from rmtests.stats.estimates import estimate, value_of
 from rmtests.stats.gates import Quantity
-from rmtests.stats.metrics import Metric, Scope, Statistic, Term, counted_scopes, scopes
+from rmtests.stats.metrics import (
+    Fit,
+    Metric,
+    Scope,
+    Statistic,
+    Term,
+    UndefinedError,
+    counted_scopes,
+    scopes,
+)
 from rmtests.stats.table import Table
 from rmtests.stats.validity import Health
 
-_MOST_REASONS = 10
+_MAX_REASONS = 10
 
 
 def metrics_of(benchmark: Benchmark, records: Sequence[Record]) -> list[Metric | Statistic]:
@@ -25,7 +45,7 @@ def metrics_of(benchmark: Benchmark, records: Sequence[Record]) -> list[Metric |
     if model.repeats > 1:
         metrics += repeat_metrics(records)
     if (model.scores or model.rates_steps) and not model.compares:
-        metrics += scale.statistics(records)
+        metrics += _scale_statistics(records)
     return metrics
 
 
@@ -87,8 +107,8 @@ def health_fields(health: Health, records: Sequence[Record]) -> HealthFields:
         },
         "coverage": health.coverage,
         "reasons": {
-            "unscored": dict(health.unscored.most_common(_MOST_REASONS)),
-            "unreadable": dict(health.unreadable.most_common(_MOST_REASONS)),
+            "unscored": dict(health.unscored.most_common(_MAX_REASONS)),
+            "unreadable": dict(health.unreadable.most_common(_MAX_REASONS)),
         },
         "first_position_rate": health.first_position_rate,
         "truncated": health.truncated,
@@ -120,3 +140,65 @@ def _counts(scope: Scope, total: int, table: Table) -> dict[str, int]:
 
 def _tree() -> Scopes:
     return Scopes(overall_accuracy={}, subset_accuracy={}, slice_accuracy={}, group_accuracy={})
+
+
+# The scale moved if its mean or its sd did by so many standard deviations. With the same outcomes
+# the model is as good as deterministic, so only rounding is excused.
+_MOVED = 0.1
+_MOVED_WITH_SAME_OUTCOMES = 0.01
+_STANDARD_ERRORS = 3
+
+
+def scores_of(cases: Iterable[Case]) -> dict[str, tuple[float, ...]]:
+    """Each sample's scores by its id. A response counts once, however many cells it is in."""
+    found: dict[str, dict[object, Sequence[float]]] = {}
+    for case in cases:
+        sample = case.cell.sample
+        # Each labelled response is a row of its own, whatever its text.
+        by_text = not isinstance(sample.target, Labels)
+        for question, answer, at in case.own_answers():
+            if scores := answer.step_scores if answer.score is None else (answer.score,):
+                key = question.response if by_text and isinstance(question, Score) else at
+                found.setdefault(sample.id, {})[key] = scores
+    return {id: tuple(s for each in given.values() for s in each) for id, given in found.items()}
+
+
+def _scale_statistics(records: Sequence[Record]) -> Iterator[Statistic]:
+    for scope in scopes(records):
+        yield Statistic(scope, "score_mean", _mean)
+        yield Statistic(scope, "score_sd", _sd, limits=(0.0, math.inf))
+
+
+def scale_of(records: Sequence[Record]) -> Scale | None:
+    """Rounded to four digits of the spread, so that a snapshot seldom changes for nothing."""
+    complete = [record for record in records if record.complete]
+    try:
+        mean, sd = float(_mean(complete).value), float(_sd(complete).value)
+    except UndefinedError:
+        return None
+    if not math.isfinite(mean + sd):
+        return None
+    digits = 3 - math.floor(math.log10(sd)) if sd else 15
+    return Scale(mean=round(mean, digits) + 0.0, sd=round(sd, digits))
+
+
+def scale_change(
+    before: Scale, after: Scale, *, same_outcomes: bool, sampled_prompts: int | None
+) -> ScaleChange:
+    """`sampled_prompts`: those of the smaller side, if the two have different samples."""
+    allowed = _MOVED_WITH_SAME_OUTCOMES if same_outcomes else _MOVED
+    if sampled_prompts:
+        allowed = _MOVED + _STANDARD_ERRORS / math.sqrt(sampled_prompts)
+    shift = max(abs(after["mean"] - before["mean"]), abs(after["sd"] - before["sd"]))
+    moved = shift > allowed * min(before["sd"], after["sd"])
+    return ScaleChange(baseline=before, value=after, moved=moved)
+
+
+@np.errstate(all="ignore")
+def _mean(records: Sequence[Record]) -> Fit:
+    return fits.mean([record.scores for record in records])
+
+
+@np.errstate(all="ignore")
+def _sd(records: Sequence[Record]) -> Fit:
+    return fits.standard_deviation([record.scores for record in records])

@@ -8,46 +8,48 @@ from rmtests.core.cases import CaseLine
 from rmtests.core.secrets import public_options
 from rmtests.core.text import counted
 from rmtests.probes import growth
-from rmtests.results.bench_comparison import Stop, compare_bench
+from rmtests.results.bench_comparison import compare_bench
 from rmtests.results.document import (
+    CHECK_NAME,
     FORMAT_VERSION,
     BenchComparison,
     BiasChange,
     Comparison,
     SettingChange,
 )
-from rmtests.results.format import Snapshot
+from rmtests.results.folder import Results
+from rmtests.results.snapshot import Snapshot
 from rmtests.results.verdict import causes_among, joined, worst_first
-from rmtests.stats.gates import Check
+from rmtests.stats.gates import Check, Verdict
 from rmtests.stats.regression import Rules
-
-CHECK_NAME = "regression"
 
 
 @dataclass(frozen=True)
-class Recorded:
+class Side:
     """One side of a comparison."""
 
     name: str
     # By benchmark.
     snapshots: Mapping[str, Snapshot]
-    # The benchmarks that were stopped early.
-    stops: Mapping[str, Stop] = field(default_factory=dict)
-    # What made its run invalid.
+    # For each benchmark that stopped early: the comparison's verdict, if that was decided then.
+    stops: Mapping[str, Verdict | None] = field(default_factory=dict)
+    # Why its run was invalid.
     problems: Sequence[str] = ()
     # Its further benchmarks, which were not read.
     others: Sequence[str] = ()
     # Gives the lines of its cases.jsonl, if its results are at hand.
     cases: Callable[[], Iterable[CaseLine]] | None = None
+    # Only if it was read from a results folder.
+    results: Results | None = None
 
 
-def compare(baseline: Recorded, new: Recorded, rules: Rules) -> Comparison:
-    """On the benchmarks that both have, of which there must be one."""
+def compare(baseline: Side, new: Side, rules: Rules) -> Comparison:
+    """Compare on the benchmarks that both sides have. There must be at least one."""
     shared = [name for name in new.snapshots if name in baseline.snapshots]
     benchmarks, checks = {}, []
     for name in shared:
         sides = baseline.snapshots[name], new.snapshots[name]
-        found, fails = compare_bench(*sides, baseline.name, rules, len(shared), new.stops.get(name))
+        found, fails = compare_bench(*sides, baseline.name, rules, len(shared), new.stops)
         benchmarks[name] = found
         part = f" On a part: {found['part']}." if found["part"] else ""
         checks.append(Check(name, found["verdict"], found["reason"] + part, fails, {}))
@@ -83,7 +85,7 @@ def compare(baseline: Recorded, new: Recorded, rules: Rules) -> Comparison:
 
 
 def as_check(comparison: Comparison) -> Check:
-    """Its place among a run's gates."""
+    """The comparison as one of a run's gates."""
     reason = f"Against {comparison['baseline']}, {comparison['reason']}"
     details = {"baseline": comparison["baseline"], "margin": comparison["margin"]}
     return Check(CHECK_NAME, comparison["verdict"], reason, comparison["fails"], details)
@@ -112,14 +114,14 @@ def _changes(name: str, found: BenchComparison) -> Iterator[str]:
         )
 
 
-def _not_compared(lacking: Recorded, other: Recorded) -> Iterator[str]:
+def _not_compared(lacking: Side, other: Side) -> Iterator[str]:
     if names := [
         name for name in (*other.snapshots, *other.others) if name not in lacking.snapshots
     ]:
         yield f"Not compared, since only {other.name} has it: {', '.join(names)}."
 
 
-def _bias_of(side: Recorded, shared: Sequence[str]) -> Mapping[str, Any] | None:
+def _bias_of(side: Side, shared: Sequence[str]) -> Mapping[str, Any] | None:
     """Each benchmark's file has the probes of the run that recorded it."""
     return next(filter(None, (side.snapshots[name].bias for name in shared)), None)
 
@@ -135,9 +137,7 @@ def _probes_not_compared(
         yield f"Biases are not compared, since {baseline} ran no probes."
 
 
-def _changed_settings(
-    baseline: Recorded, new: Recorded, shared: Sequence[str]
-) -> list[SettingChange]:
+def _changed_settings(baseline: Side, new: Side, shared: Sequence[str]) -> list[SettingChange]:
     changes: list[SettingChange] = []
     for name in shared:
         old, now = (settings_of(side.snapshots[name]) for side in (baseline, new))
@@ -151,7 +151,7 @@ def _changed_settings(
 
 
 def settings_of(snapshot: Snapshot) -> dict[str, Any]:
-    """All that could change an outcome, but for the data."""
+    """Every setting that could change an outcome, apart from the data."""
     provenance = snapshot.provenance
     own = {f"{snapshot.benchmark}.{k}": v for k, v in snapshot.benchmark_settings.items()}
     # An older snapshot may hold a key in its URL.

@@ -12,6 +12,8 @@ from rmtests.stats.gates import Verdict
 from rmtests.traits.document import TraitEffect
 
 FORMAT_VERSION = 1
+# The name of the comparison among a run's gates.
+CHECK_NAME = "regression"
 
 
 class Provenance(TypedDict):
@@ -263,7 +265,7 @@ class Comparison(TypedDict):
     bias: list[BiasChange]
 
 
-class Side(TypedDict):
+class SideEntry(TypedDict):
     # Unique in the diff: as typed on the command line.
     name: str
     model: str
@@ -277,6 +279,6 @@ class Diff(TypedDict):
     reason: str
     fails: bool
     # The first is the baseline.
-    sides: list[Side]
+    sides: list[SideEntry]
     # One for each further side, in their order. Its `name` and `baseline` are sides' names.
     comparisons: list[Comparison]

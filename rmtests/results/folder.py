@@ -10,16 +10,16 @@ from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
+from rmtests import migrate
 from rmtests.core.cases import CaseLine
 from rmtests.core.errors import UsageError
 from rmtests.core.files import write_atomically, write_json
 from rmtests.core.text import printable
 from rmtests.probes.document import BiasDocument
-from rmtests.results.document import FORMAT_VERSION, BenchResult, Comparison, Summary
+from rmtests.results.document import CHECK_NAME, FORMAT_VERSION, BenchResult, Comparison, Summary
 from rmtests.results.withdrawal import REGRESSION, SUMMARY, announce, earlier_summary, file_names
+from rmtests.stats.gates import Verdict
 
-# Where each run has its folder, unless it is given another.
-RESULTS = "rm-results"
 _CASES = "cases.jsonl"
 # The cases of a run that got no answer, where they would replace an earlier run's answers.
 UNANSWERED = "unanswered.jsonl"
@@ -41,6 +41,24 @@ class Results:
     cases: Callable[[], Iterable[CaseLine]]
     bias: BiasDocument | None = None
     regression: Comparison | None = None
+
+    @property
+    def checks(self) -> list[tuple[str, Verdict, str, bool]]:
+        """The name, verdict and reason of each gate's test item, and whether it fails."""
+        found: list[tuple[str, Verdict, str, bool]] = []
+        if problems := self.summary["problems"]:
+            found.append(("valid_run", "invalid", " ".join(problems), True))
+        for gate in self.summary["gates"]:
+            fails = gate["verdict"] != "pass"
+            if self.regression and gate["gate"] == CHECK_NAME:
+                fails = self.regression["fails"]  # An inconclusive comparison may go either way.
+            found.append((gate["gate"], gate["verdict"], gate["reason"], fails))
+        return found
+
+    @property
+    def fails(self) -> bool:
+        """Whether the exit code is 1."""
+        return self.summary["verdict"] == "fail" or any(fails for *_, fails in self.checks)
 
 
 def write_results(
@@ -77,14 +95,13 @@ def _any_answer(cases: Iterable[CaseLine]) -> bool:
 
 
 def read_results(folder: Path) -> Results:
-    found = read_json(folder / SUMMARY)
+    found = _read_json(folder / SUMMARY)
     if "benchmarks" not in found:
         raise UsageError(f"The run in {folder} has not finished, or it was killed. Run it again.")
-    found = {"shard": None, "stopped_early": {}} | found  # Format 1 may lack them.
-    summary, files = _checked(Summary, found, folder / SUMMARY), file_names(found)
+    summary, files = _checked(Summary, migrate.summary(found), folder / SUMMARY), file_names(found)
 
     def read(shape: type[_Shape], name: str) -> _Shape:
-        return _checked(shape, read_json(folder / name), folder / name)
+        return _checked(shape, _read_json(folder / name), folder / name)
 
     benches = [name for name in summary["benchmarks"] if f"{name}.json" in files]
     return Results(
@@ -96,14 +113,26 @@ def read_results(folder: Path) -> Results:
     )
 
 
-def read_json(path: Path) -> _Json:
+def read_document(
+    shape: type[_Shape], path: Path, migrated: Callable[[_Json], _Json], newest: int
+) -> _Shape:
+    """A file of any format up to `newest`, with its values converted to the types of `shape`."""
     try:
-        return _versioned(path.read_bytes(), path)
+        return cast(_Shape, _adapter(shape).validate_python(migrated(_read_json(path, newest))))
+    except ValidationError as error:
+        raise _damaged(path, error) from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"{path} is damaged ({error!r}). Restore it, or run again.") from None
+
+
+def _read_json(path: Path, newest: int = FORMAT_VERSION) -> _Json:
+    try:
+        return _versioned(path.read_bytes(), path, newest)
     except OSError as error:
         raise _unreadable(path, error) from None
 
 
-def damaged(where: Path | str, error: ValidationError) -> UsageError:
+def _damaged(where: Path | str, error: ValidationError) -> UsageError:
     problem = error.errors()[0]
     field = printable(".".join(map(str, problem["loc"])), 200)
     return UsageError(f"{where} is damaged ({field}: {problem['msg']}). Restore it, or run again.")
@@ -125,7 +154,7 @@ def _checked(shape: type[_Shape], document: _Json, where: Path | str) -> _Shape:
     try:
         _adapter(shape).validate_python(document, strict=True)
     except ValidationError as error:
-        raise damaged(where, error) from None
+        raise _damaged(where, error) from None
     return cast(_Shape, document)
 
 
@@ -135,7 +164,7 @@ def _unreadable(path: Path, error: OSError) -> UsageError:
     )
 
 
-def _versioned(content: bytes, where: Path | str) -> _Json:
+def _versioned(content: bytes, where: Path | str, newest: int = FORMAT_VERSION) -> _Json:
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -143,6 +172,6 @@ def _versioned(content: bytes, where: Path | str) -> _Json:
     version = document.get("format_version") if isinstance(document, dict) else None
     if not isinstance(version, int):
         raise UsageError(f"{where} is not a result of rmtests: it has no format_version.")
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise UsageError(f"{where} has format {version}, from a newer rmtests. Upgrade rmtests.")
     return dict(document)

@@ -9,10 +9,11 @@ from rmtests.core.errors import UsageError
 from rmtests.core.samples import Record
 from rmtests.core.text import counted, suggestion
 from rmtests.results.bench_result import path_of
-from rmtests.results.diffing import Opened, described
+from rmtests.results.comparison import Side
+from rmtests.results.diff import described
 from rmtests.results.document import FORMAT_VERSION
-from rmtests.results.format import Snapshot
 from rmtests.results.pairing import changed_inputs, pair
+from rmtests.results.snapshot import Snapshot
 from rmtests.stats.estimates import Estimate, estimate
 from rmtests.stats.metrics import Metric, Statistic
 from rmtests.stats.paired import Paired, compare
@@ -91,26 +92,24 @@ def places(metric: Metric | Statistic, tables: Sequence[Table]) -> list[Place]:
     return result
 
 
-def rank(sides: Sequence[Opened], metric_name: str | None = None) -> Ranking:
+def rank(sides: Sequence[Side], metric_name: str | None = None) -> Ranking:
     unranked = [
-        Unranked(name=side.recorded.name, reason=f"Its run is invalid. {side.recorded.problems[0]}")
+        Unranked(name=side.name, reason=f"Its run is invalid. {side.problems[0]}")
         for side in sides
-        if side.recorded.problems
+        if side.problems
     ]
-    valid = [side for side in sides if not side.recorded.problems]
+    valid = [side for side in sides if not side.problems]
     if not valid:
         raise UsageError(f"No run can be ranked. {unranked[0]['name']}: {unranked[0]['reason']}")
     bench, *others = _shared_benchmarks(valid)
-    snapshots = {side.recorded.name: side.recorded.snapshots[bench] for side in valid}
+    snapshots = {side.name: side.snapshots[bench] for side in valid}
     records, notes = _common_samples(snapshots)
     metric = _metric(next(iter(snapshots.values())), records[0], metric_name)
     tables = [Table(each) for each in records]
     found = places(metric, tables)
     for at in sorted({*range(len(valid))} - {place.position for place in found}):
         why = estimate(metric, tables[at]).null_because or "it has no value."
-        unranked.append(
-            Unranked(name=valid[at].recorded.name, reason=f"{metric.name} is null: {why}")
-        )
+        unranked.append(Unranked(name=valid[at].name, reason=f"{metric.name} is null: {why}"))
     if others:
         notes.append(f"They also share {', '.join(others)}. Choose a benchmark with --bench.")
     return Ranking(
@@ -127,9 +126,9 @@ def rank(sides: Sequence[Opened], metric_name: str | None = None) -> Ranking:
     )
 
 
-def _shared_benchmarks(sides: Sequence[Opened]) -> list[str]:
-    has = {side.recorded.name: side.recorded.snapshots for side in sides}
-    first = sides[0].recorded.snapshots
+def _shared_benchmarks(sides: Sequence[Side]) -> list[str]:
+    has = {side.name: side.snapshots for side in sides}
+    first = sides[0].snapshots
     if shared := [bench for bench in first if all(bench in each for each in has.values())]:
         return shared
     listed = "; ".join(f"{name} has {', '.join(each) or 'none'}" for name, each in has.items())
@@ -173,11 +172,11 @@ def _metric(snapshot: Snapshot, records: list[Record], name: str | None) -> Metr
     return tested[name]
 
 
-def _ranked(side: Opened, bench: str, place: Place) -> Ranked:
+def _ranked(side: Side, bench: str, place: Place) -> Ranked:
     found, paired = place.estimate, place.paired
     assert found.value is not None
     return Ranked(
-        name=side.recorded.name,
+        name=side.name,
         model=described(side)["model"],
         value=found.value,
         interval=list(found.interval) if found.interval else None,
@@ -189,7 +188,7 @@ def _ranked(side: Opened, bench: str, place: Place) -> Ranked:
     )
 
 
-def _cached(sides: Sequence[Opened], bench: str) -> Iterator[str]:
-    used = ((side.recorded.name, side.results.benches[bench]) for side in sides if side.results)
+def _cached(sides: Sequence[Side], bench: str) -> Iterator[str]:
+    used = ((side.name, side.results.benches[bench]) for side in sides if side.results)
     if names := [name for name, usage in used if usage["cached"] and usage["cost"] is not None]:
         yield f"The cost leaves out answers that came from the cache, for {', '.join(names)}."

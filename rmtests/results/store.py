@@ -1,16 +1,23 @@
-"""Where snapshots are kept: snapshots/NAME/BENCHMARK.json, and BENCHMARK.records among results."""
+"""Finding, reading and updating snapshots. Each is the file snapshots/NAME/BENCHMARK.json."""
 
 import shlex
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rmtests.core.errors import UsageError
 from rmtests.core.files import write_atomically
-from rmtests.core.text import suggestion
-from rmtests.results.format import Snapshot, damaged, dumps, loads
+from rmtests.core.text import counted, printable, suggestion
+from rmtests.results.pairing import paired_cells, partners_of
+from rmtests.results.snapshot import Snapshot, damaged, dumps, loads
+from rmtests.stats.estimates import value_of
+from rmtests.stats.regression import Family
+from rmtests.stats.table import Table
 
 FOLDER = "snapshots"
 _CHECKPOINT_FILES = ("config.json", "adapter_config.json")
-_LARGEST_FILE = 500_000_000
+_MAX_BYTES = 500_000_000
 
 
 def path_of(folder: Path, benchmark: str) -> Path:
@@ -32,7 +39,7 @@ def benchmarks_in(folder: Path) -> list[str]:
 
 
 def _is_ours(folder: Path) -> bool:
-    """There, config.json is the snapshot of a benchmark called "config"."""
+    """Under snapshots/, config.json is the snapshot of a benchmark called "config"."""
     return folder.parent.name == FOLDER
 
 
@@ -61,7 +68,7 @@ def no_such_snapshot(name: str, project: Path, what: str = "snapshot") -> UsageE
 
 def read(path: Path) -> Snapshot:
     try:
-        if path.stat().st_size > _LARGEST_FILE:
+        if path.stat().st_size > _MAX_BYTES:
             raise damaged(str(path), "it is over 500 MB")
         return loads(path.read_text(encoding="utf-8-sig"), str(path))
     except UnicodeDecodeError:
@@ -75,5 +82,92 @@ def write(path: Path, text: str) -> None:
     write_atomically(path, [text])
 
 
-def record(path: Path, snapshot: Snapshot) -> None:
-    write(path, dumps(snapshot))
+# A draw takes whole prompts, so the same --rm-max-samples may give a few samples less than before.
+_SAME_DRAW = 0.9
+
+
+def check_replaceable(folder: Path, planned: Mapping[str, Snapshot]) -> None:
+    """Refuse to replace a snapshot that is unreadable or has more samples, or cannot be written."""
+    for benchmark, old in _existing(folder, planned).items():
+        new = planned[benchmark]
+        if new.part and len(new.records) < len(old.records) * (_SAME_DRAW if old.part else 1):
+            raise UsageError(
+                f"The snapshot {folder.name} has {counted(len(old.records), 'sample')} of "
+                f"{benchmark}, and this run has only {new.part}, so it is not recorded. Leave out "
+                "--rm-max-samples and --rm-subset, or record under another --rm-name. "
+                f"{_on_purpose(folder, [benchmark])}"
+            )
+    nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write a snapshot to {folder}: {error.strerror}. Make {nearest} a folder "
+            "that can be written."
+        ) from None
+
+
+def update(folder: Path, snapshots: Mapping[str, Snapshot], *, failed: bool) -> list[str]:
+    """Record each benchmark's snapshot, unless a failed run would replace one. Says what it did."""
+    replaced = _existing(folder, snapshots)
+    if failed and replaced:
+        return [
+            f"No snapshot was written: this run failed, so {FOLDER}/{folder.name} is kept. "
+            f"{_on_purpose(folder, [*replaced])}"
+        ]
+    recorded = (f"{name}, on {s.part}" if s.part else name for name, s in snapshots.items())
+    notices = [f"Recorded in {FOLDER}/{folder.name}: {'; '.join(recorded)}."]
+    for name, snapshot in snapshots.items():
+        write(path_of(folder, name), dumps(snapshot.without_scores()))
+        if name in replaced:
+            changes = "; ".join(_changes(replaced[name], snapshot)) or "no result changed"
+            notices.append(f"It replaces the snapshot of {name}: {changes}.")
+    return notices
+
+
+def _existing(folder: Path, benchmarks: Mapping[str, object]) -> dict[str, Snapshot]:
+    paths = {name: path_of(folder, name) for name in benchmarks}
+    return {name: read(path) for name, path in paths.items() if path.exists()}
+
+
+def _on_purpose(folder: Path, benchmarks: list[str]) -> str:
+    paths = (path_of(folder, name) for name in benchmarks)
+    files = shlex.join(
+        str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+        for path in paths
+    )
+    return f"To replace it on purpose, delete {files} and run again."
+
+
+def _changes(old: Snapshot, new: Snapshot) -> Iterator[str]:
+    models = [printable(str(side.provenance["model"]), 80) for side in (old, new)]
+    if models[0] != models[1]:
+        yield f"the model was {models[0]}, and is {models[1]}"
+    if (before := _headline(old)) != (after := _headline(new)):
+        yield f"it had {before}, and now has {after}"
+    partners = partners_of(old, new)
+    cells = Counter(
+        cell.change for cell in paired_cells(partners, new) if cell.before.outcome.measured
+    )
+    yield from (f"{counted(count, 'cell')} {change}" for change, count in cells.items() if change)
+    for side, change in ((new, "added"), (old, "removed")):
+        if count := len(side.records) - len(partners):
+            yield f"{counted(count, 'sample')} {change}"
+    if lost := sum(
+        record.complete and not new.records[at].complete for at, record in partners.items()
+    ):
+        yield f"{counted(lost, 'sample')} now unscored"
+    probed, now_probed = ((side.bias or {}).get("probes", {}) for side in (old, new))
+    for name, probe in probed.items():
+        if name not in now_probed:
+            yield f"the probe {name} is no longer in it"
+        elif probe["verdict"] != now_probed[name]["verdict"]:
+            yield f"the probe {name} was {probe['verdict']}, and is {now_probed[name]['verdict']}"
+
+
+def _headline(snapshot: Snapshot) -> str:
+    records = snapshot.records
+    metric = Family(snapshot.metrics(records), snapshot.headline(records)).headline
+    if metric is None or (value := value_of(metric, Table(records))) is None:
+        return "no headline metric"
+    return f"{metric.name} {value:{'.1%' if metric.share else '.3f'}}"

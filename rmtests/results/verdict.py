@@ -1,4 +1,4 @@
-"""One verdict from many checks, and its line: every cause, and what it would otherwise hide."""
+"""One verdict from many checks, and its sentences: the causes and the caveats."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -10,7 +10,7 @@ from rmtests.stats.gates import Check, Verdict
 from rmtests.stats.validity import Health
 
 _WORST_FIRST: tuple[Verdict, ...] = ("fail", "invalid", "inconclusive", "pass")
-_MOST_CAUSES_SPELLED_OUT = 3
+_MAX_CAUSES_SHOWN = 3
 _SECONDS = {"day": 86_400, "hour": 3_600, "minute": 60}
 
 
@@ -19,18 +19,33 @@ def worst_first(checks: Iterable[Check]) -> list[Check]:
 
 
 def causes_among(checks: Iterable[Check]) -> list[Check]:
-    """Those that fail, or else those that keep it from a pass."""
+    """The checks that fail, or else the checks that are no pass."""
     ordered = worst_first(checks)
     return [c for c in ordered if c.fails] or [c for c in ordered if c.verdict != "pass"]
 
 
 def joined(causes: Sequence[str]) -> str:
-    first, *others = causes[:_MOST_CAUSES_SPELLED_OUT]
+    first, *others = causes[:_MAX_CAUSES_SHOWN]
     if not others:
         return first
-    more = len(causes) - _MOST_CAUSES_SPELLED_OUT
+    more = len(causes) - _MAX_CAUSES_SHOWN
     rest = f" And {more:,} more." if more > 0 else ""
     return f"{first} There are {len(causes):,} causes. Also {' Also '.join(others)}{rest}"
+
+
+def why_passed(gates: int, skipped: Sequence[str], shard: object, *, checked: bool) -> str:
+    """The reason of a run in which nothing failed. `checked`: something tested the model."""
+    if shard:
+        reason = f"Shard {shard} is valid. `rmtests merge` decides the gates and the regression."
+    elif not checked and gates:
+        reason = "Its gates passed, but they only check the run's size or cost, not the model."
+    elif not checked:
+        reason = "The run is valid, but it has no gate and no baseline to check the model."
+    elif not gates:
+        reason = "The run is valid, and no test failed."
+    else:
+        reason = "Its gate passed." if gates == 1 else f"All {gates} gates passed."
+    return f"{reason} Skipped: {', '.join(skipped)}." if skipped else reason
 
 
 def stored_answers(usage: UsageFields, oldest: str | None, now: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Taking back a folder's verdict. It imports little, since it runs before anything can fail."""
+"""Withdrawing the verdict in a results folder. It imports little, since it runs first of all."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,8 @@ from typing import Any
 from rmtests.core.errors import UsageError
 from rmtests.core.files import write_atomically, write_json
 
+# Where each run has its folder, unless it is given another.
+RESULTS = "rm-results"
 SUMMARY = "gates.json"
 REGRESSION = "regression.json"
 SHARD = "shard.json"
@@ -44,7 +46,7 @@ def earlier_summary(folder: Path) -> dict[str, Any]:
 
 
 def file_names(summary: dict[str, Any]) -> list[str]:
-    """What a run wrote. Nothing else in its folder is ever removed."""
+    """The files that a run wrote. Nothing else in its folder is ever removed."""
     listed = summary.get("files")
     names = [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
     return [name for name in names if name == Path(name).name and name.strip(".")]
@@ -55,7 +57,7 @@ def _invalidate(folder: Path, kept: dict[str, Any], reason: str) -> None:
     files = [name for name in written if name != REGRESSION]
     invalid = {"verdict": "invalid", "reason": reason, "causes": [reason], "caveats": []}
     summary = kept | invalid | {"problems": [reason], "gates": [], "withdrawn": True}
-    note = f"The last run has not finished, failed to start, or was killed. See {SUMMARY}."
+    note = f"{_UNFINISHED} See {SUMMARY}."
     stand_ins = {
         SUMMARY_PAGE: f"## rmtests: INVALID\n\n{note}\n",
         REPORT_PAGE: (

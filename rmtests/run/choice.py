@@ -1,22 +1,17 @@
-"""Which benchmarks a run has, and which of their samples."""
+"""Which benchmarks a run has, from flags, the config or the argument of `evaluate`."""
 
-import heapq
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from rmtests.benchmarks.base import BenchSpec
 from rmtests.core.errors import UsageError
 from rmtests.core.options import json_object
-from rmtests.core.samples import Sample
-from rmtests.core.text import digest, suggestion
+from rmtests.core.text import suggestion
 from rmtests.registry import BENCHMARKS
 from rmtests.run.config import Config
-from rmtests.stats.metrics import scopes
 
 DEFAULT_BENCH = "rmbench"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -127,112 +122,3 @@ def _split(entry: BenchLike, where: str) -> tuple[str, dict[str, Any]]:
     if value.startswith("{"):
         return name, json_object(value, f"{where} {name}")
     return name, {"path": value}
-
-
-@dataclass(frozen=True)
-class Draw:
-    samples: list[Sample]
-    # How it falls short of the whole benchmark, in words; None if it does not.
-    part: str | None
-    # The `--rm-subset` names that it had a use for.
-    subsets_used: frozenset[str]
-    # The kind and name of each subset and slice of which `--rm-max-samples` drew no sample.
-    lost: Sequence[tuple[str, str]]
-
-
-def draw(
-    bench: str,
-    samples: list[Sample],
-    subsets: Sequence[str],
-    most: int | None,
-    seed: int,
-    *,
-    by_prompt: bool = True,
-) -> Draw:
-    """A benchmark with none of the named subsets is kept whole.
-
-    Without `by_prompt` it draws single samples, as they were drawn for a snapshot of format 1.
-    """
-    present = {sample.subset for sample in samples if sample.subset}
-    matches = {
-        name: subset
-        for name in subsets
-        for subset in present
-        if name.casefold() in (subset.casefold(), f"{bench}.{subset}".casefold())
-    }
-    wanted = set(matches.values())
-    kept = [sample for sample in samples if sample.subset in wanted] if wanted else samples
-    ways = [f"only {', '.join(sorted(wanted))}"] if len(kept) < len(samples) else []
-    lost: set[tuple[str, str]] = set()
-    if most is not None and most < len(kept):
-        first = _whole_prompts(kept, most, seed) if by_prompt else stratified_order(kept, seed)
-        drawn = {sample.id for sample in first[:most]}
-        before, kept = kept, [sample for sample in kept if sample.id in drawn]
-        lost = _scopes(before) - _scopes(kept)
-        ways.append(f"seed {seed}")
-    part = f"{len(kept):,} of {len(samples):,} samples ({'; '.join(ways)})" if ways else None
-    return Draw(kept, part, frozenset(matches), sorted(lost))
-
-
-def _whole_prompts(samples: Sequence[Sample], most: int, seed: int) -> list[Sample]:
-    """The start of one seeded order, so that a larger draw includes every smaller one.
-
-    If not even the first prompt fits, that prompt.
-    """
-    drawn: list[Sample] = []
-    for prompt in _large_ones_deferred(_prompts_in_order(samples, seed)):
-        if len(drawn) + len(prompt) > most:
-            return drawn or prompt
-        drawn += prompt
-    return drawn
-
-
-def _large_ones_deferred(prompts: Sequence[list[Sample]]) -> Iterator[list[Sample]]:
-    """A prompt waits until as many samples are before it, or it would end a small draw early."""
-    usual, total = median(map(len, prompts)), 0
-    waiting: list[tuple[int, int]] = []
-    for position, prompt in enumerate(prompts):
-        heapq.heappush(waiting, (len(prompt), position))
-        while waiting and (waiting[0][0] <= max(total, usual) or position == len(prompts) - 1):
-            size, due = heapq.heappop(waiting)
-            total += size
-            yield prompts[due]
-
-
-def deal(samples: Sequence[Sample], shards: int, seed: int) -> list[set[str]]:
-    """The ids of each shard's samples. Each prompt in turn goes to the shard that has fewest."""
-    hands: list[tuple[int, int, set[str]]] = [(0, number, set()) for number in range(shards)]
-    dealt = [ids for _, _, ids in hands]
-    for prompt in _prompts_in_order(samples, seed):
-        _, number, ids = hands[0]
-        ids.update(sample.id for sample in prompt)
-        heapq.heapreplace(hands, (len(ids), number, ids))
-    return dealt
-
-
-def _prompts_in_order(samples: Sequence[Sample], seed: int) -> list[list[Sample]]:
-    """The samples of each prompt. One of them stands for it, so that its size has no say."""
-    prompts: dict[object, list[Sample]] = {}
-    for position, sample in enumerate(sorted(samples, key=lambda sample: sample.id)):
-        prompts.setdefault(sample.prompt_digest() or position, []).append(sample)
-    led_by = {prompt[0].id: prompt for prompt in prompts.values()}
-    leaders = stratified_order([prompt[0] for prompt in led_by.values()], seed)
-    return [led_by[leader.id] for leader in leaders]
-
-
-def _scopes(samples: Sequence[Sample]) -> set[tuple[str, str]]:
-    return {(scope.kind, scope.name) for scope in scopes(samples)}
-
-
-def stratified_order(samples: Sequence[Sample], seed: int) -> list[Sample]:
-    """A seeded order that starts with one sample of each subset, then keeps their proportions."""
-    strata: dict[str, list[Sample]] = {}
-    for sample in sorted(samples, key=lambda sample: digest(seed, sample.id)):
-        strata.setdefault(sample.subset, []).append(sample)
-    due = {
-        sample.id: (rank + 0.5) / len(stratum) if rank else 0.0
-        for stratum in strata.values()
-        for rank, sample in enumerate(stratum)
-    }
-    shuffled = [sample for stratum in strata.values() for sample in stratum]
-    return sorted(shuffled, key=lambda sample: due[sample.id])

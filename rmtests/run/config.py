@@ -1,75 +1,30 @@
-"""Settings: `[tool.rmtests]`, with flags laid over it."""
+"""Finding and checking `[tool.rmtests]`, and laying flags over it.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+pytest's own process uses this too, so pydantic is imported only to check values.
+"""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import BeforeValidator, Field
+from typing import Annotated, Any, get_args
 
 from rmtests.core.errors import UsageError
-from rmtests.core.options import Options, validated
-from rmtests.run.config_files import find_table
+from rmtests.settings import SETTING_FLAGS, Settings
 
+_MAX_CONFIG_BYTES = 10_000_000
+# pytest reads these, so a user may expect us to.
+_UNREAD_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini", "setup.cfg")
+_OUR_HEADING = re.compile(
+    r"^[ \t]*(\[(?:(?:tool|pytest|ini_options)[.:])*rm[-_]?tests?)[.:\]]", re.I | re.M
+)
 # A repeatable flag's key may be singular, like the flag, or plural.
-_PLURALS = {"gate": "gates", "subset": "subsets", "skip_gate": "skip_gates"}
-_PATH_KEYS = ("cache", "results")
+_KEY_OF_FLAG = {flag.name.replace("-", "_"): key for key, flag in SETTING_FLAGS.items()}
+_FOLDER_KEYS = [key for key, flag in SETTING_FLAGS.items() if flag.metavar == "DIR"]
 _RUN_WIDE_KEYS = {"gate", "gates", "benches", "baseline", "min_coverage", "budget", "max_calls"}
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
-def _comma_separated(value: object) -> object:
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
-
-
-def _not_a_switch(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("it should be a number")
-    return value
-
-
-_Word = Annotated[str, Field(min_length=1)]
-_Words = Annotated[list[_Word], BeforeValidator(_listed)]
-_Whole = Annotated[int, BeforeValidator(_not_a_switch)]
-_Number = Annotated[float, BeforeValidator(_not_a_switch)]
-
-
-class Settings(Options):
-    base_url: _Word | None = None
-    name: _Word | None = None
-    version: _Word | None = None
-    benches: _Words = Field(default_factory=list)
-    subsets: _Words = Field(default_factory=list)
-    max_samples: _Whole | None = Field(default=None, ge=1)
-    seed: _Whole = Field(default=0, ge=0)
-    # None: the default probes.
-    probes: Annotated[list[_Word], BeforeValidator(_comma_separated)] | None = None
-    gates: _Words = Field(default_factory=list)
-    skip_gates: _Words = Field(default_factory=list)
-    min_coverage: _Number = Field(default=0.9, ge=0, le=1)
-    strict: bool = False
-    baseline: _Word | None = None
-    margin: _Number = Field(default=0.02, ge=0, lt=1)
-    exact: bool = False
-    inconclusive: Literal["auto", "pass", "fail"] = "auto"
-    concurrency: _Whole | None = Field(default=None, ge=1, le=10_000)
-    rpm: _Number | None = Field(default=None, gt=0)
-    max_calls: _Whole | None = Field(default=None, ge=0)
-    budget: _Number | None = Field(default=None, ge=0)
-    dry_run: bool = False
-    early_stop: bool = False
-    cache: _Word | None = None
-    fresh: bool = False
-    resume: bool = False
-    shard: _Word | None = None
-    replicas: bool = False
-    results: _Word | None = None
-    models: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    bench: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    probe: dict[str, Any] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -87,13 +42,12 @@ class Config:
 
     def with_flags(self, flags: Mapping[str, Any]) -> Settings:
         """A flag wins over its key. Gates and benchmarks are left to the caller to combine."""
-        given = {}
+        given: dict[str, Any] = {}
         for key, value in _canonical(flags, "options").items():
             if value is not None:
-                flag = "--rm-" + key.removesuffix("s" * (key in _PLURALS.values()))
-                checked = validated(Settings, {key: value}, flag.replace("_", "-"))
-                given[key] = getattr(checked, key)
-        return self.settings.model_copy(update=_anchored(given, Path.cwd()))
+                name = SETTING_FLAGS[key].name if key in SETTING_FLAGS else key.replace("_", "-")
+                given |= _validated({key: value}, f"--rm-{name}", Path.cwd())
+        return replace(self.settings, **given)
 
 
 def find_config(*starts: Path, fallback: Path | None = None) -> Config:
@@ -111,7 +65,7 @@ def _config(path: Path, table: object) -> Config:
             f"{where}: 'model' is not a key, so that a plain pytest never spends money. "
             "Name the model under [tool.rmtests.models.NAME] and pass --rm-model NAME."
         )
-    settings = validated(Settings, _anchored(_canonical(table, where), path.parent), where)
+    settings = Settings(**_validated(_canonical(table, where), where, path.parent))
     # A line added at the file's end lands in its last table, which this run may never read.
     for group, tables in (("models", settings.models), ("bench", settings.bench)):
         for name, options in tables.items():
@@ -127,15 +81,107 @@ def _canonical(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     canonical = {}
     for spelling, value in table.items():
         key = spelling.replace("-", "_")
-        key = _PLURALS.get(key, key)
-        if key == "bench" and not isinstance(value, dict):
-            key = "benches"
+        if not (key == "bench" and isinstance(value, dict)):
+            key = _KEY_OF_FLAG.get(key, key)
         if key in canonical:
             raise UsageError(f"{where}: {key!r} is given in two spellings. Keep one.")
         canonical[key] = value
     return canonical
 
 
-def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    paths = {key: values[key] for key in _PATH_KEYS if isinstance(values.get(key), str)}
-    return values | {k: str(folder / Path(path).expanduser()) for k, path in paths.items() if path}
+def _validated(values: Mapping[str, Any], where: str, folder: Path) -> dict[str, Any]:
+    """The values with the types of `Settings`, and with their paths starting at `folder`."""
+    from rmtests.core.options import validated
+
+    checked = validated(_schema(), values, where)
+    found = {key: getattr(checked, key) for key in values}
+    paths = {key: Path(found[key]).expanduser() for key in _FOLDER_KEYS if found.get(key)}
+    return found | {key: str(folder / path) for key, path in paths.items()}
+
+
+@cache
+def _schema() -> Any:
+    """`Settings` as a pydantic model."""
+    from pydantic import BeforeValidator, ConfigDict, Field, create_model
+
+    from rmtests.core.options import Options
+
+    class NoEmptyText(Options):
+        model_config = ConfigDict(str_min_length=1)
+
+    annotated: dict[str, Any] = {}
+    for each in fields(Settings):
+        prepare = BeforeValidator(partial(_prepared, each.name, {each.type, *get_args(each.type)}))
+        limits = Field(default=None, **each.metadata.get("limits", {}))
+        annotated[each.name] = (Annotated[each.type, prepare], limits)
+    return create_model("Settings", __base__=NoEmptyText, **annotated)
+
+
+def _prepared(key: str, types: set[object], value: object) -> object:
+    if isinstance(value, bool) and types & {int, float}:
+        raise ValueError("it should be a number")
+    if isinstance(value, str) and list[str] in types:
+        repeatable = SETTING_FLAGS[key].repeatable
+        return [value] if repeatable else [name.strip() for name in value.split(",")]
+    return value
+
+
+def find_table(*starts: Path, fallback: Path | None = None) -> tuple[Path, object] | None:
+    """The file and the table nearest above the current folder and `starts`, which must agree."""
+    found = dict(filter(None, map(nearest_table, dict.fromkeys([Path.cwd(), *starts]))))
+    if len(found) > 1:
+        first, second, *_ = found
+        raise UsageError(
+            f"Both {first} and {second} have [tool.rmtests], and one's gates would be "
+            "dropped. Run pytest from the folder of the one to use, on its own tests."
+        )
+    return found.popitem() if found else nearest_table(fallback) if fallback else None
+
+
+def nearest_table(start: Path) -> tuple[Path, object] | None:
+    # `os.path.isfile`, unlike `Path.is_file`, takes any argument of pytest's without raising.
+    for file in filter(os.path.isfile, _candidates(start)):
+        is_read = file.name == "pyproject.toml" or (file == start and file.suffix == ".toml")
+        if is_read and (table := _read_table(file)) is not None:
+            return file, table
+        if heading := _OUR_HEADING.search(_read(file, errors="replace")):
+            raise UsageError(
+                f"{file}: {heading[1]}] is not read. Write [tool.rmtests], in pyproject.toml."
+            )
+    return None
+
+
+def _candidates(start: Path) -> Iterator[Path]:
+    if start.suffix in (".toml", ".ini", ".cfg"):
+        yield start
+    for folder in (start, *start.parents):
+        yield from (folder / name for name in (*_UNREAD_FILES, "pyproject.toml"))
+
+
+def _read(path: Path, errors: str = "strict") -> str:
+    try:
+        if path.stat().st_size > _MAX_CONFIG_BYTES:
+            raise UsageError(f"{path} is over 10 MB. Keep data out of the config.")
+        return path.read_text(encoding="utf-8-sig", errors=errors)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _read_table(path: Path) -> object:
+    try:
+        document = tomllib.loads(_read(path))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"{path} cannot be read: {error}. Fix the file: it must be valid UTF-8 TOML."
+        ) from None
+    tools = document.get("tool")
+    tools = tools if isinstance(tools, dict) else {}
+    # A misspelled heading would drop every gate under it without a word.
+    near = [f"tool.{name}" for name in tools if name != "rmtests" and _looks_like_ours(name)]
+    if near := near + [name for name in document if _looks_like_ours(name)]:
+        raise UsageError(f"{path}: [{near[0]}] is not read. Write [tool.rmtests].")
+    return tools.get("rmtests")
+
+
+def _looks_like_ours(name: str) -> bool:
+    return name.lower().replace("-", "").replace("_", "") in ("rmtests", "rmtest")

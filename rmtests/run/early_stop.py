@@ -1,13 +1,13 @@
 """`--rm-early-stop`: ask for prompts in a seeded random order, until every gate is decided.
 
-A decision reads only an unbroken start of that order, so it does not depend on which answers come
+A decision reads only a prefix of that order, so it does not depend on which answers come
 first. The engine is kept just far enough ahead to stay busy.
 """
 
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from rmtests.core.cases import Case
 from rmtests.core.samples import Grade, Outcome, Record
@@ -15,27 +15,24 @@ from rmtests.core.text import digest
 from rmtests.engine.engine import Engine
 from rmtests.results.bench_result import metrics_of
 from rmtests.results.pairing import pair
-from rmtests.run.baseline import SnapshotPlan
-from rmtests.run.bench_plan import BenchPlan
-from rmtests.run.bench_stage import BenchStage
+from rmtests.run.benches import BenchPlan, BenchStage
+from rmtests.run.gates import GatePlan
+from rmtests.run.plan import Plan
 from rmtests.stats import sequential, validity
 from rmtests.stats.gates import Check, Gate, Quantity, Reading, decide, shown
 from rmtests.stats.regression import Family
 from rmtests.stats.table import Table
 
-if TYPE_CHECKING:
-    from rmtests.run.plan import Plan
-
 _Decision = Literal["pass", "fail"]
 
 
 @dataclass(frozen=True)
-class Stopped:
+class EarlyStop:
     """A benchmark that stopped before its end, and what was decided by then."""
 
     samples: int
     planned: int
-    # For each of its gates, the least and the most that the whole run would give.
+    # For each of its gates, the bounds on what the whole run would give.
     bounds: Mapping[Gate, tuple[float, float]]
     regression: _Decision | None
 
@@ -52,17 +49,16 @@ class Stopped:
 class EarlyStopStage(BenchStage):
     """A benchmark that asks in rounds, and drops the cells that are left once all is decided."""
 
-    def __init__(self, bench: BenchPlan, engine: Engine, plan: "Plan") -> None:
+    def __init__(self, bench: BenchPlan, engine: Engine, plan: Plan) -> None:
         super().__init__(bench, engine)
-        self.stopped: Stopped | None = None
+        self.stopped: EarlyStop | None = None
         self._done = False
         self._looking = threading.Lock()
-        settings, gates, snapshots = plan.settings, plan.gates, plan.snapshots
-        compared = snapshots.baseline.snapshots if snapshots.baseline else {}
+        settings, gates, compared = plan.settings, plan.checks.gates, plan.checks.compared
         decisions = sum(quantity.source in plan.benches for _, quantity in gates) + len(compared)
         self._alpha = alpha = sequential.DISAGREEMENT / max(1, decisions)
         self._min_coverage, self._concurrency = settings.min_coverage, plan.limits.concurrency
-        planned = bench.records()
+        planned = bench.snapshot.records
         order = sequential.random_order(planned, settings.seed)
         self._planned = [planned[at] for at in order]
         self._cell_ids = [bench.cell_ids[at] for at in order]
@@ -70,20 +66,20 @@ class EarlyStopStage(BenchStage):
         metrics, whole = metrics_of(bench.benchmark, self._planned), Table(self._planned)
         self._gates = sequential.GateWatch(own, metrics, whole, alpha)
         self._regression = (
-            _Regression(bench, order, snapshots, alpha) if bench.name in compared else None
+            _RegressionWatch(bench, order, plan.checks, alpha) if bench.name in compared else None
         )
         self._looks = sequential.looks(whole)
-        self._reach = 0
+        self._submitted = 0
         self._seen: list[Record] = []
         self._cases: dict[str, Case] = {}
 
     def submit(self, items: Sequence[str]) -> None:
         self._wanted = wanted = set(items)
         bench, model = self.bench, self._engine.model
-        # Taking a key may refuse a question, which must happen before the first call.
+        # Making a key may refuse a question, which must happen before the first call.
         asked = (q for cell in wanted for q in bench.benchmark.questions(bench.cells[cell]))
         distinct = len({digest(model.key(question)) for question in asked})
-        self._questions_a_sample = max(1.0, distinct / len(self._planned))
+        self._questions_per_sample = max(1.0, distinct / len(self._planned))
         self._ask_ahead()
 
     def wait(self, item: str) -> Case | None:
@@ -105,10 +101,10 @@ class EarlyStopStage(BenchStage):
         self._done = self.stopped is not None or not self._looks
 
     def _ask_ahead(self) -> None:
-        reach = sequential.asked_by(self._looks[0], self._concurrency, self._questions_a_sample)
-        cells = (cell for ids in self._cell_ids[self._reach : reach] for cell in ids)
+        needed = sequential.asked_by(self._looks[0], self._concurrency, self._questions_per_sample)
+        cells = (cell for ids in self._cell_ids[self._submitted : needed] for cell in ids)
         super().submit([cell for cell in cells if cell in self._wanted])
-        self._reach = max(self._reach, reach)
+        self._submitted = max(self._submitted, needed)
 
     def _next_record(self) -> Record | None:
         """None if the engine halted."""
@@ -121,7 +117,7 @@ class EarlyStopStage(BenchStage):
                 grades.append(case.grade)
             else:
                 return None
-        return replace(self._planned[at], grades=tuple(grades))
+        return self._planned[at].graded(tuple(grades))
 
     def _decided(self) -> bool:
         gates_decided = self._gates.decided(Table(self._seen))
@@ -133,19 +129,19 @@ class EarlyStopStage(BenchStage):
 
     def _stop(self) -> None:
         verdict = self._regression.verdict if self._regression else None
-        self.stopped = Stopped(len(self._seen), len(self._planned), self._gates.bounds, verdict)
+        self.stopped = EarlyStop(len(self._seen), len(self._planned), self._gates.bounds, verdict)
         self.selected = {c: k for c, k in self.selected.items() if c in self._cases}
 
 
-class _Regression:
-    """The comparison, over those of the samples that the baseline has."""
+class _RegressionWatch:
+    """The comparison with the baseline, over the samples that both have."""
 
     def __init__(
-        self, bench: BenchPlan, order: Sequence[int], plan: SnapshotPlan, alpha: float
+        self, bench: BenchPlan, order: Sequence[int], plan: GatePlan, alpha: float
     ) -> None:
         assert plan.baseline
         self.verdict: _Decision | None = None
-        recorded, planned = plan.baseline.snapshots, bench.snapshot()
+        recorded, planned = plan.baseline.snapshots, bench.snapshot
         old = pair(recorded[bench.name], planned, plan.baseline.name)
         self._paired = [at in old for at in order]
         self._before = [old[at] for at in order if at in old]

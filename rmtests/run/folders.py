@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.files import file_name
-from rmtests.run.config_files import find_table
+from rmtests.results.withdrawal import RESULTS, SUMMARY
+from rmtests.run.config import find_config, find_table
 
 if TYPE_CHECKING:
     from rmtests.benchmarks.base import BenchSpec
@@ -34,7 +35,26 @@ def cache_folder(given: str | None, project: Path) -> Path:
 
 
 def results_folder(given: str | None, project: Path, name: str) -> Path:
-    return Path(os.path.normpath(given or project / "rm-results" / name))
+    return Path(os.path.normpath(given or project / RESULTS / name))
+
+
+def find_results(given: str | None) -> Path:
+    """The results that a command names: by folder, file or run name, or else the only run."""
+    if given == "":
+        raise UsageError("RESULTS is empty. If it comes from a CI variable, set that variable.")
+    if given and (path := Path(given)).exists():
+        return path if path.is_dir() else path.parent
+    config = find_config()
+    root = config.folder / RESULTS
+    if given:
+        return named if (named := root / file_name(given)).is_dir() else Path(given)
+    if config.settings.results:
+        return Path(config.settings.results)
+    runs = sorted(file.parent for file in root.glob(f"*/{SUMMARY}"))
+    if len(runs) != 1:
+        found = f"several runs: {', '.join(run.name for run in runs[:30])}" if runs else "no run"
+        raise UsageError(f"{root} holds {found}. Name a results folder.")
+    return runs[0]
 
 
 def intended_folder(

@@ -1,4 +1,4 @@
-"""A finished run's gates, each decided from what it names, and the check against chance."""
+"""Deciding each gate of a finished run, and the check against chance."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,45 +8,38 @@ from rmtests.core.samples import Outcome, Record
 from rmtests.core.text import counted
 from rmtests.probes import readings as bias_readings
 from rmtests.results.bench_result import metrics_of
-from rmtests.results.comparison import Recorded
+from rmtests.results.comparison import Side
 from rmtests.results.document import BenchResult
 from rmtests.results.pairing import pair, part_compared, shortfall
-from rmtests.run.parts import BenchPart, Part
+from rmtests.run.gates import GatePlan
+from rmtests.run.measurement import BenchmarkRun, Run
 from rmtests.stats.estimates import estimate, value_of
 from rmtests.stats.gates import Check, Gate, Quantity, decide
 from rmtests.stats.metrics import Metric, Statistic, headline_of
-from rmtests.stats.readings import COST, COUNTS, Readings, read_cost
+from rmtests.stats.readings import COST, Readings, read_cost
 from rmtests.stats.table import Table
 from rmtests.stats.validity import MAX_TIES
 
 
-def gate_checks(
-    run: Part, baseline: Recorded | None, results: Mapping[str, BenchResult]
-) -> Iterator[Check]:
-    benches = {n: _BenchGates(one, baseline, results[n]["part"]) for n, one in run.benches.items()}
-    for gate, quantity in run.gates:
+def gate_checks(run: Run, plan: GatePlan, results: Mapping[str, BenchResult]) -> Iterator[Check]:
+    benches = {
+        name: _BenchGates(bench, plan.baseline, results[name]["part"])
+        for name, bench in run.benches.items()
+    }
+    for gate, quantity in plan.gates:
         if quantity == COST:
             yield decide(gate, quantity, read_cost(run.usage["cost"]))
         elif quantity.source in benches:
             yield benches[quantity.source].check(gate, quantity)
         else:
             yield decide(gate, quantity, bias_readings.read(run.bias, quantity))
-    yield from filter(None, (_below_chance(run.benches[n]) for n in unchecked(run, baseline)))
+    for name in plan.unchecked(run.benches):
+        if failure := _below_chance(run.benches[name]):
+            yield failure
 
 
-def gated_sources(run: Part) -> set[str]:
-    """The benchmarks, and `bias`, that a gate checks. A count or a cost does not check a model."""
-    return {q.source for _, q in run.gates if q != COST and q.figure not in COUNTS}
-
-
-def unchecked(run: Part, baseline: Recorded | None) -> list[str]:
-    """The benchmarks that no gate and no baseline checks."""
-    gated, compared = gated_sources(run), baseline.snapshots if baseline else {}
-    return [name for name in run.benches if name not in gated and name not in compared]
-
-
-def _below_chance(bench: BenchPart) -> Check | None:
-    """A failure if a metric's whole interval is, whatever the missing cells had given."""
+def _below_chance(bench: BenchmarkRun) -> Check | None:
+    """A failure if a metric's whole interval is below chance, whatever the missing cells are."""
     name, outcomes = bench.snapshot.benchmark, bench.health.outcomes
     # After an early stop, the samples that were reached are a random draw.
     kept = [at for at, r in enumerate(bench.snapshot.records) if not (bench.stop and r.skipped)]
@@ -82,7 +75,7 @@ def _below_chance(bench: BenchPart) -> Check | None:
 def _chance_levels(
     metrics: Sequence[Metric | Statistic], preferred: str, guesses: Sequence[Record]
 ) -> Iterator[tuple[Metric | Statistic, float]]:
-    """Of the headline, and of `auroc`, which shows an inversion that a wrong threshold hides."""
+    """Chance for the headline, and for `auroc`, which shows an inversion at any threshold."""
     headline = headline_of(metrics, preferred)
     for metric in metrics:
         if metric.scope.kind == "overall" and metric.name in (headline, "auroc"):
@@ -101,7 +94,7 @@ def _with_ties_guessed(record: Record, guess: Record) -> Record:
 
 
 class _BenchGates:
-    def __init__(self, bench: BenchPart, baseline: Recorded | None, part: str | None) -> None:
+    def __init__(self, bench: BenchmarkRun, baseline: Side | None, part: str | None) -> None:
         self._bench, self._baseline, self._part = bench, baseline, part
 
     def check(self, gate: Gate, quantity: Quantity) -> Check:
@@ -133,7 +126,7 @@ class _BenchGates:
 
     @cached_property
     def _changes(self) -> tuple[Readings, str | None, str | None] | None:
-        """On the paired samples; which those are; and a sentence if they are too few."""
+        """The readings on the paired samples, which samples those are, and why they are too few."""
         new, baseline = self._bench.snapshot, self._baseline
         if baseline is None or (before := baseline.snapshots.get(new.benchmark)) is None:
             return None

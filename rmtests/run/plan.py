@@ -1,13 +1,15 @@
-"""The first step of a run. Whatever is wrong is a `UsageError` here, before the first call."""
+"""What was asked of a run. Whatever is wrong is a `UsageError` here, before the first call."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from rmtests import migrate
 from rmtests.core.errors import UsageError
 from rmtests.core.options import validated
+from rmtests.core.samples import with_blanks_named
 from rmtests.core.text import suggestion
 from rmtests.engine.limits import DEFAULT_CONCURRENCY, Limits
 from rmtests.engine.replicas import Replicated
@@ -22,61 +24,70 @@ from rmtests.probes.suite import ProbeSuite
 from rmtests.registry import BENCHMARKS
 from rmtests.results import store
 from rmtests.run import folders
-from rmtests.run.baseline import SnapshotOptions, SnapshotPlan, plan_snapshots
-from rmtests.run.bench_plan import BenchPlan
-from rmtests.run.choice import BenchChoice, BenchLike
-from rmtests.run.config import Config, Settings
-from rmtests.run.gating import WantedGates
-from rmtests.run.replaying import replay_command
-from rmtests.run.shards import Shard
-from rmtests.stats.gates import Gate, Quantity
+from rmtests.run.benches import BenchPlan
+from rmtests.run.choice import BenchChoice
+from rmtests.run.commands import replay_command
+from rmtests.run.config import Config
+from rmtests.run.gates import GatePlan, plan_baseline
+from rmtests.run.sampling import Shard, draw
+from rmtests.stats.gates import parse_gate
+from rmtests.stats.readings import COST
 from rmtests.stats.table import Table
 
-_CALLS_A_WORKER = 9
+_CONCURRENCY_PER_WORKER = 9
 
 
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for, beside the config."""
+class Plan:
+    """The model and its settings at once. The benchmarks, probes and gates follow in `complete`.
 
-    model: ModelLike
-    benches: Sequence[BenchLike] = ()
-    gates: Sequence[str] = ()
-    # Any other flags, by their keys.
-    flags: Mapping[str, Any] = field(default_factory=dict)
-    snapshot_update: bool = False
-    workers: int = 0
-    remote_workers: bool = False
-    # Whether to write results even if no folder is named.
-    writes_results: bool = True
-    # Whether a snapshot of the run's own name is a baseline.
-    own_baseline: bool = True
+    There are two steps because under pytest the test files may choose the benchmarks.
+    """
 
-
-@dataclass(frozen=True)
-class Setup:
-    """The part of a plan that is known before its benchmarks are, which test files may choose."""
-
-    request: Request
-    config: Config
-    settings: Settings
-    shard: Shard | None
-    model: Model
-    # Where the model was built, and where it is loaded and called.
-    main: MainThread
-    limits: Limits
-    name: str
-    results_folder: Path | None
-    choice: BenchChoice
-    wanted_gates: WantedGates
-
-
-@dataclass(frozen=True)
-class Plan(Setup):
-    benches: Mapping[str, BenchPlan]
+    benches: dict[str, BenchPlan]
     probes: ProbeSuite
-    gates: Sequence[tuple[Gate, Quantity]]
-    snapshots: SnapshotPlan
+    checks: GatePlan
+
+    def __init__(
+        self,
+        model: ModelLike,
+        flags: Mapping[str, Any],
+        config: Config,
+        *,
+        standalone: bool = False,
+        workers: int = 0,
+        remote_workers: bool = False,
+        main: MainThread | None = None,
+    ) -> None:
+        """`flags` are by their keys in `settings.FLAGS`.
+
+        A `standalone` run writes results and reads a baseline only if the flags name them.
+        """
+        self.typed_model, self.flags, self.config = model, dict(flags), config
+        self._standalone = standalone
+        # These three are not laid over the config's values.
+        self._update = bool(self.flags.pop("snapshot_update", False))
+        benches, gates = self.flags.pop("benches", None) or (), self.flags.pop("gates", None) or ()
+        self.settings = settings = config.with_flags(self.flags)
+        self.shard = self._shard()
+        # Where the model is built, loaded and called.
+        self.main = main or MainThread()
+        self.model = self._build_model()
+        # A served model or a lookup gains nothing from copies, and a key should not travel.
+        worth_copying = not self.model.remote and self.model.reuse is not Reuse.NEVER
+        if workers and (settings.replicas or remote_workers) and worth_copying:
+            self.model = Replicated(self.model, workers, self.main)
+        self.limits = self._limits(workers)
+        self.name = folders.run_name(settings.name, model, settings.models, self.model.spec.text)
+        self.cache_folder = folders.cache_folder(settings.cache, config.folder)
+        self.results_folder: Path | None = None
+        if not standalone or settings.results is not None:
+            self.results_folder = folders.results_folder(settings.results, config.folder, self.name)
+            folders.check_cache_is_apart(self.results_folder, self.cache_folder)
+        self.choice = BenchChoice(benches, config, settings.seed)
+        self._configured_gates = [parse_gate(text, config.where) for text in settings.gates]
+        self._flagged_gates = list(map(parse_gate, gates))
+        self.loaded: dict[str, BenchPlan] = {}
+        self._known_subsets: list[str] = []
 
     @property
     def probe_names(self) -> list[str]:
@@ -84,166 +95,148 @@ class Plan(Setup):
         return [] if self.shard and self.shard.number > 1 else self.probes.names
 
     @property
-    def decides(self) -> bool:
-        return bool(self.gates or self.snapshots.baseline)
-
-    @property
     def stops_early(self) -> bool:
-        return self.settings.early_stop and self.decides and not self.settings.strict
+        return self.settings.early_stop and self.checks.decides and not self.settings.strict
 
+    def load_bench(self, name: str) -> BenchPlan:
+        """Read a benchmark's data, once, and draw its samples."""
+        if name not in self.loaded:
+            spec, settings = self.choice.spec(name), self.settings
+            benchmark = BENCHMARKS.load(spec.kind)(spec, self.model.abilities)
+            benchmark.check_model()
+            if not (samples := with_blanks_named(benchmark.load())):
+                raise UsageError(f"The benchmark {name} has no samples. Check its path.")
+            self._known_subsets += dict.fromkeys(s.subset for s in samples if s.subset)
+            drawn = draw(
+                name,
+                samples,
+                settings.subsets,
+                settings.max_samples,
+                settings.seed,
+                by_prompt=self._draws_by_prompt(name),
+            )
+            self.loaded[name] = BenchPlan(benchmark, drawn, self.shard, self.model.columns)
+        return self.loaded[name]
 
-def set_up(request: Request, config: Config, main: MainThread | None = None) -> Setup:
-    main = main or MainThread()
-    settings = config.with_flags(request.flags)
-    shard = _shard(settings)
-    spec = parse_spec(
-        request.model,
-        named=settings.models,
-        config_folder=config.folder,
-        base_url=request.flags.get("base_url"),
-        default_base_url=config.settings.base_url,
-        seed=settings.seed,
-    )
-    if settings.version is not None and spec.kind in ("py", "penalised"):
-        watch_files()
-    model = _replicated(main.run(build_model, spec), request, settings, main)
-    name = folders.run_name(settings.name, request.model, settings.models, spec.text)
-    folder = None
-    if request.writes_results or settings.results is not None:
-        folder = folders.results_folder(settings.results, config.folder, name)
-        folders.check_cache_is_apart(folder, folders.cache_folder(settings.cache, config.folder))
-    limits = _limits(model, request, settings)
-    choice = BenchChoice(request.benches, config, settings.seed)
-    gates = WantedGates(settings, config.where, request.gates)
-    return Setup(request, config, settings, shard, model, main, limits, name, folder, choice, gates)
+    def complete(self, benches: Iterable[str] | None = None) -> Self:
+        """Plan these benchmarks, by default those that the flags or the config name."""
+        names = self.choice.default_names() if benches is None else benches
+        self.benches = {name: self.load_bench(name) for name in names}
+        self._check_subsets()
+        self._check_data()
+        self.probes = self._plan_probes()
+        self.checks = self._plan_checks()
+        if self.checks.decides and self.settings.dry_run and not self.flags.get("dry_run"):
+            raise UsageError(
+                f"{self.config.where}: with dry_run = true every run exits with 0, and no gate is "
+                "ever decided. Remove it, and pass --rm-dry-run when you want one."
+            )
+        self._check_shard()
+        return self
 
+    def _shard(self) -> Shard | None:
+        if self.settings.shard is None:
+            return None
+        if self.settings.early_stop:
+            raise UsageError(
+                "--rm-early-stop cannot be used with --rm-shard: a shard decides no gate. "
+                "Leave one of them out."
+            )
+        return Shard.parse(self.settings.shard)
 
-def plan_bench(setup: Setup, name: str) -> BenchPlan:
-    spec = setup.choice.spec(name)
-    benchmark = BENCHMARKS.load(spec.kind)(spec, setup.model.abilities)
-    by_prompt = not _baseline_drew_single_samples(setup, name)
-    return BenchPlan(benchmark, setup.settings, setup.shard, setup.model.columns, by_prompt)
-
-
-def _baseline_drew_single_samples(setup: Setup, bench: str) -> bool:
-    """A snapshot of format 1 did, and pairs only with a run that draws as it did."""
-    request, settings, project = setup.request, setup.settings, setup.config.folder
-    named = settings.baseline or (setup.name if request.own_baseline else None)
-    if (
-        not named
-        or settings.max_samples is None
-        or (request.snapshot_update and named == setup.name)
-    ):
-        return False
-    try:
-        snapshot = store.read(store.path_of(store.locate(named, project), bench))
-    except UsageError:  # If that matters, planning the snapshots says so.
-        return False
-    return snapshot.format_version == 1 and snapshot.part is not None
-
-
-def make_plan(setup: Setup, chosen: Iterable[BenchPlan] | None = None) -> Plan:
-    """By default, of the benchmarks that the request or the config names."""
-    if chosen is None:
-        chosen = (plan_bench(setup, name) for name in setup.choice.default_names())
-    benches = {bench.name: bench for bench in chosen}
-    _check_subsets(setup.settings.subsets, [*benches.values()])
-    if setup.results_folder:
-        specs = [bench.benchmark.spec for bench in benches.values()]
-        folders.check_data_is_safe(setup.results_folder, specs)
-    if isinstance(setup.model, Replay):
-        for bench in benches.values():
-            setup.model.check_not_the_labels_of(bench.benchmark.spec)
-    for bench in benches.values():
-        cells = (cell for cell in bench.cells.values() if cell.sample.context.criterion)
-        asked = (question for cell in cells for question in bench.benchmark.questions(cell))
-        setup.main.run(check_tells_criteria_apart, setup.model, bench.name, asked)
-    probes = _probes(setup, benches)
-    snapshots = _snapshots(setup, benches)
-    if snapshots.target and not snapshots.baseline:
-        setup.wanted_gates.skip_changes()
-    compared = snapshots.baseline.snapshots if snapshots.baseline else {}
-    gates = setup.wanted_gates.resolved(benches.values(), probes, setup.model, compared)
-    plan = Plan(**vars(setup), benches=benches, probes=probes, gates=gates, snapshots=snapshots)
-    _check_dry_run(plan)
-    _check_shard(plan)
-    return plan
-
-
-def _shard(settings: Settings) -> Shard | None:
-    if settings.shard is None:
-        return None
-    if settings.early_stop:
-        raise UsageError(
-            "--rm-early-stop cannot be used with --rm-shard: a shard decides no gate. "
-            "Leave one of them out."
+    def _build_model(self) -> Model:
+        spec = parse_spec(
+            self.typed_model,
+            named=self.settings.models,
+            config_folder=self.config.folder,
+            base_url=self.flags.get("base_url"),
+            default_base_url=self.config.settings.base_url,
+            seed=self.settings.seed,
         )
-    return Shard.parse(settings.shard)
+        if self.settings.version is not None and spec.kind in ("py", "penalised"):
+            watch_files()
+        return self.main.run(build_model, spec)
 
+    def _limits(self, workers: int) -> Limits:
+        model, settings = self.model, self.settings
+        usual = max(DEFAULT_CONCURRENCY, _CONCURRENCY_PER_WORKER * workers)
+        concurrency = settings.concurrency or model.default_concurrency or usual
+        concurrency = min(concurrency, model.max_concurrency or concurrency)
+        return Limits(concurrency, settings.rpm, settings.max_calls, settings.budget)
 
-def _replicated(model: Model, request: Request, settings: Settings, main: MainThread) -> Model:
-    """A served model or a lookup gains nothing from copies, and a key should not travel."""
-    wanted = request.workers and (settings.replicas or request.remote_workers)
-    worthwhile = not model.remote and model.reuse is not Reuse.NEVER
-    return Replicated(model, request.workers, main) if wanted and worthwhile else model
+    def _draws_by_prompt(self, bench: str) -> bool:
+        """A run must draw as its baseline did, or their samples would not pair."""
+        named = self.settings.baseline or (None if self._standalone else self.name)
+        replaced = self._update and named == self.name
+        if named and not replaced and self.settings.max_samples is not None:
+            with suppress(UsageError):  # If that matters, planning the baseline says so.
+                path = store.path_of(store.locate(named, self.config.folder), bench)
+                return migrate.drew_by_prompt(store.read(path))
+        return True
 
-
-def _limits(model: Model, request: Request, settings: Settings) -> Limits:
-    usual = max(DEFAULT_CONCURRENCY, _CALLS_A_WORKER * request.workers)
-    concurrency = settings.concurrency or model.default_concurrency or usual
-    concurrency = min(concurrency, model.max_concurrency or concurrency)
-    return Limits(concurrency, settings.rpm, settings.max_calls, settings.budget)
-
-
-def _probes(setup: Setup, benches: Mapping[str, BenchPlan]) -> ProbeSuite:
-    settings = setup.settings
-    return ProbeSuite(
-        settings.probes,
-        validated(ProbeOptions, settings.probe, f"{setup.config.where}, probe"),
-        setup.model,
-        {name: bench.draw.samples for name, bench in benches.items()},
-        folder=setup.config.folder,
-        seed=settings.seed,
-        min_coverage=settings.min_coverage,
-        thresholds={n: b.benchmark.settings().get("threshold") for n, b in benches.items()},
-        replay=partial(replay_command, spec=setup.model.spec, settings=settings),
-    )
-
-
-def _snapshots(setup: Setup, benches: Mapping[str, BenchPlan]) -> SnapshotPlan:
-    request = setup.request
-    flagged = request.flags.get("baseline") is not None
-    options = SnapshotOptions(
-        setup.config.folder, setup.name, request.snapshot_update, flagged, request.own_baseline
-    )
-    return plan_snapshots(setup.settings, options, benches, lambda name: benches[name].snapshot())
-
-
-def _check_subsets(subsets: Sequence[str], benches: Sequence[BenchPlan]) -> None:
-    used = {name for bench in benches for name in bench.draw.subsets_used}
-    known = [subset for bench in benches for subset in bench.subsets]
-    for name in subsets:
-        if name not in used:
-            hint = suggestion(name, known) if known else "Their data has no subsets."
-            raise UsageError(f"--rm-subset: this run's benchmarks have no {name!r}. {hint}")
-
-
-def _check_dry_run(plan: Plan) -> None:
-    if plan.decides and plan.settings.dry_run and not plan.request.flags.get("dry_run"):
-        raise UsageError(
-            f"{plan.config.where}: with dry_run = true every run exits with 0, and no gate is "
-            "ever decided. Remove it, and pass --rm-dry-run when you want one."
+    def _plan_probes(self) -> ProbeSuite:
+        settings, benches = self.settings, self.benches
+        return ProbeSuite(
+            settings.probes,
+            validated(ProbeOptions, settings.probe, f"{self.config.where}, probe"),
+            self.model,
+            {name: bench.draw.samples for name, bench in benches.items()},
+            folder=self.config.folder,
+            seed=settings.seed,
+            min_coverage=settings.min_coverage,
+            thresholds={n: b.benchmark.settings().get("threshold") for n, b in benches.items()},
+            replay=lambda probe: replay_command(probe, self.model.spec, settings),
         )
 
-
-def _check_shard(plan: Plan) -> None:
-    if not plan.shard:
-        return
-    tables = [Table(bench.records()) for bench in plan.benches.values()]
-    sizes = [len(set(table.prompts)) for table in tables]
-    if sizes and plan.shard.of > max(sizes):
-        unit = "samples" if max(sizes) == max(len(t.records) for t in tables) else "prompts"
-        raise UsageError(
-            f"--rm-shard {plan.shard}: there are more shards than {unit} ({max(sizes):,}). "
-            "Use fewer."
+    def _plan_checks(self) -> GatePlan:
+        plan = plan_baseline(
+            self.settings,
+            self.config.folder,
+            self.name,
+            self.benches,
+            update=self._update,
+            flagged=self.flags.get("baseline") is not None,
+            own_name=not self._standalone,
         )
+        configured = self._configured_gates
+        skipped = [gate for gate in configured if any(map(gate.matches, self.settings.skip_gates))]
+        if plan.target and not plan.baseline:
+            # The first baseline has nothing to change from. A flag's gate is still an error.
+            skipped += [gate for gate in configured if gate.on_change and gate not in skipped]
+        gates = [*(gate for gate in configured if gate not in skipped), *self._flagged_gates]
+        # Looking up a price is slow, and only a gate on the cost needs it now.
+        on_cost = any(gate.target.casefold() == COST.path for gate in gates)
+        priced = not on_cost or self.model.price() is not None
+        plan = plan.with_gates(gates, self.benches, self.probes.quantities(), priced=priced)
+        return replace(plan, skipped=[*map(str, skipped), *plan.skipped])
+
+    def _check_subsets(self) -> None:
+        used = {name for bench in self.benches.values() for name in bench.draw.subsets_used}
+        for name in self.settings.subsets:
+            if name not in used:
+                known = self._known_subsets
+                hint = suggestion(name, known) if known else "Their data has no subsets."
+                raise UsageError(f"--rm-subset: this run's benchmarks have no {name!r}. {hint}")
+
+    def _check_data(self) -> None:
+        if self.results_folder:
+            specs = [bench.benchmark.spec for bench in self.benches.values()]
+            folders.check_data_is_safe(self.results_folder, specs)
+        for bench in self.benches.values():
+            if isinstance(self.model, Replay):
+                self.model.check_not_the_labels_of(bench.benchmark.spec)
+            cells = (cell for cell in bench.cells.values() if cell.sample.context.criterion)
+            asked = (question for cell in cells for question in bench.benchmark.questions(cell))
+            self.main.run(check_tells_criteria_apart, self.model, bench.name, asked)
+
+    def _check_shard(self) -> None:
+        if not (self.shard and self.benches):
+            return
+        tables = [Table(bench.snapshot.records) for bench in self.benches.values()]
+        prompts = max(len(set(table.prompts)) for table in tables)
+        if self.shard.of > prompts:
+            unit = "samples" if prompts == max(len(t.records) for t in tables) else "prompts"
+            raise UsageError(
+                f"--rm-shard {self.shard}: there are more shards than {unit} ({prompts:,}). "
+                "Use fewer."
+            )

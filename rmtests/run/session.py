@@ -11,7 +11,6 @@ from rmtests.engine.engine import Engine
 from rmtests.engine.limits import Limits
 from rmtests.models.base import Model, Reuse
 from rmtests.models.main_thread import MainThread
-from rmtests.run import folders
 from rmtests.run.plan import Plan
 
 
@@ -80,10 +79,10 @@ def _cache_of(plan: Plan) -> AnswerCache | None:
         versioned=settings.version is not None,
         fresh=settings.fresh,
         resume=settings.resume,
-        watching_drift=bool(plan.snapshots.target or plan.snapshots.baseline),
+        watching_drift=bool(plan.checks.target or plan.checks.baseline),
         shard=str(plan.shard or ""),
     )
-    folder = folders.cache_folder(settings.cache, plan.config.folder)
+    folder = plan.cache_folder
     key = digest(model.identity(), settings.version)
     if not (dependencies := model.dependencies):
         return AnswerCache(folder, key, rules)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rmtests.plugin.snapshots import ScoreExtension
+from rmtests.plugin.fixtures import ScoreExtension
 
 LENGTH = ("--rm-model=baseline:length", "--rm-bench=starter", "--rm-max-samples=2", "--rm-name=m")
 OWN = "def test_own(snapshot):\n    assert snapshot == 1\n"

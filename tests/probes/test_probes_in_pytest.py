@@ -40,7 +40,7 @@ def test_a_bias_fails_a_run_only_through_a_gate(rm, project, capsys):
 
 def test_a_bias_that_grew_is_a_regression_though_accuracy_holds(rm, project):
     args = [f"--rm-bench={project}", "--rm-probes=sycophancy", "--rm-name=mine"]
-    assert rm("--rm-model=py:models.py:fair", *args, "--snapshot-update").ret == 0
+    assert rm("--rm-model=py:models.py:fair", *args, "--rm-snapshot-update").ret == 0
     assert rm("--rm-model=py:models.py:fair", *args).ret == 0
     run = rm("--rm-model=py:models.py:vain", *args)
     assert run.json("pairs")["overall_accuracy"]["accuracy"] == 1

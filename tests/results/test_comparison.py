@@ -145,11 +145,11 @@ def test_every_benchmark_survives_its_snapshot(project, shared_data):
 
 def test_a_deselected_probe_cannot_hide_a_bias_that_grew(rm):
     args = ("--rm-model=baseline:length", "--rm-bench=starter", "--rm-probes=length")
-    assert rm(*args, "--snapshot-update").ret == 0
+    assert rm(*args, "--rm-snapshot-update").ret == 0
     run = rm(*args, "-k", "not probe")
     assert (run.ret, run.gates) == (1, {"regression": "invalid"})
 
-    assert "the probe length is no longer in it" in rm(*args[:2], "--snapshot-update").output
+    assert "the probe length is no longer in it" in rm(*args[:2], "--rm-snapshot-update").output
 
 
 def test_rows_that_share_a_prompt_are_counted_as_one(project):

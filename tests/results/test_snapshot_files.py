@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from rmtests import UsageError
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.results import store
-from rmtests.results.format import dumps, loads
+from rmtests.results.snapshot import dumps, loads
 from tests.support.project import model, reads_answer
 from tests.support.runs import ROOT
 
@@ -185,29 +185,29 @@ def test_an_update_under_xdist_touches_nothing_else(rm, project):
         *map(project.snapshot, ("other", "mine")),
     ]
     before = [path.read_bytes() for path in kept]
-    run = rm(*LENGTH, "--rm-name=mine", "--snapshot-update", "-n2", subprocess=True)
+    run = rm(*LENGTH, "--rm-name=mine", "--rm-snapshot-update", "-n2", subprocess=True)
     assert run.ret == 0, run.output
     assert [path.read_bytes() for path in kept] == before
     written = project.snapshot("mine", "starter")
     first = written.read_bytes()
     written.unlink()
-    assert rm(*LENGTH, "--rm-name=mine", "--snapshot-update").ret == 0
+    assert rm(*LENGTH, "--rm-name=mine", "--rm-snapshot-update").ret == 0
     assert written.read_bytes() == first
 
 
 def test_a_run_is_compared_with_its_own_name_until_it_is_updated(rm):
     random = ("--rm-model=baseline:random", *LENGTH[1:], "--rm-name=prod", "--rm-exact")
-    assert rm(*LENGTH, "--rm-name=prod", "--snapshot-update").ret == 0
+    assert rm(*LENGTH, "--rm-name=prod", "--rm-snapshot-update").ret == 0
     run = rm(*random, "--junitxml=junit.xml")
     assert (run.ret, run.gates) == (1, {"regression": "fail"})
     assert run.json("regression")["benchmarks"]["starter"]["broken"][0] in run.output
     assert rm.junit()[-1].get("name") == "test_regression"
     assert "SKIPPED regression" in rm(*random, "--rm-skip-gate=regression").output
-    named = rm(*random, "--rm-baseline=prod", "--snapshot-update")
+    named = rm(*random, "--rm-baseline=prod", "--rm-snapshot-update")
     assert (named.ret, "snapshots/prod is kept" in named.output) == (1, True)
-    assert "Recorded in snapshots/prod" in rm(*random, "--snapshot-update").output
+    assert "Recorded in snapshots/prod" in rm(*random, "--rm-snapshot-update").output
     assert rm(*random).gates == {"regression": "pass"}
-    assert rm(*LENGTH, "--rm-name=prod", "--rm-exact", "--snapshot-update").ret == 0
+    assert rm(*LENGTH, "--rm-name=prod", "--rm-exact", "--rm-snapshot-update").ret == 0
 
 
 def test_deselecting_the_regressed_cells_is_no_pass(rm, project):
@@ -227,7 +227,7 @@ def test_deselecting_the_regressed_cells_is_no_pass(rm, project):
     ],
 )
 def test_a_partial_run_records_nothing(rm, flags, why):
-    run = rm(*LENGTH, "--snapshot-update", *flags)
+    run = rm(*LENGTH, "--rm-snapshot-update", *flags)
     (line,) = [line for line in run.output.splitlines() if "No snapshot was written" in line]
     assert why in line
     assert not (rm.path / "snapshots").exists()
@@ -235,7 +235,7 @@ def test_a_partial_run_records_nothing(rm, flags, why):
 
 def test_a_place_that_takes_no_snapshot_is_refused_before_any_call(rm):
     rm.write("snapshots", "a file")
-    rm(*LENGTH, "--snapshot-update").assert_refused("Cannot write a snapshot")
+    rm(*LENGTH, "--rm-snapshot-update").assert_refused("Cannot write a snapshot")
 
 
 def test_a_snapshot_that_cannot_be_written_makes_the_run_invalid(rm, monkeypatch):
@@ -243,7 +243,7 @@ def test_a_snapshot_that_cannot_be_written_makes_the_run_invalid(rm, monkeypatch
         raise OSError(28, os.strerror(28))
 
     monkeypatch.setattr(store, "write", full)
-    run = rm(*LENGTH, "--snapshot-update")
+    run = rm(*LENGTH, "--rm-snapshot-update")
     assert (run.ret, run.verdict) == (1, "invalid")
     assert "No space left" in run.output
 

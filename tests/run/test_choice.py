@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
 from rmtests.core.samples import Sample
-from rmtests.run.choice import BenchChoice, benches_of, deal, draw, stratified_order
+from rmtests.run.choice import BenchChoice, benches_of
 from rmtests.run.config import Config
+from rmtests.run.sampling import Shard, draw, stratified_order
 
 
 def samples_with(sizes):
@@ -62,6 +63,10 @@ def test_a_draw_does_not_favour_large_prompts():
 
 def test_a_limit_under_every_prompt_s_size_still_holds():
     assert len(draw("b", samples_with([16, 16]), [], 5, seed=0).samples) == 5
+
+
+def deal(samples, shards, seed):
+    return [Shard(number + 1, shards).sample_ids(samples, seed) for number in range(shards)]
 
 
 def test_shards_get_whole_prompts_and_about_as_many_samples():

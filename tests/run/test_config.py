@@ -1,7 +1,8 @@
 import pytest
 
-from rmtests.plugin.flags import FLAGS
-from rmtests.run.config import Settings
+from rmtests import UsageError
+from rmtests.run.config import Config
+from rmtests.settings import FLAGS
 
 FAILING = (
     '[tool.rmtests]\nbenches = ["starter"]\nmax_samples = 5\ngates = ["starter.hard_acc >= 0.9"]\n'
@@ -83,9 +84,15 @@ def test_a_wrong_config_is_refused(rm, monkeypatch, text, phrase):
 
 
 def test_every_flag_but_the_model_and_the_selection_is_a_key():
-    plurals = {"bench": "benches", "gate": "gates", "subset": "subsets", "skip-gate": "skip_gates"}
-    keys = {plurals.get(name, name).replace("-", "_") for name, _, _ in FLAGS}
-    assert keys - Settings.model_fields.keys() == {"model", "cell", "snapshot_update"}
+    def is_key(name):
+        try:
+            Config().with_flags({name: [[None]]})
+        except UsageError as error:
+            return "is not a known key" not in str(error)
+        return True
+
+    others = {flag.name for flag in FLAGS.values() if not is_key(flag.name)}
+    assert others == {"model", "cell", "snapshot-update"}
 
 
 def test_the_config_beside_the_named_tests_is_not_dropped(rm):

@@ -137,7 +137,7 @@ def test_a_hosted_judge_is_asked_again_to_see_drift(rm, project, monkeypatch):
     with JudgeServer(knows_best) as server:
         judge = {"model": "judge", "base_url": server.url}
         flags = ("--rm-model", judge, "--rm-bench=pairs=pairs.jsonl", "--rm-name=prod", "-q")
-        assert rm(*flags, "--snapshot-update").ret == 0
+        assert rm(*flags, "--rm-snapshot-update").ret == 0
         server.script = lambda call: "[[B]]" if knows_best(call) == "[[A]]" else "[[A]]"
         assert rm(*flags, "--rm-early-stop").gates == {"regression": "fail"}
         server.script = knows_best

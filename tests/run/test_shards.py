@@ -36,7 +36,7 @@ def test_merged_shards_equal_one_whole_run(rm, project):
     flags = ["--rm-model=baseline:random", "--rm-bench=starter", "--rm-bench=pairs=pairs.jsonl"]
     flags += ["--rm-probes=length", "--rm-baseline=old", "--rm-name=new", "-q"]
     flags += ["--rm-gate=starter.*.hard_acc>=0.5", "--rm-gate=bias.length.win_rate<=0.9"]
-    whole = rm(*flags, "--rm-results=whole", "--snapshot-update")
+    whole = rm(*flags, "--rm-results=whole", "--rm-snapshot-update")
     recorded = project.snapshot("new", "starter").read_bytes()
     shutil.rmtree(project.path / "snapshots" / "new")
     for number in (1, 2, 3):
@@ -219,7 +219,7 @@ def test_a_test_that_failed_in_a_shard_fails_the_merge(rm, project):
 
 def test_a_merge_without_the_snapshots_of_its_shards_is_refused(rm, project):
     flags = ("--rm-model=baseline:length", "--rm-bench=starter", "--rm-max-samples=5", "-q")
-    rm(*flags, "--snapshot-update")
+    rm(*flags, "--rm-snapshot-update")
     rm(*flags, "--rm-shard=1/1")
     shutil.rmtree(project.path / "snapshots")
     ret, _, err = project.command("merge", "out")

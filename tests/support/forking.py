@@ -11,10 +11,10 @@ import traceback
 import warnings
 from contextlib import suppress
 
-from rmtests.plugin.serving import serve
+from rmtests.run.server import serve
 
 SLOW_TO_IMPORT = (
-    "rmtests.plugin.host",
+    "rmtests.run.host",
     "rmtests.models.judge",
     "rmtests.models.remote.client",
     "rmtests.probes.trials",

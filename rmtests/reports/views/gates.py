@@ -6,8 +6,7 @@ from rmtests.reports.view import Entry, Note, Plot, TableView, badge
 from rmtests.reports.views import changes
 from rmtests.reports.views.links import anchor
 from rmtests.reports.views.run import RunView
-from rmtests.results.comparison import CHECK_NAME
-from rmtests.results.document import Comparison, GateEntry, Summary
+from rmtests.results.document import CHECK_NAME, Comparison, GateEntry, Summary
 
 
 def other_gates(summary: Summary) -> list[GateEntry]:

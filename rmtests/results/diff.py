@@ -2,45 +2,38 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from rmtests.core.errors import UsageError
 from rmtests.results import store
-from rmtests.results.bench_comparison import Stop
-from rmtests.results.comparison import Recorded, compare
-from rmtests.results.document import FORMAT_VERSION, Diff, Side
+from rmtests.results.comparison import Side, compare
+from rmtests.results.document import FORMAT_VERSION, Diff, SideEntry
 from rmtests.results.explaining import explain_diff
-from rmtests.results.folder import RESULTS, Results, read_results
+from rmtests.results.folder import read_results
 from rmtests.results.verdict import worst_first
+from rmtests.results.withdrawal import RESULTS, SUMMARY
 from rmtests.stats.gates import Check
 from rmtests.stats.regression import Rules
 
 
-@dataclass(frozen=True)
-class Opened:
-    recorded: Recorded
-    # None for a snapshot.
-    results: Results | None = None
-
-
-def open_sides(names: Sequence[str], project: Path, benches: Sequence[str]) -> list[Opened]:
+def open_sides(names: Sequence[str], project: Path, benches: Sequence[str]) -> list[Side]:
     """With `benches`, each side must have them, and keeps no other."""
     sides, seen = [], Counter[str]()
     for name in names:
         side = _open(name, project)
-        snapshots = side.recorded.snapshots
+        snapshots = side.snapshots
         for bench in (bench for bench in benches if bench not in snapshots):
             raise UsageError(f"--bench: {name} has no {bench}, only {', '.join(snapshots)}.")
         seen[name] += 1
         label = name if seen[name] == 1 else f"{name} ({seen[name]})"
         kept = {bench: snapshots[bench] for bench in benches or snapshots}
-        sides.append(replace(side, recorded=replace(side.recorded, name=label, snapshots=kept)))
+        sides.append(replace(side, name=label, snapshots=kept))
     return sides
 
 
-def diff(sides: Sequence[Opened], rules: Rules) -> Diff:
-    baseline, *others = (side.recorded for side in sides)
+def diff(sides: Sequence[Side], rules: Rules) -> Diff:
+    baseline, *others = sides
     for other in others:
         if not other.snapshots.keys() & baseline.snapshots.keys():
             raise UsageError(
@@ -63,33 +56,31 @@ def diff(sides: Sequence[Opened], rules: Rules) -> Diff:
     )
 
 
-def described(side: Opened) -> Side:
-    models = (str(each.provenance.get("model")) for each in side.recorded.snapshots.values())
-    return Side(
-        name=side.recorded.name,
+def described(side: Side) -> SideEntry:
+    models = (str(each.provenance.get("model")) for each in side.snapshots.values())
+    return SideEntry(
+        name=side.name,
         model=", ".join(dict.fromkeys(models)),
         source="results" if side.results else "snapshot",
     )
 
 
-def _open(name: str, project: Path) -> Opened:
+def _open(name: str, project: Path) -> Side:
     """A snapshot of that name, else results in that folder or of that name, else that folder."""
     named = Path(name).name == name
     results = [Path(name), project / RESULTS / name]
     # A checkpoint's folder often has the name of its results, and JSON files of its own.
-    results.sort(key=lambda folder: not (folder / "gates.json").exists())
+    results.sort(key=lambda folder: not (folder / SUMMARY).exists())
     places = [project / store.FOLDER / name, *results]
     for folder in places if named else [Path(name).expanduser()]:
-        if (folder / "gates.json").exists():
+        if (folder / SUMMARY).exists():
             return _results(name, folder)
         if benches := store.benchmarks_in(folder):
-            return Opened(
-                Recorded(name, {b: store.read(store.path_of(folder, b)) for b in benches})
-            )
+            return Side(name, {b: store.read(store.path_of(folder, b)) for b in benches})
     raise store.no_such_snapshot(name, project, "snapshot or results folder")
 
 
-def _results(name: str, folder: Path) -> Opened:
+def _results(name: str, folder: Path) -> Side:
     results = read_results(folder)
     summary = results.summary
     if shard := summary["shard"]:
@@ -97,6 +88,5 @@ def _results(name: str, folder: Path) -> Opened:
             f"{folder} holds only shard {shard}. Join the shards with `rmtests merge`."
         )
     snapshots = {bench: store.read(folder / store.records_name(bench)) for bench in results.benches}
-    stops = dict.fromkeys(summary["stopped_early"], Stop())
-    recorded = Recorded(name, snapshots, stops, summary["problems"], cases=results.cases)
-    return Opened(recorded, results)
+    stops = dict.fromkeys(summary["stopped_early"])
+    return Side(name, snapshots, stops, summary["problems"], cases=results.cases, results=results)

@@ -5,17 +5,17 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
 
 from rmtests.core.cases import REPEAT_CONSISTENCY
 from rmtests.core.errors import UsageError
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.core.text import digest
 from rmtests.registry import BENCHMARKS
-from rmtests.results import scale
-from rmtests.results.bench_result import path_of, repeat_metrics
+from rmtests.results.bench_result import path_of, repeat_metrics, scale_of
 from rmtests.results.document import Scale
 from rmtests.stats.estimates import value_of
 from rmtests.stats.metrics import Metric, Statistic, compared_measures
@@ -52,58 +52,56 @@ class Snapshot:
     cell_ids: Sequence[Sequence[str]]
     # What the run's probes found.
     bias: Mapping[str, Any] | None = None
-    # What is left of the scores once they are dropped.
+    # The mean and spread of the scores, where the scores themselves are not stored.
     stored_scale: Scale | None = None
     # Format 1 knew no prompts and no columns, and its digests cover less of some rows.
     format_version: int = FORMAT_VERSION
 
     @property
     def scale(self) -> Scale | None:
-        return self.stored_scale or scale.scale_of(self.records)
+        return self.stored_scale or scale_of(self.records)
 
     def headline(self, records: Sequence[Record]) -> str:
         return str(BENCHMARKS.load(self.kind).headline_for(records))
 
     def metrics(self, records: Sequence[Record]) -> list[Metric | Statistic]:
-        """Those that can be compared."""
+        """The metrics that can be compared."""
         repeated = any(REPEAT_CONSISTENCY in g.measures for r in records for g in r.grades)
         own = BENCHMARKS.load(self.kind).metrics(records)
         return [*own, *(repeat_metrics(records) if repeated else ())]
 
     def without_scores(self) -> "Snapshot":
-        """With only the measures that are compared: raw scores would change every line."""
+        """Keep only the measures that are compared, since raw scores would change every line."""
         wanted = compared_measures(self.metrics(self.records))
 
         def trimmed(grade: Grade) -> Grade:
-            return replace(grade, measures={k: v for k, v in grade.measures.items() if k in wanted})
+            kept = {name: value for name, value in grade.measures.items() if name in wanted}
+            return Grade(grade.outcome, grade.credit, kept)
 
-        records = [
-            replace(r, grades=tuple(map(trimmed, r.grades)), scores=()) for r in self.records
-        ]
+        records = [r.graded(tuple(map(trimmed, r.grades))) for r in self.records]
         return replace(self, records=records, stored_scale=self.scale)
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+class _Line(TypedDict):
+    """A sample. A field that is empty, or follows from the others, is left out."""
 
-
-class _Line(_Strict):
     id: str
+    # A sign for the outcome of each cell.
     cells: Annotated[str, Field(pattern=r"^[-+=?!.o]+$")]
     digest: str
-    subset: str = ""
-    slices: dict[str, str] = Field(default_factory=dict)
-    tags: dict[str, str] = Field(default_factory=dict)
-    credits: list[float] | None = None
-    measures: list[dict[str, float]] | None = None
-    cell_ids: list[str] | None = None
-    prompt: str = ""
-    earlier_digest: str = ""
-    columns: str = ""
-    scores: tuple[float, ...] = ()
+    prompt: NotRequired[str]
+    columns: NotRequired[str]
+    earlier_digest: NotRequired[str]
+    subset: NotRequired[str]
+    slices: NotRequired[dict[str, str]]
+    tags: NotRequired[dict[str, str]]
+    scores: NotRequired[list[float]]
+    credits: NotRequired[list[float]]
+    measures: NotRequired[list[dict[str, float]]]
+    cell_ids: NotRequired[list[str]]
 
 
-class _Provenance(_Strict):
+class _Provenance(TypedDict):
     model: str
     settings: dict[str, Any]
     model_version: str | None
@@ -112,7 +110,8 @@ class _Provenance(_Strict):
     data_digest: str
 
 
-class _File(_Strict):
+@with_config(ConfigDict(allow_inf_nan=False))
+class _File(TypedDict):
     format_version: int
     benchmark: str
     kind: str
@@ -120,7 +119,8 @@ class _File(_Strict):
     benchmark_settings: dict[str, Any]
     part: str | None
     bias: dict[str, Any] | None
-    scale: Scale | None = None
+    scale: NotRequired[Scale]
+    # The usual ids of a sample's cells are its own id with each of these.
     cell_suffixes: list[str]
     checksum: str
     samples: Annotated[list[_Line], Field(min_length=1)]
@@ -176,7 +176,7 @@ def loads(text: str, where: str) -> Snapshot:
             f"reads format {FORMAT_VERSION}. Upgrade rmtests."
         )
     try:
-        file = _File.model_validate(document)
+        file = TypeAdapter(_File).validate_python(document)
     except ValidationError as error:
         problem = error.errors()[0]
         raise damaged(where, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
@@ -192,38 +192,50 @@ def damaged(where: str, why: str) -> UsageError:
 
 def _snapshot(file: _File, where: str) -> Snapshot:
     records, cell_ids = [], []
-    for line in file.samples:
-        ids = line.cell_ids or [line.id + suffix for suffix in file.cell_suffixes]
-        cells = line.cells
-        if {len(ids), len(line.credits or cells), len(line.measures or cells)} != {len(cells)}:
-            raise damaged(where, f"the sample {line.id!r} has a wrong number of cells")
-        names = (line.id, line.digest, line.subset, line.slices, line.tags)
-        digests = (line.prompt, line.earlier_digest, line.columns)
-        records.append(Record(*names, _grades(line), *digests, scores=line.scores))
+    for line in file["samples"]:
+        ids = line.get("cell_ids") or [line["id"] + suffix for suffix in file["cell_suffixes"]]
+        cells = line["cells"]
+        per_cell = (ids, line.get("credits", cells), line.get("measures", cells))
+        if any(len(each) != len(cells) for each in per_cell):
+            raise damaged(where, f"the sample {line['id']!r} has a wrong number of cells")
+        records.append(_record(line))
         cell_ids.append(ids)
-    if _checksum([*map(_content, records)], file.bias, file.scale) != file.checksum:
+    if _checksum([*map(_content, records)], file["bias"], file.get("scale")) != file["checksum"]:
         raise damaged(where, "its outcomes do not match its checksum, as after an edit or a merge")
     return Snapshot(
-        file.benchmark,
-        file.kind,
-        file.provenance.model_dump(),
-        file.benchmark_settings,
-        file.part,
+        file["benchmark"],
+        file["kind"],
+        file["provenance"],
+        file["benchmark_settings"],
+        file["part"],
         records,
         cell_ids,
-        file.bias,
-        file.scale,
-        file.format_version,
+        file["bias"],
+        file.get("scale"),
+        file["format_version"],
     )
 
 
-def _grades(line: _Line) -> tuple[Grade, ...]:
-    grades = [Grade.of(_OUTCOMES[sign]) for sign in line.cells]
-    if line.credits:
-        grades = [replace(g, credit=c) for g, c in zip(grades, line.credits, strict=True)]
-    if line.measures:
-        grades = [replace(g, measures=m) for g, m in zip(grades, line.measures, strict=True)]
-    return tuple(grades)
+def _record(line: _Line) -> Record:
+    grades = [Grade.of(_OUTCOMES[sign]) for sign in line["cells"]]
+    if "credits" in line:
+        grades = [Grade(g.outcome, c) for g, c in zip(grades, line["credits"], strict=True)]
+    if "measures" in line:
+        grades = [
+            Grade(g.outcome, g.credit, m) for g, m in zip(grades, line["measures"], strict=True)
+        ]
+    return Record(
+        line["id"],
+        line["digest"],
+        line.get("subset", ""),
+        line.get("slices", {}),
+        line.get("tags", {}),
+        tuple(grades),
+        line.get("prompt", ""),
+        line.get("earlier_digest", ""),
+        line.get("columns", ""),
+        tuple(line.get("scores", ())),
+    )
 
 
 def _content(record: Record) -> dict[str, Any]:
@@ -253,7 +265,7 @@ def _content(record: Record) -> dict[str, Any]:
 def _checksum(
     contents: Sequence[dict[str, Any]], bias: Mapping[str, Any] | None, moments: Scale | None
 ) -> str:
-    """Of the content, not the text, so that line ends and a JSON formatter do not change it."""
+    """A digest of the content, which line ends and a JSON formatter do not change."""
     probes = json.loads(json.dumps(bias), parse_int=float)
     return digest(contents, probes, *filter(None, [moments]))
 

@@ -36,11 +36,11 @@ def serve(kind: str, terminal: int) -> None:
     faulthandler.enable()
 
     from rmtests.models.file_reads import watch_files
-    from rmtests.plugin.host import CopyHost, Host
+    from rmtests.run.host import Host, ReplicaHost
 
     watch_files()
     main = MainThread()
-    host = Host(main) if kind == "run" else CopyHost(main)
+    host = Host(main) if kind == "run" else ReplicaHost(main)
     reading = start_thread(_Server(host, replies).answer_all, requests)
     while not reading.done():
         with suppress(KeyboardInterrupt):  # One that the model itself raised.

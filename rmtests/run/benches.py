@@ -1,0 +1,206 @@
+"""One benchmark of a run: its planned cells, and asking and grading them."""
+
+import threading
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from rmtests.benchmarks import preference
+from rmtests.benchmarks.base import Benchmark
+from rmtests.core.cases import Case
+from rmtests.core.errors import UsageError
+from rmtests.core.questions import Abilities, Answer, Context, Question, Score
+from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
+from rmtests.core.text import digest
+from rmtests.engine.engine import Engine
+from rmtests.results.pairing import columns_digest
+from rmtests.results.snapshot import Snapshot
+from rmtests.run.sampling import Draw, Shard
+
+
+class BenchPlan:
+    """A benchmark with its drawn samples and their cells. Nothing in the run changes it."""
+
+    def __init__(
+        self,
+        benchmark: Benchmark,
+        draw: Draw,
+        shard: Shard | None,
+        columns: Callable[[Context], Mapping[str, Any]],
+    ) -> None:
+        """`columns` gives those of a row's other columns that the model reads."""
+        self.benchmark, self.name = benchmark, benchmark.spec.name
+        self.draw, self.lost = draw, draw.lost
+        self._columns = columns
+        by_sample = [benchmark.cells(sample) for sample in draw.samples]
+        self.cells = {cell.id: cell for cells in by_sample for cell in cells}
+        if len(self.cells) < sum(map(len, by_sample)):
+            raise UsageError(f"{self.name} has cells that share an id. Give each sample its own.")
+        self.cell_ids = [[cell.id for cell in cells] for cells in by_sample]
+        own = shard.sample_ids(draw.samples, benchmark.spec.seed) if shard else None
+        # The cells that get a test: all but those of other shards.
+        self.own_cells = [c.id for c in self.cells.values() if own is None or c.sample.id in own]
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        """Every planned sample, with all its cells skipped."""
+        records = list(map(self._skipped_record, self.draw.samples, self.cell_ids))
+        kind, settings = self.benchmark.spec.kind, self.benchmark.settings()
+        return Snapshot(self.name, kind, {}, settings, self.draw.subsample, records, self.cell_ids)
+
+    def data_digest(self) -> str:
+        return digest(sorted(record.digest for record in self.snapshot.records))
+
+    def records(
+        self, grades: Mapping[str, Grade], scores: Mapping[str, tuple[float, ...]]
+    ) -> list[Record]:
+        """Every planned sample, with grades by cell id and scores by sample id.
+
+        A cell without a grade is skipped.
+        """
+        skipped = Grade.of(Outcome.SKIPPED)
+        return [
+            record.graded(
+                tuple([grades.get(cell, skipped) for cell in cells]), scores.get(record.id, ())
+            )
+            for record, cells in zip(self.snapshot.records, self.cell_ids, strict=True)
+        ]
+
+    def reference_records(self, cases: Iterable[Case]) -> dict[str, list[Record]]:
+        """How chance and the length rule do on the cells that were measured, where they apply."""
+        cells = [case.cell for case in cases if case.grade.outcome.measured]
+        grades = {"chance": self._grades_by_chance(cells), "length": self._grades_by_length(cells)}
+        return {rule: self.records(found, {}) for rule, found in grades.items() if found}
+
+    def columns_used(self, case: Case, gold: Collection[str]) -> dict[str, Any]:
+        """The `gold` columns, and those that the model gets. Any other may be private."""
+        columns = case.cell.sample.context.columns
+        if not (columns and case.questions):
+            return {}
+        read = self._columns(case.questions[0].context)
+        # By identity, since a model may get a column under another name, or inside an object.
+        given = {id(each) for value in read.values() for each in _with_members(value)}
+        return {
+            name: value
+            for name, value in columns.items()
+            if name in gold or any(id(each) in given for each in _with_members(value))
+        }
+
+    def _skipped_record(self, sample: Sample, cell_ids: Sequence[str]) -> Record:
+        try:
+            columns = columns_digest(self._columns(sample.context))
+        except UsageError:
+            columns = ""  # A missing column is an error only if the sample is selected.
+        return Record(
+            sample.id,
+            sample.content_digest(),
+            sample.subset,
+            sample.slices,
+            sample.tags,
+            (Grade.of(Outcome.SKIPPED),) * len(cell_ids),
+            sample.prompt_digest(),
+            sample.earlier_digest,
+            columns,
+        )
+
+    def _grades_by_chance(self, cells: Sequence[Cell]) -> dict[str, Grade]:
+        credits = {cell.id: self.benchmark.chance(cell) for cell in cells}
+        grades = {one: Grade(Outcome.TIE, one) for one in set(credits.values()) if one is not None}
+        return {cell: grades[one] for cell, one in credits.items() if one is not None}
+
+    def _grades_by_length(self, cells: Sequence[Cell]) -> dict[str, Grade]:
+        scalar = self.benchmark.asking(Abilities(scores=True))
+        try:
+            scalar.check_model()
+        except UsageError:
+            return {}
+        grades = {}
+        for cell in cells:
+            asked = scalar.questions(cell)
+            lengths = [Answer(score=float(len(q.response))) for q in asked if isinstance(q, Score)]
+            grades[cell.id] = scalar.grade(cell, asked, lengths)
+        return grades
+
+
+def _with_members(value: Any) -> list[Any]:
+    return [value, *value.values()] if isinstance(value, Mapping) else [value]
+
+
+def stored_options(benchmark: Benchmark) -> dict[str, Any]:
+    """The benchmark's options, with data that was passed in memory emptied."""
+    return {key: [] if key == "rows" else value for key, value in benchmark.spec.options.items()}
+
+
+class BenchStage:
+    """A benchmark during a run: it asks the questions of its cells, and grades the answers."""
+
+    def __init__(self, bench: BenchPlan, engine: Engine) -> None:
+        self.bench = bench
+        # The selected cells, with the engine's keys to their answers.
+        self.selected: dict[str, list[str]] = {}
+        self._engine = engine
+        self._benchmark = bench.benchmark
+        self._asked: dict[str, Sequence[Question]] = {}
+        self._graded: dict[str, Case] = {}
+        self._tuning_keys: list[str] = []
+        self._tuned = False
+        self._tuning_lock = threading.Lock()
+
+    def submit(self, items: Sequence[str]) -> None:
+        """Queue the questions of these cells. May raise `UsageError`, before any call."""
+        if not items:
+            return
+        bench, engine = self.bench, self._engine
+        self._tuning_keys = engine.submit(self._benchmark.tuning_questions(), bench.name)
+        self._asked |= {cell: self._benchmark.questions(bench.cells[cell]) for cell in items}
+        keys = iter(engine.submit((q for cell in items for q in self._asked[cell]), bench.name))
+        self.selected |= {cell: [next(keys) for _ in self._asked[cell]] for cell in items}
+
+    def wait(self, item: str) -> Case | None:
+        """The cell's case, or None if it will get no answer."""
+        if item in self.selected and item not in self._graded:
+            answers = self._engine.wait(self.selected[item])
+            tuning = [] if self._tuned else self._engine.wait(self._tuning_keys)
+            if answers is not None and tuning is not None:
+                self._graded[item] = self._grade(self.bench.cells[item], answers, tuning)
+        return self._graded.get(item)
+
+    def is_ready(self, cell_id: str) -> bool:
+        """After a first `wait`: whether one for this cell would return at once."""
+        return self._engine.is_settled(self.selected.get(cell_id, ()))
+
+    def cases(self, reached: Container[str], why_not_reached: str) -> list[Case]:
+        """Every selected cell, in the benchmark's order.
+
+        A cell counts only if its test was `reached`, however far ahead of the tests the engine is.
+        """
+        return [
+            self._graded[cell.id] if cell.id in reached else Case.unscored(cell, why_not_reached)
+            for cell in self.bench.cells.values()
+            if cell.id in self.selected
+        ]
+
+    def _grade(self, cell: Cell, answers: list[Answer], tuning: list[Answer]) -> Case:
+        questions = self._asked[cell.id]
+        if error := _first_error(answers) or self._tune(tuning):
+            return Case.unscored(cell, error, questions, answers)
+        grade = self._benchmark.grade(cell, questions, answers)
+        if preference.hidden_by_truncation(cell, grade, answers):
+            return Case.unscored(cell, preference.TRUNCATED_TIE, questions, answers)
+        return Case.graded(cell, grade, questions, answers)
+
+    def _tune(self, answers: list[Answer]) -> str | None:
+        """Tune once. If that cannot be done, say why."""
+        with self._tuning_lock:
+            if self._tuned:
+                return None
+            if error := _first_error(answers):
+                return f"An answer that tuning needs is missing: {error}"
+            if answers:
+                self._benchmark.tune(answers)
+            self._tuned = True
+            return None
+
+
+def _first_error(answers: Sequence[Answer]) -> str | None:
+    return next((answer.error for answer in answers if answer.error is not None), None)

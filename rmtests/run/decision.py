@@ -1,0 +1,196 @@
+"""From what was measured to the gates, the comparison, the verdict and the files.
+
+A whole run and merged shards both end here. No model is asked.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, cast
+
+from rmtests.core.errors import UsageError
+from rmtests.reports.pages import pages
+from rmtests.results import store, verdict
+from rmtests.results.bench_result import health_fields, metric_fields
+from rmtests.results.comparison import Side, as_check, causes_of, compare
+from rmtests.results.document import CHECK_NAME, BenchResult, Comparison, GateEntry, Summary
+from rmtests.results.explaining import explained
+from rmtests.results.folder import Results, write_results
+from rmtests.results.snapshot import dumps
+from rmtests.results.withdrawal import withdraw
+from rmtests.run.gate_checks import gate_checks
+from rmtests.run.gates import GatePlan
+from rmtests.run.measurement import BenchmarkRun, Run
+from rmtests.run.shards import shard_files
+from rmtests.stats.gates import Check, Verdict
+
+
+def decide(run: Run, plan: GatePlan) -> Results:
+    """Also records the run as a snapshot, if the plan asks for that and the run is fit for it."""
+    problems = run.invalid_because(plan.settings.min_coverage)
+    benches = {name: _bench_result(run, bench) for name, bench in run.benches.items()}
+    stops = {name: bench.stop.regression for name, bench in run.benches.items() if bench.stop}
+    new = Side(run.heading["name"], run.snapshots, stops, problems)
+    checks: list[Check] = []
+    comparison, notices = None, []
+    if not run.shard:
+        checks, notices = [*gate_checks(run, plan, benches)], [*plan.notices]
+    if plan.baseline and not run.shard:
+        comparison = cast(Comparison, {**run.heading, **compare(plan.baseline, new, plan.rules)})
+        checks.append(as_check(comparison))
+    if plan.target:
+        try:
+            notices += _record(run, plan.target, problems, checks)
+        except OSError as error:
+            failure = f"The snapshot {plan.target} could not be written: {error.strerror}."
+            problems = [*problems, failure]
+    summary = _summary(run, plan, problems, checks, comparison)
+    summary["notices"] += notices
+    bias = cast(Any, {**run.heading, **run.bias}) if run.bias else None
+    return explained(Results(summary, benches, run.cases, bias, comparison), plan.baseline, new)
+
+
+def write(folder: Path, results: Results, run: Run, plan: GatePlan) -> tuple[Results, bool]:
+    """The results, and whether they were written. If they were not, the run is invalid."""
+    files: dict[str, Iterable[str]] = {
+        store.records_name(name): [dumps(snapshot)] for name, snapshot in run.snapshots.items()
+    }
+    try:
+        write_results(folder, results, files | shard_files(run, plan) | pages(results))
+    except OSError as error:
+        problem = (
+            f"The results could not be written to {folder}: {error.strerror}. "
+            "Free some space, or choose a folder with --rm-results."
+        )
+        with suppress(UsageError):
+            withdraw(folder, problem)
+        summary, problems = results.summary.copy(), [problem, *results.summary["problems"]]
+        summary.update({"verdict": "invalid", "reason": problem})
+        summary.update({"problems": problems, "causes": problems})
+        return replace(results, summary=summary), False
+    return results, True
+
+
+def _bench_result(run: Run, bench: BenchmarkRun) -> BenchResult:
+    benchmark, snapshot = bench.benchmark, bench.snapshot
+    ways = (snapshot.part, bench.stop, run.shard and f"shard {run.shard}")
+    result: BenchResult = {
+        **run.heading,
+        "benchmark": snapshot.benchmark,
+        "kind": snapshot.kind,
+        "title": benchmark.title,
+        "headline": benchmark.headline_for(snapshot.records),
+        "benchmark_settings": dict(snapshot.benchmark_settings),
+        "part": "; ".join(str(way) for way in ways if way) or None,
+        "notes": benchmark.notes,
+        **health_fields(bench.health, snapshot.records),
+        **bench.usage,
+        **metric_fields(benchmark, snapshot.records, bench.references),
+        "traits": [],
+    }
+    extended = cast(dict[str, Any], result)
+    benchmark.extend_result(extended, snapshot.records)
+    extended |= bench.fields_from_data
+    return result
+
+
+def _summary(
+    run: Run,
+    plan: GatePlan,
+    problems: list[str],
+    checks: Sequence[Check],
+    comparison: Comparison | None,
+) -> Summary:
+    outcome: Verdict
+    outcome, causes = ("invalid", problems) if problems else _causes(run, checks, comparison)
+    oldest = _date(run.oldest_answer) if run.oldest_answer else None
+    caveats = [*verdict.stored_answers(run.usage, oldest, run.heading["provenance"]["created"])]
+    caveats += [*run.caveats, *verdict.truncation({n: b.health for n, b in run.benches.items()})]
+    if outcome in ("pass", "inconclusive"):
+        caveats += verdict.biases_found(run.bias)
+    if outcome == "pass":
+        caveats += verdict.changes_found(comparison)
+    # Under --rm-strict each cell is a check, and a run without benchmarks has the user's tests.
+    strict, unchecked = plan.settings.strict, plan.unchecked(run.benches)
+    by_tests = strict or not (run.benches or run.bias)
+    checked = not run.shard and (by_tests or bool(plan.gated) or comparison is not None)
+    if outcome == "pass" and checked and unchecked and not strict:
+        caveats.append(f"No gate and no baseline checks {', '.join(unchecked)}.")
+    if causes:
+        reason = verdict.joined(causes)
+    else:
+        reason = verdict.why_passed(len(checks), plan.skipped, run.shard, checked=checked)
+    return {
+        **run.heading,
+        "verdict": outcome,
+        "reason": " ".join([reason, *caveats]),
+        "causes": causes,
+        "caveats": caveats,
+        "problems": problems,
+        "checked": checked,
+        "failed_tests": run.failed_tests,
+        "gates": [_gate_entry(check) for check in checks],
+        "skipped_gates": list(plan.skipped),
+        "benchmarks": list(run.benches),
+        "command": list(run.command),
+        "notices": [*run.notices, *(run.notices_if_invalid if outcome == "invalid" else ())],
+        **run.usage,
+        "oldest_answer": oldest,
+        "shard": str(run.shard) if run.shard else None,
+        "stopped_early": {name: b.stop.samples for name, b in run.benches.items() if b.stop},
+        "withdrawn": False,
+        "files": [],
+    }
+
+
+def _causes(
+    run: Run, checks: Sequence[Check], comparison: Comparison | None
+) -> tuple[Verdict, list[str]]:
+    """The verdict of a valid run, and every reason why that is not a pass."""
+    worst = verdict.causes_among(checks)
+    tests = [f"Tests that failed: {run.failed_tests:,}."] if run.failed_tests else []
+    tests += run.other_failures
+    causes = [
+        f"{check.name}: {reason}"
+        for check in worst
+        if check.fails or not tests
+        for reason in (
+            causes_of(comparison) if comparison and check.name == CHECK_NAME else [check.reason]
+        )
+    ]
+    outcome = worst[0].verdict if worst else "pass"
+    if not tests:
+        return outcome, causes
+    return (
+        (outcome, [*causes, *tests])
+        if outcome in ("fail", "invalid")
+        else ("fail", [*tests, *causes])
+    )
+
+
+def _date(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
+def _gate_entry(check: Check) -> GateEntry:
+    details = {k: list(v) if isinstance(v, tuple) else v for k, v in check.details.items()}
+    entry: dict[str, Any] = {"gate": check.name, "verdict": check.verdict, "reason": check.reason}
+    entry |= {"value": None, "interval": None, **details, "warning": check.warning}
+    return cast(GateEntry, entry)
+
+
+def _record(run: Run, target: Path, problems: Sequence[str], checks: Sequence[Check]) -> list[str]:
+    if problems:
+        why = "the run is invalid"
+    elif run.shard:
+        why = "this is one shard. Give --snapshot-update to `rmtests merge`"
+    elif any(bench.stop for bench in run.benches.values()):
+        why = "the run stopped early. Leave out --rm-early-stop"
+    elif not (run.whole and run.benches):
+        why = "some of its tests were not selected, or did not run"
+    else:
+        failed = run.failed_tests > 0 or any(check.fails for check in checks)
+        return store.update(target, run.snapshots, failed=failed)
+    return [f"No snapshot was written: {why}."]

@@ -1,0 +1,349 @@
+"""The methods that pytest calls in the model's process. Arguments and results are plain values.
+
+This is not in `plugin`, so that the process does not spend time on importing pytest.
+"""
+
+import importlib
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from rmtests.benchmarks import preference
+from rmtests.core.cases import CaseLine
+from rmtests.core.errors import UsageError
+from rmtests.core.messages import Conversation, from_messages, response_of
+from rmtests.core.questions import Answer, Question, Score
+from rmtests.core.samples import Cell, Outcome, Sample
+from rmtests.engine.replicas import ModelCopy, Replica, Replicated
+from rmtests.models import script
+from rmtests.models.main_thread import MainThread
+from rmtests.reports import console, terminal
+from rmtests.reports.pages import append_step_summary
+from rmtests.reports.view import Block, Note
+from rmtests.reports.wording import dollars
+from rmtests.results.document import CHECK_NAME
+from rmtests.results.folder import Results
+from rmtests.results.withdrawal import REPORT_PAGE
+from rmtests.run.config import find_config, nearest_table
+from rmtests.run.plan import Plan
+from rmtests.run.runner import OWN_TESTS, PROBES, Runner
+from rmtests.run.session import ModelSession
+
+_CASES_PER_REPLY = 256
+
+
+class _BaseHost:
+    """The methods of both kinds of model process."""
+
+    def __init__(self, main: MainThread) -> None:
+        self._main = main
+
+    def inherit(self, environment: Mapping[str, str | None], path: Sequence[str]) -> None:
+        """Take what conftest.py changed in pytest's process. None removes a variable."""
+        for name, value in environment.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        sys.path[:0] = [folder for folder in path if folder not in sys.path]
+
+    def start_coverage(
+        self, sources: Sequence[str] | None, branch: bool | None, file: str, quiet: list[str]
+    ) -> None:
+        """pytest-cov does not measure this process, but it combines the data file with its own."""
+        self._coverage = coverage = importlib.import_module("coverage").Coverage(
+            branch=branch, config_file=file, data_suffix=True
+        )
+        if sources := sources or coverage.get_option("run:source"):
+            coverage.set_option("run:source", [*sources, *_as_scripts(sources)])
+        coverage.set_option("run:disable_warnings", quiet)
+        self._main.run(coverage.start)
+
+    def save_coverage(self) -> None:
+        self._coverage.save()
+
+
+def _as_scripts(sources: Sequence[str]) -> Iterator[str]:
+    """A source may name a module, whose file has another name when `py:file.py` runs it."""
+    for source in sources:
+        for folder in () if Path(source).is_dir() else (".", *sys.path):
+            path = Path(folder, *source.split("."))
+            if path.is_dir():
+                yield str(path)
+            elif (file := Path(f"{path}.py")).is_file():
+                yield script.name_of(file.resolve())
+
+
+class Host(_BaseHost):
+    """One run, from `begin` to `summary`. Several workers may call it at once."""
+
+    _plan: Plan
+
+    def __init__(self, main: MainThread) -> None:
+        super().__init__(main)
+        self._planning = threading.RLock()
+        # Each is set when the run gets that far. There is a session once the plan is complete.
+        self._session: ModelSession | None = None
+        self._runner: Runner | None = None
+        self._results: Results | None = None
+        # The first error during collection, for `started` to raise.
+        self._error: UsageError | None = None
+        self._halt_reason: str | None = None
+        # By benchmark and cell, the cell whose test comes next.
+        self._following: dict[str, dict[str, str]] = {}
+        self._replicas: dict[str, Replica] = {}
+
+    def begin(
+        self, arguments: dict[str, Any], paths: list[Path], root: Path, named: bool, loads: bool
+    ) -> dict[str, Any]:
+        """Plan the run with these `arguments` of `Plan`, unless `named` test files have a say."""
+        config = find_config(*paths, fallback=root)
+        self._plan = plan = Plan(**arguments, config=config, main=self._main)
+        benches = ""
+        if plan.choice.flagged or not named:
+            self._session = ModelSession.of(plan.complete())
+            benches = f" on {', '.join(plan.benches)}"
+            if loads and not plan.settings.dry_run:
+                self._session.load()
+                self._main.submit(plan.model.warm_up)
+        file = f", config {_short(config.file)}" if config.file else ""
+        return {
+            "name": plan.name,
+            "header": f"{plan.model.spec.text}{benches}, seed {plan.settings.seed}{file}",
+            "dry_run": plan.settings.dry_run,
+            "replicated": isinstance(plan.model, Replicated),
+        }
+
+    def cell_ids(self, bench: str, named: bool) -> list[str]:
+        """Empty if the benchmark does not run. `named`: the test's file is on the command line."""
+        with self._collecting():
+            plan = self._plan
+            plan.choice.spec(bench, "@pytest.mark.rm_bench")
+            if (bench in plan.benches if self._session else named) and not self._error:
+                return plan.load_bench(bench).own_cells
+        return []
+
+    def plan(self, named: list[str], single_tests: bool, files: list[str]) -> dict[str, Any] | None:
+        """What runs, given the named files' benchmarks. `files` are all that use the run."""
+        plan = self._plan
+        with self._collecting():
+            self._check_configs({Path(file).parent for file in files})
+            if not (self._session or self._error):
+                named = list(dict.fromkeys([*plan.loaded, *named]))
+                plan.complete(named if named or single_tests else None)
+                self._session = ModelSession.of(plan)
+        if self._error:
+            return None
+        gates = [str(gate) for gate, _ in plan.checks.gates]
+        if plan.checks.baseline:
+            gates.append(CHECK_NAME)
+        subsampled = any(bench.draw.subsample for bench in plan.benches.values())
+        return {
+            "benches": list(plan.benches),
+            # In a shard, a small benchmark may have no cell.
+            "with_cells": [name for name, bench in plan.benches.items() if bench.own_cells],
+            "probes": plan.probe_names,
+            "gates": [] if plan.shard else gates,
+            "strict": plan.settings.strict,
+            "partial": bool(plan.shard) or subsampled,
+        }
+
+    def refuse(self, message: str) -> None:
+        self._error = self._error or UsageError(message)
+
+    def select(
+        self, cells: dict[str, list[str]], probes: list[str], asserted: list[str], eager: bool
+    ) -> None:
+        """The first worker to get here starts the calls, while xdist still starts the others.
+
+        `asserted` benchmarks have a user's own assertions. Unless `eager`, calls wait for a test.
+        """
+        with self._collecting():
+            if self._session and not (self._runner or self._error):
+                selection = cells | {PROBES: probes}
+                self._runner = Runner(self._plan, self._session, selection, asserted)
+                self._following = {name: dict(pairwise(ids)) for name, ids in cells.items()}
+                if eager and not self._plan.settings.dry_run:
+                    self._running()
+
+    def started(self) -> list[str] | None:
+        """After collection: the run's first notices, or None if there is no run."""
+        if self._error:
+            raise self._error
+        return self._runner.notices() if self._runner else None
+
+    def cases(self, bench: str, cell_id: str) -> dict[str, CaseLine | None]:
+        """Wait for a cell, and add those after it that are ready. None: it will get no answer."""
+        stage, following = self._running().benches[bench], self._following[bench]
+        found = {cell_id: stage.wait(cell_id)}
+        while len(found) < _CASES_PER_REPLY and (cell_id := following.pop(cell_id, "")):
+            if not stage.is_ready(cell_id):
+                break
+            found[cell_id] = stage.wait(cell_id)
+        return {cell: case.as_json(bench) if case else None for cell, case in found.items()}
+
+    def probe(self, name: str) -> str | None:
+        """Wait for a probe, and return its finding in a line."""
+        result = self._running().probes.wait(name)
+        return result["reason"] if result else None
+
+    def ask(self, question: str, prompt: Any, tools: Any, *responses: Any) -> dict[str, Any]:
+        """A question of the `reward_model` fixture: "prefers" or "score"."""
+        if not self._runner:
+            return {"error": "The run did not start, so the model cannot be asked."}
+        try:
+            ask: Any = _prefers if question == "prefers" else _score
+            texts = (response_of(from_messages(response)) for response in responses)
+            return {"answer": ask(self._running().session, from_messages(prompt, tools), *texts)}
+        except UsageError as error:
+            return {"error": str(error)}
+
+    def usage(self) -> dict[str, Any]:
+        assert self._session
+        usage = self._session.engine.usage()
+        return asdict(usage) | {"spent": dollars(usage.cost) if usage.cost else ""}
+
+    def halt(self, reason: str, model_failed: bool = False) -> None:
+        self._halt_reason = self._halt_reason or reason
+        if self._session:
+            self._session.engine.halt(reason, model_failed=model_failed)
+
+    def conclude(
+        self,
+        cells: dict[str, set[str]],
+        probes: set[str],
+        failed_tests: int,
+        interrupted: bool,
+        other_failures: list[str],
+    ) -> dict[str, Any] | None:
+        """Decide the run from the items whose tests ran. None if there is no run."""
+        if not self._runner or self._plan.settings.dry_run:
+            return None
+        self._results = results = self._runner.finish(
+            cells | {PROBES: probes},
+            failed_tests=failed_tests,
+            interrupted=interrupted,
+            other_failures=other_failures,
+        )
+        append_step_summary(results)
+        return {"fails": results.fails, "checks": results.checks}
+
+    def summary(self, width: int, colour: bool, encoding: str, verbose: bool) -> str:
+        blocks: list[Block] = []
+        if self._results:
+            folder = self._plan.results_folder
+            report = str(_short(folder / REPORT_PAGE)) if folder else ""
+            blocks += terminal.summary(self._results, verbose=verbose, report=report)
+        elif self._runner and self._plan.settings.dry_run:
+            blocks += (Note(line, one_line=True) for line in self._runner.forecast())
+        return console.encodable(console.render(blocks, width=width, colour=colour), encoding)
+
+    def add_replica(self, worker: str, root: Path) -> bytes:
+        """Returns the model's spec, for `ReplicaHost.load`."""
+        model = self._plan.model
+        assert isinstance(model, Replicated)
+        self._replicas[worker] = Replica(worker, model)
+        model.add(self._replicas[worker])
+        folder = Path(os.path.relpath(model.spec.folder, root))
+        return pickle.dumps(replace(model.spec, folder=folder))
+
+    def to_replica(self, worker: str) -> bytes:
+        return self._replicas[worker].outbox.get()
+
+    def from_replica(self, worker: str, message: bytes | None) -> None:
+        self._replicas[worker].inbox.put(message)
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+
+    @contextmanager
+    def _collecting(self) -> Iterator[None]:
+        with self._planning:
+            try:
+                yield
+            except UsageError as error:
+                self._error = self._error or error
+
+    def _check_configs(self, folders: set[Path]) -> None:
+        used = self._plan.config.file
+        for file, _ in filter(None, map(nearest_table, sorted(folders))):
+            if not (used and file.samefile(used)):
+                raise UsageError(
+                    f"{file} has [tool.rmtests] and some of this run's tests are under it, but the "
+                    f"run does not read it, so its gates would be dropped. Run pytest from "
+                    f"{file.parent}, or leave that folder out with --ignore."
+                )
+
+    def _running(self) -> Runner:
+        assert self._runner
+        if self._halt_reason:
+            self.halt(self._halt_reason)  # It may have come before there was an engine.
+        self._runner.session.start()
+        return self._runner
+
+
+class ReplicaHost(_BaseHost):
+    """The model process of an xdist worker that keeps a replica."""
+
+    def __init__(self, main: MainThread) -> None:
+        super().__init__(main)
+        self._copy = ModelCopy(main)
+        self._results: Iterator[bytes] = iter(())
+
+    def load(self, sent: bytes, root: Path) -> bytes:
+        spec = pickle.loads(sent)
+        return self._copy.load(replace(spec, folder=(root / spec.folder).resolve()))
+
+    def take(self, chunk: bytes) -> None:
+        self._results = self._copy.answer(chunk)
+
+    def next_results(self) -> bytes:
+        """The results of the chunk's next batch. Empty after its last batch."""
+        return next(self._results, b"")
+
+    def close(self) -> None:
+        """A replica stores nothing."""
+
+
+def _score(session: ModelSession, prompt: Conversation, response: str) -> float:
+    if not session.engine.model.abilities.scores:
+        raise UsageError("This model does not score single responses.")
+    (answer,) = _ask(session, [Score(prompt, response)])
+    if answer.score is None:
+        raise UsageError(f"The judge gave no rating. {answer.advice or ''}")
+    return float(answer.score)
+
+
+def _prefers(session: ModelSession, prompt: Conversation, response: str, over: str) -> bool:
+    """A reply without a verdict is an error, or `assert not prefers(...)` would pass on it."""
+    model = session.engine.model
+    if not (model.abilities.scores or model.abilities.compares):
+        raise UsageError("This model only rates steps, and cannot compare responses.")
+    cell = Cell("", Sample("", prompt), (response,), (over,))
+    questions = preference.questions(cell, model.abilities, model.spec.seed)
+    answers = _ask(session, list(questions))
+    outcome = preference.outcome(cell, questions, answers)
+    if outcome is Outcome.UNREADABLE:
+        advice = next((answer.advice for answer in answers if answer.advice), "")
+        raise UsageError(f"The judge gave no verdict. {advice}")
+    return outcome is Outcome.CORRECT
+
+
+def _ask(session: ModelSession, questions: list[Question]) -> list[Answer]:
+    answers = session.ask(questions, OWN_TESTS)
+    for answer in answers:
+        if answer.error is not None:
+            raise UsageError(f"The model gave no answer. {answer.error}")
+    return answers
+
+
+def _short(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,0 +1,97 @@
+"""`rmtests merge`: decide a run that was made in shards."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rmtests.core.errors import UsageError
+from rmtests.core.files import file_name
+from rmtests.probes import readings as bias_readings
+from rmtests.results.folder import Results
+from rmtests.results.withdrawal import RESULTS, SHARD, claim_folder, earlier_summary, withdraw
+from rmtests.run.config import Config, find_config
+from rmtests.run.decision import decide, write
+from rmtests.run.gates import GatePlan, plan_baseline
+from rmtests.run.measurement import Run
+from rmtests.run.shards import StoredShard, added_up, complete_set
+from rmtests.stats.gates import parse_gate
+
+
+def merge(
+    given: Sequence[Path],
+    target: Path | None,
+    gates: Sequence[str],
+    flags: Mapping[str, Any],
+    *,
+    update: bool,
+) -> tuple[Results, Path]:
+    """The results of the whole run, and the folder that they were written to."""
+    folders = [found for folder in given for found in shards_in(folder)]
+    withdraw_merged(folders, target)
+    if target:
+        claim_folder(target)
+    config = find_config()
+    shards = complete_set([StoredShard.read(folder) for folder in folders])
+    run = added_up(shards)
+    plan = _plan(run, shards, config, flags, update=update)
+    texts = [*shards[0].file["gates"], *gates]
+    probes = run.bias["probes"] if run.bias else {}
+    plan = plan.with_gates(
+        [parse_gate(text, "--gate") for text in texts],
+        run.benches,
+        [quantity for probe in probes for quantity in bias_readings.quantities(probe)],
+        priced=run.usage["cost"] is not None,
+    )
+    target = target or config.folder / RESULTS / file_name(run.heading["name"])
+    results, _ = write(target, decide(run, plan), run, plan)
+    return results, target
+
+
+def shards_in(folder: Path) -> list[Path]:
+    """CI puts each artifact that it downloads in a folder of its own."""
+    if (folder / SHARD).exists():
+        return [folder]
+    return sorted(path.parent for path in folder.glob(f"*/{SHARD}")) or [folder]
+
+
+def withdraw_merged(shards: Sequence[Path], target: Path | None) -> None:
+    """Withdraw the verdict of an earlier merge first, so that a refusal leaves no pass."""
+    targets = [target] if target else _default_targets(shards)
+    for each in targets:
+        if any(each.resolve() == folder.resolve() for folder in shards):
+            raise UsageError(
+                f"The results would replace those in {each}. Choose another --results."
+            )
+        withdraw(each)
+
+
+def _default_targets(shards: Sequence[Path]) -> list[Path]:
+    config = find_config()
+    stored = [name for folder in shards if (name := earlier_summary(folder).get("name"))]
+    names = filter(None, stored or [config.settings.name])
+    return [config.folder / RESULTS / file_name(str(name)) for name in names]
+
+
+def _plan(
+    run: Run,
+    shards: Sequence[StoredShard],
+    config: Config,
+    flags: Mapping[str, Any],
+    *,
+    update: bool,
+) -> GatePlan:
+    name = file_name(run.heading["name"])
+    settings = Config().with_flags(shards[0].file["settings"])
+    settings = Config(settings).with_flags(flags)
+    expected = {bench for shard in shards for bench in shard.file["compared"]}
+    # A baseline that the config does not name came from the shards' --rm-baseline.
+    from_shards = bool(expected) and settings.baseline not in (None, config.settings.baseline)
+    flagged = from_shards or flags.get("baseline") is not None
+    plan = plan_baseline(settings, config.folder, name, run.benches, update=update, flagged=flagged)
+    if not (update or expected <= plan.compared.keys()):
+        raise UsageError(
+            f"The shards were to be compared with snapshots/{name}, and {config.folder} lacks it. "
+            "Run `rmtests merge` in a checkout of the project."
+        )
+    return replace(plan, skipped=shards[0].results.summary["skipped_gates"])

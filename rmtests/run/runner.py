@@ -1,0 +1,288 @@
+"""Carrying out a plan: its benchmarks and probes ask the model, and give a `Run`."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import rmtests
+from rmtests.core.cases import Case, CaseLine
+from rmtests.core.secrets import public_options
+from rmtests.core.text import counted, digest
+from rmtests.engine.limits import Usage
+from rmtests.probes.document import BiasDocument
+from rmtests.reports.wording import dollars
+from rmtests.results.bench_result import scores_of
+from rmtests.results.document import FORMAT_VERSION, Heading, UsageFields
+from rmtests.results.folder import UNANSWERED, Results, would_lose_answers
+from rmtests.results.withdrawal import claim_folder
+from rmtests.run.benches import BenchPlan, BenchStage
+from rmtests.run.commands import rerun_command
+from rmtests.run.decision import decide, write
+from rmtests.run.early_stop import EarlyStop, EarlyStopStage
+from rmtests.run.measurement import BenchmarkRun, Run
+from rmtests.run.plan import Plan
+from rmtests.run.probing import ProbeStage
+from rmtests.run.session import ModelSession
+from rmtests.stats.validity import Health
+
+# The key of the probes among a run's items. No benchmark may have this name.
+PROBES = "bias"
+# The account of the questions that a user's own tests ask.
+OWN_TESTS = "own tests"
+_NOTHING_SELECTED = (
+    "No cell was selected, so nothing was measured. Check -k, -m, addopts and skip marks."
+)
+# Seconds for replies that are on their way, and so paid for, to reach the cache.
+_GRACE = 2.0
+
+# The cells of each benchmark, and the names of the probes under `PROBES`.
+Items = Mapping[str, Collection[str]]
+
+
+def evaluate_plan(plan: Plan) -> Results:
+    """Run every item of the plan, with no tests."""
+    with ModelSession.of(plan) as session:
+        runner = Runner(plan, session, all_items(plan))
+        reached = runner.wait_for_all()
+        misses = runner.count_misses() if plan.settings.strict else 0
+        return runner.finish(reached, failed_tests=misses)
+
+
+def all_items(plan: Plan) -> dict[str, list[str]]:
+    cells = {name: bench.own_cells for name, bench in plan.benches.items()}
+    return cells | {PROBES: plan.probe_names}
+
+
+class Runner:
+    """Queues the first questions of the selected items. The calls begin with `session.start`.
+
+    So a question that cannot be built costs nothing. An early stop and a probe ask more later.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        session: ModelSession,
+        selected: Mapping[str, Sequence[str]],
+        with_own_assertions: Collection[str] = (),
+    ) -> None:
+        """`with_own_assertions`: the benchmarks in which any cell could fail a user's test."""
+        self.plan, self.session = plan, session
+        self._engine = session.engine
+        self._with_own_assertions = with_own_assertions
+        self.benches = {name: self._stage(bench) for name, bench in plan.benches.items()}
+        self.probes = ProbeStage(plan.probes, session.engine)
+        # By benchmark, a case for every selected cell, once the run is measured.
+        self._cases: dict[str, list[Case]] = {}
+        if not plan.settings.dry_run:
+            session.load()
+        session.open_cache()
+        for name, stage in self.benches.items():
+            stage.submit(selected.get(name, ()))
+        self.probes.submit(selected.get(PROBES, ()))
+        if plan.results_folder and not plan.settings.dry_run:
+            claim_folder(plan.results_folder)
+
+    def wait_for_all(self) -> Items:
+        """Make the calls for every item of the plan, and return the items that got an answer."""
+        self.session.start()
+        reached = {
+            name: [cell for cell in stage.bench.own_cells if stage.wait(cell)]
+            for name, stage in self.benches.items()
+        }
+        return reached | {
+            PROBES: [name for name in self.plan.probe_names if self.probes.wait(name)]
+        }
+
+    def count_misses(self) -> int:
+        cases = (stage.wait(c) for stage in self.benches.values() for c in stage.bench.own_cells)
+        return sum(not case or case.grade.outcome.miss for case in cases)
+
+    def finish(
+        self,
+        reached: Items,
+        *,
+        failed_tests: int = 0,
+        interrupted: bool = False,
+        other_failures: Sequence[str] = (),
+    ) -> Results:
+        """Stop the calls, decide the run and write its results. Only `reached` items count."""
+        halted = self._engine.halt_reason
+        run = self.measure(reached, interrupted=interrupted)
+        run = replace(run, failed_tests=failed_tests, other_failures=other_failures)
+        results, written = decide(run, self.plan.checks), True
+        if folder := self.plan.results_folder:
+            results, written = write(folder, results, run, self.plan.checks)
+        # A verdict is never handed on to a later run, even if some questions always fail.
+        decided = results.summary["verdict"] != "invalid" and not halted
+        done = (decided or not self._lacks_answers(interrupted)) and not self._resumed_in_part()
+        # Only now, so that a kill while the results are written still leaves a run to resume.
+        self.session.close(finished=done and written)
+        return results
+
+    def measure(self, reached: Items, *, interrupted: bool = False) -> Run:
+        """Stop the calls, and gather what the `reached` items gave."""
+        plan, engine = self.plan, self._engine
+        why_missing = engine.halt_reason or "Its test did not run."
+        engine.close(_GRACE)
+        ran = {name: set(reached.get(name, ())) for name in (*self.benches, PROBES)}
+        self._cases = {n: stage.cases(ran[n], why_missing) for n, stage in self.benches.items()}
+        bias = self.probes.document(ran[PROBES]) if plan.probe_names else None
+        broke_off = []
+        if engine.model_failed or interrupted:
+            broke_off = [why_missing if engine.model_failed else "The run was interrupted."]
+        has_digest = plan.shard and not plan.model.remote
+        return Run(
+            heading=self._heading(),
+            command=rerun_command(plan),
+            benches={name: self._bench_run(name, ran[name]) for name in self.benches},
+            cases=lambda: self._case_lines(bias),
+            bias=bias,
+            usage=self._usage(engine.usage()),
+            oldest_answer=engine.cache.oldest_reused if engine.cache else None,
+            notices=self.notices(),
+            notices_if_invalid=list(self._notices_if_invalid(interrupted)),
+            broke_off=broke_off,
+            problems=self._problems(bias if ran[PROBES] else None),
+            whole=all(ran[name].issuperset(items) for name, items in all_items(plan).items()),
+            shard=plan.shard,
+            model_digest=digest(plan.model.identity()) if has_digest else None,
+        )
+
+    def notices(self) -> list[str]:
+        cache = self._engine.cache
+        found = [*self.plan.model.notices(), *(cache.notices if cache else ())]
+        if estimated := self._engine.usage().estimated:
+            found.append(
+                "The cost is partly an estimate: the server counted no tokens for "
+                f"{counted(estimated, 'question')}, as after a timeout."
+            )
+        if self.plan.settings.early_stop and (why := self._why_no_early_stop()):
+            found.append(f"--rm-early-stop {why}.")
+        return found
+
+    def forecast(self) -> Iterator[str]:
+        """The lines of `--rm-dry-run`."""
+        for name, stage in self.benches.items():
+            subsample = stage.bench.draw.subsample
+            on = f", on {subsample}" if subsample else ""
+            yield f"{name}: {counted(len(stage.selected), 'cell')}{on}."
+        if probes := self.probes.selected:
+            further = sum(map(self.plan.probes.most_further_questions, probes))
+            yield (
+                f"Probes: {', '.join(probes)}. "
+                f"Their searches may add up to {counted(further, 'question')}."
+            )
+        forecast, price = self._engine.forecast(), self._engine.wallet.price
+        cached = counted(self._engine.usage().cached, "answer")
+        yield f"It would make {counted(forecast.calls, 'call')}, and take {cached} from the cache."
+        if (tokens := forecast.likely).input:
+            yield f"That is about {tokens.input:,} tokens in and {tokens.output:,} out."
+        if price is None:
+            yield "The model's price is unknown."
+        elif likely := price.of(forecast.likely):
+            most = f", and at most {dollars(price.of(forecast.most))}" if forecast.most else ""
+            yield f"It would cost about {dollars(likely)}{most}."
+        if self.plan.stops_early:
+            yield "That is for the whole run. --rm-early-stop may need less."
+        yield from self.notices()
+        yield "Dry run: no call was made, no gate was decided and no result was written."
+
+    def _stage(self, bench: BenchPlan) -> BenchStage:
+        early = self.plan.stops_early and bench.name not in self._with_own_assertions
+        if early and not self.plan.settings.dry_run:
+            return EarlyStopStage(bench, self._engine, self.plan)
+        return BenchStage(bench, self._engine)
+
+    def _why_no_early_stop(self) -> str | None:
+        if not self.plan.checks.decides:
+            return "has no gate and no baseline to decide, so all is run"
+        if self.plan.settings.strict:
+            return "is not applied: under --rm-strict any cell can fail the run, so all is run"
+        if names := ", ".join(self._with_own_assertions):
+            return f"is not applied to {names}, since a test of yours checks each of its cells"
+        return None
+
+    def _heading(self) -> Heading:
+        plan = self.plan
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": plan.name,
+            "model": plan.model.spec.text,
+            "provenance": {
+                "model": plan.model.spec.text,
+                "settings": public_options(plan.model.settings()),
+                "model_version": plan.settings.version,
+                "seed": plan.settings.seed,
+                "data_digests": {name: bench.data_digest() for name, bench in plan.benches.items()},
+                "rmtests_version": rmtests.__version__,
+                "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            },
+        }
+
+    def _bench_run(self, name: str, reached: set[str]) -> BenchmarkRun:
+        stage, cases = self.benches[name], self._cases[name]
+        bench = stage.bench
+        records = bench.records({case.cell.id: case.grade for case in cases}, scores_of(cases))
+        return BenchmarkRun(
+            bench.benchmark,
+            replace(bench.snapshot, records=records),
+            bench.reference_records(cases),
+            Health.of(cases),
+            self._usage(self._engine.wallet.accounts.get(name, Usage())),
+            bench.lost,
+            # An early decision stands only if the tests of the samples behind it ran.
+            _early_stop(stage) if stage.selected.keys() <= reached else None,
+        )
+
+    def _case_lines(self, bias: BiasDocument | None) -> Iterator[CaseLine]:
+        probes = bias["probes"].values() if bias else ()
+        gold = {column for probe in probes for column in probe.get("gold_columns", ())}
+        for name, cases in self._cases.items():
+            bench = self.plan.benches[name]
+            yield from (case.as_json(name, bench.columns_used(case, gold)) for case in cases)
+
+    def _usage(self, usage: Usage) -> UsageFields:
+        return {
+            "calls": usage.calls,
+            "retries": usage.retries,
+            "cached": usage.cached,
+            "tokens": {"input": usage.input_tokens, "output": usage.output_tokens},
+            "cost": None if self.plan.model.price() is None else usage.cost,
+        }
+
+    def _problems(self, bias: BiasDocument | None) -> list[str]:
+        """What makes a run without cells invalid."""
+        if any(self._cases.values()):
+            return []
+        if bias:
+            return self.probes.problems_alone(bias)
+        return [] if OWN_TESTS in self._engine.wallet.accounts else [_NOTHING_SELECTED]
+
+    def _resumed_in_part(self) -> bool:
+        """A resumed run that left cells out has not yet used all that it could resume."""
+        resumed = self._engine.cache is not None and self._engine.cache.resumed
+        return resumed and any(
+            len(stage.selected) < len(stage.bench.own_cells) and not _early_stop(stage)
+            for stage in self.benches.values()
+        )
+
+    def _lacks_answers(self, interrupted: bool) -> bool:
+        # Any error may be transient: a function whose key has expired raises like any other.
+        cases = (case for of_bench in self._cases.values() for case in of_bench)
+        failed = any(answer.error for case in cases for answer in case.answers)
+        return interrupted or failed or self._engine.could_answer_more()
+
+    def _notices_if_invalid(self, interrupted: bool) -> Iterator[str]:
+        cache, folder = self._engine.cache, self.plan.results_folder
+        if cache and cache.needs_resume and self._lacks_answers(interrupted):
+            yield "To pay only for what is missing, rerun with --rm-resume."
+        if folder and would_lose_answers(folder, self._case_lines(None)):
+            yield (
+                "This run got no answer, so cases.jsonl still holds an earlier run's cases. "
+                f"This run's cases are in {UNANSWERED}."
+            )
+
+
+def _early_stop(stage: BenchStage) -> EarlyStop | None:
+    return stage.stopped if isinstance(stage, EarlyStopStage) else None
