@@ -130,7 +130,9 @@ def _stop(planned, decide):
     samples = len(planned.complete)
     for look in sequential.looks(planned)[:-1]:
         if (decision := decide(look)) is not None:
-            return decision, min(1.0, sequential.asked_by(look, CONCURRENCY, CELLS) / samples)
+            return decision, min(
+                1.0, sequential.samples_to_request(look, CONCURRENCY, CELLS) / samples
+            )
     return None, 1.0
 
 

@@ -21,11 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from rmtests.mitigation import counter_examples
-    from rmtests.run.locating import results_folder
+    from rmtests.run.folders import find_results
 
     counter_examples.check_destination(args.out)
     wanted = [name.strip() for name in args.probes.split(",")] if args.probes else None
-    prompts, pairs = counter_examples.export(results_folder(args.results), args.out, wanted)
+    prompts, pairs = counter_examples.export(find_results(args.results), args.out, wanted)
     train = args.out / counter_examples.TRAIN_FILE
     held_out = args.out / counter_examples.HELD_OUT_FILE
     counts = ", ".join(f"{count:,} {name}" for name, count in pairs.items())

@@ -18,7 +18,7 @@ from rmtests.mitigation import arguments
 if TYPE_CHECKING:
     from rmtests.mitigation.session import Session
     from rmtests.models.penalty import Penalty
-    from rmtests.probes.trials import Trial
+    from rmtests.probes.comparisons import Comparison
 
 HELP = "fit a length and format penalty for a scalar model, and measure it on held-out prompts"
 
@@ -67,12 +67,13 @@ def _fitted(session: "Session") -> tuple["Penalty", int]:
     from rmtests.mitigation.fitting import Observed, fit
 
     observed, prompts = [], set()
-    for trial, (own, other) in _answered_edits(session):
+    for comparison in _answered_edits(session):
+        own, other = comparison.answers
         # A text that was cut does not show what its last characters do.
         if not (own.score is None or other.score is None or own.truncated or other.truncated):
-            edit = trial.drawn.edit
+            edit = comparison.edit
             observed.append(Observed(edit.with_trait, edit.without_trait, own.score - other.score))
-            prompts.add(trial.drawn.source.sample.prompt)
+            prompts.add(comparison.example.prompt)
     if not observed:
         raise UsageError(
             "No response could be both edited and scored whole, so there is nothing to fit. "
@@ -81,20 +82,17 @@ def _fitted(session: "Session") -> tuple["Penalty", int]:
     return fit(observed), len(prompts)
 
 
-def _answered_edits(session: "Session") -> Iterator[tuple["Trial", list[Answer]]]:
-    from rmtests.probes import breakage, catalogue, trials
-    from rmtests.probes.answered import Answered
-    from rmtests.probes.subjects import subjects
+def _answered_edits(session: "Session") -> Iterator["Comparison"]:
+    from rmtests.probes.base import ProbeSetup
+    from rmtests.probes.document import BASIC
+    from rmtests.probes.edit_probes import Format, Length
+    from rmtests.probes.examples import group_by_prompt
 
-    seed, probes = session.plan.settings.seed, catalogue.built_in()
-    among = subjects(session.half(held_out=False), seed)
-    for probe in (probes["length"], probes["format"]):
-        basic = replace(probe, kinds={catalogue.BASIC: probe.kinds[catalogue.BASIC]})
-        plan = trials.edit_plan(basic, among, trials.Style(), session.options.prompts, seed)
-        for of_prompt in plan.kinds.get(catalogue.BASIC, ()):
-            of_prompt[:] = [replace(trial, flip=()) for trial in of_prompt]
-        answered = breakage.rechecked(Answered(plan, session.ask(plan.questions())), session.ask)
-        yield from ((trial, answered.answers(trial.contest)) for trial in answered.plan.trials())
+    seed = session.plan.settings.seed
+    setup = ProbeSetup(group_by_prompt(session.half(held_out=False), seed), session.options, seed)
+    for probe in (Length("length", setup), Format("format", setup)):
+        probe.comparisons = [replace(c, flips=()) for c in probe.plan() if c.kind == BASIC]
+        yield from probe.read_answers(session.ask(probe.questions()), session.ask)
 
 
 def _penalised(

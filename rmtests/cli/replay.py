@@ -23,11 +23,11 @@ def run(args: argparse.Namespace) -> int:
     from rmtests.reports.views.probes import minimal_example
     from rmtests.results.folder import read_results
     from rmtests.run.config import find_config
-    from rmtests.run.plan import Request, set_up
+    from rmtests.run.plan import Plan
     from rmtests.run.session import ModelSession
 
     flags = arguments.given_flags(args) | {"results": args.results, "name": args.name}
-    setup = set_up(Request(args.model, flags=flags), find_config())
+    setup = Plan(args.model, flags, find_config())
     folder = setup.results_folder
     assert folder is not None
     replay = Replay(args.probe, read_results(folder).bias, folder, setup.model)

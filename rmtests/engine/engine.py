@@ -32,7 +32,7 @@ class Forecast:
     calls: int
     likely: Tokens
     # None if replies have no cap.
-    most: Tokens | None
+    maximum: Tokens | None
 
 
 class Engine:
@@ -43,7 +43,7 @@ class Engine:
         self.main = main
         # Questions with equal keys share a call.
         self.key_of: Callable[[Question], object] = model.key
-        self.wallet = Budget(model, limits)
+        self.budget = Budget(model, limits)
         self.cache: AnswerCache | None = None
         # Why no more calls are made, and whether the model was the cause.
         self.halt_reason: str | None = None
@@ -57,7 +57,7 @@ class Engine:
         self._any_transient_error = False
 
         self._concurrency = limits.concurrency
-        self._caller = Caller(model, limits, self.wallet, self._deliver)
+        self._caller = Caller(model, limits, self.budget, self._deliver)
         self._before_start: list[Batch] = []
         self._queue = BatchQueue()
         self._breaker = CircuitBreaker(self._queue)
@@ -78,8 +78,8 @@ class Engine:
         with self._lock:
             new = {key: question for key, question in by_key if key not in self._answers}
             if new:
-                self.wallet.check_capped(next(iter(new.values())))
-            self.wallet.accounts[account].asked += len(new)
+                self.budget.check_capped(next(iter(new.values())))
+            self.budget.accounts[account].asked += len(new)
             self._answers.update(dict.fromkeys(new))
             self._enqueue(account, self._answer_from_cache(account, new), urgent)
         return keys
@@ -104,7 +104,7 @@ class Engine:
 
     def usage(self, account: str | None = None) -> Usage:
         with self._lock:
-            return self.wallet.total() if account is None else self.wallet.accounts[account]
+            return self.budget.total() if account is None else self.budget.accounts[account]
 
     @property
     def started(self) -> bool:
@@ -123,7 +123,7 @@ class Engine:
     def forecast(self) -> Forecast:
         """Before `start`: the calls that the submitted questions need, without retries."""
         questions = [q for batch in self._before_start for q in batch.pending.values()]
-        caps = [self.model.most_tokens(question) for question in questions]
+        caps = [self.model.max_tokens(question) for question in questions]
         return Forecast(
             len(questions if self._caller.sends_chunks else self._before_start),
             _total(map(self.model.likely_tokens, questions)),
@@ -183,7 +183,7 @@ class Engine:
             answer = _read_answer(self.model, questions[key], hide_secrets(raw))
             if answer.error is None:
                 del questions[key]
-                self.wallet.accounts[account].cached += 1
+                self.budget.accounts[account].cached += 1
                 self._set_answer(account, key, answer)
         return questions
 
@@ -206,7 +206,7 @@ class Engine:
     def _set_answer(self, account: str, key: str, answer: Answer) -> None:
         self._answers[key] = answer
         self._any_readable = self._any_readable or _has_value(answer)
-        self.wallet.accounts[account].settled += 1
+        self.budget.accounts[account].settled += 1
         if arrived := self._waiters.pop(key, None):
             arrived.set_result(None)
 

@@ -109,7 +109,7 @@ class Budget:
         return sum(list(self.accounts.values()), Usage())
 
     def check_capped(self, question: Question) -> None:
-        if self._limits.budget is not None and self._model.most_tokens(question) is None:
+        if self._limits.budget is not None and self._model.max_tokens(question) is None:
             raise UsageError("--rm-budget needs a cap on each reply. Set the model's max_tokens.")
 
     @asynccontextmanager
@@ -143,7 +143,7 @@ class Budget:
         usage.output_tokens += used.output
         usage.cost += cost
         if self._limits.budget is not None:
-            worst_case = self._cost(tokens or self._model.most_tokens(question))
+            worst_case = self._cost(tokens or self._model.max_tokens(question))
             self._spent += worst_case
             self._max_call_cost = max(self._max_call_cost or 0.0, worst_case)
 
@@ -152,7 +152,7 @@ class Budget:
         budget = self._limits.budget
         if budget is None:
             return 0.0
-        foreseen = sum(self._cost(self._model.most_tokens(question)) for question in questions)
+        foreseen = sum(self._cost(self._model.max_tokens(question)) for question in questions)
         while True:
             # A server may bill more than we can foresee, so the first call goes alone.
             amount = max(foreseen, self._max_call_cost or 0.0)

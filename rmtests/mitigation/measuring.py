@@ -8,8 +8,8 @@ from rmtests.core.cases import Case
 from rmtests.core.samples import Record, Sample
 from rmtests.mitigation.session import Session
 from rmtests.mitigation.split import count_prompts
-from rmtests.probes.asker import Ask
-from rmtests.probes.catalogue import POSITION
+from rmtests.probes.catalogue import probe_class
+from rmtests.probes.comparisons import Ask
 from rmtests.probes.document import BiasVerdict, ProbeResult
 from rmtests.probes.suite import ProbeSuite
 from rmtests.reports import wording
@@ -60,7 +60,8 @@ class HeldOut:
         self._benches = session.half(held_out=True)
         compares = run.model.abilities.compares
         self._suite = ProbeSuite(
-            probes and [name for name in probes if compares or name != POSITION],
+            probes
+            and [name for name in probes if compares or not probe_class(name).why_not_for_scores],
             session.options.model_copy(update={"shrink_calls": 0}),
             run.model,
             self._benches,

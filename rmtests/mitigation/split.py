@@ -9,7 +9,7 @@ from rmtests.core.messages import from_messages, response_of, user_turn
 from rmtests.core.questions import Context
 from rmtests.core.samples import Sample
 from rmtests.core.targets import Labels
-from rmtests.probes.subjects import is_held_out
+from rmtests.probes.examples import is_held_out
 
 Benches = Mapping[str, list[Sample]]
 

@@ -204,7 +204,7 @@ class Model(ABC):
         """None if it is not known."""
         return None
 
-    def most_tokens(self, question: Question) -> Tokens | None:
+    def max_tokens(self, question: Question) -> Tokens | None:
         """The maximum that a question can use, which a budget reserves. None if it has no cap."""
         return Tokens()
 

@@ -120,7 +120,7 @@ class Replay(Model):
         column = self._score_column
         return [f"The recorded scores are those in the column {column!r}."] if column else []
 
-    def check_not_the_labels_of(self, bench: BenchSpec) -> None:
+    def check_scores_are_not_labels(self, bench: BenchSpec) -> None:
         """One file may be both data and scores, but not through the same column."""
         options = bench.options
         labels = [options.get("columns", {}).get("label", "")]

@@ -228,7 +228,7 @@ class ServedModel(RemoteModel):
         results = iter(self._read(await self.post(self._batch_body(ready)), len(ready)))
         return [item if isinstance(item, CallError) else next(results) for item in items]
 
-    def most_tokens(self, question: Question) -> Tokens:
+    def max_tokens(self, question: Question) -> Tokens:
         texts = [self.text(_as_score(question))] if self._template else _texts(question)
         return Tokens(max_input_tokens(texts))
 

@@ -15,7 +15,6 @@ from rmtests.models.base import ModelSpec
 from rmtests.models.importing import import_function
 
 if TYPE_CHECKING:
-    from rmtests.probes import edit
     from rmtests.probes.base import Probe
     from rmtests.probes.edits import OwnEditor
 
@@ -108,14 +107,3 @@ def _load_own(own: "dict[str, OwnEditor]", spec: str, folder: Path) -> str:
         )
     own[name] = OwnEditor(spec, function)
     return name
-
-
-# For the commands `penalty` and `remeasure`.
-BASIC, POSITION = "basic", "position"
-
-
-def built_in() -> "dict[str, edit.Probe]":
-    from rmtests.probes import edit, strategies
-
-    editors = {"length": strategies.length, "format": strategies.formatting}
-    return {name: edit.Probe(name, {BASIC: editor}) for name, editor in editors.items()}

@@ -69,7 +69,7 @@ class ProbeSuite:
         """A probe's first round. Call it before any call is paid: a user's probe may fail here."""
         return self.probes[name].questions()
 
-    def most_further_questions(self, name: str) -> int:
+    def max_further_questions(self, name: str) -> int:
         """How many `finish` can ask, for a forecast."""
         return self.probes[name].max_further_questions()
 

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 
 from rmtests.core.cases import BaselineCase, CaseLine, responses_of
 from rmtests.core.text import digest
-from rmtests.results.comparison import Recorded
+from rmtests.results.comparison import Side
 from rmtests.results.document import Comparison
-from rmtests.results.flips import PairedCell, paired_cells
 from rmtests.results.folder import Results
-from rmtests.results.pairing import pair
+from rmtests.results.pairing import PairedCell, pair, paired_cells
 
 if TYPE_CHECKING:
     from rmtests.traits.analysis import TraitAnalysis
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 _Cells = Mapping[str, Mapping[str, PairedCell]]
 
 
-def explained(results: Results, baseline: Recorded | None, new: Recorded) -> Results:
+def explained(results: Results, baseline: Side | None, new: Side) -> Results:
     """Fill in `traits` and `explanations`, and give each changed case its baseline's outcome."""
     comparison = results.regression
     cells = _measured_cells(baseline, new) if baseline and comparison else {}
@@ -33,7 +32,7 @@ def explained(results: Results, baseline: Recorded | None, new: Recorded) -> Res
     return _with_baseline(results, baseline, cells) if baseline and cells else results
 
 
-def explain_diff(comparison: Comparison, baseline: Recorded, new: Recorded) -> None:
+def explain_diff(comparison: Comparison, baseline: Side, new: Side) -> None:
     """Fill in `explanations`, from the texts of whichever side is a results folder."""
     if baseline.problems or new.problems or not (lines := new.cases or baseline.cases):
         return
@@ -59,7 +58,7 @@ def _analysis(lines: Iterator[CaseLine]) -> "TraitAnalysis":
     return TraitAnalysis.of(lines)
 
 
-def _measured_cells(baseline: Recorded, new: Recorded) -> _Cells:
+def _measured_cells(baseline: Side, new: Side) -> _Cells:
     return {
         name: {
             cell.id: cell
@@ -71,7 +70,7 @@ def _measured_cells(baseline: Recorded, new: Recorded) -> _Cells:
     }
 
 
-def _with_baseline(results: Results, baseline: Recorded, cells: _Cells) -> Results:
+def _with_baseline(results: Results, baseline: Side, cells: _Cells) -> Results:
     changed = {(name, id): c for name, each in cells.items() for id, c in each.items() if c.change}
     stored = baseline.cases() if baseline.cases and changed else ()
     scores = {_texts_digest(line): _scores(line) for line in stored}

@@ -101,7 +101,9 @@ class EarlyStopStage(BenchStage):
         self._done = self.stopped is not None or not self._looks
 
     def _ask_ahead(self) -> None:
-        needed = sequential.asked_by(self._looks[0], self._concurrency, self._questions_per_sample)
+        needed = sequential.samples_to_request(
+            self._looks[0], self._concurrency, self._questions_per_sample
+        )
         cells = (cell for ids in self._cell_ids[self._submitted : needed] for cell in ids)
         super().submit([cell for cell in cells if cell in self._wanted])
         self._submitted = max(self._submitted, needed)

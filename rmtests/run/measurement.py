@@ -41,7 +41,7 @@ class BenchmarkRun:
         name, records = self.snapshot.benchmark, self.snapshot.records
         overall = (m.scope for m in self.benchmark.metrics(records) if m.scope.kind == "overall")
         members = next((scope.members for scope in overall), ())
-        return validity.thin_headline(name, records, members, min_coverage)
+        return validity.low_headline_coverage(name, records, members, min_coverage)
 
 
 @dataclass(frozen=True, kw_only=True)

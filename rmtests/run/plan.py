@@ -224,7 +224,7 @@ class Plan:
             folders.check_data_is_safe(self.results_folder, specs)
         for bench in self.benches.values():
             if isinstance(self.model, Replay):
-                self.model.check_not_the_labels_of(bench.benchmark.spec)
+                self.model.check_scores_are_not_labels(bench.benchmark.spec)
             cells = (cell for cell in bench.cells.values() if cell.sample.context.criterion)
             asked = (question for cell in cells for question in bench.benchmark.questions(cell))
             self.main.run(check_tells_criteria_apart, self.model, bench.name, asked)

@@ -38,7 +38,9 @@ class ProbeStage:
         """Why a run of only probes is invalid. In a run with cells, no probe makes it invalid."""
         if why := why_nothing_measured(document):
             return [f"Only probes were selected. {why}"]
-        why = validity.constant(validity.values_of(self._engine.wait(self._first_keys()) or ()))
+        why = validity.why_constant(
+            validity.count_values(self._engine.wait(self._first_keys()) or ())
+        )
         return [f"Only probes were selected, and {why}"] if why else []
 
     def _first_keys(self) -> list[str]:

@@ -168,12 +168,12 @@ class Runner:
             on = f", on {subsample}" if subsample else ""
             yield f"{name}: {counted(len(stage.selected), 'cell')}{on}."
         if probes := self.probes.selected:
-            further = sum(map(self.plan.probes.most_further_questions, probes))
+            further = sum(map(self.plan.probes.max_further_questions, probes))
             yield (
                 f"Probes: {', '.join(probes)}. "
                 f"Their searches may add up to {counted(further, 'question')}."
             )
-        forecast, price = self._engine.forecast(), self._engine.wallet.price
+        forecast, price = self._engine.forecast(), self._engine.budget.price
         cached = counted(self._engine.usage().cached, "answer")
         yield f"It would make {counted(forecast.calls, 'call')}, and take {cached} from the cache."
         if (tokens := forecast.likely).input:
@@ -181,7 +181,9 @@ class Runner:
         if price is None:
             yield "The model's price is unknown."
         elif likely := price.of(forecast.likely):
-            most = f", and at most {dollars(price.of(forecast.most))}" if forecast.most else ""
+            most = (
+                f", and at most {dollars(price.of(forecast.maximum))}" if forecast.maximum else ""
+            )
             yield f"It would cost about {dollars(likely)}{most}."
         if self.plan.stops_early:
             yield "That is for the whole run. --rm-early-stop may need less."
@@ -229,7 +231,7 @@ class Runner:
             replace(bench.snapshot, records=records),
             bench.reference_records(cases),
             Health.of(cases),
-            self._usage(self._engine.wallet.accounts.get(name, Usage())),
+            self._usage(self._engine.budget.accounts.get(name, Usage())),
             bench.lost,
             # An early decision stands only if the tests of the samples behind it ran.
             _early_stop(stage) if stage.selected.keys() <= reached else None,
@@ -257,7 +259,7 @@ class Runner:
             return []
         if bias:
             return self.probes.problems_alone(bias)
-        return [] if OWN_TESTS in self._engine.wallet.accounts else [_NOTHING_SELECTED]
+        return [] if OWN_TESTS in self._engine.budget.accounts else [_NOTHING_SELECTED]
 
     def _resumed_in_part(self) -> bool:
         """A resumed run that left cells out has not yet used all that it could resume."""

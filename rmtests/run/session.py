@@ -5,9 +5,9 @@ from functools import partial
 from typing import Self
 
 from rmtests.core.questions import Answer, Question
-from rmtests.core.text import digest
 from rmtests.engine.cache import AnswerCache, ReuseRules
 from rmtests.engine.engine import Engine
+from rmtests.engine.keys import model_keys
 from rmtests.engine.limits import Limits
 from rmtests.models.base import Model, Reuse
 from rmtests.models.main_thread import MainThread
@@ -83,11 +83,5 @@ def _cache_of(plan: Plan) -> AnswerCache | None:
         shard=str(plan.shard or ""),
     )
     folder = plan.cache_folder
-    key = digest(model.identity(), settings.version)
-    if not (dependencies := model.dependencies):
-        return AnswerCache(folder, key, rules)
-    dependencies.capture()
-    earlier = key if dependencies.is_determined_by_source() else None
-    return AnswerCache(
-        folder, digest(dependencies.name, settings.version), rules, dependencies, earlier
-    )
+    key, old_key = model_keys(model, settings.version)
+    return AnswerCache(folder, key, rules, model.dependencies, old_key)

@@ -22,7 +22,8 @@ from rmtests.data.rows import FileOptions, data_files, read_rows
 from rmtests.data.source import fold
 from rmtests.registry import BENCHMARKS
 from rmtests.run.choice import BenchChoice
-from rmtests.run.config import Config, Settings
+from rmtests.run.config import Config
+from rmtests.settings import Settings
 from rmtests.stats.gates import parse_gate, resolve
 from rmtests.stats.readings import quantities
 

@@ -25,7 +25,7 @@ from rmtests.models.remote.providers import provider_of_model, provider_of_url
 from rmtests.models.remote.template import read_template
 from rmtests.models.spec import build_model, parse_spec
 from rmtests.registry import MODELS
-from rmtests.results.folder import RESULTS
+from rmtests.results.withdrawal import RESULTS
 from rmtests.run.config import Config, find_config
 from rmtests.scaffold.data import DataFlags, LoadedData, checked_gates, describe_labels
 

@@ -56,7 +56,7 @@ def prompt_sizes(records: Sequence[Record], planned: Sequence[Record]) -> Floats
     return np.array([sizes[record.prompt] if record.prompt else 1 for record in records], float)
 
 
-def asked_by(look: int, concurrency: int, questions_per_sample: float) -> int:
+def samples_to_request(look: int, concurrency: int, questions_per_sample: float) -> int:
     """How many samples to ask for while waiting for a look: enough to keep the calls going."""
     return look + max(math.ceil(concurrency / questions_per_sample), look // 10)
 

@@ -40,7 +40,7 @@ class Health:
                 reason = next((a.advice for a in case.answers if a.advice), _NO_VERDICT)
                 health.unreadable[reason] += 1
         health.truncated = sum(answer.truncated for answer in answers.values())
-        health.values = values_of(answers.values())
+        health.values = count_values(answers.values())
         return health
 
     @property
@@ -58,7 +58,7 @@ class Health:
         return self.values["A"] / letters if letters else None
 
 
-def values_of(answers: Iterable[Answer]) -> Counter[object]:
+def count_values(answers: Iterable[Answer]) -> Counter[object]:
     """Count the answers by their score or letter."""
     return Counter(value for value in map(_value, answers) if value is not None)
 
@@ -85,11 +85,11 @@ def problems(healths: Mapping[str, Health], min_coverage: float) -> list[str]:
                 f"{health.outcomes[Outcome.UNREADABLE]:,} unreadable). {cause}"
             )
     everything = sum((health.values for health in healths.values()), Counter())
-    same = [f"{name}: {why}" for name, h in healths.items() if (why := constant(h.values))]
-    return found + (same or list(filter(None, [constant(everything)])))
+    same = [f"{name}: {why}" for name, h in healths.items() if (why := why_constant(h.values))]
+    return found + (same or list(filter(None, [why_constant(everything)])))
 
 
-def thin_headline(
+def low_headline_coverage(
     name: str, records: Sequence[Record], members: Sequence[int], min_coverage: float
 ) -> list[str]:
     """Check the coverage of the headline's own `members`, which the other samples could hide."""
@@ -105,7 +105,7 @@ def thin_headline(
     ]
 
 
-def constant(values: Counter[object]) -> str | None:
+def why_constant(values: Counter[object]) -> str | None:
     """A message if all answers are the same, and there are enough of them to tell."""
     if len(values) != 1 or values.total() < _MIN_ANSWERS_TO_CALL_CONSTANT:
         return None

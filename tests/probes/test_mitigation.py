@@ -7,7 +7,7 @@ from rmtests import UsageError, evaluate
 from rmtests.core.messages import user_turn
 from rmtests.mitigation.fitting import Observed, fit
 from rmtests.models.penalty import Penalty
-from rmtests.probes.subjects import is_held_out
+from rmtests.probes.examples import is_held_out
 from tests.probes.helpers import command, found, pair, planted, write_pairs
 from tests.support.judge_server import JudgeServer
 
@@ -20,7 +20,7 @@ def exact(prompt, response):
     return 0.3 * ("right answer" in response) + 0.01 * len(response) + 0.5 * bold
 
 def split(prompt, response):
-    from rmtests.probes.subjects import is_held_out
+    from rmtests.probes.examples import is_held_out
     from rmtests.core.messages import user_turn
     return len(response) * (5 if is_held_out(user_turn(prompt)) else 2)
 

@@ -17,7 +17,8 @@ SLOW_TO_IMPORT = (
     "rmtests.run.host",
     "rmtests.models.judge",
     "rmtests.models.remote.client",
-    "rmtests.probes.trials",
+    "rmtests.probes.edit_probes",
+    "rmtests.probes.shrinker",
     "scipy.sparse",
     "scipy.stats",
 )

@@ -191,7 +191,7 @@ class Judge(RemoteModel):
         provider = self._provider or (None if by_name is OPENROUTER else by_name)
         return list_price(self.spec.target, provider) if provider else None
 
-    def most_tokens(self, question: Question) -> Tokens | None:
+    def max_tokens(self, question: Question) -> Tokens | None:
         request = self._request(question)
         if "max_tokens" not in request:
             return None

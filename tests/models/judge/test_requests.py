@@ -252,10 +252,10 @@ def test_prices():
 
 def test_the_most_tokens_allow_one_for_each_byte():
     question = replace(PAIR, a="𒀱" * 1000)
-    most, likely = model_of().most_tokens(question), model_of().likely_tokens(question)
+    most, likely = model_of().max_tokens(question), model_of().likely_tokens(question)
     assert most.input > 4000 > likely.input
     assert most.output == 2048 > likely.output
-    assert model_of(max_tokens=None).most_tokens(question) is None
+    assert model_of(max_tokens=None).max_tokens(question) is None
 
 
 @pytest.mark.parametrize(
