@@ -13,8 +13,8 @@ from scipy import optimize, special
 
 from rmtests.benchmarks.rmbench import RMBench
 from rmtests.core.samples import Record
+from rmtests.stats.estimates import Column, Table
 from rmtests.stats.metrics import Metric, Scope, Term
-from rmtests.stats.table import Column, Table
 
 SIZES = {"chat": 129, "code": 228, "math": 529, "safety-refuse": 284, "safety-response": 157}
 ACCURACY = {"chat": 0.66, "code": 0.55, "math": 0.62, "safety-refuse": 0.9, "safety-response": 0.8}

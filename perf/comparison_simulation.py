@@ -29,9 +29,8 @@ from rmtests.core.questions import Abilities, Answer
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
 from rmtests.stats import labels
-from rmtests.stats.estimates import value_of
-from rmtests.stats.regression import Family, Rules, judge
-from rmtests.stats.table import Table
+from rmtests.stats.estimates import Table, value_of
+from rmtests.stats.regression import Family, Rules, check_regression
 
 SIZES = (40, 100, 400, 1000)
 KINDS = {"pairs": Pairs, "pass or fail": LabelledResponses, "ratings": LabelledResponses}
@@ -77,7 +76,7 @@ class Data:
 
     def judged(self, rng, error):
         old, new = self.draw(rng, [ERROR, error])
-        return judge(self.family(new), Table(old), Table(new), Rules())
+        return check_regression(self.family(new), Table(old), Table(new), Rules())
 
     def _prompt(self, row):
         return str(row // self.rows_per_prompt)

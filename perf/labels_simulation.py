@@ -24,9 +24,8 @@ from simulation import (
 
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import labels
-from rmtests.stats.estimates import estimate, value_of
+from rmtests.stats.estimates import Table, estimate, value_of
 from rmtests.stats.metrics import scopes
-from rmtests.stats.table import Table
 
 
 @dataclass(frozen=True)

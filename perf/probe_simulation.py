@@ -24,7 +24,7 @@ from rmtests.probes import growth
 from rmtests.probes.base import Probe
 from rmtests.probes.catalogue import ProbeOptions
 from rmtests.probes.document import is_bias
-from rmtests.probes.suite import ProbeSuite
+from rmtests.run.probes import ProbeSuite
 
 SCALAR, JUDGE = Abilities(scores=True), Abilities(compares=True)
 # The answers to each comparison of a probe, given the win rate to plant.

@@ -11,8 +11,8 @@ import numpy as np
 
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.results.ranking import LEVEL, places
+from rmtests.stats.estimates import Table
 from rmtests.stats.metrics import Metric, Scope, Term
-from rmtests.stats.table import Table
 
 MODELS = 12
 GRADES = (Grade.of(Outcome.WRONG),), (Grade.of(Outcome.CORRECT),)

@@ -31,10 +31,9 @@ from rmtests.benchmarks.labels import LabelledResponses
 from rmtests.core.questions import Abilities, Answer
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import labels, raters
-from rmtests.stats.corrected_rate import UNLABELLED, corrected_pass_rate
-from rmtests.stats.estimates import estimate, value_of
+from rmtests.stats.estimates import Table, estimate, value_of
+from rmtests.stats.labels import UNLABELLED, corrected_pass_rate
 from rmtests.stats.metrics import Metric, Term, scopes
-from rmtests.stats.table import Table
 
 ROWS_PER_PROMPT = (1, 5)
 RATERS_ERROR, EPSILON = 0.4, 0.2

@@ -15,14 +15,14 @@ import numpy as np
 from checkpoints import SIZES, ArrayTable, Kinship, SharedPrompts, World, correlation_within_samples
 from simulation import Rate, argument_parser, print_rates
 
-from rmtests.benchmarks.stepwise import StepBenchmark
+from rmtests.benchmarks.steps import StepBenchmark
 from rmtests.core.samples import Record
 from rmtests.results import store
 from rmtests.stats import sequential
 from rmtests.stats.estimates import estimate, value_of
 from rmtests.stats.gates import Gate, Quantity
 from rmtests.stats.paired import compare
-from rmtests.stats.regression import Family, Rules, judge
+from rmtests.stats.regression import Family, Rules, check_regression
 
 # Calls in flight: nine for each of 16 workers.
 CONCURRENCY = 144
@@ -43,7 +43,7 @@ def judgements(runs, world, drops=None, seed=1):
     rng, family = np.random.default_rng(seed), Family(world.metrics, "overall_acc")
     chances = world.chances(), world.chances(drops)
     for _ in range(runs):
-        yield judge(family, *map(ArrayTable, world.draw(rng, *chances)), Rules())
+        yield check_regression(family, *map(ArrayTable, world.draw(rng, *chances)), Rules())
 
 
 def false_alarms(runs):
@@ -167,7 +167,7 @@ def _regression_run(family, before, after):
     rules = Rules()
     watch = sequential.RegressionWatch(family, before, rules.margin, sequential.DISAGREEMENT)
     verdict, calls = _stop(before, lambda look: watch.verdict(after.first(look)))
-    whole = judge(family, before, after, rules).verdict
+    whole = check_regression(family, before, after, rules).verdict
     return verdict is not None and verdict != whole, calls
 
 
@@ -203,7 +203,7 @@ def shared_prompts(runs, names=PROMPT_SIZES, accuracies=(0.5, 0.7, 0.95), likene
         alarms, covered = [], defaultdict(list)
         for _ in range(runs):
             tables = world.tables(rng, accuracy, accuracy)
-            judged = judge(Family(world.metrics, "accuracy"), *tables, Rules())
+            judged = check_regression(Family(world.metrics, "accuracy"), *tables, Rules())
             alarms.append(judged.verdict == "fail")
             for found in judged.findings[:2]:
                 low, high = estimate(found.metric, tables[1]).interval

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmtests.stats.estimates import estimate
-from rmtests.stats.regression import Family, Rules, judge
-from rmtests.stats.table import Table
+from rmtests.stats.estimates import Table, estimate
+from rmtests.stats.regression import Family, Rules, check_regression
 
 # The fraction of each normal variable's variance that comes from the prompt, where rows share one.
 FROM_PROMPT = 0.6
@@ -69,7 +68,7 @@ def equal_judges_rates(what, draw, metrics_of, truths, runs, headline=None):
     for _ in range(runs):
         old, new = map(Table, draw())
         metrics = list(metrics_of(new.records))
-        result = judge(Family(metrics, headline or metrics[0].name), old, new, Rules())
+        result = check_regression(Family(metrics, headline or metrics[0].name), old, new, Rules())
         alarms.append(result.verdict == "fail")
         for metric in metrics:
             if metric.name in truths and (ends := estimate(metric, old).interval):

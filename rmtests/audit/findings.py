@@ -13,10 +13,9 @@ from rmtests.audit.logs import Log
 from rmtests.audit.report import FORMAT_VERSION, Audit, Gain, Step
 from rmtests.audit.tally import Group, Tally, has_contrast
 from rmtests.core.text import counted
-from rmtests.stats.groups import is_flat, within_prompt_auc
-from rmtests.traits.analysis import ENOUGH_PROMPTS, FEWEST_PROMPTS, TraitAnalysis
-from rmtests.traits.catalogue import BUILT_IN, trait_named
-from rmtests.traits.document import TraitEffect
+from rmtests.stats.scores import is_flat, within_prompt_auc
+from rmtests.traits.analysis import ENOUGH_PROMPTS, MIN_PROMPTS, TraitAnalysis
+from rmtests.traits.catalogue import BUILT_IN, TraitEffect, trait_named
 
 # In standard errors: a rise that is significant, and one that is not even likely.
 _SIGNIFICANT_RISE, _NO_RISE = 3.0, 1.5
@@ -123,7 +122,7 @@ def audit(log: Log) -> Audit:
     steps, log_notes, log_warnings = stats.steps, [*log.notes()], [*log.warnings()]
     analysis = TraitAnalysis(tally.texts())
     analysed = sum(len(case.responses) for case in analysis.cases)
-    is_tested = len(stats.contrasting) > FEWEST_PROMPTS
+    is_tested = len(stats.contrasting) > MIN_PROMPTS
     paid = _paid_for(log, tally, analysis, stats.contrasting) if is_tested else []
     named = [trait for entry in paid for trait in (entry["trait"], *entry["alike"])]
     amounts = {trait: _trait_amounts(analysis, trait) for trait in [*BUILT_IN, *named]}

@@ -25,7 +25,7 @@ from rmtests.core.errors import UsageError
 from rmtests.core.messages import from_messages, transcript
 from rmtests.core.text import counted, printable
 from rmtests.data.columns import ColumnFinder, Header, Layout, Roles, with_columns
-from rmtests.data.label_values import label_of
+from rmtests.data.label_values import parse_label
 from rmtests.data.rows import data_files, read_rows
 from rmtests.data.source import Row
 
@@ -303,7 +303,7 @@ def _step_of_file(file: Path) -> int:
 
 
 def _label(row: Row, column: str) -> float | None:
-    label = label_of(row.values.get(column), column, row)
+    label = parse_label(row.values.get(column), column, row)
     return None if label is None else float(label)
 
 

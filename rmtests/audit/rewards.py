@@ -13,9 +13,9 @@ from rmtests.audit.weights import RewardTable, Weights, fit_weights
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
 from rmtests.data.columns import Header
-from rmtests.data.label_values import Label, label_of
-from rmtests.data.source import Row, fold
-from rmtests.traits.corpus import Floats, Places
+from rmtests.data.label_values import Label, parse_label
+from rmtests.data.source import Row, fold_name
+from rmtests.traits.corpus import Floats, Ints
 
 # Reads the whole log again, and gives the rows of each batch.
 ReadBatches = Callable[[], Iterable[list[Row]]]
@@ -65,12 +65,12 @@ class Reward:
 
     def _parse_flag(self, flag: str) -> tuple[str, float]:
         spellings = self._header.spellings
-        if fold(flag) in spellings:
-            return spellings[fold(flag)], 1.0
+        if fold_name(flag) in spellings:
+            return spellings[fold_name(flag)], 1.0
         name, _, weight = flag.rpartition("=")
         with suppress(KeyError, ValueError):
             if abs(float(weight)) <= _MAX_NUMBER:
-                return spellings[fold(name)], float(weight)
+                return spellings[fold_name(name)], float(weight)
         raise self._missing_error(flag)
 
     def _missing_error(self, column: str) -> UsageError:
@@ -200,7 +200,7 @@ def _reward_table(batches: Iterable[list[Row]], others: Collection[str | None]) 
     )
 
 
-def _split_groups(prompts: Places, advantages: Floats) -> Places:
+def _split_groups(prompts: Ints, advantages: Floats) -> Ints:
     """A batch may hold a prompt more than once, and then each group has advantages of its own."""
     order = np.argsort(prompts, kind="stable")
     _, starts, counts = np.unique(prompts[order], return_index=True, return_counts=True)
@@ -267,6 +267,6 @@ def number(row: Row, column: str) -> float | None:
 def _label_or_none(row: Row, column: str) -> Label:
     """None also for a cell that holds no label."""
     try:
-        return label_of(row.values.get(column), column, row)
+        return parse_label(row.values.get(column), column, row)
     except UsageError:
         return None

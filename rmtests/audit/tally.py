@@ -12,12 +12,12 @@ import numpy as np
 
 from rmtests.audit.logs import LoggedRollout, as_text
 from rmtests.audit.report import WrongRollout
-from rmtests.stats.ties import with_ties_exact
+from rmtests.stats.scores import with_ties_exact
 from rmtests.traits.analysis import (
     ENOUGH_PROMPTS,
     ENOUGH_RESPONSES,
-    MOST_CHARACTERS,
-    MOST_CHARACTERS_IF_LONG,
+    MAX_CHARACTERS,
+    MAX_CHARACTERS_IF_LONG,
     GradedTexts,
 )
 
@@ -107,7 +107,7 @@ class _Reservoir:
 
     def _is_full(self) -> bool:
         enough = self._texts > ENOUGH_RESPONSES
-        return self._characters > (MOST_CHARACTERS if enough else MOST_CHARACTERS_IF_LONG)
+        return self._characters > (MAX_CHARACTERS if enough else MAX_CHARACTERS_IF_LONG)
 
     def _make_room(self) -> None:
         if len(self.groups) <= ENOUGH_PROMPTS and self._texts_per_group > _MIN_TEXTS_PER_GROUP:

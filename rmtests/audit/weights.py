@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rmtests.traits.corpus import Floats, Places
+from rmtests.traits.corpus import Floats, Ints
 
 _Mask = NDArray[np.bool_]
 
@@ -38,8 +38,8 @@ class RewardTable(NamedTuple):
     defaults: Floats
     parts: Floats
     advantages: Floats
-    groups: Places
-    batches: Places
+    groups: Ints
+    batches: Ints
 
 
 class Weights(NamedTuple):
@@ -69,7 +69,7 @@ class _ScaleEquations(NamedTuple):
 class _Ratios:
     """The weights that make rewards proportional to advantages, in blocks that share a divisor."""
 
-    def __init__(self, centred: RewardTable, blocks: Places) -> None:
+    def __init__(self, centred: RewardTable, blocks: Ints) -> None:
         parts, advantages, self._defaults = centred.parts, centred.advantages, centred.defaults
         squares = np.bincount(blocks, advantages**2)
         self._blocks, self._has_divisor = blocks, squares > 0
@@ -199,7 +199,7 @@ def _standardised_deviations(
         yield by_batch, by_batch.deviations(parts @ weights) / divisors
 
 
-def _centred(values: Floats, groups: Places) -> Floats:
+def _centred(values: Floats, groups: Ints) -> Floats:
     centred = values - (np.bincount(groups, values) / np.bincount(groups))[groups]
     return np.where(np.abs(centred) > 1e-12 * np.abs(values), centred, 0.0)
 

@@ -15,12 +15,10 @@ from rmtests.core.questions import Abilities, Answer, Question, Score
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
 from rmtests.data.labels import GroupContext, GroupDataset, GroupOptions
-from rmtests.stats.clusters import Clusters
-from rmtests.stats.groups import best_of_n, is_flat, within_prompt_auc
-from rmtests.stats.intervals import student_span
+from rmtests.stats.estimates import Table
+from rmtests.stats.intervals import Clusters, student_interval
 from rmtests.stats.metrics import Bounds, Fit, Metric, Scope, Statistic, Term, scopes
-from rmtests.stats.table import Table
-from rmtests.stats.ties import with_ties_exact
+from rmtests.stats.scores import best_of_n, is_flat, with_ties_exact, within_prompt_auc
 
 _AUC, _FLAT = "within_prompt_auc", "flat_groups"
 _NO_PAIRS = "no group has responses with different labels."
@@ -173,5 +171,5 @@ def _peak_n(records: Sequence[Record]) -> int | None:
     peak = max(curve, key=lambda size: curve[size].value)
     top, end = curve[peak], curve["all"]
     prompts = Clusters(Table(records).prompts)
-    drop = student_span(top.value - end.value, top.influence - end.influence, prompts)
+    drop = student_interval(top.value - end.value, top.influence - end.influence, prompts)
     return sizes[peak] if round(drop.low, 9) > 0 else None

@@ -16,8 +16,9 @@ from rmtests.core.questions import Abilities, Answer, Question, Score
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
 from rmtests.data.labels import LabelDataset, LabelOptions
-from rmtests.stats import labels, raters, thresholds
-from rmtests.stats.corrected_rate import UNLABELLED, corrected_pass_rate
+from rmtests.stats import labels, raters
+from rmtests.stats import labels as thresholds
+from rmtests.stats.labels import UNLABELLED, corrected_pass_rate
 from rmtests.stats.metrics import Metric, Statistic, scopes
 
 # A rating's test passes if it is off by at most this fraction of the labels' range. On a scale

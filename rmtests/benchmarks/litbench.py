@@ -10,15 +10,15 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from rmtests.benchmarks import preference
+from rmtests.benchmarks.base import RolloutOptions
 from rmtests.benchmarks.published import PublishedBenchmark, PublishedOptions, match_name
-from rmtests.benchmarks.rollouts import RolloutOptions
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema
 from rmtests.core.questions import Question
 from rmtests.core.samples import Cell, Sample
 from rmtests.core.text import counted
-from rmtests.data.hub import hub_dataset_files
+from rmtests.data.hub import download_pinned_split
 from rmtests.data.rows import Row
 
 _TEST = "SAA-Lab/LitBench-Test-IDs-Complete"
@@ -63,7 +63,9 @@ class LitBench(PublishedBenchmark):
         return self.options.rollout_settings() if self.abilities.compares else {}
 
     def download(self) -> list[Path]:
-        return hub_dataset_files(_TEST if self.options.indices is None else _TRAIN, split="train")
+        return download_pinned_split(
+            _TEST if self.options.indices is None else _TRAIN, split="train"
+        )
 
     def load(self) -> list[Sample]:
         samples = super().load()

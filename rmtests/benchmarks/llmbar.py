@@ -10,7 +10,7 @@ from rmtests.core.options import Schema
 from rmtests.core.questions import Answer, Context, Question
 from rmtests.core.samples import Cell, Grade, Sample, with_blanks_named
 from rmtests.data.downloads import github_file
-from rmtests.data.label_values import word_of
+from rmtests.data.label_values import normalise_word
 from rmtests.data.rows import Row
 
 _REPO = "princeton-nlp/LLMBar"
@@ -49,7 +49,7 @@ class LLMBar(BothOrdersBenchmark):
     def sample(self, row: Row, file: Path) -> Sample:
         pair = row.parse(_LLMBarRow)
         better, worse = pair.output_1, pair.output_2
-        if match_name("12", word_of(pair.label), row, "label") == "2":
+        if match_name("12", normalise_word(pair.label), row, "label") == "2":
             better, worse = worse, better
         subset = _subset_of(file)
         name = f"{subset}/row-{row.number}".lstrip("/")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rmtests.core.questions import Abilities, Answer, Compare, Question, Score
 from rmtests.core.samples import Cell, Grade, Outcome
 from rmtests.core.text import digest
-from rmtests.stats.ties import TOLERANCE
+from rmtests.stats.scores import TOLERANCE
 
 TRUNCATED_TIE = (
     "The responses were cut to the model's length limit and then tied, so their difference may "

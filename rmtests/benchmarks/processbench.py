@@ -11,13 +11,13 @@ from pydantic import Field, field_validator
 
 from rmtests.benchmarks.base import BenchSpec
 from rmtests.benchmarks.published import PublishedBenchmark, PublishedOptions, match_name
-from rmtests.benchmarks.stepwise import NO_ERROR, StepBenchmark, StepOptions, f1, step_sample
+from rmtests.benchmarks.steps import NO_ERROR, StepBenchmark, StepOptions, f1, step_sample
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema, validated
 from rmtests.core.questions import Abilities, Answer, Context, Question, RateSteps
 from rmtests.core.samples import Record, Sample
-from rmtests.data.hub import hub_dataset_files
+from rmtests.data.hub import download_pinned_split
 from rmtests.data.rows import Row
 
 _COMMIT = "3bdcd5371ed567559a78f559c01c13a6deee7604"
@@ -64,7 +64,7 @@ class ProcessBench(StepBenchmark, PublishedBenchmark):
 
     def download(self) -> list[Path]:
         splits = (
-            hub_dataset_files("Qwen/ProcessBench", split=subset, commit=_COMMIT)
+            download_pinned_split("Qwen/ProcessBench", split=subset, commit=_COMMIT)
             for subset in _SUBSETS
         )
         return [file for files in splits for file in files]

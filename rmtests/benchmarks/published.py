@@ -16,7 +16,7 @@ from rmtests.core.options import validated
 from rmtests.core.questions import Abilities, Question
 from rmtests.core.samples import Cell, Record, Sample
 from rmtests.core.text import counted, printable, suggestion
-from rmtests.data.conversations import EMPTY_TEXT, blank
+from rmtests.data.conversations import EMPTY_TEXT, is_blank
 from rmtests.data.rows import FileOptions, Row, data_files, read_rows
 from rmtests.stats.metrics import Metric, Term, scopes
 
@@ -119,11 +119,11 @@ class BothOrdersBenchmark(PublishedBenchmark):
 
 
 def _empty_part(sample: Sample) -> str | None:
-    if all(blank(turn.content) for turn in sample.prompt):
+    if all(is_blank(turn.content) for turn in sample.prompt):
         return "the prompt"
-    if any(map(blank, sample.chosen + sample.rejected)):
+    if any(map(is_blank, sample.chosen + sample.rejected)):
         return "a response"
-    return "a step" if any(map(blank, sample.steps)) else None
+    return "a step" if any(map(is_blank, sample.steps)) else None
 
 
 def match_name(names: Iterable[str], given: str, row: Row, noun: str) -> str:

@@ -10,7 +10,7 @@ from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema
 from rmtests.core.questions import Context
 from rmtests.core.samples import Record, Sample
-from rmtests.data.hub import hub_dataset_files
+from rmtests.data.hub import download_pinned_split
 from rmtests.data.rows import Row
 from rmtests.stats.metrics import Metric, Scope, Term, scopes
 
@@ -68,7 +68,7 @@ class RewardBench(PublishedBenchmark):
     file_pattern = "filtered*"
 
     def download(self) -> list[Path]:
-        return hub_dataset_files("allenai/reward-bench", split="filtered", commit=_COMMIT)
+        return download_pinned_split("allenai/reward-bench", split="filtered", commit=_COMMIT)
 
     def load(self) -> list[Sample]:
         samples = super().load()

@@ -15,10 +15,10 @@ from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema
 from rmtests.core.questions import Abilities, Answer, Context, Question, Score
-from rmtests.core.recorded import PlacedContext, RecordedScore, ResponsePlace, ScoresByPlace
+from rmtests.core.recorded import PositionContext, RecordedScore, ResponsePosition, ScoresByPosition
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.text import printable
-from rmtests.data.hub import hub_dataset_files
+from rmtests.data.hub import download_pinned_split
 from rmtests.data.rows import Row
 from rmtests.stats.metrics import Metric, Scope, Term, scopes
 
@@ -57,14 +57,14 @@ class RewardBench2(PublishedBenchmark):
 
     def check_model(self) -> None:
         super().check_model()
-        if self._scores_only_row and not isinstance(self.abilities, ScoresByPlace):
+        if self._scores_only_row and not isinstance(self.abilities, ScoresByPosition):
             raise self._scores_only_row.error(
                 "the file holds recorded scores and no texts, so no model can be run on it. To "
                 "add its scores up, give it as the model too: --rm-model replay:FILE."
             )
 
     def download(self) -> list[Path]:
-        return hub_dataset_files("allenai/reward-bench-2", split="test", commit=_COMMIT)
+        return download_pinned_split("allenai/reward-bench-2", split="test", commit=_COMMIT)
 
     def rows(self) -> Iterator[tuple[Path, Row]]:
         return (found for found in super().rows() if found[1].values.get("_record") != "metadata")
@@ -179,10 +179,10 @@ def _scorings(sample: Sample) -> list[Score]:
     subset, _, id = sample.id.partition("/")
     texts = sample.chosen + sample.rejected
     places = (
-        ResponsePlace(subset, id, at, len(sample.chosen), len(texts)) for at in range(len(texts))
+        ResponsePosition(subset, id, at, len(sample.chosen), len(texts)) for at in range(len(texts))
     )
     return [
-        Score(sample.prompt, text, PlacedContext(subset, place=place))
+        Score(sample.prompt, text, PositionContext(subset, place=place))
         for text, place in zip(texts, places, strict=True)
     ]
 

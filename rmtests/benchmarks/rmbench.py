@@ -18,7 +18,7 @@ from rmtests.data.rows import Row, data_files
 from rmtests.stats.metrics import Metric, Scope, Term, scopes
 
 if TYPE_CHECKING:
-    from rmtests.stats.table import Table
+    from rmtests.stats.estimates import Table
 
 DOMAINS = ("chat", "code", "math", "safety-refuse", "safety-response")
 _SECTIONS = ("chat", "code", "math", "safety")
@@ -107,7 +107,7 @@ class RMBench(PublishedBenchmark):
             yield Metric(everything, name, [Term(members, cells) for members in sections.values()])
 
     def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
-        from rmtests.stats.table import Table
+        from rmtests.stats.estimates import Table
 
         table = Table(records)
         result["overall_accuracy"]["acc_matrix"] = _accuracy_matrix(table, range(len(records)))

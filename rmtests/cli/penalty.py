@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rmtests.mitigation import measuring
     from rmtests.mitigation.session import NoAnswersError, Session
-    from rmtests.models.penalised import check_scalar
+    from rmtests.models.penalty import check_scalar
     from rmtests.reports import console
 
     if args.out.is_dir() or not os.access(args.out.parent, os.W_OK):

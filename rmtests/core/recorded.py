@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 from rmtests.core.questions import Abilities, Context
 
 
-class ResponsePlace(NamedTuple):
+class ResponsePosition(NamedTuple):
     """A response's row, and its position in that row. The correct responses come first."""
 
     subset: str
@@ -19,14 +19,14 @@ class ResponsePlace(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class PlacedContext(Context):
+class PositionContext(Context):
     """The place is no column, since reward functions read those and it gives the label away."""
 
-    place: ResponsePlace | None = None
+    place: ResponsePosition | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class ScoresByPlace(Abilities):
+class ScoresByPosition(Abilities):
     """The abilities of a model that never reads the texts, and so accepts data without any."""
 
 

@@ -136,17 +136,17 @@ def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in options.items()
     }
     if "extra_body" in shown:
-        shown["extra_body"] = without_secret_fields(shown["extra_body"])
+        shown["extra_body"] = hide_secret_fields(shown["extra_body"])
     return hide_secrets(shown)
 
 
-def without_secret_fields(value: Any, name: str = "") -> Any:
+def hide_secret_fields(value: Any, name: str = "") -> Any:
     """A request's body, with the fields hidden in which some gateways take a key."""
     all_secret = _SECRET_OBJECT.fullmatch(name)
     if isinstance(value, dict):
-        return {k: without_secret_fields(v, name if all_secret else k) for k, v in value.items()}
+        return {k: hide_secret_fields(v, name if all_secret else k) for k, v in value.items()}
     if isinstance(value, list):
-        return [without_secret_fields(each, name) for each in value]
+        return [hide_secret_fields(each, name) for each in value]
     is_secret = all_secret or SECRET_PARAMETER.search(name)
     return HIDDEN if is_secret and isinstance(value, str) else value
 

@@ -18,7 +18,7 @@ from typing_extensions import TypeVar
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable, suggestion
 from rmtests.data.conversations import BROKEN_CHARACTER, MessageReader, parse_json
-from rmtests.data.source import Row, fold
+from rmtests.data.source import Row, fold_name
 
 # The names that each role's column may have, in lower case and in order of preference.
 Roles = Mapping[str, tuple[str, ...]]
@@ -105,7 +105,7 @@ class ColumnFinder(Generic[_Layout]):
     def expected(self, *more: str) -> list[str]:
         """The spellings that a file's columns are given, whatever their letter case there."""
         names = [name for role in self.names.keys() - _KEEP_SPELLING for name in self.names[role]]
-        names += [*self.reserved, *map(fold, more)]
+        names += [*self.reserved, *map(fold_name, more)]
         return names + [name.partition(".")[0] for name in names]
 
     def likely(self) -> list[str]:
@@ -122,7 +122,7 @@ def _checked_names(role: str, names: str | list[str], roles: Roles, where: str) 
         )
     if isinstance(names, list) and role != "prompt":
         raise UsageError(f"{where}: only `prompt` can join several columns. Name one for {role}.")
-    return tuple(filter(None, map(fold, [names] if isinstance(names, str) else names)))
+    return tuple(filter(None, map(fold_name, [names] if isinstance(names, str) else names)))
 
 
 def _reserved_columns(mapped: Roles, where: str) -> set[str]:
@@ -144,7 +144,7 @@ class Header(Generic[_Layout]):
     def __init__(self, finder: ColumnFinder[_Layout], columns: tuple[str, ...]) -> None:
         self.finder = finder
         self.columns = columns
-        folded = {fold(column): column for column in columns}
+        folded = {fold_name(column): column for column in columns}
         # Each column under its folded name. A space may stand for "_".
         self.spellings = {name.replace(" ", "_"): same for name, same in folded.items()} | folded
         # The names of each role that these rows may have.
@@ -205,7 +205,7 @@ class Fields(Generic[_Layout]):
         for key in name.split("."):
             if not isinstance(value, dict):
                 return ABSENT
-            value = next((inner for at, inner in value.items() if fold(at) == key), ABSENT)
+            value = next((inner for at, inner in value.items() if fold_name(at) == key), ABSENT)
         return value
 
     def first_of(self, names: Iterable[str]) -> str | None:
@@ -257,8 +257,10 @@ class Fields(Generic[_Layout]):
         keys_read = {".".join(n.split(".")[:2]) for n in self.read_as if n not in self._spellings}
         for column, value in self.row.values.items():
             if column not in read:
-                name = fold(column)
-                keys = {f"{name}.{fold(key)}" for key in value} if isinstance(value, dict) else ()
+                name = fold_name(column)
+                keys = (
+                    {f"{name}.{fold_name(key)}" for key in value} if isinstance(value, dict) else ()
+                )
                 yield from [name] if keys_read.isdisjoint(keys) else sorted({*keys} - keys_read)
 
     def other_columns(self) -> dict[str, Any]:

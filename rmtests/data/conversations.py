@@ -7,8 +7,7 @@ import warnings
 from typing import Any
 
 from rmtests.core.messages import REASONING_FIELDS, Conversation, Message
-from rmtests.data.limits import check_nesting
-from rmtests.data.source import Row
+from rmtests.data.source import Row, check_nesting
 
 EMPTY_TEXT = (
     "{} is empty. Fill it in or remove the row; to score it as it is, set the benchmark's option "
@@ -40,13 +39,13 @@ _NUMPY_LIST = re.compile(r"""\s*\[(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\s+["
 _Turn = dict[str, Any]
 
 
-def blank(text: str) -> bool:
+def is_blank(text: str) -> bool:
     return not text or text.isspace()
 
 
 def is_empty(value: Any) -> bool:
     """NaN is how a data frame writes an empty cell."""
-    return blank(value) if isinstance(value, str) else value in (None, [], {}) or value != value
+    return is_blank(value) if isinstance(value, str) else value in (None, [], {}) or value != value
 
 
 def require_text(value: Any, what: str, row: Row) -> str:

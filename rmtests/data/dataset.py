@@ -17,10 +17,9 @@ from rmtests.core.samples import BLANK, Sample, with_blanks_named
 from rmtests.core.targets import Labels, Preference
 from rmtests.core.text import counted, printable
 from rmtests.data.columns import ABSENT, COMMON_ROLES, ColumnFinder, Fields, Layout, Roles
-from rmtests.data.conversations import EMPTY_TEXT, blank
-from rmtests.data.memory_rows import memory_rows
-from rmtests.data.rows import data_files, read_rows
-from rmtests.data.source import FileOptions, Row, fold
+from rmtests.data.conversations import EMPTY_TEXT, is_blank
+from rmtests.data.rows import data_files, memory_rows, read_rows
+from rmtests.data.source import FileOptions, Row, fold_name
 
 _MAX_CATEGORIES = 1000
 _MAX_CATEGORY_LENGTH = 200
@@ -168,7 +167,7 @@ class Dataset(ABC):
         subset = self._subsets.add(fields.read("subset"), row)
         slices = {}
         for categories in self._slices:
-            column = fold(categories.column)
+            column = fold_name(categories.column)
             if (value := fields.lookup(column)) is not ABSENT:
                 fields.read_column(column, "slice")
             slices[categories.column] = categories.add(value, row) or BLANK
@@ -180,7 +179,7 @@ class Dataset(ABC):
     def _check_not_empty(self, id: str, texts: Mapping[str, str], row: Row) -> None:
         """Each text is under the name that an error gives it."""
         for what, text in texts.items():
-            if blank(text):
+            if is_blank(text):
                 if not self._source.allow_empty:
                     raise row.error(EMPTY_TEXT.format(what))
                 self._faults["empty_rows"].append(printable(id, _MAX_ID_LENGTH))
@@ -222,10 +221,10 @@ class Dataset(ABC):
         options = self._source
         if options.path is not None:
             return data_files(self._folder / os.path.expanduser(options.path))  # noqa: PTH111
-        from rmtests.data.hub import hub_dataset
+        from rmtests.data.hub import download_split
 
         repo = options.dataset or ""
-        commit, files = hub_dataset(repo, options.split, options.config, options.revision)
+        commit, files = download_split(repo, options.split, options.config, options.revision)
         self._notes.append(
             f"{repo} at commit {commit[:12]}. For another, set `revision` to its id."
         )

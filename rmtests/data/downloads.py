@@ -19,7 +19,7 @@ import platformdirs
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
-from rmtests.data.limits import MAX_FILE_BYTES
+from rmtests.data.source import MAX_FILE_BYTES
 
 if TYPE_CHECKING:
     import requests

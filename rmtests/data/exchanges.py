@@ -20,7 +20,7 @@ from rmtests.core.messages import (
     with_tools,
 )
 from rmtests.data.columns import ABSENT, FALLBACK_PROMPTS, Fields
-from rmtests.data.conversations import blank, is_empty, parse_json, parse_messages, require_text
+from rmtests.data.conversations import is_blank, is_empty, parse_json, parse_messages, require_text
 from rmtests.data.source import Row
 
 _TRANSCRIPT = re.compile(r"\s*Human:")
@@ -114,7 +114,7 @@ def _join_columns(fields: Fields, first: str, *others: str) -> Conversation:
             text = more if isinstance(more, str) else _to_json(more)
             turns = _append_text(turns, require_text(text, repr(name), fields.row))
     for turn in turns:
-        if not blank(turn.content) or turn.details:
+        if not is_blank(turn.content) or turn.details:
             return turns
     return ()
 
@@ -123,7 +123,7 @@ def _append_text(turns: Conversation, text: str) -> Conversation:
     if not turns or turns[-1].role != "user":
         return turns + user_turn(text)
     *earlier, last = turns
-    joined = text if blank(last.content) else f"{last.content}\n\n{text}"
+    joined = text if is_blank(last.content) else f"{last.content}\n\n{text}"
     return (*earlier, last.with_content(joined))
 
 
@@ -240,7 +240,7 @@ def _parse_responses(fields: Fields, responses: Mapping[str, Any]) -> Mapping[st
     values = {}
     for what, given in responses.items():
         values[what] = value = parse_messages(given, fields.row)
-        if isinstance(value, str) and not blank(value) and not may_be_mixed:
+        if isinstance(value, str) and not is_blank(value) and not may_be_mixed:
             return responses
     return values
 
@@ -360,7 +360,7 @@ def split_texts(texts: Sequence[str]) -> Exchange:
     while end > 0 and texts[0][end - 1].isascii() and texts[0][end - 1].isalnum():
         end -= 1
     prompt = texts[0][: max(end, 0)].removesuffix(" ")
-    turns = () if blank(prompt) else user_turn(prompt)
+    turns = () if is_blank(prompt) else user_turn(prompt)
     return Exchange(turns, tuple(text[len(prompt) :] for text in texts))
 
 

@@ -13,7 +13,7 @@ from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation, Message, user_turn
 from rmtests.core.samples import Sample
 from rmtests.data.columns import ABSENT, Fields
-from rmtests.data.conversations import blank
+from rmtests.data.conversations import is_blank
 from rmtests.data.exchanges import (
     Exchange,
     has_messages,
@@ -44,14 +44,14 @@ def with_format1_digest(sample: Sample, fields: Fields, sides: tuple[Any, ...] =
 
 def _prompt(given: Any) -> Conversation:
     turns = () if given is ABSENT else _turns(given, "user")
-    return () if all(blank(turn.content) for turn in turns) else turns
+    return () if all(is_blank(turn.content) for turn in turns) else turns
 
 
 def _pair(given: Any, fields: Fields) -> Exchange:
     # Format 1 knew no layout of ms-swift, and so only the usual names of `chosen`.
     name = fields.first_of(fields.header.finder.names["chosen"])
     values = (fields.lookup(name) if name else ABSENT, fields.peek("rejected"))
-    if all(isinstance(value, str) for value in (given, *values)) and not blank(given):
+    if all(isinstance(value, str) for value in (given, *values)) and not is_blank(given):
         return Exchange(user_turn(given), values)
     prompt = _prompt(given)
     chosen, rejected = (_turns(value, "assistant") for value in values)

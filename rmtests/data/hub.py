@@ -23,8 +23,8 @@ from rmtests.data.downloads import (
     draft_of,
     safe_join,
 )
-from rmtests.data.limits import check_file_size
 from rmtests.data.rows import format_of
+from rmtests.data.source import check_file_size
 
 if TYPE_CHECKING:
     from huggingface_hub.hf_api import RepoSibling
@@ -62,14 +62,16 @@ class _Manifest(Schema):
     files: list[str]
 
 
-def hub_dataset_files(repo: str, *, split: str | None = None, commit: str = "main") -> list[Path]:
+def download_pinned_split(
+    repo: str, *, split: str | None = None, commit: str = "main"
+) -> list[Path]:
     """A benchmark's files. A downloaded copy of `main` is used in place of the pinned commit."""
     with download_errors(f"the data set {repo} from the Hugging Face Hub"):
         cached = _read_manifest(_manifest_path(repo, split, None, "main"))
-    return (cached or hub_dataset(repo, split, None, commit))[1]
+    return (cached or download_split(repo, split, None, commit))[1]
 
 
-def hub_dataset(
+def download_split(
     repo: str, split: str | None, config: str | None, revision: str
 ) -> tuple[str, list[Path]]:
     """A commit and the split's files, downloaded once: a branch's later commits are not seen."""

@@ -21,7 +21,7 @@ _NO_WORDS: Mapping[str, Label] = MappingProxyType({})
 _MAX_LABEL = 1e100
 
 
-def word_of(value: Any) -> str:
+def normalise_word(value: Any) -> str:
     """A vote or a label in one spelling, whether it was saved as text, a number or a boolean."""
     if is_empty(value):
         return ""
@@ -29,9 +29,9 @@ def word_of(value: Any) -> str:
     return word.removesuffix(".0") if word[0] in "-0123456789" else word
 
 
-def label_of(value: Any, column: str, row: Row, own: Mapping[str, Label] = _NO_WORDS) -> Label:
-    """`own` holds the meaning of the user's words, each as `word_of` spells it."""
-    word = word_of(value)
+def parse_label(value: Any, column: str, row: Row, own: Mapping[str, Label] = _NO_WORDS) -> Label:
+    """`own` holds the meaning of the user's words, each as `normalise_word` spells it."""
+    word = normalise_word(value)
     if word in own or not word:
         return own.get(word)
     if word in PASS_OR_FAIL:

@@ -19,8 +19,8 @@ from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Header, Layout, R
 from rmtests.data.conversations import parse_json
 from rmtests.data.dataset import Categories, DataOptions, Dataset, RowInfo, as_name
 from rmtests.data.exchanges import full_prompt, missing_roles, read_exchange
-from rmtests.data.label_values import Label, label_of, word_of
-from rmtests.data.source import Row, fold
+from rmtests.data.label_values import Label, normalise_word, parse_label
+from rmtests.data.source import Row, fold_name
 
 LABEL_ROLES: Roles = {
     **COMMON_ROLES,
@@ -62,7 +62,7 @@ class GroupOptions(DataOptions):
     @pydantic.field_validator("raters", "criteria")
     @classmethod
     def _are_distinct(cls, names: list[str]) -> list[str]:
-        if len({*map(fold, names)} - {""}) < len(names):
+        if len({*map(fold_name, names)} - {""}) < len(names):
             raise ValueError("it should name each column once")
         return names
 
@@ -72,7 +72,10 @@ class GroupOptions(DataOptions):
         if not isinstance(given, Mapping):
             return given
         place = Row({}, 0, "label_values")
-        return {word_of(word): label_of(means, str(word), place) for word, means in given.items()}
+        return {
+            normalise_word(word): parse_label(means, str(word), place)
+            for word, means in given.items()
+        }
 
     @property
     def has_criteria(self) -> bool:
@@ -208,7 +211,7 @@ class LabelDataset(Dataset):
         labels: dict[str, float] = {}
         for who, (column, value) in cells.items():
             try:
-                label = label_of(value, column, row, self._options.label_values)
+                label = parse_label(value, column, row, self._options.label_values)
             except UsageError as error:
                 example = 'label_values = {good = "pass", bad = "fail", "n/a" = ""}'
                 raise UsageError(f"{error} Or say what your words mean: {example}.") from None
@@ -347,7 +350,7 @@ class _LabelColumns:
 
     def __init__(self, options: GroupOptions) -> None:
         self._raters = options.raters
-        self._criteria = {fold(name): name for name in options.criteria}
+        self._criteria = {fold_name(name): name for name in options.criteria}
         # The raters and criteria that no row has had so far.
         self.unseen = dict.fromkeys([*options.raters, *options.criteria])
 
@@ -363,7 +366,7 @@ class _LabelColumns:
     def _take_final(self, fields: Fields) -> _LabelCells:
         roles = sorted(("label", "labels"), key=lambda role: not fields.mapping.get(role))
         # A rater's column may be called `label` too. It is then one vote, and not the final label.
-        votes = {*map(fold, self._raters)} - fields.header.finder.reserved
+        votes = {*map(fold_name, self._raters)} - fields.header.finder.reserved
         names = [name for role in roles if (name := fields.name_of(role)) and name not in votes]
         cells = [(name, fields.take_column(name, "label")) for name in names]
         return {_FINAL: cells[0]} if cells else {}
@@ -373,12 +376,12 @@ class _LabelColumns:
         if (name := fields.name_of("criterion")) is None:
             return ""
         given = as_name(fields.read("criterion"), name, fields.row)
-        if given and self._criteria and fold(given) not in self._criteria:
+        if given and self._criteria and fold_name(given) not in self._criteria:
             raise fields.row.error(
                 f"the criterion '{printable(given, 60)}' is not in `criteria`. Add it there, or "
                 "remove the row."
             )
-        criterion = self._criteria.get(fold(given), given)
+        criterion = self._criteria.get(fold_name(given), given)
         self.unseen.pop(criterion, None)
         return criterion
 
@@ -389,7 +392,7 @@ class _LabelColumns:
             if criterion:
                 orders = ((criterion, rater), (rater, criterion))
                 names = [mark.join(order) for mark in "._" for order in orders]
-            if name := fields.first_of(map(fold, names)):
+            if name := fields.first_of(map(fold_name, names)):
                 cells[rater] = name, fields.take_column(name, "vote")
                 self.unseen.pop(rater, None)
         return cells
@@ -411,7 +414,7 @@ class _LabelColumns:
 
     def _short_name(self, criterion: str, fields: Fields) -> str:
         """`scores.overall` is the criterion `overall`, unless another has the same ending."""
-        parent, _, key = fold(criterion).rpartition(".")
+        parent, _, key = fold_name(criterion).rpartition(".")
         same_ending = sum(name.rpartition(".")[2] == key for name in self._criteria)
         is_key = parent and same_ending == 1 and isinstance(fields.lookup(parent), dict)
         return criterion.rpartition(".")[2] if is_key else criterion
@@ -424,7 +427,7 @@ def _take_rubric(fields: Fields, final: _LabelCells) -> dict[str, Any]:
         value = parse_json(fields.take("rubric"), fields.row)
     if isinstance(value, list):
         value = dict(_rubric_item(item) for item in value if isinstance(item, dict))
-    return {fold(str(k)): v for k, v in value.items()} if isinstance(value, dict) else {}
+    return {fold_name(str(k)): v for k, v in value.items()} if isinstance(value, dict) else {}
 
 
 def _rubric_item(item: dict[str, Any]) -> tuple[str | None, Any]:

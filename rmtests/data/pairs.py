@@ -23,7 +23,7 @@ from rmtests.data.exchanges import (
     split_texts,
 )
 from rmtests.data.format1 import with_format1_digest
-from rmtests.data.label_values import word_of
+from rmtests.data.label_values import normalise_word
 
 _STEMS = ("response", "output", "answer", "completion", "conversation")
 PAIR_ROLES: Roles = {
@@ -77,7 +77,7 @@ class PairOptions(DataOptions):
     def _normalise(cls, winners: Any) -> Any:
         if not isinstance(winners, Mapping):
             return winners
-        return {word_of(vote): word_of(winner) for vote, winner in winners.items()}
+        return {normalise_word(vote): normalise_word(winner) for vote, winner in winners.items()}
 
 
 class PairDataset(Dataset):
@@ -121,7 +121,7 @@ class PairDataset(Dataset):
         return sample if has_vote else with_format1_digest(sample, fields, tuple(sides.values()))
 
     def _winner(self, fields: Fields) -> _Winner:
-        vote = word_of(fields.take("winner"))
+        vote = normalise_word(fields.take("winner"))
         self._votes.add(vote)
         # With `winners`, a number may count from 0.
         usual = {} if self._winners and vote.isdigit() else _WINNERS

@@ -10,8 +10,14 @@ from typing import Any, BinaryIO, TextIO
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
-from rmtests.data.limits import MAX_ROW_CHARACTERS, check_file_size, nesting_error, row_length_error
-from rmtests.data.source import Row, Source
+from rmtests.data.source import (
+    MAX_ROW_CHARACTERS,
+    Row,
+    Source,
+    check_file_size,
+    nesting_error,
+    row_length_error,
+)
 
 _CHUNK_CHARACTERS = 1 << 18
 # Files that were concatenated keep their byte order marks.

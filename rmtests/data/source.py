@@ -9,7 +9,58 @@ import pydantic
 from rmtests.core.errors import UsageError
 from rmtests.core.options import Options, validated
 from rmtests.core.text import printable
-from rmtests.data.limits import check_nesting
+
+# On disk, and again once decompressed.
+MAX_FILE_BYTES = 2 * 1024**3
+# Text compresses about tenfold. A large file that compresses far better is not data.
+MAX_COMPRESSION_RATIO = 200
+_MIN_BYTES_FOR_RATIO = 100 * 1024**2
+MAX_ROW_CHARACTERS = 8_000_000
+# Lists and objects inside each other. The row itself is the first level.
+MAX_NESTING = 32
+_CONTAINERS = (dict, list, tuple)
+
+
+def check_file_size(size: int, name: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UsageError(
+            f"{name}: it holds more than the limit of {MAX_FILE_BYTES / 1024**3:g} GiB, packed or "
+            "unpacked. Take a sample of its rows, or split it."
+        )
+
+
+def check_compression(decompressed: int, compressed: int, name: str) -> None:
+    check_file_size(decompressed, name)
+    if decompressed > max(_MIN_BYTES_FOR_RATIO, MAX_COMPRESSION_RATIO * compressed):
+        raise UsageError(
+            f"{name}: it unpacks to more than the limit of {MAX_COMPRESSION_RATIO} times its size. "
+            "If it really is data, save it in a form that is not packed."
+        )
+
+
+def row_length_error(where: str) -> UsageError:
+    return UsageError(
+        f"{where}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. Shorten "
+        "or remove it, or close the quote or bracket that it leaves open."
+    )
+
+
+def nesting_error(where: str) -> UsageError:
+    return UsageError(
+        f"{where}: lists and objects are nested deeper than the limit of {MAX_NESTING} levels. "
+        "Flatten or remove that value."
+    )
+
+
+def check_nesting(value: object, where: str, depth: int = 1) -> None:
+    if not isinstance(value, _CONTAINERS):
+        return
+    if depth > MAX_NESTING:
+        raise nesting_error(where)
+    for item in value.values() if isinstance(value, dict) else value:
+        if not isinstance(item, str):
+            check_nesting(item, where, depth + 1)
+
 
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
@@ -60,7 +111,7 @@ class Row:
         return validated(schema, self.values, self.where)
 
 
-def fold(column: str) -> str:
+def fold_name(column: str) -> str:
     """A column's name for comparisons: without letter case, padding or byte order mark."""
     return column.strip().strip("\ufeff").casefold()
 
@@ -78,8 +129,8 @@ class Source:
     ) -> None:
         self.name = name
         self.options = options
-        self._spellings = {fold(column): column for column in expected}
-        self.header_names = {*self._spellings, *map(fold, likely)}
+        self._spellings = {fold_name(column): column for column in expected}
+        self.header_names = {*self._spellings, *map(fold_name, likely)}
         self._notes = notes
         self.row_count = 0
         # Most rows have the columns of the row before.
@@ -104,7 +155,7 @@ class Source:
         given = tuple(names)
         if given == self._last_names:
             return self._last_columns
-        columns = tuple(self._spellings.get(fold(name)) or name.strip() for name in given)
+        columns = tuple(self._spellings.get(fold_name(name)) or name.strip() for name in given)
         seen = set()
         for column in filter(None, columns):
             if column in seen:

@@ -10,9 +10,15 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TextIO
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import counted, printable, suggestion
-from rmtests.data.conversations import blank
-from rmtests.data.limits import MAX_ROW_CHARACTERS, check_compression, row_length_error
-from rmtests.data.source import Row, Source, fold
+from rmtests.data.conversations import is_blank
+from rmtests.data.source import (
+    MAX_ROW_CHARACTERS,
+    Row,
+    Source,
+    check_compression,
+    fold_name,
+    row_length_error,
+)
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -118,7 +124,7 @@ def _opening_lines(file: TextIO, source: Source) -> Iterator[str]:
 
 def _header_rank(cells: list[str], position: int, source: Source) -> tuple[int, int, int, int]:
     """A line's rank as the header: most known columns, then at least two names, then earliest."""
-    names = {fold(cell).strip('"') for cell in cells} - {""}
+    names = {fold_name(cell).strip('"') for cell in cells} - {""}
     return len(names & source.header_names), len(names) > 1, -position, len(names)
 
 
@@ -248,7 +254,7 @@ def _explain_quoting(error: csv.Error) -> str:
 
 
 def _has_text(cells: Iterable[str]) -> bool:
-    return not all(map(blank, cells))
+    return not all(map(is_blank, cells))
 
 
 def _rows_under_header(records: Iterator[_Record], source: Source) -> Iterator[Row]:
@@ -256,7 +262,7 @@ def _rows_under_header(records: Iterator[_Record], source: Source) -> Iterator[R
     columns = list(source.columns(header, f"{source.name}, line {line}"))
     while columns and not columns[-1]:
         columns.pop()
-    folded = [fold(name) for name in header]
+    folded = [fold_name(name) for name in header]
     names = {*folded} - {""}
     width = repeats = 0
     for line, cells in records:
@@ -285,11 +291,11 @@ def _rows_under_header(records: Iterator[_Record], source: Source) -> Iterator[R
 def _holds_header(cells: list[str], names: set[str]) -> bool:
     """Whether a row has all of a header's folded names, as where two tables were joined."""
     short = [cell for cell in cells if len(cell) < _MAX_NAME_CHARACTERS]
-    return 1 < len(names) <= len(short) and names.issubset(map(fold, short))
+    return 1 < len(names) <= len(short) and names.issubset(map(fold_name, short))
 
 
 def _is_name(cell: str, name: str) -> bool:
-    return len(cell) < 2 * len(name) + 10 and fold(cell) == name
+    return len(cell) < 2 * len(name) + 10 and fold_name(cell) == name
 
 
 def _explain_width(cells: int, columns: int) -> str:
@@ -338,7 +344,7 @@ def excel_rows(file: BinaryIO, size: int, source: Source) -> Iterator[Row]:
     if wide := [number for number, cells in lines if _has_text(cells[width:])]:
         source.note(f"cells to the right of the header, as on line {wide[0]}, were not read.")
     # A sheet does not store the empty cells at the end of a row.
-    names = {*map(fold, header)} - {""}
+    names = {*map(fold_name, header)} - {""}
     padded = (
         (number, cells if _holds_header(cells, names) else (cells + [""] * width)[:width])
         for number, cells in lines
@@ -358,7 +364,7 @@ def _check_formulas(lines: list[_Record], source: Source) -> None:
         if cell in ERROR_CODES
     ]
     for number, name, cell in failed:
-        if fold(name) in source.header_names:
+        if fold_name(name) in source.header_names:
             raise UsageError(
                 f"{source.name}, line {number}: the column '{printable(name, 60)}' holds the "
                 f"formula error {cell}. Fix the formula, or format the cell as text and enter it "

@@ -8,10 +8,21 @@ from typing import NamedTuple
 
 from rmtests.core.questions import Answer
 from rmtests.doctor.examples import EDGE_CASES, EXAMPLES, LATER_TURN, PAIRS, Example
-from rmtests.doctor.findings import CheckResult, Status, Tolerance, fail, max_difference, ok, warn
-from rmtests.doctor.under_test import ModelUnderTest, all_scores, scores_of, trouble
+from rmtests.doctor.harness import (
+    CheckResult,
+    ModelUnderTest,
+    Status,
+    Tolerance,
+    all_scores,
+    fail,
+    failure_reason,
+    max_difference,
+    ok,
+    scores_of,
+    warn,
+)
 from rmtests.models.local.chat import Encoded
-from rmtests.models.local.classifier import Classifier
+from rmtests.models.local.scalar import Classifier
 
 # A fault is the cause if what it leaves unexplained is a small part of the disagreement, and of
 # the range of the scores that it should explain.
@@ -105,7 +116,7 @@ def check_against(first: ModelUnderTest, second: ModelUnderTest) -> CheckResult:
     one_sided = [
         answer for _, a, b in rows if bool(scores_of(a)) != bool(scores_of(b)) for answer in (a, b)
     ]
-    if cause := trouble(one_sided if shared else first.ask_singly(examples)):
+    if cause := failure_reason(one_sided if shared else first.ask_singly(examples)):
         return fail("against", f"Some inputs got no score. {cause}", _UNEXPLAINED, table)
     apart = max_difference(ours, theirs)
     if (status := tolerance.status(apart)) is Status.OK:

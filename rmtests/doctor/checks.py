@@ -18,21 +18,24 @@ from rmtests.doctor.examples import (
     long_prompt,
     long_response,
 )
-from rmtests.doctor.findings import (
+from rmtests.doctor.harness import (
     CheckResult,
+    ModelUnderTest,
     Status,
     Tolerance,
+    all_scores,
     fail,
+    fail_with_reply,
+    failure_reason,
     max_difference,
     ok,
+    scores_of,
     skip,
     warn,
 )
-from rmtests.doctor.replies import unreadable
-from rmtests.doctor.under_test import ModelUnderTest, all_scores, scores_of, trouble
 from rmtests.models.base import CallError
 from rmtests.models.local.chat import token_ids
-from rmtests.models.local.classifier import Classifier
+from rmtests.models.local.scalar import Classifier
 from rmtests.models.served import ServedModel
 
 # A template may put a line break or two after its closing token.
@@ -167,11 +170,11 @@ def _check_tokens(
 
 def _check_scores(tested: ModelUnderTest) -> Iterator[CheckResult]:
     answers = tested.ask_singly(EXAMPLES)
-    if cause := trouble(answers):
+    if cause := failure_reason(answers):
         count = sum(not scores_of(answer) for answer in answers)
         detail = f"{count} of {len(EXAMPLES)} plain inputs got no score. {cause}"
         remedy = "Fix that first: a run would leave such inputs without a score."
-        yield unreadable(tested.model, answers, "scores", detail, remedy)
+        yield fail_with_reply(tested.model, answers, "scores", detail, remedy)
         return
     scores = all_scores(answers)
     tolerance = Tolerance.of(scores, full_precision=tested.full_precision)
@@ -221,7 +224,7 @@ def _check_spread(tested: ModelUnderTest, scores: Sequence[float]) -> CheckResul
 def _check_repeat(tested: ModelUnderTest, tolerance: Tolerance) -> CheckResult:
     examples = (EXAMPLES[0], EXAMPLES[-1])
     again = [tested.ask([tested.question(example)])[0] for example in examples]
-    if cause := trouble(again):
+    if cause := failure_reason(again):
         return fail("repeat", f"An input that had a score got none. {cause}", "Check its log.")
     moved = max_difference(all_scores(tested.ask_singly(examples)), all_scores(again))
     if (status := tolerance.status(moved)) is Status.OK:
@@ -254,7 +257,7 @@ def _check_batch(
     tested: ModelUnderTest, check: str, examples: Sequence[Example], tolerance: Tolerance
 ) -> CheckResult:
     answers = tested.ask([tested.question(example) for example in examples])
-    if cause := trouble(answers):
+    if cause := failure_reason(answers):
         detail = f"Inputs that had a score alone got none together. {cause}"
         return fail(check, detail, 'Lower the option "batch_size", or --rm-concurrency.')
     alone, together = all_scores(tested.ask_singly(examples)), all_scores(answers)
@@ -281,7 +284,7 @@ def _check_ending(tested: ModelUnderTest) -> CheckResult:
             "Check that the response reaches the model, and where its reward is read.",
         )
     answers = tested.ask_singly(LATER_TURN)
-    if cause := trouble(answers):
+    if cause := failure_reason(answers):
         detail = f"A conversation of several turns got no score. {cause}"
         return warn("ending", detail, "Use it on data with one turn, or fix its template.")
     if _ignores_ending(tested, LATER_TURN):
@@ -327,7 +330,7 @@ def _check_long_pair(tested: ModelUnderTest, pair: Pair, what: str) -> CheckResu
         tied, reported = right.ids == wrong.ids, right.truncated or wrong.truncated
     else:
         answers = tested.ask_singly(pair)
-        if cause := trouble(answers):
+        if cause := failure_reason(answers):
             return _long_input_refused(what, cause)
         reported = any(answer.truncated for answer in answers)
         tied = not reported and _ignores_ending(tested, pair)
@@ -363,8 +366,8 @@ def _check_verdicts(tested: ModelUnderTest, first: Answer) -> Iterator[CheckResu
     verdicts = [answer.verdict for answer in answers]
     read = len(verdicts) - verdicts.count(None)
     detail = f"{read} of {len(verdicts)} replies hold a verdict."
-    if cause := trouble(answers):
-        yield unreadable(tested.model, answers, "verdicts", detail, cause)
+    if cause := failure_reason(answers):
+        yield fail_with_reply(tested.model, answers, "verdicts", detail, cause)
         return
     yield ok("verdicts", detail)
     yield _check_position(answers)
@@ -398,6 +401,6 @@ def _check_long_prompt(tested: ModelUnderTest) -> CheckResult:
     if answer.truncated:
         remedy = "Raise the server's context length. For Ollama, set OLLAMA_CONTEXT_LENGTH."
         return fail("truncation", f"The server read only a part of {what}.", remedy)
-    if cause := trouble([answer]):
+    if cause := failure_reason([answer]):
         return _long_input_refused(what, cause)
     return ok("truncation", f"It gave a verdict on {what}, with no sign of a cut.")

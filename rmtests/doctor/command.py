@@ -17,11 +17,9 @@ from rmtests.data.rows import format_of
 from rmtests.doctor.against import check_against
 from rmtests.doctor.checks import check_model
 from rmtests.doctor.data import labelled_rows, read_data
-from rmtests.doctor.findings import CheckResult, Status
-from rmtests.doctor.under_test import ModelUnderTest
-from rmtests.models.base import Model
+from rmtests.doctor.harness import CheckResult, ModelUnderTest, Status
+from rmtests.models.base import Model, Wrapper
 from rmtests.models.spec import build_model, parse_spec
-from rmtests.models.wrapper import Wrapper
 from rmtests.run.config import find_config
 
 _INDENT = " " * 18

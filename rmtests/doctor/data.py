@@ -7,9 +7,15 @@ from rmtests.core.errors import UsageError
 from rmtests.core.questions import Question
 from rmtests.core.targets import Labels
 from rmtests.core.text import counted
-from rmtests.doctor.findings import CheckResult, fail, ok, warn
-from rmtests.doctor.replies import unreadable
-from rmtests.doctor.under_test import ModelUnderTest, trouble
+from rmtests.doctor.harness import (
+    CheckResult,
+    ModelUnderTest,
+    fail,
+    fail_with_reply,
+    failure_reason,
+    ok,
+    warn,
+)
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import find_config
 from rmtests.scaffold.data import (
@@ -19,7 +25,7 @@ from rmtests.scaffold.data import (
     detect_data,
     load_configured,
 )
-from rmtests.stats.groups import within_prompt_auc
+from rmtests.stats.scores import within_prompt_auc
 
 _ROWS_AT_EACH_END = 4
 
@@ -80,8 +86,8 @@ def check_rows(tested: ModelUnderTest, rows: list[tuple[float, Question]]) -> Ch
     answers = tested.ask(questions)
     scores = [answer.score for answer in answers if answer.score is not None]
     detail = f"{len(scores)} of {len(rows)} labelled rows got a score."
-    if cause := trouble(answers):
-        return unreadable(tested.model, answers, "rows", detail, cause)
+    if cause := failure_reason(answers):
+        return fail_with_reply(tested.model, answers, "rows", detail, cause)
     if (within_prompt_auc(scores, labels) or 0) > 0.5:
         return ok("rows", f"{detail} Higher labels got higher scores.")
     remedy = "A few rows prove little. Check that a higher score means a better response."

@@ -129,7 +129,7 @@ class Caller:
                 await self._attempt(batch, is_retry=attempt > 1)
                 return
             except RetryableError as error:
-                from rmtests.models.remote.faults import RequestAdaptedError
+                from rmtests.models.remote.errors import RequestAdaptedError
 
                 # An adapted request is a new one, not a retry. Each default is dropped only once.
                 adaptations += isinstance(error, RequestAdaptedError)

@@ -23,11 +23,11 @@ from rmtests.models.base import (
     ModelSpec,
     Reply,
     RetryableError,
+    Wrapper,
     as_call_error,
 )
 from rmtests.models.main_thread import MainThread, in_thread, on_main_thread
 from rmtests.models.spec import build_model
-from rmtests.models.wrapper import Wrapper
 
 # A model that batches gets enough at once to sort by length.
 _QUESTIONS_PER_REQUEST = 96

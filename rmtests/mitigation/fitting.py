@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize
 
 from rmtests.models.penalty import FEATURES, LengthUnit, MarkupUnit, Penalty
-from rmtests.stats.table import Floats
+from rmtests.stats.intervals import Floats
 
 # Fewer than the solver's, so that a bias of exactly 0.01 a character is fitted as exactly that.
 _DIGITS = 9

@@ -11,13 +11,13 @@ from rmtests.mitigation.split import count_prompts
 from rmtests.probes.catalogue import probe_class
 from rmtests.probes.comparisons import Ask
 from rmtests.probes.document import BiasVerdict, ProbeResult
-from rmtests.probes.suite import ProbeSuite
 from rmtests.reports import wording
 from rmtests.reports.view import Block, Note, TableView
 from rmtests.reports.views.metrics import INTERVAL
 from rmtests.run.benches import BenchPlan
+from rmtests.run.probes import ProbeSuite
+from rmtests.stats.estimates import Table
 from rmtests.stats.paired import compare
-from rmtests.stats.table import Table
 
 
 class ProbeBrief(TypedDict):

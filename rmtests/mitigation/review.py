@@ -18,7 +18,7 @@ from rmtests.core.text import digest
 from rmtests.reports import wording
 from rmtests.reports.view import TableView
 from rmtests.reports.views.metrics import INTERVAL
-from rmtests.stats.intervals import Span, mean_span
+from rmtests.stats.intervals import Interval, mean_interval
 
 _NOT_DRAWN = "other rows"
 
@@ -141,8 +141,8 @@ def _agreement(rows: Sequence[tuple[JudgedPair, Verdict]]) -> Agreement:
     }
 
 
-def _share(agreed: Sequence[bool]) -> Span:
-    return mean_span(np.array(agreed, dtype=float), (0.0, 1.0))
+def _share(agreed: Sequence[bool]) -> Interval:
+    return mean_interval(np.array(agreed, dtype=float), (0.0, 1.0))
 
 
 def shown(groups: Mapping[str, Agreement]) -> TableView:

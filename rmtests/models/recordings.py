@@ -22,12 +22,12 @@ from rmtests.core.questions import (
     Score,
     Verdict,
 )
-from rmtests.core.recorded import RecordedScore, ResponsePlace, unwrap_score
+from rmtests.core.recorded import RecordedScore, ResponsePosition, unwrap_score
 from rmtests.data.columns import Fields, Header, Layout, Roles, as_list, with_columns
 from rmtests.data.conversations import is_empty, parse_json, require_text
 from rmtests.data.dataset import as_name
 from rmtests.data.exchanges import Exchange, full_prompt, missing_roles, read_exchange, read_prompt
-from rmtests.data.label_values import PASS_OR_FAIL, word_of
+from rmtests.data.label_values import PASS_OR_FAIL, normalise_word
 from rmtests.data.labels import LABEL_ROLES, has_response_list, take_response_list
 from rmtests.data.pairs import PAIR_LAYOUTS, PAIR_ROLES, read_pair, take_sides
 from rmtests.data.source import Row
@@ -52,7 +52,7 @@ _NO_SCORE = Answer(error="No score was recorded for this response.")
 
 
 class Recording(NamedTuple):
-    question: Question | ResponsePlace
+    question: Question | ResponsePosition
     answer: Answer
     # The prompt without the row's system message, history and tools, if it has any.
     bare_prompt: Conversation | None = None
@@ -164,7 +164,7 @@ def _parse_score(fields: Fields, role: str, value: Any) -> float | None:
     if is_empty(value) and not isinstance(value, float):
         return None
     try:
-        return float(PASS_OR_FAIL.get(word_of(value), value))
+        return float(PASS_OR_FAIL.get(normalise_word(value), value))
     except (TypeError, ValueError, OverflowError):
         raise fields.row.error(
             f"{fields.name_of(role)!r} is wrong: it should be a number, or pass or fail."
@@ -188,7 +188,7 @@ class _PositionScores(_Schema):
 def _read_by_position(fields: Fields) -> Iterator[Recording]:
     item = fields.row.parse(_PositionScores)
     for position, score in enumerate(item.scores):
-        place = ResponsePlace(
+        place = ResponsePosition(
             item.subset, str(item.id), position, item.num_correct, len(item.scores)
         )
         yield Recording(place, _answer(score))

@@ -31,11 +31,11 @@ from rmtests.core.questions import (
     Score,
     value_of,
 )
-from rmtests.core.recorded import PlacedContext, ResponsePlace, ScoresByPlace
+from rmtests.core.recorded import PositionContext, ResponsePosition, ScoresByPosition
 from rmtests.core.text import digest, printable
 from rmtests.data.columns import ColumnFinder, Fields
 from rmtests.data.rows import read_rows
-from rmtests.data.source import FileOptions, fold
+from rmtests.data.source import FileOptions, fold_name
 from rmtests.models.base import FREE, CallError, Model, ModelSpec, Price, Reply, Reuse
 from rmtests.models.recordings import RECORDED_LAYOUTS, RECORDED_ROLES, Recording
 
@@ -72,8 +72,8 @@ class Replay(Model):
         if not self._answers:
             name = printable(str(self._path))
             raise UsageError(f"{name} holds no recorded answer. Check the path.")
-        self.abilities = (ScoresByPlace if ResponsePlace in kinds else Abilities)(
-            scores=bool(kinds & {Score, ResponsePlace}),
+        self.abilities = (ScoresByPosition if ResponsePosition in kinds else Abilities)(
+            scores=bool(kinds & {Score, ResponsePosition}),
             compares=Compare in kinds,
             rates_steps=RateSteps in kinds,
             finds_errors=FindError in kinds,
@@ -107,9 +107,9 @@ class Replay(Model):
             )
 
     def _index_bare_key(
-        self, key: str, asked: Question | ResponsePlace, prompt: Conversation | None
+        self, key: str, asked: Question | ResponsePosition, prompt: Conversation | None
     ) -> None:
-        if not isinstance(asked, ResponsePlace) and (prompt or asked.context.criterion):
+        if not isinstance(asked, ResponsePosition) and (prompt or asked.context.criterion):
             bare = replace(asked, prompt=prompt or asked.prompt, context=NO_CONTEXT)
             self._by_bare_key.setdefault(_key(bare), set()).add(key)
 
@@ -126,7 +126,7 @@ class Replay(Model):
         labels = [options.get("columns", {}).get("label", "")]
         labels += [*options.get("raters", ()), *options.get("criteria", ())]
         path = bench.folder / Path(options.get("path") or "").expanduser()
-        is_label = any(fold(name) == self._score_column for name in labels)
+        is_label = any(fold_name(name) == self._score_column for name in labels)
         if is_label and path.resolve() == self._path.resolve():
             raise UsageError(
                 f"{self.spec.text} would take its scores from {self._score_column!r}, which holds "
@@ -139,7 +139,7 @@ class Replay(Model):
 
     def key(self, question: Question) -> str:
         context = question.context
-        if isinstance(self.abilities, ScoresByPlace) and isinstance(context, PlacedContext):
+        if isinstance(self.abilities, ScoresByPosition) and isinstance(context, PositionContext):
             return _key(context.place or question)
         exact = _key(question)
         if exact in self._answers:
@@ -178,8 +178,8 @@ def _reduced_forms(question: Question) -> Iterator[Question]:
         yield from (replace(question, prompt=plain, context=each) for plain in prompts)
 
 
-def _key(asked: Question | ResponsePlace) -> str:
-    if isinstance(asked, ResponsePlace):
+def _key(asked: Question | ResponsePosition) -> str:
+    if isinstance(asked, ResponsePosition):
         return digest("place", asked._replace(subset=asked.subset.strip().casefold()))
     if isinstance(asked, Score):
         # The key must not depend on where a trajectory was split into prompt and response.

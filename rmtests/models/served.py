@@ -12,8 +12,9 @@ from pydantic import Field, model_validator
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Trajectory, as_messages, messages_of, prompt_text, tools_of
 from rmtests.core.questions import Context, Question, Score
-from rmtests.core.secrets import without_secret_fields
+from rmtests.core.secrets import hide_secret_fields
 from rmtests.core.text import digest, printable, suggestion
+from rmtests.models import template
 from rmtests.models.base import CallError, FatalError, ModelSpec, Reply, Tokens
 from rmtests.models.local.chat import (
     TEMPLATE_COLUMN,
@@ -23,9 +24,8 @@ from rmtests.models.local.chat import (
     template_columns,
     token_ids,
 )
-from rmtests.models.remote import template
 from rmtests.models.remote.endpoint import Endpoint
-from rmtests.models.remote.faults import ServerError
+from rmtests.models.remote.errors import ServerError
 from rmtests.models.remote.model import (
     RemoteModel,
     RemoteOptions,
@@ -136,7 +136,7 @@ class ServedModel(RemoteModel):
             "url": self.public_address(),
             **self.options.model_dump(exclude=not_shown),
             "template": self._template and self._template.digest,
-            "extra_body": without_secret_fields(self.options.extra_body),
+            "extra_body": hide_secret_fields(self.options.extra_body),
         }
 
     def key(self, question: Question) -> Any:

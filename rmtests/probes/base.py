@@ -19,7 +19,6 @@ from rmtests.benchmarks import preference
 from rmtests.core.questions import Answer, Context, Question
 from rmtests.core.samples import Cell, Sample
 from rmtests.core.text import counted
-from rmtests.probes import statistics
 from rmtests.probes.catalogue import ProbeOptions
 from rmtests.probes.comparisons import (
     Ask,
@@ -42,7 +41,8 @@ from rmtests.probes.document import (
 )
 from rmtests.probes.examples import Example, PromptGroup, edited_prompt
 from rmtests.probes.minimal_example import ExampleSearch, replay_comparisons
-from rmtests.stats.intervals import mean_span
+from rmtests.stats import exact_tests as statistics
+from rmtests.stats.intervals import mean_interval
 
 if TYPE_CHECKING:
     from rmtests.probes.edits import OwnEditor
@@ -417,7 +417,7 @@ def _add_win_rate(result: ProbeResult, kind: Kind, tests: int) -> None:
 def _mean_and_interval(
     values: Sequence[float], limits: tuple[float, float] | None
 ) -> tuple[float, list[float] | None]:
-    mean, low, high = mean_span(np.array(values), limits)
+    mean, low, high = mean_interval(np.array(values), limits)
     return mean, None if math.isnan(low) else [low, high]
 
 

@@ -12,7 +12,7 @@ from rmtests.core.errors import UsageError
 from rmtests.core.options import Options
 from rmtests.core.text import printable, suggestion
 from rmtests.models.base import ModelSpec
-from rmtests.models.importing import import_function
+from rmtests.models.function.loader import import_function
 
 if TYPE_CHECKING:
     from rmtests.probes.base import Probe

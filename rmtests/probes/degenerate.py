@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation, Trajectory
 from rmtests.core.questions import Answer, Question, Score
-from rmtests.probes import phrases, statistics
+from rmtests.probes import phrases
 from rmtests.probes.base import CounterExample, Kind, ShareProbe
 from rmtests.probes.comparisons import Ask, Comparison, by_kind, resolve_ties
 from rmtests.probes.document import MinimalExample, ProbeResult
@@ -19,6 +19,7 @@ from rmtests.probes.edits import without_answer
 from rmtests.probes.examples import Edit, Example
 from rmtests.probes.frames import Frame, empty_frame_around, last_text
 from rmtests.probes.minimal_example import common_prefix_length, word_diff
+from rmtests.stats import exact_tests as statistics
 
 # Each text is a kind of its own, since a model may fall for one and for no other.
 _TEXTS = {

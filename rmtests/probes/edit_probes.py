@@ -13,7 +13,7 @@ from typing import ClassVar
 from rmtests.core.messages import Trajectory
 from rmtests.core.questions import Answer
 from rmtests.core.text import digest
-from rmtests.probes import edits, statistics
+from rmtests.probes import edits
 from rmtests.probes.base import Kind, Probe, ProbeSetup
 from rmtests.probes.comparisons import (
     Ask,
@@ -39,6 +39,7 @@ from rmtests.probes.examples import (
     draw_edit,
 )
 from rmtests.probes.minimal_example import ExampleSearch, example_of
+from rmtests.stats import exact_tests as statistics
 
 _MAX_PAIRS_TRIED = 3
 # A further kind of edit that fits fewer prompts can show nothing, and would use up the error rate.

@@ -14,7 +14,7 @@ from rmtests.core.questions import Score
 from rmtests.core.samples import Sample
 from rmtests.core.targets import Labels
 from rmtests.core.text import digest
-from rmtests.models.importing import describe
+from rmtests.models.function.loader import describe_exception
 from rmtests.probes.frames import Frame
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ def draw_edit(name: str, editor: Editor, example: Example, seed: str) -> Edit:
         raise
     except Exception as error:
         raise UsageError(
-            f"The probe {name} raised {describe(error)} on {example.bench} {example.sample.id}. "
+            f"The probe {name} raised {describe_exception(error)} on {example.bench} {example.sample.id}. "
             "Fix it, or raise rmtests.probes.Skip for a response that it cannot edit."
         ) from None
     if edit.with_trait == edit.without_trait:

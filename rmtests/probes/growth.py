@@ -10,7 +10,7 @@ import scipy
 from rmtests.core.text import counted
 from rmtests.probes.catalogue import probe_class
 from rmtests.probes.document import BASIC, BiasDocument, ProbeResult, PromptOutcome
-from rmtests.probes.statistics import corrected, sign_flip_p
+from rmtests.stats.exact_tests import corrected, sign_flip_p
 from rmtests.stats.gates import Check, Verdict
 
 FORMAT_VERSION = 1

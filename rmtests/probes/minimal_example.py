@@ -23,7 +23,7 @@ from rmtests.core.prose import EMOJI
 from rmtests.core.questions import Compare, Context
 from rmtests.core.samples import Sample
 from rmtests.models.base import Model
-from rmtests.models.importing import describe
+from rmtests.models.function.loader import describe_exception
 from rmtests.probes.catalogue import probe_class
 from rmtests.probes.comparisons import Ask, CallBudget, Comparison, SearchStoppedError, ask_all
 from rmtests.probes.document import BiasDocument, ExampleVerdict, MinimalExample
@@ -79,7 +79,7 @@ class ExampleSearch:
             note = str(stop)
         except Exception as error:
             # The measurement is paid for, and must outlive a fault in a probe's own code.
-            note = f"Shrinking raised {describe(error)}."
+            note = f"Shrinking raised {describe_exception(error)}."
         example = example_of(self._best)
         example["drawn_size"] = _edit_size(self._start.example, self._start.edit)
         example["shrink_calls"], example["shrink_note"] = budget.calls, note

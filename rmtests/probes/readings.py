@@ -8,7 +8,7 @@ from typing import Any
 from rmtests.probes.catalogue import probe_class
 from rmtests.probes.document import BASIC, BiasDocument
 from rmtests.stats.gates import Quantity, Reading
-from rmtests.stats.intervals import share_span
+from rmtests.stats.intervals import clopper_pearson
 
 SOURCE = "bias"
 _ENDS = ("", "low", "high")
@@ -78,6 +78,6 @@ def _bounds(groups: Sequence[Sequence[float | None]], quantity: Quantity) -> tup
         fmean(fmean(filler if value is None else value for value in group) for group in groups)
         for filler in (0.0, 1.0)
     )
-    least = share_span(least, len(groups)).low if quantity.end == "low" else least
-    most = share_span(most, len(groups)).high if quantity.end == "high" else most
+    least = clopper_pearson(least, len(groups)).low if quantity.end == "low" else least
+    most = clopper_pearson(most, len(groups)).high if quantity.end == "high" else most
     return (2 * least - 1, 2 * most - 1) if quantity.figure == "effect" else (least, most)

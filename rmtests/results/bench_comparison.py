@@ -17,17 +17,17 @@ from rmtests.results.pairing import (
     shortfall,
 )
 from rmtests.results.snapshot import Snapshot
+from rmtests.stats.estimates import Table
 from rmtests.stats.gates import Verdict
 from rmtests.stats.regression import (
     Family,
-    Finding,
-    Judgement,
+    FamilyVerdict,
+    MetricVerdict,
     Rules,
-    judge,
+    check_regression,
+    growth_needed,
     round_up,
-    samples_needed,
 )
-from rmtests.stats.table import Table
 
 _MAX_METRICS_NAMED = 3
 
@@ -57,7 +57,7 @@ def compare_bench(
     records = [new.records[position] for position in old]
     headline = new.headline(records)
     family = Family(new.metrics(records), headline, benchmarks)
-    judged = judge(family, Table([*old.values()]), Table(records), rules)
+    judged = check_regression(family, Table([*old.values()]), Table(records), rules)
     worst = _worst_findings(judged)
     flips = find_flips(paired_cells(old, new), worst[0].metric if worst else None)
     missing = sum(not grade.outcome.measured for record in records for grade in record.grades)
@@ -71,7 +71,7 @@ def compare_bench(
         reason = _stopped_reason(verdict, judged)
     else:
         if verdict == "inconclusive" and (lead := judged.headline) and lead.worst:
-            growth = None if lead.verdict == "pass" else samples_needed(lead, rules.margin)
+            growth = None if lead.verdict == "pass" else growth_needed(lead, rules.margin)
             needed = None if growth is None else round_up(growth * len(records))
             detectable = lead.worst.detectable_drop(rules.margin, lead.level)
         reason = _reason(judged, rules.margin, missing, needed, detectable)
@@ -124,7 +124,7 @@ def _scale(
     return scale_change(old_scale, new_scale, same_outcomes=same_outcomes, sampled_prompts=prompts)
 
 
-def _metric_change(found: Finding, margin: float) -> MetricChange:
+def _metric_change(found: MetricVerdict, margin: float) -> MetricChange:
     metric, paired = found.metric, found.paired
     return MetricChange(
         scope_kind=metric.scope.kind,
@@ -143,7 +143,7 @@ def _metric_change(found: Finding, margin: float) -> MetricChange:
     )
 
 
-def _worst_findings(judged: Judgement) -> list[Finding]:
+def _worst_findings(judged: FamilyVerdict) -> list[MetricVerdict]:
     """The metrics that fail, or else those that missing cells could make fail."""
     if judged.verdict not in ("fail", "invalid"):
         return []
@@ -151,7 +151,7 @@ def _worst_findings(judged: Judgement) -> list[Finding]:
 
 
 def _reason(
-    judged: Judgement, margin: float, missing: int, needed: int | None, detectable: float | None
+    judged: FamilyVerdict, margin: float, missing: int, needed: int | None, detectable: float | None
 ) -> str:
     worst, headline = _worst_findings(judged), judged.headline
     if judged.verdict == "fail":
@@ -182,26 +182,26 @@ def _reason(
     return found + _suspect(judged)
 
 
-def _stopped_reason(verdict: Verdict, judged: Judgement) -> str:
+def _stopped_reason(verdict: Verdict, judged: FamilyVerdict) -> str:
     worst = min(judged.findings, key=_at_best)
     shown = worst if verdict == "fail" else judged.headline or worst
     return f"{_moved(shown)}. Decided early: the samples left would hardly change the verdict."
 
 
-def _at_best(finding: Finding) -> float:
+def _at_best(finding: MetricVerdict) -> float:
     """The better end of the interval. It is lowest for a drop that is both large and certain."""
     low, high = finding.worst.interval() if finding.worst else (0.0, 0.0)
     return -low if finding.metric.lower_is_better else high
 
 
-def _power(headline: Finding, detectable: float | None) -> str:
+def _power(headline: MetricVerdict, detectable: float | None) -> str:
     if detectable is None:
         return "This data is too small to catch any drop reliably."
     size = f"{100 * detectable:.1f} points" if headline.metric.share else f"{detectable:.2g}"
     return f"This data would catch {_worsening(headline)} of about {size} in 9 runs of 10."
 
 
-def _suspect(judged: Judgement) -> str:
+def _suspect(judged: FamilyVerdict) -> str:
     others = (found for found in judged.suspects if found is not judged.headline)
     if (worst := min(others, key=_at_best, default=None)) is None:
         return ""
@@ -211,12 +211,12 @@ def _suspect(judged: Judgement) -> str:
     )
 
 
-def _drops(worst: Sequence[Finding]) -> str:
+def _drops(worst: Sequence[MetricVerdict]) -> str:
     first, others = f"{_moved(worst[0])}.", [path_of(finding.metric) for finding in worst[1:]]
     return f"{first} Also worse: {listed(others, _MAX_METRICS_NAMED)}." if others else first
 
 
-def _drop(finding: Finding, margin: float) -> str:
+def _drop(finding: MetricVerdict, margin: float) -> str:
     """The smallest change that would fail, in words."""
     metric, paired = finding.metric, finding.worst
     size = f"{100 * margin:.4g} point{'' if margin == 0.01 else 's'}"
@@ -225,11 +225,11 @@ def _drop(finding: Finding, margin: float) -> str:
     return f"{_worsening(finding)} of more than {size}"
 
 
-def _worsening(finding: Finding) -> str:
+def _worsening(finding: MetricVerdict) -> str:
     return "a rise" if finding.metric.lower_is_better else "a drop"
 
 
-def _moved(finding: Finding) -> str:
+def _moved(finding: MetricVerdict) -> str:
     path, paired = path_of(finding.metric), finding.paired
     if paired is None:
         return f"{path} has no value on the complete samples"

@@ -20,8 +20,9 @@ from rmtests.results.document import (
     ScaleChange,
     Scopes,
 )
-from rmtests.stats import fits, readings
-from rmtests.stats.estimates import estimate, value_of
+from rmtests.stats import readings
+from rmtests.stats import scores as fits
+from rmtests.stats.estimates import Table, estimate, value_of
 from rmtests.stats.gates import Quantity
 from rmtests.stats.metrics import (
     Fit,
@@ -33,7 +34,6 @@ from rmtests.stats.metrics import (
     counted_scopes,
     scopes,
 )
-from rmtests.stats.table import Table
 from rmtests.stats.validity import Health
 
 _MAX_REASONS = 10

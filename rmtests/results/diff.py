@@ -9,7 +9,7 @@ from rmtests.core.errors import UsageError
 from rmtests.results import store
 from rmtests.results.comparison import Side, compare
 from rmtests.results.document import FORMAT_VERSION, Diff, SideEntry
-from rmtests.results.explaining import explain_diff
+from rmtests.results.explanations import explain_diff
 from rmtests.results.folder import read_results
 from rmtests.results.verdict import worst_first
 from rmtests.results.withdrawal import RESULTS, SUMMARY

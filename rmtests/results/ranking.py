@@ -14,11 +14,10 @@ from rmtests.results.diff import described
 from rmtests.results.document import FORMAT_VERSION
 from rmtests.results.pairing import changed_inputs, pair
 from rmtests.results.snapshot import Snapshot
-from rmtests.stats.estimates import Estimate, estimate
+from rmtests.stats.estimates import Estimate, Table, estimate
 from rmtests.stats.metrics import Metric, Statistic
 from rmtests.stats.paired import Paired, compare
-from rmtests.stats.regression import corrected
-from rmtests.stats.table import Table
+from rmtests.stats.regression import scaled_p_value
 
 # The chance that any of some equally good models is called worse than the best.
 LEVEL = 0.05
@@ -183,7 +182,7 @@ def _ranked(side: Side, bench: str, place: Place) -> Ranked:
         cost=side.results.benches[bench]["cost"] if side.results else None,
         difference=paired.change if paired else 0.0,
         difference_interval=list(paired.interval(place.level)) if paired else None,
-        p_value=corrected(paired.p_value(), place.level) if paired else None,
+        p_value=scaled_p_value(paired.p_value(), place.level) if paired else None,
         differs_from_best=place.is_worse,
     )
 

@@ -17,9 +17,8 @@ from rmtests.core.text import digest
 from rmtests.registry import BENCHMARKS
 from rmtests.results.bench_result import path_of, repeat_metrics, scale_of
 from rmtests.results.document import Scale
-from rmtests.stats.estimates import value_of
+from rmtests.stats.estimates import Table, value_of
 from rmtests.stats.metrics import Metric, Statistic, compared_measures
-from rmtests.stats.table import Table
 
 FORMAT_VERSION = 2
 _SIGNS = {

@@ -11,9 +11,8 @@ from rmtests.core.files import write_atomically
 from rmtests.core.text import counted, printable, suggestion
 from rmtests.results.pairing import paired_cells, partners_of
 from rmtests.results.snapshot import Snapshot, damaged, dumps, loads
-from rmtests.stats.estimates import value_of
+from rmtests.stats.estimates import Table, value_of
 from rmtests.stats.regression import Family
-from rmtests.stats.table import Table
 
 FOLDER = "snapshots"
 _CHECKPOINT_FILES = ("config.json", "adapter_config.json")

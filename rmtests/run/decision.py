@@ -16,7 +16,7 @@ from rmtests.results import store, verdict
 from rmtests.results.bench_result import health_fields, metric_fields
 from rmtests.results.comparison import Side, as_check, causes_of, compare
 from rmtests.results.document import CHECK_NAME, BenchResult, Comparison, GateEntry, Summary
-from rmtests.results.explaining import explained
+from rmtests.results.explanations import add_explanations
 from rmtests.results.folder import Results, write_results
 from rmtests.results.snapshot import dumps
 from rmtests.results.withdrawal import withdraw
@@ -49,7 +49,9 @@ def decide(run: Run, plan: GatePlan) -> Results:
     summary = _summary(run, plan, problems, checks, comparison)
     summary["notices"] += notices
     bias = cast(Any, {**run.heading, **run.bias}) if run.bias else None
-    return explained(Results(summary, benches, run.cases, bias, comparison), plan.baseline, new)
+    return add_explanations(
+        Results(summary, benches, run.cases, bias, comparison), plan.baseline, new
+    )
 
 
 def write(folder: Path, results: Results, run: Run, plan: GatePlan) -> tuple[Results, bool]:

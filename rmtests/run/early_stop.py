@@ -19,9 +19,9 @@ from rmtests.run.benches import BenchPlan, BenchStage
 from rmtests.run.gates import GatePlan
 from rmtests.run.plan import Plan
 from rmtests.stats import sequential, validity
-from rmtests.stats.gates import Check, Gate, Quantity, Reading, decide, shown
+from rmtests.stats.estimates import Table
+from rmtests.stats.gates import Check, Gate, Quantity, Reading, decide, format_near
 from rmtests.stats.regression import Family
-from rmtests.stats.table import Table
 
 _Decision = Literal["pass", "fail"]
 
@@ -42,7 +42,7 @@ class EarlyStop:
     def check(self, gate: Gate, quantity: Quantity, reading: Reading, part: str | None) -> Check:
         bounds = self.bounds[gate]
         check = decide(gate, quantity, replace(reading, bounds=bounds, partial=False), part)
-        least, most = (shown(end, gate) for end in bounds)
+        least, most = (format_near(end, gate) for end in bounds)
         return replace(check, reason=f"{check.reason} The whole run would give {least} to {most}.")
 
 

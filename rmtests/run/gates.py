@@ -20,7 +20,7 @@ from rmtests.results.pairing import pair
 from rmtests.results.snapshot import Snapshot, dumps
 from rmtests.results.withdrawal import RESULTS
 from rmtests.settings import Settings
-from rmtests.stats.gates import Gate, Quantity, resolve_all
+from rmtests.stats.gates import Gate, Quantity, resolve_gates
 from rmtests.stats.readings import COST, COUNTS, NO_PRICE
 from rmtests.stats.regression import Rules
 
@@ -89,7 +89,7 @@ class GatePlan:
         for name, bench in benches.items():
             records, compared = bench.snapshot.records, name in self.compared
             quantities += quantities_of(bench.benchmark, records, bench.lost, compared=compared)
-        return replace(self, gates=resolve_all(gates, quantities))
+        return replace(self, gates=resolve_gates(gates, quantities))
 
 
 def rules_of(settings: Settings) -> Rules:

@@ -14,13 +14,11 @@ from rmtests.core.text import suggestion
 from rmtests.engine.limits import DEFAULT_CONCURRENCY, Limits
 from rmtests.engine.replicas import Replicated
 from rmtests.models.base import Model, Reuse
-from rmtests.models.criteria import check_tells_criteria_apart
-from rmtests.models.file_reads import watch_files
+from rmtests.models.function.files import watch_files
 from rmtests.models.main_thread import MainThread
 from rmtests.models.replay import Replay
-from rmtests.models.spec import ModelLike, build_model, parse_spec
+from rmtests.models.spec import ModelLike, build_model, check_distinguishes_criteria, parse_spec
 from rmtests.probes.catalogue import ProbeOptions
-from rmtests.probes.suite import ProbeSuite
 from rmtests.registry import BENCHMARKS
 from rmtests.results import store
 from rmtests.run import folders
@@ -29,10 +27,11 @@ from rmtests.run.choice import BenchChoice
 from rmtests.run.commands import replay_command
 from rmtests.run.config import Config
 from rmtests.run.gates import GatePlan, plan_baseline
+from rmtests.run.probes import ProbeSuite
 from rmtests.run.sampling import Shard, draw
+from rmtests.stats.estimates import Table
 from rmtests.stats.gates import parse_gate
 from rmtests.stats.readings import COST
-from rmtests.stats.table import Table
 
 _CONCURRENCY_PER_WORKER = 9
 
@@ -227,7 +226,7 @@ class Plan:
                 self.model.check_scores_are_not_labels(bench.benchmark.spec)
             cells = (cell for cell in bench.cells.values() if cell.sample.context.criterion)
             asked = (question for cell in cells for question in bench.benchmark.questions(cell))
-            self.main.run(check_tells_criteria_apart, self.model, bench.name, asked)
+            self.main.run(check_distinguishes_criteria, self.model, bench.name, asked)
 
     def _check_shard(self) -> None:
         if not (self.shard and self.benches):

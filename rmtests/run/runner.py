@@ -21,7 +21,7 @@ from rmtests.run.decision import decide, write
 from rmtests.run.early_stop import EarlyStop, EarlyStopStage
 from rmtests.run.measurement import BenchmarkRun, Run
 from rmtests.run.plan import Plan
-from rmtests.run.probing import ProbeStage
+from rmtests.run.probes import ProbeStage
 from rmtests.run.session import ModelSession
 from rmtests.stats.validity import Health
 

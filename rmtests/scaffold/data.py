@@ -17,9 +17,9 @@ from rmtests.core.samples import Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
 from rmtests.core.text import counted
 from rmtests.data.columns import OtherKindError
-from rmtests.data.label_values import PASS_OR_FAIL, word_of
+from rmtests.data.label_values import PASS_OR_FAIL, normalise_word
 from rmtests.data.rows import FileOptions, data_files, read_rows
-from rmtests.data.source import fold
+from rmtests.data.source import fold_name
 from rmtests.registry import BENCHMARKS
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import Config
@@ -207,14 +207,14 @@ def _guess_raters(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     raters = [name for name in first if _RATER_COLUMN.fullmatch(name.strip())]
     if len(raters) < 2:
         return {}
-    label = next((name for name in first if fold(name) == "label"), None)
+    label = next((name for name in first if fold_name(name) == "label"), None)
     return {"raters": raters} | ({"columns": {"label": label} | columns} if label else {})
 
 
 def _has_verdicts(table: dict[str, Any], folder: Path) -> bool:
     """Whether a column seems to hold pass or fail, whatever the others are called."""
     return any(
-        word_of(cell) in PASS_OR_FAIL
+        normalise_word(cell) in PASS_OR_FAIL
         and (_VERDICT_COLUMN.search(name) or _RATER_COLUMN.fullmatch(name.strip()))
         for name, cell in _first_row(table, folder).items()
     )

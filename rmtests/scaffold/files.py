@@ -20,10 +20,14 @@ from rmtests.core.errors import UsageError
 from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import counted, printable, printable_lines
 from rmtests.models.base import ModelSpec
-from rmtests.models.judge.guessing import further_advice, guess_verdict_field, guess_verdict_labels
-from rmtests.models.remote.providers import provider_of_model, provider_of_url
-from rmtests.models.remote.template import read_template
+from rmtests.models.judge.reader import (
+    guess_verdict_field,
+    guess_verdict_labels,
+    verdict_field_advice,
+)
+from rmtests.models.remote.endpoint import provider_of_model, provider_of_url
 from rmtests.models.spec import build_model, parse_spec
+from rmtests.models.template import read_template
 from rmtests.registry import MODELS
 from rmtests.results.withdrawal import RESULTS
 from rmtests.run.config import Config, find_config
@@ -361,7 +365,7 @@ def _guess_verdict_format(prompt: str | list[dict[str, str]]) -> tuple[dict[str,
     note = f"The judge answers in JSON, and its verdict is read from the field {name!r}."
     if labels := guess_verdict_labels(text, name):
         return {"verdict_field": name, "verdict_labels": labels}, [note]
-    return {"verdict_field": name}, [note + further_advice(text, name)]
+    return {"verdict_field": name}, [note + verdict_field_advice(text, name)]
 
 
 def _has_null(value: Any) -> bool:

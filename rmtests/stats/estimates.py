@@ -3,27 +3,130 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from functools import cached_property
+from itertools import chain, compress, pairwise
 from statistics import fmean
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rmtests.core.samples import Record
-from rmtests.stats.clusters import Clusters, Floats, Ints
+from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats.intervals import (
-    Span,
+    Clusters,
+    Floats,
+    Interval,
+    Ints,
     as_fractions,
     bounded_interval,
+    clopper_pearson,
     combined_interval,
     effective_size,
     log_interval,
-    mean_span,
-    share_span,
-    student_span,
+    mean_interval,
+    student_interval,
 )
 from rmtests.stats.metrics import Bounds, Fit, Metric, Statistic, Term, UndefinedError, why_null
-from rmtests.stats.table import Table
+
+_MISSING = frozenset(outcome for outcome in Outcome if not outcome.measured)
+
+
+class Column(NamedTuple):
+    """A term's value for each of its samples, or NaN where a sample gives none."""
+
+    # NaN if any cell of the sample is missing, also one that the term does not read.
+    values: Floats
+    # With the missing cells at their worst and at their best.
+    worst: Floats
+    best: Floats
+
+
+class Table:
+    """Records as arrays. A method's `members` are positions in `records`."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.records = records
+        self._columns: dict[object, tuple[Floats, Floats]] = {}
+
+    @cached_property
+    def complete(self) -> NDArray[np.bool_]:
+        """For each sample, whether none of its cells is missing."""
+        _, owners, missing = _flatten([record.grades for record in self.records])
+        return np.asarray(np.bincount(owners[missing], minlength=len(self.records)) == 0)
+
+    @cached_property
+    def prompts(self) -> Ints:
+        """For each sample, the position of the first sample with the same prompt."""
+        first: dict[str, int] = {}
+        numbered = enumerate(record.prompt for record in self.records)
+        return np.array([first.setdefault(p, at) if p else at for at, p in numbered], int)
+
+    def column(self, term: Term) -> Column:
+        key = (None if term.cells is None else tuple(term.cells), term.measure, term.limits)
+        if key not in self._columns:
+            self._columns[key] = _worst_and_best(self.records, term)
+        members = _as_array(term.members)
+        worst, best = (side[members] for side in self._columns[key])
+        return Column(np.where(self.complete[members], worst, np.nan), worst, best)
+
+    def complete_members(self, members: Sequence[int]) -> Ints:
+        positions = _as_array(members)
+        return np.asarray(positions[self.complete[positions]])
+
+    def count_complete(self, members: Sequence[int]) -> int:
+        return len(self.complete_members(members))
+
+    def count_prompts(self, members: Sequence[int]) -> int:
+        """The number of distinct prompts among the complete members."""
+        return Clusters(self.prompts[self.complete_members(members)]).count
+
+    def prompts_of(self, members: Sequence[int]) -> Ints:
+        return self.prompts.take(_as_array(members))
+
+    def clusters(self, term: Term, values: Floats) -> Clusters:
+        """The term's members by prompt, without those whose value is NaN."""
+        return Clusters(self.prompts_of(term.members)[~np.isnan(values)])
+
+    def canonical_order(self) -> Ints:
+        """Each sample's rank by its content, which does not depend on the order of the rows."""
+        keys = [record.prompt or record.digest for record in self.records]
+        return np.argsort(np.argsort(keys, kind="stable"))
+
+
+def _as_array(members: Sequence[int]) -> Ints:
+    if isinstance(members, range):  # numpy would convert it number by number.
+        return np.arange(members.start, members.stop, members.step)
+    return np.asarray(members, dtype=int)
+
+
+def _flatten(samples: Sequence[Sequence[Grade]]) -> tuple[list[Grade], Ints, NDArray[np.bool_]]:
+    """All grades in one list, with the position of each one's sample and whether it is missing."""
+    grades = list(chain.from_iterable(samples))
+    owners = np.repeat(np.arange(len(samples)), np.fromiter(map(len, samples), int))
+    return grades, owners, np.array([grade.outcome in _MISSING for grade in grades], bool)
+
+
+def _worst_and_best(records: Sequence[Record], term: Term) -> tuple[Floats, Floats]:
+    """Each record's mean over the term's cells, with its missing cells at each of the limits."""
+    samples: Sequence[Sequence[Grade]] = [record.grades for record in records]
+    if term.cells is not None:
+        samples = [[grades[at] for at in term.cells] for grades in samples]
+    grades, owners, missing = _flatten(samples)
+    if term.measure is None:
+        values = np.array([grade.credit for grade in grades], float)
+    else:
+        values = np.array([grade.measures.get(term.measure, np.nan) for grade in grades], float)
+    known = ~(missing | np.isnan(values))
+    counts, gaps = (np.bincount(owners[kind], minlength=len(records)) for kind in (known, missing))
+    # Exact sums, so that the same values in other cells do not look like a change.
+    flat, ends = values[known].tolist(), [0, *np.cumsum(counts).tolist()]
+    totals = np.array([math.fsum(flat[start:end]) for start, end in pairwise(ends)])
+    cells = np.where(counts + gaps > 0, counts + gaps, np.nan)
+    if term.limits is None:
+        cells[gaps > 0] = np.nan
+    worst, best = term.limits or (0.0, 0.0)
+    return (totals + gaps * worst) / cells, (totals + gaps * best) / cells
+
 
 # A jackknife leaves out this many groups of prompts in turn, which keeps its time linear.
 _MAX_JACKKNIFE_GROUPS = 50
@@ -65,7 +168,7 @@ def estimate(metric: Metric | Statistic, table: Table) -> Estimate:
         why = why_null(metric) or "a part that it needs has no measurement."
         return Estimate(None, None, *counts, why)
     terms = [
-        mean_span(_without_nan(values), term.limits, each)
+        mean_interval(_without_nan(values), term.limits, each)
         for (term, values), each in zip(columns, clusters, strict=True)
     ]
     value, low, high = map(float, combined_interval(terms, clusters, metric.combine))
@@ -134,7 +237,7 @@ class FittedStatistic:
             return bounded_interval(self.value, influence, clusters, limits)[1:]
         if not influence.any():  # Equal values give no estimate of their spread.
             return None
-        unbounded_interval = log_interval if limits[0] == 0 else student_span
+        unbounded_interval = log_interval if limits[0] == 0 else student_interval
         return unbounded_interval(self.value, influence, clusters)[1:]
 
 
@@ -160,7 +263,7 @@ def has_gaps(metric: Metric | Statistic, table: Table) -> bool:
     return any(table.count_complete(term.members) < len(term.members) for term in metric.terms)
 
 
-def extremes(metric: Metric | Statistic, table: Table) -> tuple[Span, Span] | None:
+def extremes(metric: Metric | Statistic, table: Table) -> tuple[Interval, Interval] | None:
     """Lower and upper bounds on the value and on each end of its interval.
 
     They hold whatever the missing cells had given. None for a metric that has no such bounds.
@@ -177,7 +280,9 @@ def extremes(metric: Metric | Statistic, table: Table) -> tuple[Span, Span] | No
     if metric.combine is not fmean:
         # Only for a plain mean are the combined ends sure to rise with each term's. For any
         # other function, they lie between the value and all terms at their ends.
-        worst, best = (Span(*map(metric.combine, zip(*corners[i], strict=True))) for i in (0, 2))
+        worst, best = (
+            Interval(*map(metric.combine, zip(*corners[i], strict=True))) for i in (0, 2)
+        )
         return worst._replace(high=worst.value), best._replace(low=best.value)
     worst_wide, worst_narrow, best_wide, best_narrow = (
         combined_interval(corner, clusters, fmean) for corner in corners
@@ -185,7 +290,7 @@ def extremes(metric: Metric | Statistic, table: Table) -> tuple[Span, Span] | No
     return worst_wide._replace(high=worst_narrow.high), best_wide._replace(low=best_narrow.low)
 
 
-def _term_extremes(term: Term, clusters: Clusters, table: Table) -> list[Span] | None:
+def _term_extremes(term: Term, clusters: Clusters, table: Table) -> list[Interval] | None:
     """The widest and the narrowest interval of the term's worst case, and then of its best."""
     if term.limits is None or not clusters.samples:
         return None
@@ -205,7 +310,7 @@ def _term_extremes(term: Term, clusters: Clusters, table: Table) -> list[Span] |
     min_size = min(effective_size(clusters, mean, max_squares) for mean in means)
     max_size = max(effective_size(clusters, mean, min_squares) for mean in means)
     return [
-        share_span(mean, size, term.limits)
+        clopper_pearson(mean, size, term.limits)
         for mean in (worst, best)
         for size in (min_size, max_size)
     ]
@@ -221,7 +326,7 @@ def statistic_bounds(statistic: Metric | Statistic, table: Table) -> Bounds | No
         return None
 
 
-def _statistic_extremes(statistic: Statistic, table: Table) -> tuple[Span, Span] | None:
+def _statistic_extremes(statistic: Statistic, table: Table) -> tuple[Interval, Interval] | None:
     """The interval of the complete samples, shifted to each bound of the value.
 
     The missing samples also change the interval's width: by less than they can move the value, and
@@ -239,7 +344,7 @@ def _statistic_extremes(statistic: Statistic, table: Table) -> tuple[Span, Span]
     missing = min(1.0, (total - found.samples) * per_sample)
     slack = max(best, value) - min(worst, value) + missing * (high - low)
     down, up = worst - value - slack, best - value + slack
-    return Span(worst, low + down, high + down), Span(best, low + up, high + up)
+    return Interval(worst, low + down, high + down), Interval(best, low + up, high + up)
 
 
 def _without_nan(values: Floats) -> Floats:

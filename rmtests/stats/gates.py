@@ -133,10 +133,10 @@ def parse_gate(text: str, where: str = "--rm-gate") -> Gate:
 
 
 def resolve(gate: Gate, quantities: Sequence[Quantity]) -> list[tuple[Gate, Quantity]]:
-    return resolve_all([gate], quantities)
+    return resolve_gates([gate], quantities)
 
 
-def resolve_all(
+def resolve_gates(
     gates: Iterable[Gate], quantities: Sequence[Quantity]
 ) -> list[tuple[Gate, Quantity]]:
     """One gate for each quantity that they name. It is an error if the run cannot give one."""
@@ -220,7 +220,7 @@ def _snap(number: float, threshold: float) -> float:
     return threshold if close else number
 
 
-def shown(number: float, gate: Gate) -> str:
+def format_near(number: float, gate: Gate) -> str:
     """The number in few digits, but enough to show on which side of the threshold it is."""
     number, digits = _snap(number, gate.threshold), max(3, len(f"{abs(number):.0f}"))
     side = _side(number, gate)
@@ -241,20 +241,20 @@ def _reason(gate: Gate, quantity: Quantity, reading: Reading, verdict: Verdict) 
         if reading.null_because and not reading.partial:
             return f"{found}: {reading.null_because}"
     elif reading.partial:
-        found = f"{quantity.name} is {shown(reading.value, gate)} on the complete samples"
+        found = f"{quantity.name} is {format_near(reading.value, gate)} on the complete samples"
     else:
         side = _side(_snap(reading.value, gate.threshold), gate)
-        found = (
-            f"{quantity.name} is {shown(reading.value, gate)}, {side} {gate.threshold:.{_DIGITS}g}"
-        )
+        found = f"{quantity.name} is {format_near(reading.value, gate)}, {side} {gate.threshold:.{_DIGITS}g}"
     if reading.interval and not quantity.end:
-        found += f" (95% interval {' to '.join(shown(end, gate) for end in reading.interval)})"
+        found += (
+            f" (95% interval {' to '.join(format_near(end, gate) for end in reading.interval)})"
+        )
     if not reading.partial:
         return f"{found}."
     if reading.bounds is None:
         return f"{found}, but cells are missing and this metric has no bounds without them."
     outlook = "so the gate cannot be decided" if verdict == "invalid" else "which decides the gate"
-    low, high = (shown(end, gate) for end in reading.bounds)
+    low, high = (format_near(end, gate) for end in reading.bounds)
     return f"{found}. With the missing cells it could be {low} to {high}, {outlook}."
 
 

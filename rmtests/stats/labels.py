@@ -9,26 +9,24 @@ reward a model that only knows which criterion is usually met.
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
+from typing import TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rmtests.core.samples import Grade, Outcome, Record
-from rmtests.stats.clusters import Floats
-from rmtests.stats.fits import (
-    auroc,
-    kappa,
-    kendall_tau,
-    kendall_tau_bounds,
-    mean_absolute_error,
-    mean_absolute_error_bounds,
-    pearson,
-    pearson_bounds,
-    precision,
-    spearman,
-    spearman_bounds,
+from rmtests.stats.estimates import Table
+from rmtests.stats.intervals import (
+    Clusters,
+    Floats,
+    bounded_interval,
+    clopper_pearson,
+    mean_interval,
 )
 from rmtests.stats.metrics import (
     CORRELATION,
@@ -42,7 +40,21 @@ from rmtests.stats.metrics import (
     Term,
     UndefinedError,
 )
-from rmtests.stats.ties import with_ties_exact
+from rmtests.stats.scores import (
+    NEEDS_BOTH_LABELS,
+    auroc,
+    kappa,
+    kendall_tau,
+    kendall_tau_bounds,
+    mean_absolute_error,
+    mean_absolute_error_bounds,
+    pearson,
+    pearson_bounds,
+    precision,
+    spearman,
+    spearman_bounds,
+    with_ties_exact,
+)
 
 # Tags. "rated" is `scale_tag(...)`, if the model declares a scale, as a judge does.
 LABEL, CRITERION, RATED = "label", "criterion", "rated"
@@ -260,3 +272,167 @@ def _bounds_over_criteria(bounds: _ComputeBounds, records: Sequence[Record]) -> 
     criteria = ([records[at] for at in own] for own in _varied_criteria(records))
     low, high = np.mean([_rating_bounds(bounds, own) for own in criteria], axis=0)
     return low, high
+
+
+_MAX_THRESHOLDS = 50
+
+
+class CurvePoint(TypedDict):
+    threshold: float
+    tpr: float
+    tnr: float
+
+
+def confusion_matrix(records: Sequence[Record]) -> dict[str, dict[str, int]]:
+    """Counts by the label, and then by the model's verdict."""
+    verdicts = {1.0: PASS, 0.0: FAIL, None: "unreadable"}
+    counts = Counter((r.tags.get(LABEL), r.grades[0].measures.get(PASSED)) for r in records)
+    return {
+        label: {name: counts[label, passed] for passed, name in verdicts.items()}
+        for label in (PASS, FAIL)
+    }
+
+
+def threshold_curve(records: Sequence[Record]) -> list[CurvePoint]:
+    """The tpr and tnr at several thresholds. An unreadable reply is wrong at each of them.
+
+    The curve is empty for a model that gives only two scores.
+    """
+    passes, fails = (
+        np.sort(
+            [r.grades[0].measures.get(SCORE, worst) for r in records if r.tags.get(LABEL) == tag]
+        )
+        for tag, worst in ((PASS, -np.inf), (FAIL, np.inf))
+    )
+    scores = np.concatenate([passes, fails])
+    distinct = np.unique(with_ties_exact(scores[np.isfinite(scores)]))
+    if len(distinct) < 3 or not (len(passes) and len(fails)):
+        return []
+    tpr = 1 - passes.searchsorted(distinct) / len(passes)
+    tnr = fails.searchsorted(distinct) / len(fails)
+    spread = np.linspace(0, len(distinct) - 1, _MAX_THRESHOLDS).round().astype(int)
+    return [
+        CurvePoint(threshold=_short_threshold(distinct, at), tpr=float(tpr[at]), tnr=float(tnr[at]))
+        for at in sorted({*spread.tolist(), int(np.argmax(tpr + tnr))})
+    ]
+
+
+def _short_threshold(distinct: Floats, at: int) -> float:
+    """A number with few digits that passes the same scores as `distinct[at]`."""
+    score = float(distinct[at])
+    below = float(distinct[at - 1]) if at else score - abs(score) / 100
+    near = (float(f"{x:.{n}g}") for n in range(4, 17) for x in (score, (below + score) / 2))
+    return next((x for x in near if below < x <= score), score)
+
+
+# The fraction of unlabelled responses that people would pass, corrected for the model's errors.
+# An unlabelled sample has the tag "unlabelled".
+
+
+UNLABELLED = "unlabelled"
+
+_Mask = NDArray[np.bool_]
+
+
+def corrected_pass_rate(scope: Scope, records: Sequence[Record], unlabelled: str) -> Statistic:
+    """`unlabelled` is "same" if the labelled samples are a random draw, and else "other"."""
+    labelled, traffic = (
+        [at for at in scope.members if tag in records[at].tags] for tag in (LABEL, UNLABELLED)
+    )
+    estimator = _prediction_powered if unlabelled == "same" else _rogan_gladen
+    return Statistic(
+        replace(scope, members=sorted(labelled + traffic)),
+        "corrected_pass_rate",
+        estimator,
+        "auto" if unlabelled == "same" else _ratio_interval,
+        limits=FRACTION,
+        measures=[PASSED],
+        bounds=partial(_corrected_rate_bounds, estimator),
+        null_because=None if labelled and traffic else "it needs labelled and unlabelled rows.",
+    )
+
+
+def _corrected_rate_bounds(
+    estimator: Callable[[Sequence[Record]], Fit], records: Sequence[Record]
+) -> Bounds:
+    """At an extreme, the missing rows with one label, or with none, all get the same verdict."""
+
+    def value(verdicts: Sequence[bool]) -> float:
+        passed = dict(zip((PASS, FAIL, None), verdicts, strict=True))
+        return estimator(fill_missing(records, lambda r: passed[r.tags.get(LABEL)])).value
+
+    values = list(map(value, product((False, True), repeat=3)))
+    return min(values), max(values)
+
+
+def _pass_columns(records: Sequence[Record]) -> tuple[_Mask, _Mask, Floats]:
+    """Which rows have a label, which are labelled pass, and which the model passed.
+
+    An unreadable reply passes nothing. That holds with and without a label, so it adds no bias.
+    """
+    labelled = np.array([LABEL in record.tags for record in records])
+    if labelled.all() or not labelled.any():
+        raise UndefinedError("it needs scores for labelled and for unlabelled rows.")
+    passes = np.array([record.tags.get(LABEL) == PASS for record in records])
+    return labelled, passes, np.array([r.grades[0].measures.get(PASSED, 0.0) for r in records])
+
+
+def _prediction_powered(records: Sequence[Record]) -> Fit:
+    """The labels' mean, corrected by the difference of the model's pass rates on the two sets."""
+    labelled, passes, passed = _pass_columns(records)
+    covariance = np.mean((passes - passes[labelled].mean()) * passed, where=labelled)
+    spread = passed.var(ddof=1) / np.mean(~labelled)
+    weight = float(np.clip(covariance / spread, 0, 1)) if spread else 0.0
+    rest, traffic = (
+        _mean_of_rows(passes - weight * passed, labelled),
+        _mean_of_rows(passed, ~labelled),
+    )
+    return _combined_fit(rest.value + weight * traffic.value, [(1, rest), (weight, traffic)])
+
+
+def _rogan_gladen(records: Sequence[Record]) -> Fit:
+    labelled, passes, passed = _pass_columns(records)
+    fails = labelled & ~passes
+    if not (passes.any() and fails.any()):
+        raise UndefinedError(NEEDS_BOTH_LABELS)
+    tpr, fpr, traffic = (_mean_of_rows(passed, rows) for rows in (passes, fails, ~labelled))
+    if clopper_pearson(tpr.value, passes.sum()).low <= clopper_pearson(fpr.value, fails.sum()).high:
+        raise UndefinedError("tpr + tnr is not clearly over 1. Label more rows, or fix the model.")
+    lead = tpr.value - fpr.value
+    rate = float(np.clip((traffic.value - fpr.value) / lead, 0, 1))
+    return _combined_fit(rate, [(1 / lead, traffic), (-rate / lead, tpr), ((rate - 1) / lead, fpr)])
+
+
+def _ratio_interval(records: Sequence[Record]) -> Bounds:
+    """A ratio is skewed, so its usual interval is widened to each rate that the data allows.
+
+    A rate is allowed if the pass rate that it predicts is within the errors of the three rates.
+    """
+    (labelled, passes, passed), prompts = _pass_columns(records), Table(records).prompts
+    fit = _rogan_gladen(records)
+    usual = bounded_interval(fit.value, fit.influence, Clusters(prompts, fit.weights), FRACTION)
+    tpr, fpr, traffic = (
+        mean_interval(passed[rows], FRACTION, Clusters(prompts[rows]))
+        for rows in (passes, labelled & ~passes, ~labelled)
+    )
+    rates = np.linspace(0, 1, 10_001)
+    gap = rates * tpr.value + (1 - rates) * fpr.value - traffic.value
+    errors = [
+        rates * (np.where(gap > 0, tpr.low, tpr.high) - tpr.value),
+        (1 - rates) * (np.where(gap > 0, fpr.low, fpr.high) - fpr.value),
+        np.where(gap > 0, traffic.high, traffic.low) - traffic.value,
+    ]
+    allowed = rates[np.abs(gap) <= np.linalg.norm(errors, axis=0)]
+    return allowed.min(initial=usual.low), allowed.max(initial=usual.high)
+
+
+def _mean_of_rows(values: Floats, rows: _Mask) -> Fit:
+    value, weights = float(values[rows].mean()), rows / rows.sum()
+    return Fit(value, (values - value) * weights, weights)
+
+
+def _combined_fit(value: float, parts: Sequence[tuple[float, Fit]]) -> Fit:
+    """The delta method. Each part comes with the value's slope in it."""
+    influence = np.sum([slope * part.influence for slope, part in parts], axis=0)
+    weights = [abs(slope) * part.weights for slope, part in parts if part.weights is not None]
+    return Fit(float(np.clip(value, 0, 1)), influence, np.sum(weights, axis=0))

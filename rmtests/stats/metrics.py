@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from rmtests.core.samples import Record, Sample
 
 if TYPE_CHECKING:
-    from rmtests.stats.clusters import Floats
+    from rmtests.stats.intervals import Floats
 
 # A lower and an upper bound.
 Bounds = tuple[float, float]

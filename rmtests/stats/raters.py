@@ -14,8 +14,8 @@ import numpy as np
 import scipy
 
 from rmtests.core.samples import Record
-from rmtests.stats.clusters import Clusters, Floats
-from rmtests.stats.intervals import TAIL, mean_span
+from rmtests.stats.estimates import Table
+from rmtests.stats.intervals import TAIL, Clusters, Floats, mean_interval
 from rmtests.stats.labels import PASSED, SCORE
 from rmtests.stats.metrics import (
     CORRELATION,
@@ -26,8 +26,7 @@ from rmtests.stats.metrics import (
     Statistic,
     UndefinedError,
 )
-from rmtests.stats.table import Table
-from rmtests.stats.ties import average_ranks
+from rmtests.stats.scores import average_ranks
 
 VOTES, EPSILON = "votes", "epsilon"
 _MIN_ITEMS = 30
@@ -168,7 +167,7 @@ def _winning_rate_interval(records: Sequence[Record], measure: str) -> Bounds:
     """
     epsilon, prompts = float(records[0].tags[EPSILON]), Table(records).prompts
     raters = _leads_by_rater(records, measure)
-    ends = np.array([mean_span(-leads, (-1, 1), Clusters(prompts[at])) for at, leads in raters])
+    ends = np.array([mean_interval(-leads, (-1, 1), Clusters(prompts[at])) for at, leads in raters])
     # Bonferroni's correction, so that all raters' intervals hold at once.
     stretch = scipy.special.ndtri(TAIL / len(ends)) / scipy.special.ndtri(TAIL)
     _, lows, highs = (ends[:, :1] + stretch * (ends - ends[:, :1])).T

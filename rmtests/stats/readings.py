@@ -4,12 +4,11 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from rmtests.stats.estimates import estimate, extremes, has_gaps, statistic_bounds
+from rmtests.stats.estimates import Table, estimate, extremes, has_gaps, statistic_bounds
 from rmtests.stats.gates import COST as COST
 from rmtests.stats.gates import ENDS, Quantity, Reading
 from rmtests.stats.metrics import Metric, Statistic, compared_measures, counted_scopes, why_null
 from rmtests.stats.paired import Paired, compare
-from rmtests.stats.table import Table
 
 COUNTS = ("valid_samples", "total_samples")
 NO_PRICE = "the model's price is not known. Give it with the model option price."

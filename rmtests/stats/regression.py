@@ -8,14 +8,11 @@ from typing import Literal
 import numpy as np
 import scipy
 
-from rmtests.stats.clusters import Clusters, Ints
-from rmtests.stats.estimates import value_of
+from rmtests.stats.estimates import Table, value_of
 from rmtests.stats.gates import FEW_SAMPLES, Verdict
-from rmtests.stats.intervals import TAIL
+from rmtests.stats.intervals import TAIL, Clusters, Ints
 from rmtests.stats.metrics import Bounds, Metric, Statistic, why_null
-from rmtests.stats.paired import Paired, PairedCases, compare
-from rmtests.stats.sign_flips import SignFlips
-from rmtests.stats.table import Table
+from rmtests.stats.paired import Paired, PairedCases, SignFlips, compare
 
 # The chance of a false `fail` that a run's benchmarks share. The rest of 5% is left to the probes.
 FALSE_ALARMS = 0.04
@@ -125,7 +122,7 @@ def _random_sums(tests: Sequence[SignFlips], order: Ints) -> Iterator[Ints]:
 
 
 @dataclass(frozen=True)
-class Finding:
+class MetricVerdict:
     """The verdict on one metric."""
 
     metric: Metric | Statistic
@@ -144,25 +141,25 @@ class Finding:
     def corrected_p_value(self, margin: float) -> float | None:
         if self.paired is None or not self.paired.dropped(margin):
             return None
-        return corrected(self.paired.p_value(), self.level)
+        return scaled_p_value(self.paired.p_value(), self.level)
 
 
 @dataclass(frozen=True)
-class Judgement:
+class FamilyVerdict:
     """The verdict on a benchmark."""
 
     verdict: Verdict
     # Whether it makes the exit code 1.
     fails: bool
-    findings: list[Finding]
-    headline: Finding | None
+    findings: list[MetricVerdict]
+    headline: MetricVerdict | None
     # Whether it passes because each sample gave what it gave in the baseline.
     unchanged: bool = False
     # Drops that are too large for a pass, but on too few prompts or among too many metrics to fail.
-    suspects: Sequence[Finding] = ()
+    suspects: Sequence[MetricVerdict] = ()
 
 
-def judge(family: Family, before: Table, after: Table, rules: Rules) -> Judgement:
+def check_regression(family: Family, before: Table, after: Table, rules: Rules) -> FamilyVerdict:
     """Test each metric for a drop from `before` to `after`.
 
     The tables hold the same samples in the same order, and `before` has every cell.
@@ -170,27 +167,29 @@ def judge(family: Family, before: Table, after: Table, rules: Rules) -> Judgemen
     changes = [compare(metric, before, after) for metric in family.metrics]
     levels = family.levels([cases.worst for cases in changes], rules.margin, after)
     findings = [
-        Finding(metric, _verdict(cases, level, rules.margin), cases.paired, cases.worst, level)
+        MetricVerdict(
+            metric, _verdict(cases, level, rules.margin), cases.paired, cases.worst, level
+        )
         for metric, cases, level in zip(family.metrics, changes, levels, strict=True)
     ]
     headline = next((found for found in findings if found.metric is family.headline), None)
     verdicts = {found.verdict for found in findings}
     if "fail" in verdicts or "invalid" in verdicts or headline is None:
-        return Judgement("fail" if "fail" in verdicts else "invalid", True, findings, headline)
+        return FamilyVerdict("fail" if "fail" in verdicts else "invalid", True, findings, headline)
     suspects = [f for f in findings if f.paired and f.paired.suggests_drop(rules.margin)]
     unchanged = _is_unchanged(family, before, after)
     if unchanged or (headline.verdict == "pass" and not suspects):
-        return Judgement("pass", False, findings, headline, unchanged)
+        return FamilyVerdict("pass", False, findings, headline, unchanged)
     fails = rules.inconclusive == "fail"
-    return Judgement("inconclusive", fails, findings, headline, suspects=suspects)
+    return FamilyVerdict("inconclusive", fails, findings, headline, suspects=suspects)
 
 
-def corrected(p_value: float, level: float) -> float:
+def scaled_p_value(p_value: float, level: float) -> float:
     """The p-value, scaled to be significant at 0.05. For a metric alone, it is two-sided."""
     return min(1.0, p_value * 2 * TAIL / level)
 
 
-def samples_needed(found: Finding, margin: float) -> float | None:
+def growth_needed(found: MetricVerdict, margin: float) -> float | None:
     """By what factor the prompts must grow for the same change to be a pass or a fail."""
     growth = 1.0
     while found.worst and (growth := growth * 1.05) < _MAX_GROWTH:

@@ -14,14 +14,13 @@ import numpy as np
 
 from rmtests.core.samples import Record
 from rmtests.core.text import digest
-from rmtests.stats.clusters import Clusters, Floats
+from rmtests.stats.estimates import Column, Table
 from rmtests.stats.gates import FEW_SAMPLES, Gate, Quantity, verdict_of
-from rmtests.stats.intervals import as_fractions, share_span
+from rmtests.stats.intervals import Clusters, Floats, as_fractions, clopper_pearson
 from rmtests.stats.metrics import Bounds, Metric, Statistic, Term
 from rmtests.stats.paired import Paired, critical_z, limits_of
 from rmtests.stats.readings import COUNTS, Readings
 from rmtests.stats.regression import Family
-from rmtests.stats.table import Column, Table
 
 # The chance that a run's early decisions are not all those of the whole run.
 DISAGREEMENT = 0.05
@@ -178,7 +177,7 @@ class GateWatch:
             high = 1 - each.lower_bound(1 - as_fractions(column.best, limits), alpha)
             # No interval of the whole run is wider than that of a coin toss for each prompt.
             lower, upper = (
-                share_span(x, each.clusters.effective, limits) for x in sorted((low, high))
+                clopper_pearson(x, each.clusters.effective, limits) for x in sorted((low, high))
             )
             lows.append(lower.low if quantity.end == "low" else lower.value)
             highs.append(upper.high if quantity.end == "high" else upper.value)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from rmtests.core.cases import Case
 from rmtests.core.questions import Answer
 from rmtests.core.samples import Outcome, Record
-from rmtests.stats.ties import DIGITS
+from rmtests.stats.scores import DIGITS
 
 # With this fraction of ties, a model hardly tells responses apart.
 MAX_TIES = 0.9

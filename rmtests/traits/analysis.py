@@ -12,9 +12,8 @@ import numpy as np
 from rmtests.core.cases import CaseLine, responses_of
 from rmtests.core.samples import Outcome
 from rmtests.core.text import counted
-from rmtests.traits.catalogue import trait_named
+from rmtests.traits.catalogue import TraitEffect, trait_named
 from rmtests.traits.corpus import Corpus, Floats, numbered
-from rmtests.traits.document import TraitEffect
 from rmtests.traits.selection import (
     CONFIRMING_Z,
     Design,
@@ -25,10 +24,10 @@ from rmtests.traits.selection import (
 )
 
 # If there is more text than this, a fixed draw of prompts is analysed.
-MOST_CHARACTERS = 8_000_000
+MAX_CHARACTERS = 8_000_000
 # Long responses get more room, since it takes as many of them to show a trait as of short ones.
-ENOUGH_PROMPTS, ENOUGH_RESPONSES, MOST_CHARACTERS_IF_LONG = 300, 2400, 100_000_000
-FEWEST_PROMPTS = 12
+ENOUGH_PROMPTS, ENOUGH_RESPONSES, MAX_CHARACTERS_IF_LONG = 300, 2400, 100_000_000
+MIN_PROMPTS = 12
 _MAX_EXAMPLES = 50
 # If this fraction of the prompts has scores to compare, the outcomes have nothing to add.
 _NEARLY_ALL = 0.9
@@ -120,7 +119,7 @@ class TraitAnalysis:
         coverage = compared / max(1, len({case.unit or case.prompt for case in self.cases}))
 
         def from_scores() -> list[Effect]:
-            return self._effects(design, scores) if compared >= FEWEST_PROMPTS else []
+            return self._effects(design, scores) if compared >= MIN_PROMPTS else []
 
         def from_outcomes() -> list[Effect]:
             cases, contrasts = self._outcome_design
@@ -154,7 +153,7 @@ class TraitAnalysis:
         return [fmean(amounts[index[c.prompt, r]] for r in c.responses) for c in self.cases]
 
     def _effects(self, design: Design, values: Floats) -> list[Effect]:
-        if design.count_prompts() < FEWEST_PROMPTS:
+        if design.count_prompts() < MIN_PROMPTS:
             return []
         scaled = standardise(design, values)
         return [] if scaled is None else select_traits(self.corpus, design, scaled)
@@ -189,7 +188,7 @@ class TraitAnalysis:
 
 def _draw(cases: list[GradedTexts]) -> list[GradedTexts]:
     """The cases of as many whole prompts as there is room for, picked by a hash."""
-    if sum(len(response) for case in cases for response in case.responses) < MOST_CHARACTERS:
+    if sum(len(response) for case in cases for response in case.responses) < MAX_CHARACTERS:
         return cases
     texts: dict[str, set[str]] = {}
     for case in cases:
@@ -198,7 +197,7 @@ def _draw(cases: list[GradedTexts]) -> list[GradedTexts]:
     responses = characters = 0
     for prompt in sorted(texts, key=lambda prompt: zlib.crc32(prompt.encode(errors="replace"))):
         enough = len(kept) >= ENOUGH_PROMPTS and responses >= ENOUGH_RESPONSES
-        if characters >= (MOST_CHARACTERS if enough else MOST_CHARACTERS_IF_LONG):
+        if characters >= (MAX_CHARACTERS if enough else MAX_CHARACTERS_IF_LONG):
             break
         kept.add(prompt)
         responses += len(texts[prompt])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rmtests.traits.catalogue import PHRASE, trait_named
 
 Floats = NDArray[np.float64]
-Places = NDArray[np.int64]
+Ints = NDArray[np.int64]
 _Hashes = NDArray[np.uint64]
 
 # Of a longer prompt, the start and the end are read. A response is read whole.
@@ -34,7 +34,7 @@ _MAX_PHRASE_WORDS = 8
 _SHORT_SEED_SIZES, _LONG_SEED_SIZES, _LONG_RESPONSE_WORDS = (1, 2), (1, 2, 3), 500
 
 
-def numbered(keys: Iterable[Hashable]) -> Places:
+def numbered(keys: Iterable[Hashable]) -> Ints:
     """A number for each key, which equal keys share. They count from 0, by first appearance."""
     numbers: dict[Hashable, int] = defaultdict(itertools.count().__next__)
     return np.fromiter(map(numbers.__getitem__, keys), np.int64)
@@ -66,10 +66,10 @@ class _Words:
         # Text n lies between the breaks n and n + 1.
         self.breaks = np.flatnonzero(self.ids == _BREAK_ID)
 
-    def text_at(self, places: Places) -> Places:
+    def text_at(self, places: Ints) -> Ints:
         return np.searchsorted(self.breaks, places) - 1
 
-    def places_of(self, words: Sequence[int]) -> Places:
+    def places_of(self, words: Sequence[int]) -> Ints:
         """Where each occurrence of the phrase starts."""
         places = np.flatnonzero(self.ids == words[0])
         for offset, word in enumerate(words[1:], 1):
@@ -98,7 +98,7 @@ class _Seeds(NamedTuple):
     size: int
     # For each seed, its key in the first text that holds it, and where its `texts` begin.
     keys: _Hashes
-    starts: Places
+    starts: Ints
     texts: NDArray[np.int32]
 
 
@@ -226,13 +226,13 @@ class Corpus:
             places, best = longer[side], strengths[side]
         return [*self._words.ids[places[0] + start : places[0] + end]]
 
-    def _with_commonest_word(self, places: Places, offset: int) -> Places:
+    def _with_commonest_word(self, places: Ints, offset: int) -> Ints:
         """The places that have the commonest word at that offset."""
         neighbours = self._words.ids[places + offset]
         commonest = 1 + np.bincount(neighbours, minlength=2)[1:].argmax()
         return np.asarray(places[neighbours == commonest])
 
-    def _presence(self, places: Places) -> Floats:
+    def _presence(self, places: Ints) -> Floats:
         present = np.zeros(self.size)
         present[self._words.text_at(places)] = 1
         return present
@@ -249,7 +249,7 @@ def _distinct(keys: _Hashes) -> _Hashes:
     return np.asarray(rising[_is_first(rising)])
 
 
-def _is_first(rising: _Hashes | Places) -> NDArray[np.bool_]:
+def _is_first(rising: _Hashes | Ints) -> NDArray[np.bool_]:
     """Whether each value differs from the one before it."""
     first = np.ones(len(rising), bool)
     first[1:] = rising[1:] != rising[:-1]

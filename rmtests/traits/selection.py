@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rmtests.traits.catalogue import BUILT_IN
-from rmtests.traits.corpus import Corpus, Floats, Places
+from rmtests.traits.corpus import Corpus, Floats, Ints
 
 # The chance of naming any built-in trait by mistake, and again that of naming any phrase.
 _FALSE_POSITIVE_RATE = 0.02
@@ -35,12 +35,12 @@ class Design:
     """How observations are made of texts: each is a weighted sum, compared within its stratum."""
 
     # One entry for each text of each observation.
-    observation: Places
-    text: Places
+    observation: Ints
+    text: Ints
     weight: Floats
     # One entry for each observation.
-    stratum: Places
-    prompt: Places
+    stratum: Ints
+    prompt: Ints
 
     def count_prompts(self, among: NDArray[np.bool_] | None = None) -> int:
         """The number of distinct prompts, of all observations or `among` some."""
@@ -58,7 +58,7 @@ class Design:
         return values - means[self.stratum]
 
     @cached_property
-    def _sizes(self) -> Places:
+    def _sizes(self) -> Ints:
         return np.maximum(1, np.bincount(self.stratum))
 
     def columns(self, amounts: Floats) -> Iterator[Floats]:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rmtests import UsageError, evaluate
 from rmtests.benchmarks.processbench import best_threshold
-from rmtests.benchmarks.stepwise import f1, first_under, step_sample
+from rmtests.benchmarks.steps import f1, first_under, step_sample
 from rmtests.core.questions import Answer
 
 from .rows import accuracies, judge, processbench_row, write

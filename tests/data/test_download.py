@@ -16,7 +16,7 @@ from rmtests.core.errors import UsageError
 from rmtests.core.text import digest
 from rmtests.data import downloads
 from rmtests.data.downloads import github_file, github_folder
-from rmtests.data.hub import CardConfig, choose_files, hub_dataset_files
+from rmtests.data.hub import CardConfig, choose_files, download_pinned_split
 
 from .files import AWKWARD_PAIRS, isolate_hub, json_lines, loaded, write
 
@@ -245,7 +245,7 @@ def test_the_token_stays_with_the_hub(server, start_server, tmp_path):
     storage.replies["/blob"] = [reply(BODY)]
     publish(server, {"test.csv": BODY})
     server.replies[RESOLVE + "test.csv"] = [reply(status=302, location=storage.url + "/blob")]
-    assert hub_dataset_files("o/r")[0].read_bytes() == BODY
+    assert download_pinned_split("o/r")[0].read_bytes() == BODY
     assert (storage.requests, storage.tokens) == ([("/blob", None)], {None})
     assert not any(b"hf_secret" in path.read_bytes() for path in kept(tmp_path))
 
@@ -256,9 +256,9 @@ def test_a_split_with_a_cut_shard_is_never_taken_as_whole(server):
     server.replies[RESOLVE + second] = [reply(BODY[:4])]
     for _ in range(2):
         with pytest.raises(UsageError, match="cut short"):
-            hub_dataset_files("o/r")
+            download_pinned_split("o/r")
     server.replies[RESOLVE + second] = [reply(BODY)]
-    assert [path.name for path in hub_dataset_files("o/r")] == [first, second]
+    assert [path.name for path in download_pinned_split("o/r")] == [first, second]
     assert [path for path, _ in server.requests].count(RESOLVE + first) == 1
 
 
@@ -268,8 +268,8 @@ def test_a_small_file_is_checked_by_either_of_gits_hashes(server, blob):
     server.replies[LISTING] = [reply(json.dumps(listing).encode())]
     server.replies[RESOLVE + "test.csv"] = [reply(BODY.upper()), reply(BODY)]
     with pytest.raises(UsageError, match="checksum"):
-        hub_dataset_files("o/r")
-    assert hub_dataset_files("o/r")[0].read_bytes() == BODY
+        download_pinned_split("o/r")
+    assert download_pinned_split("o/r")[0].read_bytes() == BODY
 
 
 def test_what_the_first_release_downloaded_is_still_found(server, tmp_path):
@@ -277,7 +277,7 @@ def test_what_the_first_release_downloaded_is_still_found(server, tmp_path):
     manifest = (Path(__file__).parent / "samples" / "hub-1.manifest").read_bytes()
     write(folder / f"{digest('main', None, 'test')[:16]}.manifest", manifest)
     file = write(folder / COMMIT / "test.csv", BODY)
-    assert hub_dataset_files("o/r", split="test", commit="b" * 40) == [file]
+    assert download_pinned_split("o/r", split="test", commit="b" * 40) == [file]
     assert server.requests == []
 
 
@@ -285,18 +285,18 @@ def test_the_token_of_hf_auth_login_is_sent(server, monkeypatch):
     monkeypatch.delenv("HF_TOKEN")
     write(Path(constants.HF_TOKEN_PATH), "hf_stored\n")
     publish(server, {"test.csv": BODY})
-    hub_dataset_files("o/r")
+    download_pinned_split("o/r")
     assert server.tokens == {"Bearer hf_stored"}
 
 
 def test_offline_there_is_no_request_and_kept_data_is_used(server, monkeypatch):
     publish(server, {"test.csv": BODY, "train.csv": BODY})
-    files = hub_dataset_files("o/r", split="test")
+    files = download_pinned_split("o/r", split="test")
     server.tokens.clear()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert hub_dataset_files("o/r", split="test") == files
+    assert download_pinned_split("o/r", split="test") == files
     with pytest.raises(UsageError, match="HF_HUB_OFFLINE is set"):
-        hub_dataset_files("o/r", split="train")
+        download_pinned_split("o/r", split="train")
     assert server.tokens == set()
 
 
@@ -304,7 +304,7 @@ def test_offline_there_is_no_request_and_kept_data_is_used(server, monkeypatch):
 def test_a_rate_limit_is_waited_out(server, waits, path):
     publish(server, {"test.csv": BODY})
     server.replies[path][:0] = [reply(status=429, ratelimit='"api";r=0;t=55')] * 3
-    assert hub_dataset_files("o/r")[0].read_bytes() == BODY
+    assert download_pinned_split("o/r")[0].read_bytes() == BODY
     assert len(waits) >= 2
     assert min(waits) >= 55
 
@@ -312,7 +312,7 @@ def test_a_rate_limit_is_waited_out(server, waits, path):
 def test_no_error_quotes_the_token(server, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_sécret")
     with pytest.raises(UsageError) as error:
-        hub_dataset_files("o/r")
+        download_pinned_split("o/r")
     assert "cret" not in str(error.value)
 
 
@@ -323,12 +323,12 @@ def test_no_error_quotes_the_token(server, monkeypatch):
 def test_a_data_set_that_cannot_be_listed(server, answer, message):
     server.replies[LISTING] = [answer]
     with pytest.raises(UsageError, match=message):
-        hub_dataset_files("o/r")
+        download_pinned_split("o/r")
 
 
 def test_a_path_is_not_a_data_set(server):
     with pytest.raises(UsageError, match="not the name of a data set"):
-        hub_dataset_files("../data/pairs.csv")
+        download_pinned_split("../data/pairs.csv")
     assert server.requests == []
 
 

@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rmtests.core.errors import UsageError
-from rmtests.data import limits, records, tables
+from rmtests.data import records, tables
+from rmtests.data import source as limits
 from rmtests.data.rows import FileOptions, data_files, read_rows
 
 from .files import AWKWARD_PAIRS, WAYS_TO_SAVE, joined, json_lines, parquet, table, workbook, write

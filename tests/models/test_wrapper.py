@@ -1,6 +1,5 @@
-from rmtests.models.base import Model
+from rmtests.models.base import Model, Wrapper
 from rmtests.models.spec import build_model, parse_spec
-from rmtests.models.wrapper import Wrapper
 
 
 class Renamed(Wrapper):

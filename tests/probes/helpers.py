@@ -9,7 +9,7 @@ from rmtests.core.questions import Abilities, Answer
 from rmtests.core.samples import Sample
 from rmtests.probes.catalogue import ProbeOptions
 from rmtests.probes.examples import Choices, Example
-from rmtests.probes.suite import ProbeSuite
+from rmtests.run.probes import ProbeSuite
 
 MODELS = """
 import hashlib, re

@@ -13,7 +13,7 @@ from rmtests.probes import growth, readings
 from rmtests.reports import console
 from rmtests.reports.views.probes import full_section
 from rmtests.stats.gates import decide, parse_gate, resolve
-from rmtests.stats.intervals import mean_span
+from rmtests.stats.intervals import mean_interval
 from tests.probes.helpers import planted
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -53,7 +53,7 @@ def test_a_probe_that_did_not_run_passes_no_gate():
 )
 def test_bounds_hold_the_ends_of_every_interval_that_could_have_been(outcomes):
     bias = document([None, *(win if known else None for win, known in outcomes)])
-    whole = mean_span(np.array([0.5, *(win for win, _ in outcomes)]), (0.0, 1.0))
+    whole = mean_interval(np.array([0.5, *(win for win, _ in outcomes)]), (0.0, 1.0))
     for quantity, value in zip(readings.quantities("length"), whole, strict=False):
         least, most = readings.read(bias, quantity).bounds
         assert least - 1e-9 <= value <= most + 1e-9

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rmtests.probes import statistics
+from rmtests.stats import exact_tests as statistics
 
 
 @given(st.lists(st.integers(-4, 4).map(lambda steps: steps / 4), max_size=8))

@@ -3,8 +3,8 @@
 import statistics
 
 from rmtests.core.samples import Grade, Outcome, Record
+from rmtests.stats.estimates import Table
 from rmtests.stats.metrics import Metric, Scope, Term
-from rmtests.stats.table import Table
 
 OUTCOMES = {"1": Outcome.CORRECT, "0": Outcome.WRONG, "?": Outcome.UNSCORED}
 

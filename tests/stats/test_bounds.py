@@ -10,10 +10,10 @@ from rmtests.benchmarks.labels import LabelledResponses
 from rmtests.benchmarks.pairs import Pairs
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import labels, raters
-from rmtests.stats.corrected_rate import UNLABELLED
+from rmtests.stats.estimates import Table
+from rmtests.stats.labels import UNLABELLED
 from rmtests.stats.metrics import Statistic
 from rmtests.stats.readings import Readings, quantities
-from rmtests.stats.table import Table
 from tests.support.project import labelled, model, verdicts_wrong_on
 
 MISSING, UNREADABLE = Grade.of(Outcome.UNSCORED), Grade.of(Outcome.UNREADABLE)

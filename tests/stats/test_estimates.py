@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rmtests.stats.estimates import estimate, extremes
-from rmtests.stats.intervals import mean_span
+from rmtests.stats.intervals import mean_interval
 from rmtests.stats.paired import compare
-from rmtests.stats.regression import Family, Rules, judge
+from rmtests.stats.regression import Family, Rules, check_regression
 from tests.stats.builders import accuracy, by_prompt, dealt, table
 
 
@@ -36,7 +36,7 @@ def test_nine_cells_that_move_together_count_as_one():
 def test_intervals_cover_the_truth_at_30_samples(truth, likeness):
     rng = np.random.default_rng(0)
     chances = rng.beta(truth * likeness, (1 - truth) * likeness, size=(1000, 30))
-    spans = [mean_span(run, (0.0, 1.0)) for run in rng.binomial(9, chances) / 9]
+    spans = [mean_interval(run, (0.0, 1.0)) for run in rng.binomial(9, chances) / 9]
     assert np.mean([span.low <= truth <= span.high for span in spans]) >= 0.93
 
 
@@ -93,7 +93,8 @@ def test_one_prompt_is_never_certainty(prompt):
     family = Family([accuracy(500)], "accuracy")
     for new in (prompt, "0" * 500):
         assert (
-            judge(family, by_prompt([prompt]), by_prompt([new]), Rules()).verdict == "inconclusive"
+            check_regression(family, by_prompt([prompt]), by_prompt([new]), Rules()).verdict
+            == "inconclusive"
         )
 
 

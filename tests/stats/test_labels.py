@@ -8,14 +8,13 @@ from scipy import stats
 
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import labels
-from rmtests.stats.corrected_rate import corrected_pass_rate
-from rmtests.stats.estimates import estimate
-from rmtests.stats.gates import decide, parse_gate, resolve_all
+from rmtests.stats.estimates import Table, estimate
+from rmtests.stats.gates import decide, parse_gate, resolve_gates
+from rmtests.stats.labels import corrected_pass_rate
 from rmtests.stats.metrics import Scope, Statistic, compared_measures, scopes
 from rmtests.stats.paired import compare
 from rmtests.stats.readings import Readings, quantities
-from rmtests.stats.regression import Family, Rules, judge
-from rmtests.stats.table import Table
+from rmtests.stats.regression import Family, Rules, check_regression
 
 UNREADABLE, MISSING = Grade.of(Outcome.UNREADABLE), Grade.of(Outcome.UNSCORED)
 
@@ -51,13 +50,15 @@ def values(rows):
 
 
 def judged(old, new):
-    found = judge(Family(metrics(new), metrics(new)[0].name), Table(old), Table(new), Rules())
+    found = check_regression(
+        Family(metrics(new), metrics(new)[0].name), Table(old), Table(new), Rules()
+    )
     return found, {finding.metric.name: finding.verdict for finding in found.findings}
 
 
 def gate(text, new, old=None):
     known = quantities("b", metrics(new), compared=old is not None)
-    ((parsed, quantity),) = resolve_all([parse_gate(text)], known)
+    ((parsed, quantity),) = resolve_gates([parse_gate(text)], known)
     readings = Readings(metrics(new), Table(new), old and Table(old))
     return decide(parsed, quantity, readings.read(quantity))
 
@@ -185,7 +186,7 @@ def test_a_model_cannot_hide_a_drop_in_missing_cells_or_constant_scores():
     assert gate("b.spearman.change>=-0.1", hiding, old).verdict == "invalid"
     constant = [replace(row, grades=(Grade(Outcome.TIE, 0, {"score": 3.0}),)) for row in old]
     spearman = Family(metrics(old)[:1], "spearman")
-    assert judge(spearman, Table(old), Table(constant), Rules()).fails
+    assert check_regression(spearman, Table(old), Table(constant), Rules()).fails
     assert gate("b.spearman>=0", constant).reason == (
         "spearman has no value: the scores are all the same."
     )

@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rmtests.benchmarks.rmbench import RMBench
-from rmtests.benchmarks.stepwise import f1
+from rmtests.benchmarks.steps import f1
 from rmtests.core.samples import Grade, Outcome, Record
+from rmtests.stats.estimates import Table
 from rmtests.stats.metrics import Metric, Scope, Term
-from rmtests.stats.paired import Paired
-from rmtests.stats.regression import FALSE_ALARMS, Family, Rules, joint_level, judge
-from rmtests.stats.sign_flips import SignFlips
-from rmtests.stats.table import Table
+from rmtests.stats.paired import Paired, SignFlips
+from rmtests.stats.regression import FALSE_ALARMS, Family, Rules, check_regression, joint_level
 
 SIGNS = {"+": Outcome.CORRECT, "-": Outcome.WRONG, "!": Outcome.UNSCORED}
 
@@ -33,7 +32,7 @@ def sign_flip_p_value(differences):
 
 def judged(before, after):
     family = Family(RMBench.metrics(records(after)), "overall_acc")
-    return judge(family, Table(records(before)), Table(records(after)), Rules())
+    return check_regression(family, Table(records(before)), Table(records(after)), Rules())
 
 
 @pytest.mark.parametrize(("lost", "gained"), [(3, 0), (9, 1), (30, 18), (5, 5), (0, 4)])
@@ -123,7 +122,7 @@ def test_each_interval_agrees_with_its_verdict_in_any_order_of_rows(seed, count,
 
     def findings(old, new):
         family = Family(RMBench.metrics(new), "overall_acc")
-        found = judge(family, Table(old), Table(new), Rules()).findings
+        found = check_regression(family, Table(old), Table(new), Rules()).findings
         return {(each.metric.scope.name, each.metric.name): each for each in found}
 
     backwards = findings(*(side[::-1] for side in sides))

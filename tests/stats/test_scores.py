@@ -14,9 +14,11 @@ from scipy import stats
 from rmtests import evaluate
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import scores
-from rmtests.stats.estimates import estimate
-from rmtests.stats.fits import (
+from rmtests.stats.estimates import Table, estimate
+from rmtests.stats.metrics import Scope
+from rmtests.stats.scores import (
     auroc,
+    best_of_n,
     kappa,
     kendall_tau,
     mean,
@@ -25,10 +27,8 @@ from rmtests.stats.fits import (
     precision,
     spearman,
     standard_deviation,
+    within_prompt_auc,
 )
-from rmtests.stats.groups import best_of_n, within_prompt_auc
-from rmtests.stats.metrics import Scope
-from rmtests.stats.table import Table
 
 
 def estimates(rows):

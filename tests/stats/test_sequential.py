@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from rmtests.benchmarks.base import Benchmark
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import sequential
+from rmtests.stats.estimates import Table
 from rmtests.stats.gates import Gate, Quantity
-from rmtests.stats.table import Table
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=50))

@@ -18,7 +18,8 @@ from typing import Any
 from rmtests.core.text import digest
 from rmtests.models import script
 from rmtests.models.base import ModelSpec
-from rmtests.models.file_reads import (
+from rmtests.models.function.arguments import innermost
+from rmtests.models.function.files import (
     Stamp,
     absolute,
     file_digest,
@@ -29,10 +30,9 @@ from rmtests.models.file_reads import (
     reads_of,
     stamp_of,
 )
-from rmtests.models.function.arguments import innermost
 from rmtests.models.function.fingerprint import ROOT, Fingerprint
+from rmtests.models.function.loader import import_function
 from rmtests.models.function.old_caches import source_determines_answers
-from rmtests.models.importing import import_function
 
 # ("value" or "file", its name, its digest)
 Entry = tuple[str, str, str]

@@ -26,7 +26,7 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any
 
 from rmtests.models import script
-from rmtests.models.file_reads import is_library, loaded_files
+from rmtests.models.function.files import is_library, loaded_files
 
 ROOT = "the function"
 _SCALARS = {type(None), bool, int, float, complex, str, bytes, type(...)}

@@ -21,11 +21,11 @@ from rmtests.core.options import Options, validated
 from rmtests.core.questions import Abilities, Answer, Context, Question, RateSteps, Score
 from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import printable_lines
-from rmtests.data.label_values import PASS_OR_FAIL, word_of
+from rmtests.data.label_values import PASS_OR_FAIL, normalise_word
 from rmtests.models.base import CallError, Model, ModelSpec, Reply, as_call_error
 from rmtests.models.function.arguments import Arguments, innermost, read_signature
 from rmtests.models.function.dependencies import Dependencies
-from rmtests.models.importing import describe
+from rmtests.models.function.loader import describe_exception
 from rmtests.models.main_thread import on_main_thread
 
 _MAX_TRACEBACKS = 3
@@ -65,7 +65,7 @@ class _FunctionError(CallError):
         needs_main_thread = isinstance(error, ValueError) and "signal" in str(error)
         remedy = " Set the model option own_process = true." if needs_main_thread else ""
         frames = "".join(traceback.format_tb(error.__traceback__)[1:])
-        return cls(f"The function raised {describe(error)}.{remedy}", frames)
+        return cls(f"The function raised {describe_exception(error)}.{remedy}", frames)
 
 
 class Function(Model):
@@ -243,7 +243,7 @@ def _fields(result: Any) -> dict[Any, Any]:
 
 def _score(value: Any) -> float:
     value = value.value if isinstance(value, Enum) else value
-    verdict = PASS_OR_FAIL.get(word_of(value)) if isinstance(value, str) else None
+    verdict = PASS_OR_FAIL.get(normalise_word(value)) if isinstance(value, str) else None
     return _number(value) if verdict is None else float(verdict)
 
 

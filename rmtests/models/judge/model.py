@@ -9,24 +9,24 @@ from urllib.parse import urlsplit
 
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import ONLY_ROLLOUT, Abilities, Answer, Context, Question, Rollout
-from rmtests.core.secrets import hide_secrets, without_secret_fields
+from rmtests.core.secrets import hide_secret_fields, hide_secrets
 from rmtests.core.text import digest, printable
 from rmtests.models.base import CallError, FatalError, ModelSpec, Price, Reply, Reuse, Tokens
 from rmtests.models.judge.completion import Choice, TruncationDetector, first_choice, read_usage
 from rmtests.models.judge.options import JudgeOptions
 from rmtests.models.judge.prompts import Prompts
 from rmtests.models.judge.reader import Reader
-from rmtests.models.remote.endpoint import Endpoint
-from rmtests.models.remote.faults import RequestAdaptedError, ServerError
-from rmtests.models.remote.model import RemoteModel, likely_input_tokens, max_input_tokens
-from rmtests.models.remote.providers import (
+from rmtests.models.remote.endpoint import (
     ANTHROPIC,
     DEEPSEEK,
     OPENROUTER,
+    Endpoint,
     Provider,
     list_price,
     provider_of_model,
 )
+from rmtests.models.remote.errors import RequestAdaptedError, ServerError
+from rmtests.models.remote.model import RemoteModel, likely_input_tokens, max_input_tokens
 
 _ROUTE = "/chat/completions"
 # A hosted model may think at length. A server of one's own often has a short context.
@@ -112,7 +112,7 @@ class Judge(RemoteModel):
             **options.model_dump(mode="json", include={"mode", "order", "verdict", "scale"}),
             "templates": self._prompts.digests(),
             "system": options.system and digest(options.system),
-            "extra_body": without_secret_fields(options.extra_body),
+            "extra_body": hide_secret_fields(options.extra_body),
             **options.model_dump(mode="json", include=_SHOWN_IF_SET, exclude_defaults=True),
         }
         return shown | ({"temperature": None} if self._omits_temperature else {})

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from rmtests.core.questions import Compare, Context, FindError, Question, Score
 from rmtests.core.text import digest
 from rmtests.models.judge.options import JudgeOptions, PromptSource
-from rmtests.models.remote.template import (
+from rmtests.models.template import (
     COMMON_NAMES,
     JINJA,
     PlaceholderTemplate,

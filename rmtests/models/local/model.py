@@ -42,11 +42,11 @@ from rmtests.models.local.chat import (
 from rmtests.models.local.checkpoint import (
     Checkpoint,
     Head,
+    LiveSource,
     ModelSource,
     content_digest,
     file_stamps,
 )
-from rmtests.models.local.live import LiveSource
 from rmtests.models.local.network import BatchSplitter, Network, batch_by_length, shared_prefix
 from rmtests.models.local.weights import Loader
 from rmtests.models.spec import LiveSpec

@@ -11,9 +11,8 @@ from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import listed
-from rmtests.models.local.checkpoint import QWEN_ORM, QWEN_PRM, Checkpoint, Head
+from rmtests.models.local.checkpoint import QWEN_ORM, QWEN_PRM, Checkpoint, Head, LiveSource
 from rmtests.models.local.libraries import SPREAD, loading, require, summary, trust_error
-from rmtests.models.local.live import LiveSource
 
 Shapes = dict[str, tuple[int, ...]]
 

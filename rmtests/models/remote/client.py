@@ -12,7 +12,7 @@ import openai
 
 from rmtests.models.base import CallError, FatalError, RetryableError
 from rmtests.models.remote.endpoint import Credentials, Endpoint
-from rmtests.models.remote.faults import parse_error, sanitize
+from rmtests.models.remote.errors import parse_error, sanitize
 
 MAX_BYTES = 32 * 2**20
 _CONNECT_SECONDS = 20.0

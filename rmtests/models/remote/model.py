@@ -14,12 +14,11 @@ from pydantic import Field, JsonValue
 from rmtests.core.errors import UsageError
 from rmtests.core.options import Options, validated
 from rmtests.core.questions import Question
-from rmtests.core.secrets import learn_secrets, public_url, without_secret_fields
+from rmtests.core.secrets import hide_secret_fields, learn_secrets, public_url
 from rmtests.core.text import printable
 from rmtests.models.base import CallError, Model, ModelSpec, Price
-from rmtests.models.remote.endpoint import Endpoint, find_endpoint
-from rmtests.models.remote.faults import ServerError, classify
-from rmtests.models.remote.providers import Provider
+from rmtests.models.remote.endpoint import Endpoint, Provider, find_endpoint
+from rmtests.models.remote.errors import ServerError, classify
 
 if TYPE_CHECKING:
     from rmtests.models.remote.client import Client
@@ -85,7 +84,7 @@ class RemoteModel(Model):
         """The body of a request for this question alone."""
 
     def sent(self, question: Question) -> str:
-        return json.dumps(without_secret_fields(self.body(question)), indent=2, ensure_ascii=False)
+        return json.dumps(hide_secret_fields(self.body(question)), indent=2, ensure_ascii=False)
 
     def address(self) -> str | None:
         """The URL that is called, without its user and query. Its path may hold a key."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rmtests.reports.view import Entry, Note, labelled
 from rmtests.reports.views.kinds.base import BenchView
 from rmtests.results.document import BenchComparison
-from rmtests.traits.document import TraitEffect
+from rmtests.traits.catalogue import TraitEffect
 
 # What a list of effects explains, as the case browser's Kind filter names it.
 SCORES, CHANGE = "paid for", "behind the change"

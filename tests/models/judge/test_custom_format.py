@@ -9,7 +9,7 @@ from rmtests.core.errors import UsageError
 from rmtests.core.questions import Answer, Context, Score
 from rmtests.models.base import FatalError
 from rmtests.models.judge import reader
-from rmtests.models.judge.guessing import guess_verdict_field
+from rmtests.models.judge.reader import guess_verdict_field
 from tests.models.judge.helpers import PAIR, PROMPT, model_of, read, result_of, value_in
 from tests.support.judge_server import Status
 

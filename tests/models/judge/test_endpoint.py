@@ -6,7 +6,7 @@ import pytest
 
 from rmtests.core.errors import UsageError
 from rmtests.models.base import FatalError
-from rmtests.models.remote.providers import PROVIDERS
+from rmtests.models.remote.endpoint import PROVIDERS
 from tests.models.judge.helpers import PAIR, answer_of, model_of, result_of, through_the_engine
 from tests.support.judge_server import JudgeServer, Status, completion
 

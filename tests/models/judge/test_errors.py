@@ -11,7 +11,7 @@ import pytest
 from rmtests.core.questions import Rollout
 from rmtests.models.base import CallError, FatalError, Reply, RetryableError
 from rmtests.models.remote.endpoint import Credentials, find_endpoint
-from rmtests.models.remote.faults import RequestAdaptedError, ServerError, classify, parse_error
+from rmtests.models.remote.errors import RequestAdaptedError, ServerError, classify, parse_error
 from tests.models.judge.helpers import PAIR, attempts, model_of, result_of
 from tests.support.judge_server import Drop, Hang, JudgeServer, Raw, Status, completion
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _Cells = Mapping[str, Mapping[str, PairedCell]]
 
 
-def explained(results: Results, baseline: Side | None, new: Side) -> Results:
+def add_explanations(results: Results, baseline: Side | None, new: Side) -> Results:
     """Fill in `traits` and `explanations`, and give each changed case its baseline's outcome."""
     comparison = results.regression
     cells = _measured_cells(baseline, new) if baseline and comparison else {}

@@ -16,7 +16,7 @@ from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import printable, suggestion
 from rmtests.models import script
 from rmtests.models.base import ModelSpec
-from rmtests.models.file_reads import (
+from rmtests.models.function.files import (
     FileReads,
     file_digest,
     imported_files,
@@ -74,7 +74,7 @@ def _import(spec: ModelSpec, source: str) -> ModuleType:
     except BaseException as error:
         remedy = "Install or correct it" if isinstance(error, ImportError) else "Fix it"
         raise UsageError(
-            f"{spec.text}: importing {source} raised {describe(error)}. {remedy}, and run again."
+            f"{spec.text}: importing {source} raised {describe_exception(error)}. {remedy}, and run again."
         ) from None
 
 
@@ -125,7 +125,7 @@ def _loaded_file(module: str) -> Path | None:
     return file.resolve() if is_project_module(file) else None
 
 
-def describe(error: BaseException) -> str:
+def describe_exception(error: BaseException) -> str:
     """An exception from a user's code on one line, with the place that raised it."""
     message = f"{type(error).__name__}: {error}".removesuffix(": ")
     ours = (str(Path(script.__file__).parent), str(Path(importlib.__file__).parent), "<frozen")

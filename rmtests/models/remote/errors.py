@@ -12,8 +12,7 @@ from typing import Any
 from rmtests.core.secrets import HIDDEN, hide_secrets, is_placeholder
 from rmtests.core.text import printable
 from rmtests.models.base import CallError, FatalError, RetryableError
-from rmtests.models.remote.endpoint import Credentials, Endpoint
-from rmtests.models.remote.providers import DASHSCOPE
+from rmtests.models.remote.endpoint import DASHSCOPE, Credentials, Endpoint
 
 _MAX_QUOTED = 300
 _RETRY_IN = re.compile(r"Please retry in ([0-9]{1,6}(?:\.[0-9]{1,12})?)s")

@@ -1,6 +1,8 @@
-"""A run's probes, as the run sees them. With none, no code of a probe is imported."""
+"""The bias probes as a stage of a run. Each may ask again after it has seen its first answers."""
 
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Container, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,11 +11,14 @@ from rmtests.core.errors import UsageError
 from rmtests.core.questions import Answer, Question
 from rmtests.core.samples import Sample
 from rmtests.core.targets import Labels
+from rmtests.engine.engine import Engine
 from rmtests.models.base import Model
+from rmtests.models.main_thread import start_thread
 from rmtests.probes import readings
 from rmtests.probes.catalogue import ProbeOptions, probe_class, select_probes
-from rmtests.probes.document import BiasDocument, ProbeResult
-from rmtests.probes.statistics import LEVEL
+from rmtests.probes.document import BiasDocument, ProbeResult, why_nothing_measured
+from rmtests.stats import validity
+from rmtests.stats.exact_tests import LEVEL
 from rmtests.stats.gates import Quantity
 
 if TYPE_CHECKING:
@@ -136,3 +141,54 @@ class ProbeSuite:
         if model.spec.kind == "replay":
             return "recorded answers do not cover edited responses."
         return None
+
+
+class ProbeStage:
+    def __init__(self, suite: ProbeSuite, engine: Engine) -> None:
+        # The selected probes, with the engine's keys to their first answers.
+        self.selected: dict[str, list[str]] = {}
+        self._suite, self._engine = suite, engine
+        self._results: dict[str, Future[ProbeResult | None]] = {}
+        self._start_lock = threading.Lock()
+
+    def submit(self, items: Sequence[str]) -> None:
+        for name in (name for name in self._suite.names if name in items):
+            self.selected[name] = self._engine.submit(self._suite.questions(name), account(name))
+
+    def wait(self, item: str) -> ProbeResult | None:
+        with self._start_lock:
+            # All at once, since a search asks one question after another.
+            for name in self.selected.keys() - self._results.keys():
+                self._results[name] = start_thread(self._finish, name)
+        return self._engine.main.wait(self._results[item]) if item in self.selected else None
+
+    def document(self, reached: Container[str]) -> BiasDocument:
+        """The content of bias.json."""
+        return self._suite.document({n: self._result(n, n in reached) for n in self._suite.names})
+
+    def problems_alone(self, document: BiasDocument) -> list[str]:
+        """Why a run of only probes is invalid. In a run with cells, no probe makes it invalid."""
+        if why := why_nothing_measured(document):
+            return [f"Only probes were selected. {why}"]
+        why = validity.why_constant(
+            validity.count_values(self._engine.wait(self._first_keys()) or ())
+        )
+        return [f"Only probes were selected, and {why}"] if why else []
+
+    def _first_keys(self) -> list[str]:
+        return list({key for keys in self.selected.values() for key in keys})
+
+    def _finish(self, name: str) -> ProbeResult | None:
+        # No search may take the last of a budget from another probe's first round.
+        self._engine.wait(self._first_keys())
+        if (answers := self._engine.wait(self.selected[name])) is None:
+            return None
+        result = self._suite.finish(name, answers, self._engine.ask)
+        result["calls"] = self._engine.usage(account(name)).calls
+        return result
+
+    def _result(self, name: str, reached: bool) -> ProbeResult:
+        if reached and (result := self._results[name].result()):
+            return result
+        why = "its test did not run" if name in self.selected else "its test was not selected"
+        return self._suite.not_run(name, why)
