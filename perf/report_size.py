@@ -5,8 +5,8 @@
 A sample has 9 cells, so these are 360, 11,943 and 119,430 cells. The texts are RM-Bench's. Past the
 samples that the folder has, they come again with their letters shifted: new texts of the same
 length. Each size is run with a scalar model, and the middle one also with a judge whose replies
-are shifted copies of o1-mini's recorded ones on JudgeBench. Writing is CPU time in a new process,
-with imports. Opening is the median time until the first case is drawn. Needs chromium,
+are shifted copies of o1-mini's recorded ones on JudgeBench. Writing is CPU time in a new process.
+Opening is the median time until the first case is drawn. Needs chromium,
 chromedriver and selenium.
 """
 
@@ -26,11 +26,11 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-MOST_MEGABYTES = 15
-MOST_RATIO = 3
+MAX_MEGABYTES = 15
+MAX_RATIO = 3
 
 
-def shifted(text: str, by: int) -> str:
+def shift_letters(text: str, by: int) -> str:
     letters, at = string.ascii_lowercase, by % 26
     return text.translate(str.maketrans(letters, letters[at:] + letters[:at]))
 
@@ -46,8 +46,14 @@ def write_data(source: Path, samples: int, path: Path) -> None:
         for number in range(samples):
             copy, place = divmod(number, len(real))
             row = real[place]
-            texts = {side: [shifted(t, copy) for t in row[side]] for side in ("chosen", "rejected")}
-            made = {"id": number, "domain": row["domain"], "prompt": shifted(row["prompt"], copy)}
+            texts = {
+                side: [shift_letters(t, copy) for t in row[side]] for side in ("chosen", "rejected")
+            }
+            made = {
+                "id": number,
+                "domain": row["domain"],
+                "prompt": shift_letters(row["prompt"], copy),
+            }
             file.write(json.dumps(made | texts) + "\n")
 
 
@@ -62,7 +68,7 @@ def run(data: Path, samples: int, folder: Path) -> None:
     rmtests.evaluate(score, f"rmbench={rows}", results=folder, cache=folder.with_suffix(".cache"))
 
 
-def as_if_judged(data: Path, source: Path, folder: Path) -> None:
+def add_judge_replies(data: Path, source: Path, folder: Path) -> None:
     from rmtests.results.folder import read_results, write_results
 
     [recorded] = (data / "judgebench" / "outputs").glob("*o1-mini*")
@@ -74,7 +80,7 @@ def as_if_judged(data: Path, source: Path, folder: Path) -> None:
         for number, case in enumerate(results.cases()):
             copy, place = divmod(number, len(replies))
             answer = {"kind": "compare", "a": 0, "b": 1, "verdict": "A", "rollout": 0}
-            yield case | {"answers": [answer | {"reply": shifted(replies[place], copy)}]}
+            yield case | {"answers": [answer | {"reply": shift_letters(replies[place], copy)}]}
 
     write_results(folder, replace(results, cases=cases))
 
@@ -82,20 +88,18 @@ def as_if_judged(data: Path, source: Path, folder: Path) -> None:
 def write_report(folder: Path) -> tuple[float, float]:
     """CPU seconds, and the rise of peak memory in MB."""
     from rmtests.core.files import write_atomically
-    from rmtests.reports import terminal  # noqa: F401 (a run has it by then)
+    from rmtests.reports.pages import pages
     from rmtests.results.folder import read_results
 
     results = read_results(folder)
     start, memory = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    from rmtests.reports.pages import pages
-
     for name, pieces in pages(results).items():
         write_atomically(folder / name, pieces)
     rise = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory
     return time.process_time() - start, rise / 1024
 
 
-def apart(function: Any, *arguments: Any) -> Any:
+def in_new_process(function: Any, *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -132,11 +136,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folders = {f"{9 * n:,} cells": Path(scratch, str(n)) for n in args.samples}
         for samples, folder in zip(args.samples, folders.values(), strict=True):
-            apart(run, args.data, samples, folder)
+            in_new_process(run, args.data, samples, folder)
         small, middle, _ = folders
         folders[judged := f"{middle}, judge"] = Path(scratch, "judged")
-        apart(as_if_judged, args.data, folders[middle], folders[judged])
-        written = {name: apart(write_report, folder) for name, folder in folders.items()}
+        in_new_process(add_judge_replies, args.data, folders[middle], folders[judged])
+        written = {name: in_new_process(write_report, folder) for name, folder in folders.items()}
         sizes = {name: (f / "report.html").stat().st_size / 1e6 for name, f in folders.items()}
         opened = open_reports(folders, args.openings)
 
@@ -148,8 +152,8 @@ def main() -> int:
             f"{name:20}{sizes[name]:7.2f}{cases:>8}{cpu:9.2f}{memory:10.0f}"
             f"{seconds:8.2f}{ratios[name]:7.2f}"
         )
-    met = all(sizes[n] < MOST_MEGABYTES and ratios[n] <= MOST_RATIO for n in (middle, judged))
-    target = f"under {MOST_MEGABYTES} MB, opening in at most {MOST_RATIO} times the time of {small}"
+    met = all(sizes[n] < MAX_MEGABYTES and ratios[n] <= MAX_RATIO for n in (middle, judged))
+    target = f"under {MAX_MEGABYTES} MB, opening in at most {MAX_RATIO} times the time of {small}"
     print(f"Target for {middle} ({target}): {'met' if met else 'missed'}.")
     return int(not met)
 

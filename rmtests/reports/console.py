@@ -2,14 +2,16 @@
 
 import codecs
 import io
+import math
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from rich.console import Console, RenderableType
+from rich.cells import cell_len
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -24,6 +26,7 @@ from rmtests.reports.view import (
     TableView,
     entries,
     plain_rows,
+    space_before,
 )
 
 _STYLES = {
@@ -40,17 +43,15 @@ _STYLES = {
     "dim": "dim",
     "quote": "cyan",
 }
-_LONGEST_TEXT = 1200
-_LONGEST_PASSAGE = 300
+_MAX_CHARACTERS = 1200
+_MAX_PASSAGE_CHARACTERS = 300
 _LOG_WIDTH = 240
 _INDENT = "  "
 _END_OF_CLAUSE = re.compile(r"[.,;:?] | (?=\()")
-_PLAIN_SIGNS = str.maketrans({"–": "-", "−": "-", "…": "~", "×": "x"})
-
-Printable = Block | RenderableType
+_ASCII_SIGNS = str.maketrans({"–": "-", "−": "-", "…": "~", "×": "x"})
 
 
-def render(blocks: Iterable[Printable], *, width: int = 100, colour: bool = False) -> str:
+def render(blocks: Iterable[Block], *, width: int = 100, colour: bool = False) -> str:
     output = io.StringIO()
     console = Console(
         file=output,
@@ -63,105 +64,131 @@ def render(blocks: Iterable[Printable], *, width: int = 100, colour: bool = Fals
         highlight=False,
     )
     for part in _parts(blocks, width):
-        console.print(part, soft_wrap=isinstance(part, str | Text))
+        console.print(part, soft_wrap=isinstance(part, Text))
     lines = "\n".join(line.rstrip() for line in output.getvalue().splitlines())
     return re.sub(r"\n{3,}", "\n\n", lines).strip("\n")
 
 
-def show(blocks: Iterable[Printable]) -> None:
+def fits(blocks: Sequence[Block], max_lines: int, width: int) -> bool:
+    # Rendering is slow, and a count of the rows and notes rules out most summaries without it.
+    if _min_lines(blocks) > max_lines:
+        return False
+    lines = render(blocks, width=width).splitlines()
+    return sum(max(1, math.ceil(cell_len(line) / width)) for line in lines) <= max_lines
+
+
+def show(blocks: Iterable[Block]) -> None:
     on_terminal = sys.stdout.isatty()
     width = shutil.get_terminal_size().columns if on_terminal else _LOG_WIDTH
     print(render(blocks, width=width, colour=on_terminal and "NO_COLOR" not in os.environ))
 
 
 def encodable(output: str, encoding: str | None) -> str:
-    """For a stream that is not UTF-8, such as a pipe on Windows."""
+    """The output for a stream that is not UTF-8, such as a pipe on Windows."""
     if encoding is None or codecs.lookup(encoding).name == "utf-8":
         return output
-    return output.translate(_PLAIN_SIGNS).encode(encoding, "backslashreplace").decode(encoding)
+    return output.translate(_ASCII_SIGNS).encode(encoding, "backslashreplace").decode(encoding)
 
 
-def text(content: str, style: str = "") -> Text:
-    return Text(printable(content, _LONGEST_TEXT), style)
+def _text(content: str, style: str = "") -> Text:
+    return Text(printable(content, _MAX_CHARACTERS), style)
 
 
-def _parts(blocks: Iterable[Printable], width: int, depth: int = 0) -> Iterator[RenderableType]:
-    for before, block in pairwise(["", *(b for b in blocks if not isinstance(b, Chart))]):
+def _min_lines(blocks: Iterable[Block]) -> int:
+    count = 0
+    for block in blocks:
         match block:
-            case Section(folded=True) | TableView(rows=[]):
-                pass
-            case Section():
-                gap = [""] * (not depth)
-                heading = _joined(entries([Entry(block.title, style="strong"), block.tag]))
-                yield from (*gap, *(_wrapped(heading, width) if heading else ()))
-                yield from (*_parts(block.blocks, width, depth + 1), *gap)
+            case Section(folded=False):
+                count += bool(block.title) + _min_lines(block.blocks)
             case TableView():
-                yield from [""] * isinstance(before, TableView)
-                yield from [text(block.title, "bold")] * bool(block.title)
+                count += len(block.rows)
+            case Note():
+                count += 1
+    return count
+
+
+def _parts(blocks: Iterable[Block], width: int, nested: bool = False) -> Iterator[Text | Table]:
+    for before, block in pairwise([None, *(b for b in blocks if not isinstance(b, Chart))]):
+        match block:
+            case Section(folded=False):
+                gap = [] if nested else [Text()]
+                yield from gap
+                if heading := _join(entries([Entry(block.title, style="strong"), block.tag])):
+                    yield from _wrap(heading, width)
+                yield from _parts(block.blocks, width, nested=True)
+                yield from gap
+            case TableView() if block.rows:
+                if isinstance(before, TableView):
+                    yield Text()
+                if block.title:
+                    yield _text(block.title, "bold")
                 yield _table(block, width)
             case Note():
                 yield from _note(block, width)
             case Example():
                 yield from _example(block, width)
-            case _:
-                yield block
 
 
-def _styled(entry: Entry) -> Text:
-    return text(entry.text, _STYLES.get(entry.tone or entry.style, ""))
+def _entry_text(entry: Entry) -> Text:
+    return _text(entry.text, _STYLES.get(entry.tone or entry.style, ""))
 
 
-def _joined(parts: Iterable[Entry]) -> Text:
+def _join(parts: Iterable[Entry]) -> Text:
     line = Text()
     for part in (part for part in parts if part.text):
-        line += Text(" " * (bool(line) and part.text[0] not in ".,:")) + _styled(part)
-        line += text(f" ({part.aside})" * bool(part.aside))
+        if line:
+            line.append(space_before(part.text))
+        line.append(_entry_text(part))
+        if part.aside:
+            line.append(_text(f" ({part.aside})"))
     return line
 
 
 def _note(note: Note, width: int) -> Iterator[Text]:
-    line = Text(_INDENT * (note.style in ("item", "command")), _STYLES.get(note.style, ""))
-    line += _joined(note.parts)
-    yield from [line] if note.one_line or note.style == "command" else _wrapped(line, width)
+    line = Text(_INDENT if note.style in ("item", "command") else "", _STYLES.get(note.style, ""))
+    line += _join(note.parts)
+    yield from [line] if note.one_line or note.style == "command" else _wrap(line, width)
 
 
-def _wrapped(line: Text, width: int) -> Iterator[Text]:
-    """Broken after a clause where one is near, so that a search of a log finds its phrases."""
-    plain, starts = line.plain, [0]
-    hanging = _INDENT * (1 + plain.startswith(_INDENT))
-    while len(plain) > (end := starts[-1] + width - len(hanging) * (len(starts) > 1)):
-        nearby = starts[-1] + width * 2 // 3
-        clauses = [found.end() for found in _END_OF_CLAUSE.finditer(plain, nearby, end + 1)]
-        space = plain.rfind(" ", starts[-1] + len(hanging), end + 1) + 1 or plain.find(" ", end) + 1
-        if not space:
+def _wrap(line: Text, width: int) -> Iterator[Text]:
+    """Breaks after a clause where one is near, so that grep finds whole phrases in a log."""
+    plain, start, indent = line.plain, 0, ""
+    hanging = 2 * _INDENT if plain.startswith(_INDENT) else _INDENT
+    while len(plain) > (end := start + width - len(indent)):
+        clauses = list(_END_OF_CLAUSE.finditer(plain, start + width * 2 // 3, end + 1))
+        space = plain.rfind(" ", start + len(hanging), end + 1)
+        if space < 0:  # A word that is longer than a line stays whole.
+            space = plain.find(" ", end)
+        if space < 0:
             break
-        starts.append(clauses[-1] if clauses else space)
-    for start, stop in pairwise([*starts, len(plain)]):
-        yield Text(hanging * bool(start), line.style) + line[start:stop]
+        stop = clauses[-1].end() if clauses else space + 1
+        yield Text(indent, line.style) + line[start:stop]
+        start, indent = stop, hanging
+    yield Text(indent, line.style) + line[start:]
 
 
 def _table(view: TableView, width: int) -> Table:
-    (headings, *rows), words = plain_rows(view)
-    headed = any(heading.text for heading in headings)
-    needed = sum(
+    (headings, *rows), text_columns = plain_rows(view)
+    has_header = any(heading.text for heading in headings)
+    padded_width = sum(
         2 + max(len(e.text) for e in column) for column in zip(headings, *rows, strict=True)
     )
-    made = Table(box=None, show_header=headed, header_style="underline", pad_edge=False)
-    made.collapse_padding = needed - 2 > width
+    table = Table(box=None, show_header=has_header, header_style="underline", pad_edge=False)
+    table.collapse_padding = padded_width - 2 > width
     for at, heading in enumerate(headings):
-        made.add_column(
-            _styled(heading), justify="left" if at < words else "right", overflow="fold"
+        table.add_column(
+            _entry_text(heading), justify="left" if at < text_columns else "right", overflow="fold"
         )
     for at, row in enumerate(rows):
-        made.add_row(*map(_styled, row), style=_STYLES.get(view.row_styles.get(at, "")))
-    return made
+        table.add_row(*map(_entry_text, row), style=_STYLES.get(view.row_styles.get(at, "")))
+    return table
 
 
 def _example(example: Example, width: int) -> Iterator[Text]:
     if example.gist:
-        yield from _wrapped(text(_INDENT + example.gist, _STYLES["quote"]), width)
+        yield from _wrap(_text(_INDENT + example.gist, _STYLES["quote"]), width)
         return
     for passage in example.passages:
         title = f"{passage.title} ({passage.aside})" if passage.aside else passage.title
-        quoted = printable(passage.text, _LONGEST_PASSAGE)
-        yield Text.assemble(_INDENT, text(f"{title}: ", "bold"), text(quoted, _STYLES["quote"]))
+        quoted = printable(passage.text, _MAX_PASSAGE_CHARACTERS)
+        yield Text.assemble(_INDENT, _text(f"{title}: ", "bold"), _text(quoted, _STYLES["quote"]))

@@ -6,15 +6,24 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise, zip_longest
 
 from rmtests.core.text import printable
-from rmtests.reports.view import Block, Entry, Note, Section, TableView, entries, plain_rows
+from rmtests.reports.view import (
+    Block,
+    Entry,
+    Note,
+    Section,
+    TableView,
+    entries,
+    plain_rows,
+    space_before,
+)
 
 _ICONS = {"pass": "✅", "fail": "❌", "invalid": "⚠️", "inconclusive": "❔", "undecided": "➖"}
-_LONGEST_TEXT = 600
+_MAX_CHARACTERS = 600
 # A word in which no renderer finds markup, a link, a mention or an emoji's name.
 _PLAIN_WORD = re.compile(
     r"""(?!.*www\.|.?gh-)[("']?[-+−]?[^\W_](?:_?[^\W_]|[-–%.,'’])*|[%–.,:]""", re.I
 )
-_CLOSING = ".,;:?)\"'"
+_CLOSING_PUNCTUATION = ".,;:?)\"'"
 
 
 def render(blocks: Iterable[Block]) -> str:
@@ -31,57 +40,61 @@ def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[str]:
                 yield f"<details><summary>{html.escape(printable(block.title))}</summary>"
                 yield from (*_paragraphs(block.blocks, level + 1), "</details>")
             case Section():
-                if heading := _joined(entries([block.title, block.tag])):
+                if heading := _join(entries([block.title, block.tag])):
                     yield f"{'#' * level} {heading}"
                 yield from _paragraphs(block.blocks, level + 1)
             case TableView() if block.rows:
-                yield from [f"**{sentence(block.title)}**"] * bool(block.title)
+                if block.title:
+                    yield f"**{_sentence(block.title)}**"
                 yield _table(block)
             case Note(style="command"):
-                yield code(" ".join(part.text for part in block.parts))
+                yield _code(" ".join(part.text for part in block.parts))
+            case Note(style="item"):
+                yield f"- {_join(block.parts)}"
             case Note():
-                yield "- " * (block.style == "item") + _joined(block.parts)
+                yield _join(block.parts)
 
 
 def _inline(entry: Entry) -> str:
     if entry.style == "quote" or not entry.text:
         return ""
-    written = code(entry.text) if entry.style == "name" else sentence(entry.text)
+    written = _code(entry.text) if entry.style == "name" else _sentence(entry.text)
     if entry.tone in _ICONS:
         written = f"{_ICONS[entry.tone]} {written}"
     return f"**{written}**" if entry.style == "strong" else written
 
 
-def _joined(parts: Iterable[Entry]) -> str:
+def _join(parts: Iterable[Entry]) -> str:
     line = ""
     for part in parts:
         if written := _inline(part):
-            line += " " * (bool(line) and written[0] not in ".,:") + written
-            line += f" ({sentence(part.aside)})" * bool(part.aside)
+            line += space_before(written) + written if line else written
+            if part.aside:
+                line += f" ({_sentence(part.aside)})"
     return line
 
 
 def _table(view: TableView) -> str:
-    lines, words = plain_rows(view)
+    lines, text_columns = plain_rows(view)
     headings, *rows = ([_inline(one).replace("|", r"\|") for one in line] for line in lines)
     for at in (at for at, style in view.row_styles.items() if style == "strong"):
         rows[at] = [cell and f"**{cell}**" for cell in rows[at]]
-    rule = ["---" if at < words else "--:" for at in range(len(headings))]
+    rule = ["---" if at < text_columns else "--:" for at in range(len(headings))]
     return "\n".join(f"| {' | '.join(line)} |" for line in (headings, rule, *rows))
 
 
-def code(text: str) -> str:
+def _code(text: str) -> str:
     """A code span, inside which GitHub and GitLab link nothing and notify nobody."""
-    text = printable(text, _LONGEST_TEXT) or " "
+    text = printable(text, _MAX_CHARACTERS) or " "
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     space = " " if len(fence) > 1 else ""
     return f"{fence}{space}{text}{space}{fence}"
 
 
-def sentence(text: str) -> str:
+def _sentence(text: str) -> str:
     """Plain words as they are, and all others as code: backslashes do not stop an @mention."""
     words = []
-    for word in printable(text, _LONGEST_TEXT).split():
-        stem = word.rstrip(_CLOSING) or word[0]
-        words.append(word if _PLAIN_WORD.fullmatch(stem) else code(stem) + word[len(stem) :])
+    for word in printable(text, _MAX_CHARACTERS).split():
+        stem = word.rstrip(_CLOSING_PUNCTUATION) or word[0]
+        words.append(word if _PLAIN_WORD.fullmatch(stem) else _code(stem) + word[len(stem) :])
     return " ".join(words)

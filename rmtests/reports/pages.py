@@ -1,4 +1,4 @@
-"""The pages for people that stand beside a run's JSON files."""
+"""The outputs of a run for people: report.html, summary.md and the summary in the terminal."""
 
 import os
 from collections.abc import Iterable
@@ -6,16 +6,16 @@ from pathlib import Path
 
 from rmtests.reports import markdown
 from rmtests.reports.html import report_page
-from rmtests.reports.view import Block, Entry, Note, Section, badge
-from rmtests.reports.views import summary
-from rmtests.reports.views.verdict import verdict_of
+from rmtests.reports.run import RunView
+from rmtests.reports.view import Entry, Note, Section, badge
+from rmtests.reports.views.summary import short_versions
 from rmtests.results.folder import Results
 from rmtests.results.withdrawal import REPORT_PAGE, SUMMARY_PAGE
 
 # GitHub drops a step's whole summary once it passes this size.
-_STEP_SUMMARY_BYTES = 1024 * 1024
+_MAX_STEP_SUMMARY_BYTES = 1024 * 1024
 # A comment on GitHub holds 65,536 characters.
-_COMMENT_CHARACTERS = 60_000
+_MAX_COMMENT_CHARACTERS = 60_000
 
 
 def pages(results: Results) -> dict[str, Iterable[str]]:
@@ -24,14 +24,15 @@ def pages(results: Results) -> dict[str, Iterable[str]]:
 
 
 def summary_page(results: Results) -> str:
-    """The terminal's summary, with as many rows as a comment on a pull request can take."""
-
-    def page(blocks: list[Block]) -> str:
-        name, verdict = results.summary["name"], badge(verdict_of(results.summary))
-        closing = Note(["The cases are in", Entry(REPORT_PAGE, style="name"), "."])
-        return markdown.render([Section(f"rmtests on {name}:", [*blocks, closing], verdict)])
-
-    return page(summary.short(results, lambda blocks: len(page(blocks)) <= _COMMENT_CHARACTERS))
+    """The summary in Markdown, with as many rows as a comment on a pull request can take."""
+    run = RunView(results, with_prompts=False)
+    title = f"rmtests on {run.summary['name']}:"
+    closing = Note(["The cases are in", Entry(REPORT_PAGE, style="name"), "."])
+    for blocks in short_versions(run):
+        page = markdown.render([Section(title, [*blocks, closing], badge(run.verdict))])
+        if len(page) <= _MAX_COMMENT_CHARACTERS:
+            break
+    return page
 
 
 def append_step_summary(results: Results) -> None:
@@ -44,11 +45,11 @@ def append_step_summary(results: Results) -> None:
 
 
 def _append(path: Path, results: Results) -> str | None:
-    """Why it failed, if it did."""
+    """Returns the reason if nothing could be appended."""
     content = f"\n\n{summary_page(results)}".encode()
     try:
         with path.open("ab") as file:
-            if os.fstat(file.fileno()).st_size + len(content) > _STEP_SUMMARY_BYTES:
+            if os.fstat(file.fileno()).st_size + len(content) > _MAX_STEP_SUMMARY_BYTES:
                 return "it would pass GitHub's limit of 1 MiB"
             file.write(content)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What a report is made of. A view says what to show, and each printer decides how.
+"""The blocks that a report is made of. A view says what to show, and each printer decides how.
 
 All text is plain. The printers escape it for the terminal, Markdown or HTML.
 """
@@ -22,7 +22,7 @@ class Plot:
     neutral: float | None = None
     length: float | None = None
     limit: float | None = None
-    # All that the value could be, whatever its missing cells had given.
+    # The lowest and highest value that any answers for the missing cells could give.
     bounds: Ends | None = None
 
 
@@ -31,7 +31,7 @@ class Entry:
     """A piece of text in a table or a note. A plain `str` can stand for one."""
 
     text: str
-    # Such as its interval. In the terminal and in Markdown, a table gives it a column.
+    # A second text, such as an interval. A table in the terminal or Markdown gives it a column.
     aside: str = ""
     _: KW_ONLY
     # A "name" comes from data or a config. A "quote" comes from a prompt or a response, and
@@ -43,7 +43,7 @@ class Entry:
     hint: str = ""
     link: str = ""
     plot: Plot | None = None
-    # A link that closes the entry's row.
+    # A link at the end of the entry's row.
     action: "Entry | None" = None
     # In a heat map: from -1, the worst, to 1, the best.
     shade: float | None = None
@@ -55,9 +55,9 @@ class Note:
 
     text: str | Sequence[str | Entry]
     style: Literal["", "dim", "warning", "item", "command"] = ""
-    # In HTML, what follows the text: Entry("See the cases", link=...).
+    # For HTML alone, a link after the text: Entry("See the cases", link=...).
     link: Entry | None = None
-    # The terminal does not break it, so that a search of a log finds all of it. Nor a "command".
+    # The terminal never wraps such a note, or a "command", so that grep finds all of it in a log.
     one_line: bool = False
 
     @property
@@ -75,11 +75,11 @@ class TableView:
     text_columns: int = 1
     # The style of some rows, by their index.
     row_styles: Mapping[int, Literal["strong", "dim"]] = field(default_factory=dict)
-    # For HTML alone: how to read it, and what the marks of its plots mean.
+    # For HTML alone: a caption, and the legend's names for the marks of the plots.
     caption: str = ""
     neutral: str = ""
     limit: str = ""
-    # It may share the page's width with a chart or another narrow table.
+    # Whether it may share the page's width with a chart or another narrow table.
     narrow: bool = False
 
 
@@ -87,18 +87,18 @@ class TableView:
 class Series:
     name: str
     points: Sequence[tuple[float, float]]
-    # A "reference" is a dashed grey line. A bar reaches its size to the right of its point.
+    # A "reference" is a dashed grey line. A bar's point is its top left corner.
     kind: Literal["line", "reference", "dots", "bars"] = "line"
     _: KW_ONLY
     # A line's interval at each point.
     band: Sequence[Ends] = ()
-    # Of each bar, its width. Of each dot, its weight, from 0 to 1.
+    # The width of each bar, or the weight of each dot from 0 to 1.
     sizes: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Only HTML draws it, so give its main numbers in a table or a note too."""
+    """Only HTML draws a chart, so give its main numbers in a table or a note too."""
 
     title: str
     x_label: str
@@ -106,8 +106,7 @@ class Chart:
     series: Sequence[Series]
     caption: str = ""
     _: KW_ONLY
-    # By default an axis fits the points.
-    x_range: Ends | None = None
+    # By default the axis fits the points.
     y_range: Ends | None = None
     # For n = 1, 2, 4, 8 and so on.
     log_x: bool = False
@@ -118,7 +117,7 @@ class Chart:
 class Passage:
     title: str
     text: str
-    # Such as its score.
+    # A remark beside the title, such as the score.
     aside: str = ""
 
 
@@ -129,7 +128,7 @@ class Example:
     passages: Sequence[Passage]
     # Two passages, side by side, with the words that differ marked.
     compared: bool = False
-    # One line that stands for it in the terminal.
+    # One line that replaces the passages in the terminal.
     gist: str = ""
 
 
@@ -137,7 +136,7 @@ class Example:
 class Section:
     title: str
     blocks: Sequence["Block"]
-    # Such as the benchmark's name, or a verdict's badge.
+    # Stands after the title, such as the benchmark's name or a verdict's badge.
     tag: str | Entry = ""
     _: KW_ONLY
     # HTML: the target of links, and the section's short name in the page's menu.
@@ -150,19 +149,13 @@ class Section:
 Block = Note | TableView | Chart | Example | Section
 
 
-@dataclass(frozen=True)
-class Page:
-    title: str
-    verdict: str
-    # What stands under the title, in the verdict's colour.
-    banner: Sequence[Block]
-    sections: Sequence[Section]
-    # The sections after the case browser.
-    appendix: Sequence[Section] = ()
-
-
 def entries(parts: Sequence[str | Entry]) -> list[Entry]:
     return [Entry(part) if isinstance(part, str) else part for part in parts]
+
+
+def space_before(text: str) -> str:
+    """The separator between a note's earlier parts and this one."""
+    return "" if text[0] in ".,:" else " "
 
 
 def badge(verdict: str) -> Entry:
@@ -173,12 +166,15 @@ def labelled(label: str, text: str) -> Note:
     return Note([Entry(f"{label}:", style="strong"), text])
 
 
-def plain_rows(table: TableView) -> tuple[list[list[Entry]], int]:
+def plain_rows(table: TableView) -> tuple[list[Sequence[Entry]], int]:
     """The headings and rows with a column for each aside, and the number of text columns."""
     lines = [entries(line) for line in (table.headings, *table.rows)]
-    split = [any(entry.aside for entry in column) for column in zip(*lines, strict=True)]
-    widened = [
-        [part for at, one in enumerate(line) for part in (one, Entry(one.aside))[: 1 + split[at]]]
-        for line in lines
-    ]
-    return widened, table.text_columns + sum(split[: table.text_columns])
+    columns: list[Sequence[Entry]] = []
+    text_columns = 0
+    for at, column in enumerate(zip(*lines, strict=True)):
+        columns.append(column)
+        if any(entry.aside for entry in column):
+            columns.append([Entry(entry.aside) for entry in column])
+        if at < table.text_columns:
+            text_columns = len(columns)
+    return list(zip(*columns, strict=True)), text_columns

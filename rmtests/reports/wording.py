@@ -24,15 +24,16 @@ def dollars(amount: float) -> str:
 
 
 def with_unit(value: float | None, share: bool) -> str:
-    return number(value, share) + "%" * (share and value is not None)
+    return f"{number(value)}%" if share and value is not None else number(value, share)
 
 
 def change(value: float | None, share: bool = True) -> str:
-    """With its sign. A share's change is in percentage points."""
+    """A change with its sign. A share's change is in percentage points."""
     if value is None:
         return NULL
     written = f"{100 * value:+.1f}" if share else f"{value:+.3g}"
-    return written.replace("-", "−", value < 0) if float(written) else written[1:]
+    sign, digits = "−" if value < 0 else "+", written[1:]
+    return sign + digits if float(digits) else digits
 
 
 def p_value(value: float | None) -> str:

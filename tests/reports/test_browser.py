@@ -10,7 +10,7 @@ import pytest
 
 from rmtests.cli import main
 from rmtests.reports import html
-from rmtests.reports.html import packing
+from rmtests.reports.html import cases as html_cases
 from rmtests.reports.view import Chart, Section, Series
 from rmtests.results.folder import read_results
 from tests.reports.runs import evaluated, report, stored, support, support_bench
@@ -221,7 +221,7 @@ def test_diff_writes_one_page_for_several_models(weak_in_german, chromium, tmp_p
 def test_a_page_that_leaves_cases_out_says_which_and_keeps_the_misses(
     weak_in_german, chromium, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(packing, "MOST_CASES", 30)
+    monkeypatch.setattr(html_cases, "MAX_CASES", 30)
     assert main(["report", str(weak_in_german), "-o", str(tmp_path / "cut.html")]) == 0
     page = chromium.open(tmp_path / "cut.html")
     assert page.matches == 27
@@ -251,7 +251,7 @@ def test_marking_a_difference_keeps_both_texts_and_leaves_the_same_words_unmarke
         ["".join(draw.choices(pieces, k=draw.randrange(60))) for _ in "ab"] for _ in range(200)
     ]
     pairs.append(["x " * 9000, "y " * 9000])
-    source = (Path(packing.__file__).parent / "static" / "difference.js").read_text("utf-8")
+    source = (Path(html.__file__).parent / "static" / "difference.js").read_text("utf-8")
     script = f"{source}; return arguments[0].map((pair) => difference(...pair))"
     for pair, marked in zip(pairs, page.driver.execute_script(script, pairs), strict=True):
         assert ["".join(piece for piece, _ in side) for side in marked] == pair

@@ -4,7 +4,7 @@ import pytest
 from selenium.webdriver import Keys
 
 from rmtests.cli import main
-from rmtests.reports.html import packing
+from rmtests.reports.html import cases as html_cases
 from tests.reports.runs import MODELS, evaluated, support_bench, with_cases
 from tests.support.judge_server import JudgeServer
 
@@ -17,7 +17,7 @@ def two_benches(tmp_path_factory):
     results = evaluated(folder, "baseline:length", [support_bench(folder), "starter"])
     # A large report has many blocks, and a case's texts may lie in any earlier one.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(packing, "_BLOCK_CHARACTERS", 1000)
+        patch.setattr(html_cases, "_CHARACTERS_PER_BLOCK", 1000)
         assert main(["report", str(results)]) == 0
     return results / "report.html"
 

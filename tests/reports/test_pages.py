@@ -5,6 +5,7 @@ import json
 import random
 import re
 import zlib
+from dataclasses import replace
 
 import pytest
 from hypothesis import example, given, settings
@@ -13,8 +14,11 @@ from hypothesis import strategies as st
 from rmtests.cli import main
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.reports import html
-from rmtests.reports.html import packing
-from rmtests.reports.views import margins
+from rmtests.reports.html import cases as html_cases
+from rmtests.reports.pages import pages
+from rmtests.reports.run import RunView
+from rmtests.reports.views.metrics import calibration_bins, margin_charts
+from rmtests.results.folder import read_results
 from rmtests.stats import scores
 from tests.reports.runs import evaluated, report, support
 
@@ -94,54 +98,61 @@ def unpacked(block):
 
 
 def case(number, text, **fields):
-    line = {"bench": "b", "id": str(number), "subset": "", "outcome": "correct", "answers": []}
-    return packing.Listed(line | {"prompt": "p", "chosen": [text], "rejected": ["r"]} | fields)
+    line = {"bench": "support", "id": str(number), "subset": "", "slices": {}, "answers": []}
+    return (
+        line | {"outcome": "correct", "prompt": "p", "chosen": [text], "rejected": ["r"]} | fields
+    )
 
 
-def test_each_text_is_stored_once_and_a_huge_one_is_cut():
-    cases = [case(n, "x" * 300_000 if n else "short") for n in range(5)]
-    pack = packing.pack_cases(cases, lambda: cases)
-    blocks = [unpacked(block.content) for block in pack.blocks]
+def packed(folder, cases, regressed=()):
+    results = replace(read_results(folder), cases=lambda: cases)
+    results.regression["benchmarks"]["support"]["broken"] = list(regressed)
+    return html_cases.pack_cases([RunView(results)])
+
+
+def test_each_text_is_stored_once_and_a_huge_one_is_cut(weak_in_german):
+    pack = packed(weak_in_german, [case(n, "x" * 300_000 if n else "short") for n in range(5)])
+    blocks = [unpacked(content) for _, _, content in pack.blocks]
     texts = [text for block in blocks for text in block["texts"]]
     assert texts[:3] == ["p", "short", "r"]
     assert texts[3:] == ["x" * 200_000 + "\n[100,000 more characters are in cases.jsonl]"]
-    assert [each["responses"][0] for block in blocks for each in block["details"]] == [
-        1,
-        3,
-        3,
-        3,
-        3,
-    ]
+    chosen = [each["responses"][0] for block in blocks for each in block["details"]]
+    assert chosen == [1, 3, 3, 3, 3]
 
 
-def test_past_its_size_the_page_keeps_what_regressed_and_misses_of_every_subset(monkeypatch):
-    monkeypatch.setattr(packing, "MOST_BYTES", 500_000)
-    draw = random.Random(0)
+def test_past_its_size_the_page_keeps_what_regressed_and_misses_of_every_subset(
+    weak_in_german, monkeypatch
+):
+    monkeypatch.setattr(html_cases, "MAX_BYTES", 500_000)
+    draw, outcomes = random.Random(0), ("correct", "wrong")
     cases = [
-        case(
-            n,
-            draw.randbytes(2000).hex(),
-            subset=f"s{n // 100}",
-            outcome=("correct", "wrong")[n % 2],
-        )
+        case(n, draw.randbytes(2000).hex(), subset=f"s{n // 100}", outcome=outcomes[n % 2])
         for n in range(1000)
     ]
-    cases[-1] = cases[-1]._replace(wanted=True)
-    pack = packing.pack_cases(cases, lambda: cases)
-    index = unpacked(pack.index)
+    pack = packed(weak_in_german, cases, regressed=["999"])
+    index = unpacked(pack.index())
     rows = [index["groups"][group] | {"id": name} for name, group, _ in index["cases"]]
-    assert len(pack.index) + sum(len(block.content) for block in pack.blocks) < 700_000
+    assert len(pack.index()) + sum(len(content) for _, _, content in pack.blocks) < 700_000
     assert {row["outcome"] for row in rows} == {"wrong"}
     assert {row["subset"] for row in rows} == {f"s{n}" for n in range(10)}
     assert rows[-1]["id"] == "999"
-    assert pack.left_out == {("", "b", "correct"): 500, ("", "b", "wrong"): 500 - len(rows)}
+    left_out = {"correct": 500, "wrong": 500 - len(rows)}
+    assert pack.left_out == {("", "support", outcome): n for outcome, n in left_out.items()}
+
+
+def test_the_pages_of_a_compared_run_read_its_cases_once(weak_in_german):
+    results = read_results(weak_in_german)
+    readings = iter([results.cases()])
+    written = pages(replace(results, cases=lambda: next(readings)))
+    assert "Frage number" in "".join(written["report.html"])
+    assert "20 cells regressed" in "".join(written["summary.md"])
 
 
 @given(st.lists(st.floats(-20, 20), min_size=1))
 def test_the_calibration_chart_adds_up_to_the_calibration_error(values):
     grades = (Grade(Outcome.TIE, 0, {"chosen": margin, "rejected": 0}) for margin in values)
     error = scores.calibration_error([Record("", "", "", {}, {}, tuple(grades))])
-    gaps = (abs(each.stated - each.right) * each.cells for each in margins.confidences(values))
+    gaps = (abs(each.confidence - each.accuracy) * each.cells for each in calibration_bins(values))
     assert sum(gaps) / len(values) == pytest.approx(error, abs=1e-9)
 
 
@@ -150,7 +161,7 @@ def test_the_calibration_chart_adds_up_to_the_calibration_error(values):
 @example([5e-324, -1e99])
 @given(st.lists(st.floats(-1e99, 1e99), min_size=1).filter(any))
 def test_any_margins_can_be_drawn(values):
-    page = html.standalone_page("T", charts := list(margins.charts(values, "")))
+    page = html.standalone_page("T", charts := list(margin_charts(values, "")))
     assert not re.search(r'="-?(nan|inf)', page)
     bars = [count for series in charts[0].series for _, count in series.points]
     assert page.count("<rect x") == len(bars)

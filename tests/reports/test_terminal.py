@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rmtests.reports import console, html, terminal
+from rmtests.reports.run import RunView
 from rmtests.reports.view import Note
-from rmtests.reports.views import summary as views
+from rmtests.reports.views.summary import short_versions
 from rmtests.results.folder import read_results
 from tests.reports.runs import evaluated, fond_of_bold_and_length, noisy, stored
 
@@ -104,14 +105,16 @@ def test_of_many_subsets_every_output_shows_the_weakest(tmp_path):
 def test_a_crowded_summary_still_names_the_weakest_subset(regressed):
     subsets = stored(regressed, "starter")["subset_accuracy"]
     weakest = min(subsets, key=lambda name: subsets[name]["overall_acc"])
-    lengths = []
+    versions = [console.render(each) for each in short_versions(RunView(read_results(regressed)))]
+    assert all(re.search(rf"(^|: ){weakest} +\d", output, re.M) for output in versions[:-1])
+    assert all("3 causes:" in output for output in versions)
 
-    def too_long(blocks):
-        lengths.append(console.render(blocks))
 
-    views.short(read_results(regressed), fits=too_long)
-    assert all(re.search(rf"(^|: ){weakest} +\d", output, re.M) for output in lengths[:-1])
-    assert all("3 causes:" in output for output in lengths)
+def test_a_summary_fits_exactly_as_many_lines_as_it_prints(regressed):
+    for blocks in short_versions(RunView(read_results(regressed))):
+        lines = len(console.render(blocks, width=500).splitlines())
+        assert console.fits(blocks, lines, 500)
+        assert not console.fits(blocks, lines - 1, 500)
 
 
 def test_it_says_how_many_prompts_the_rows_have(tmp_path):

@@ -1,56 +1,211 @@
-"""Pages of one file that need no network. Jinja is imported only when one is made."""
+"""HTML pages of one file that need no network: of a run, of a diff, and of any blocks."""
 
+import base64
+import hashlib
+import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 
-from rmtests.reports.html import cases
-from rmtests.reports.html.packing import Pack
-from rmtests.reports.view import Block, Note, Page, Section
-from rmtests.reports.views import report, summary
-from rmtests.reports.views.run import RunView
+from markupsafe import Markup
+
+from rmtests.core.text import counted
+from rmtests.reports import changes
+from rmtests.reports.html.cases import MAX_QUOTED_CELLS, Pack, browser_settings, pack_cases
+from rmtests.reports.html.printer import render, render_block, tag
+from rmtests.reports.run import (
+    RunView,
+    cause_notes,
+    gates_table,
+    provenance_section,
+    run_warnings,
+    skipped_gates,
+)
+from rmtests.reports.view import Block, Entry, Note, Section
+from rmtests.reports.views import probes
+from rmtests.reports.views.links import cases_link
+from rmtests.reports.views.metrics import WITHOUT_OUTCOME, full_bench_section, headlines_table
+from rmtests.reports.views.summary import MAX_ROWS, short_versions
+from rmtests.reports.views.traits import explanations
 from rmtests.results.document import Diff
 from rmtests.results.folder import Results
 
+_MAX_CAUSES = 10
+# A snapshot has no cases to open, so the ids are all that there is to show.
+_MAX_SNAPSHOT_CELLS = 50
+_SCRIPTS = ("store", "difference", "text", "responses", "case", "filters", "browser")
+# So that no text in JSON can end its <script>.
+_JSON_ESCAPES = {ord(sign): f"\\u{ord(sign):04x}" for sign in "<>&'"}
+_HEAD = Markup("""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+{title}{style}</head>
+<body>
+""")
+
 
 def report_page(results: Results) -> Iterator[str]:
+    """The pieces of report.html."""
     run = RunView(results)
-    pack = cases.pack([run])
-    yield from _render(report.of_run(run), pack, [run])
+    pack = pack_cases([run])
+    summary, sections = run.summary, [*_measurements(run)]
+    if comparison := run.comparison:
+        change = changes.full_section(comparison, run.benches, MAX_ROWS, MAX_QUOTED_CELLS)
+        position = 0 if comparison["fails"] else len(sections)
+        sections.insert(position, replace(change, anchor="change", menu="Baseline"))
+    if summary["gates"] or summary["skipped_gates"]:
+        gates: list[Block] = [gates_table(summary["gates"], run), *skipped_gates(summary)]
+        sections.insert(0, Section("Gates", gates, anchor="gates", menu="Gates"))
+    # As plain `str`, since `Markup` would escape whatever a caller joins to it.
+    yield from map(str, _page(summary["name"], run.verdict, _banner(run), sections, [run], pack))
 
 
 def comparison_page(diff: Diff, results: Mapping[str, Results]) -> str:
     """The page of `rmtests diff`. `results` holds, by name, the sides that are not snapshots."""
     comparisons = {comparison["name"]: comparison for comparison in diff["comparisons"]}
-    runs = [RunView(side, name) for name, side in results.items()]
-    for run in runs:
-        run.comparison = comparisons.get(run.label)
-    pack = cases.pack(runs)
-    return "".join(_render(report.of_diff(diff, runs), pack, runs))
+    runs = [
+        RunView(replace(side, regression=comparisons.get(name)), name)
+        for name, side in results.items()
+    ]
+    pack = pack_cases(runs)
+    baseline, *others = (side["name"] for side in diff["sides"])
+    benches, sections = {run.label: run.benches for run in runs}, []
+    if len(others) > 1:
+        sections.append(Section("Side by side", [*changes.side_by_side(diff, MAX_ROWS)]))
+    for name, comparison in comparisons.items():
+        max_cells = MAX_QUOTED_CELLS if benches.get(name) else _MAX_SNAPSHOT_CELLS
+        sections.append(
+            changes.full_section(comparison, benches.get(name, {}), MAX_ROWS, max_cells)
+        )
+    sections[0] = replace(sections[0], anchor="change", menu="Changes")
+    sections += (section for run in runs for section in _measurements(run))
+    title = f"{', '.join(others)} against {baseline}"
+    return "".join(_page(title, diff["verdict"], [Note(diff["reason"])], sections, runs, pack))
 
 
-def standalone_page(
-    title: str, blocks: Iterable[Block], verdict: str = "", reason: str = ""
-) -> str:
-    """Blocks that stand between sections get a section of their own."""
+def standalone_page(title: str, blocks: Iterable[Block]) -> str:
+    """A page without cases. Blocks that stand between sections get a section of their own."""
     sections: list[Section] = []
-    for loose, group in groupby(blocks, lambda block: not isinstance(block, Section)):
-        alike = list(group)
-        sections += [Section("", alike)] if loose else (b for b in alike if isinstance(b, Section))
-    return "".join(_render(Page(title, verdict, [Note(reason)], sections), Pack(), []))
-
-
-def fragment(blocks: Iterable[Block]) -> str:
-    """Tables and text alone, for a notebook to style."""
-    from rmtests.reports.html.page import render_bare
-
-    return render_bare(list(blocks))
+    for is_section, group in groupby(blocks, lambda block: isinstance(block, Section)):
+        if is_section:
+            sections += (block for block in group if isinstance(block, Section))
+        else:
+            sections.append(Section("", [*group]))
+    return "".join(_page(title, "", [Note("")], sections, [], Pack([])))
 
 
 def results_fragment(results: Results) -> str:
-    return fragment(summary.short(results, fits=lambda _: True))
+    """The longest summary as tables and text alone, for a notebook to style."""
+    return str(render(next(short_versions(RunView(results))), level=3, bare=True))
 
 
-def _render(page: Page, pack: Pack, runs: Sequence[RunView]) -> Iterator[str]:
-    from rmtests.reports.html.page import render
+def _banner(run: RunView) -> Iterator[Block]:
+    summary = run.summary
+    yield from cause_notes(summary, _MAX_CAUSES)
+    for name, change in run.changes.items():
+        if change["verdict"] == "fail":
+            yield from explanations(change, run.benches[name], 1)
+    yield from run_warnings(run, _MAX_CAUSES)
+    created = summary["provenance"]["created"][:16].replace("T", " ")
+    facts = [Entry(summary["model"], style="name"), Entry(f"· {created} UTC")]
+    for outcome in WITHOUT_OUTCOME:
+        if count := sum(bench.result["outcomes"][outcome] for bench in run.benches.values()):
+            link = cases_link(outcome=outcome)
+            facts.append(Entry(counted(count, f"{outcome} cell"), tone=outcome, link=link))
+    yield Note(facts, "dim")
 
-    return render(page, pack, cases.settings(runs))
+
+def _measurements(run: RunView) -> Iterator[Section]:
+    if len(run.benches) > 1:
+        headlines = headlines_table([*run.benches.values()], MAX_ROWS)
+        yield Section("Benchmarks", [headlines], Entry(run.label, style="dim"))
+    yield from (full_bench_section(bench, MAX_ROWS) for bench in run.benches.values())
+    if run.probes:
+        yield probes.full_section(run.probes, run.label)
+
+
+def _page(
+    title: str,
+    verdict: str,
+    banner: Iterable[Block],
+    sections: Sequence[Section],
+    runs: Sequence[RunView],
+    pack: Pack,
+) -> Iterator[str]:
+    """`banner` stands under the title, in the verdict's colour."""
+    style, script = _static("report.css"), _static(*(f"{name}.js" for name in _SCRIPTS))
+    policy = (
+        f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    tab = tag("title", f"{verdict.upper()}: " if verdict else None, title, " · rmtests")
+    heading = tag("h1", [tag("b", verdict.upper()), " "] if verdict else None, tag("bdi", title))
+    settings, appendix = browser_settings(runs), [provenance_section(run) for run in runs]
+    menu = [tag("a", "rmtests", href="#top"), *_menu(sections)]
+    main = [tag("header", heading, render(banner), class_=verdict), *map(render_block, sections)]
+    if has_cases := bool(pack.kept or pack.left_out):
+        menu.append(tag("a", "Cases", href="#cases"))
+        main.append(_case_browser(pack, compared=bool(settings["compared"])))
+    settings_json = Markup(json.dumps(settings, sort_keys=True).translate(_JSON_ESCAPES))
+    yield _HEAD.format(policy=policy, title=tab, style=tag("style", style))
+    yield tag("nav", tag("div", menu, _menu(appendix)), aria_label="Sections")
+    yield tag("main", main, map(render_block, appendix))
+    yield tag("script", settings_json, type="application/json", id="settings")
+    if has_cases:
+        yield from _packed_cases(pack)
+    yield tag("script", script, type="module")
+    yield "</body>\n</html>"
+
+
+def _menu(sections: Iterable[Section]) -> list[Markup]:
+    return [tag("a", s.menu, href=f"#{s.anchor}") for s in sections if s.menu and s.anchor]
+
+
+def _case_browser(pack: Pack, *, compared: bool) -> Markup:
+    no_script = "The case browser needs JavaScript. Every case is also in cases.jsonl."
+    return tag(
+        "section",
+        tag("div", tag("h2", "Cases"), tag("small", id="count", role="status"), class_="heading"),
+        tag("noscript", tag("p", no_script, class_="note")),
+        _left_out(pack.left_out) if pack.left_out else None,
+        _static("browser.html").format(hidden="" if compared else " hidden"),
+        id="cases",
+        tabindex=-1,
+        aria_busy="true",
+    )
+
+
+def _left_out(counts: Counter[tuple[str, str, str]]) -> Markup:
+    why = (
+        f"So that this page opens quickly, it leaves out {counted(counts.total(), 'case')}. It "
+        "keeps first what regressed, then misses, from each subset in turn. The metrics count "
+        "every case, and every case is in "
+    )
+    sentence = tag("p", why, tag("code", "cases.jsonl"), " in the results folder. Left out:")
+    items = (
+        tag("li", f"{label} {bench}: {count:,} {outcome}")
+        for (label, bench, outcome), count in sorted(counts.items())
+    )
+    return tag("div", sentence, tag("ul", items), class_="note", id="left-out")
+
+
+def _packed_cases(pack: Pack) -> Iterator[Markup]:
+    """The pack in <template> elements, since a browser reads those faster than a script."""
+    yield tag("template", Markup(pack.index()), class_="index")
+    for case, text, content in pack.blocks:
+        yield tag("template", Markup(content), class_="block", data_case=case, data_text=text)
+
+
+def _static(*names: str) -> Markup:
+    folder = Path(__file__).parent / "static"
+    return Markup("\n".join((folder / name).read_text("utf-8") for name in names))
+
+
+def _hash(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

@@ -1,75 +1,316 @@
-"""The cases of a page's runs, each with what the case browser's filters need."""
+"""The case browser's data: compressed, with each text once, and cut to a size that still opens.
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+static/store.js reads it.
+"""
 
-from rmtests.reports.html.packing import Listed, Pack, pack_cases
-from rmtests.reports.views import traits
-from rmtests.reports.views.changes import cells_by_change
-from rmtests.reports.views.links import prefix_groups
-from rmtests.reports.views.margins import margin_of
-from rmtests.reports.views.run import RunView
+import base64
+import json
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rmtests.core.cases import CaseLine, responses_of
+from rmtests.core.messages import REASONING_FIELDS
+from rmtests.reports.changes import cells_by_change
+from rmtests.reports.run import RunView
+from rmtests.reports.views.kinds.base import BROWSER_FIELDS, BenchView
+from rmtests.reports.views.traits import CHANGE, SCORES, filter_name
+
+# Past any of these, the least informative cases are left out.
+MAX_BYTES = 14_000_000
+MAX_CASES = 30_000
+MAX_CHARACTERS = 100_000_000
+# The report quotes the prompts of this many cells of each kind of change.
+MAX_QUOTED_CELLS = 3
+
+_MAX_TEXT_CHARACTERS = 200_000
+# The browser unpacks only the blocks that hold something which it shows.
+_CHARACTERS_PER_BLOCK = 200_000
+_COMPRESSION_LEVEL = 3
+# About what a row of the index, or an answer, takes beside its texts.
+_BYTES_PER_ROW = 24
+# A larger margin is too near the end of what a float can hold to be put on an axis.
+_MAX_MARGIN = 1e100
+# An answer with only these fields says nothing that the case's `scores` do not.
+_SCORE_FIELDS = {"kind", "response", "score"}
+_SPEAKER_FIELDS = ("role", "name", "tool_call_id")
+_MAX_JSON_LINE = 80
+# JSON in ASCII is faster to write, and can hold a lone surrogate.
+_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
+
+# A part of a turn: its kind ("words", "reasoning", "call", "tools" or "field"), title and text.
+_TurnPart = tuple[str, str, str]
 
 
-def pack(runs: Sequence[RunView]) -> Pack:
-    """It also gives each run its margins, so that the cases are read only once."""
-    changes = [_changes(run) for run in runs]
-    regressed = {key for each in changes for key, change in each.items() if change == "regressed"}
+def pack_cases(runs: Sequence[RunView]) -> "Pack":
+    """Also gives each benchmark its margins and the prompts that the report quotes.
 
-    def listed() -> Iterator[Listed]:
-        for run, changed in zip(runs, changes, strict=True):
-            run.margins.clear()
-            findings = _findings(run)
-            for case in run.cases():
-                key, bench = (case["bench"], case["id"]), run.benches[case["bench"]]
-                if (margin := margin_of(case)) is not None:
-                    run.margins[bench.name].append(margin)
-                kinds = [*bench.filters_of(case), *findings.get(key, ())]
-                wanted = key in regressed or key in findings
-                change, priority = changed.get(key, ""), bench.priority(case)
-                yield Listed(case, run.label, change, kinds, margin, priority, wanted)
+    The cases are never held in memory, and are read only once if they all fit.
+    """
+    pack = Pack(runs)
+    too_many = sum(run.cell_count for run in runs) > MAX_CASES
+    quoted = _quoted_cells(runs)
+    ranks: list[tuple[int, int]] = []
+    seen: dict[object, int] = defaultdict(int)
+    for bench, case in _cases(runs):
+        if (margin := _margin(case)) is not None:
+            bench.margins.append(margin)
+        if case["id"] in quoted:
+            bench.keep_prompt(case)
+        # Within a tier, each subset and outcome gets its turn.
+        tier = pack.tier(bench, case)
+        group = tier, bench, case["subset"], case["outcome"]
+        seen[group] += 1
+        ranks.append((tier, seen[group]))
+        if not too_many:
+            pack.add(bench, case, margin)
+    if too_many:
+        pack = _pack_best(runs, ranks, MAX_CASES)
+    while pack.overflowed:
+        pack = _pack_best(runs, ranks, pack.kept)
+    pack.end_block()
+    return pack
 
-    return pack_cases(listed(), listed)
 
-
-def settings(runs: Sequence[RunView]) -> dict[str, object]:
+def browser_settings(runs: Sequence[RunView]) -> dict[str, object]:
     benches = [bench for run in runs for bench in run.benches.values()]
     return {
-        "runs": {run.label: _of_run(run) for run in runs},
-        "groups": {bench.name: prefix_groups(bench.result) for bench in benches},
+        "runs": {run.label: _run_settings(run) for run in runs},
+        "groups": {bench.name: bench.prefix_groups() for bench in benches},
         "kinds": {key: name for bench in benches for key, name in bench.FILTERS.items()},
         "compared": any(run.comparison for run in runs),
     }
 
 
-def _of_run(run: RunView) -> dict[str, object]:
+class Pack:
+    """An index for the list and its filters, and blocks with the cases' answers and texts."""
+
+    def __init__(self, runs: Sequence[RunView]) -> None:
+        # The number of each block's first case and first text, and its content.
+        self.blocks: list[tuple[int, int, str]] = []
+        # The cases that are not in it, counted by run, benchmark and outcome.
+        self.left_out: Counter[tuple[str, str, str]] = Counter()
+        # Whether a case was added after a limit was reached.
+        self.overflowed = False
+        self._changes, self._traits = _changes(runs), _traits(runs)
+        self._regressed = {
+            (bench.name, cell)
+            for (bench, cell), change in self._changes.items()
+            if change == "regressed"
+        }
+        # The index. Cases that the filters cannot tell apart share a group.
+        self._rows: list[tuple[str, int, float | None]] = []
+        self._groups: list[dict[str, object]] = []
+        self._group_numbers: dict[object, int] = {}
+        self._text_numbers: dict[str, int] = {}
+        # The next block.
+        self._details: list[dict[str, object]] = []
+        self._texts: list[str] = []
+        self._block_characters = self._characters = self._bytes = 0
+
+    @property
+    def kept(self) -> int:
+        return len(self._rows)
+
+    def index(self) -> str:
+        return _compress({"groups": self._groups, "cases": self._rows})
+
+    def tier(self, bench: BenchView, case: CaseLine) -> int:
+        """0 for a case that regressed in any run or shows a trait, 1 for a miss, 2 for the rest."""
+        cell = case["id"]
+        if (bench.name, cell) in self._regressed or (bench, cell) in self._traits:
+            return 0
+        if bench.priority(case) > 0:
+            return 0
+        return 2 if case["outcome"] in ("correct", "unlabelled") else 1
+
+    def add(self, bench: BenchView, case: CaseLine, margin: float | None) -> None:
+        if self.kept >= MAX_CASES or self._bytes >= MAX_BYTES or self._characters >= MAX_CHARACTERS:
+            self.overflowed = True
+            return
+        self._rows.append((case["id"], self._group_number(bench, case), margin))
+        self._details.append(self._detail(case))
+        self._bytes += len(case["id"]) + _BYTES_PER_ROW
+        self._block_characters += _BYTES_PER_ROW * len(case["answers"])
+        if self._block_characters >= _CHARACTERS_PER_BLOCK:
+            self.end_block()
+
+    def end_block(self) -> None:
+        content = _compress({"details": self._details, "texts": self._texts})
+        first_text = len(self._text_numbers) - len(self._texts)
+        self.blocks.append((self.kept - len(self._details), first_text, content))
+        self._bytes += len(content)
+        self._characters += self._block_characters
+        self._details, self._texts, self._block_characters = [], [], 0
+
+    def _group_number(self, bench: BenchView, case: CaseLine) -> int:
+        cell, subset, slices, outcome = case["id"], case["subset"], case["slices"], case["outcome"]
+        change, priority = self._changes.get((bench, cell), ""), bench.priority(case)
+        kinds = (*bench.filters_of(case), *self._traits.get((bench, cell), ()))
+        key = bench, subset, tuple(slices.items()), outcome, change, kinds, priority
+        if (number := self._group_numbers.get(key)) is None:
+            number = self._group_numbers[key] = len(self._groups)
+            where = {"bench": bench.name, "subset": subset, "slices": slices, "outcome": outcome}
+            group = where | {"run": bench.run, "change": change, "kinds": kinds}
+            self._groups.append({**group, "priority": priority})
+            self._bytes += len(repr(self._groups[-1]))
+        return number
+
+    def _detail(self, case: CaseLine) -> dict[str, object]:
+        """The case with each text replaced by its number."""
+        responses, answers = responses_of(case), []
+        trajectories = case.get("trajectories") or [None] * len(responses)
+        detail: dict[str, object] = {
+            "prompt": self._content(case["prompt"], case.get("messages"), case.get("tools")),
+            "responses": list(map(self._content, responses, trajectories)),
+            "chosen": len(case["chosen"]),
+            "steps": list(map(self._text_number, case.get("steps", ()))),
+            "error": self._text_number(case["error"]) if "error" in case else None,
+        }
+        # By text, because equal responses may have been scored only once.
+        scores = {}
+        for answer in case["answers"]:
+            if "score" in answer:
+                scores[responses[answer["response"]]] = answer["score"]
+            if "reply" in answer:
+                answers.append({**answer, "reply": self._text_number(answer["reply"])})
+            elif not answer.keys() <= _SCORE_FIELDS:
+                answers.append({**answer})
+        detail["scores"], detail["answers"] = list(map(scores.get, responses)), answers
+        for field in BROWSER_FIELDS:
+            if field in case:
+                detail[field] = case.get(field)
+        return detail
+
+    def _content(
+        self, text: str, messages: list[dict[str, Any]] | None, tools: list[Any] | None = None
+    ) -> object:
+        """A plain text's number, or the turns of a conversation."""
+        if not messages:
+            return self._text_number(text)
+        return [
+            [speaker, [[kind, title, self._text_number(words)] for kind, title, words in parts]]
+            for speaker, parts in _turns(messages, tools)
+        ]
+
+    def _text_number(self, text: str) -> int:
+        if (more := len(text) - _MAX_TEXT_CHARACTERS) > 0:
+            text = f"{text[:_MAX_TEXT_CHARACTERS]}\n[{more:,} more characters are in cases.jsonl]"
+        if (number := self._text_numbers.get(text)) is None:
+            number = self._text_numbers[text] = len(self._text_numbers)
+            self._texts.append(text)
+            self._block_characters += len(text)
+        return number
+
+
+def _pack_best(runs: Sequence[RunView], ranks: Sequence[tuple[int, int]], room: int) -> Pack:
+    """Packs a tenth fewer cases than `room`, since the best may be larger than the average."""
+    best = set(sorted(range(len(ranks)), key=ranks.__getitem__)[: room * 9 // 10])
+    pack = Pack(runs)
+    for position, (bench, case) in enumerate(_cases(runs)):
+        if position in best:
+            pack.add(bench, case, _margin(case))
+        else:
+            pack.left_out[bench.run, bench.name, case["outcome"]] += 1
+    return pack
+
+
+def _cases(runs: Sequence[RunView]) -> Iterator[tuple[BenchView, CaseLine]]:
+    return ((run.benches[case["bench"]], case) for run in runs for case in run.cases())
+
+
+def _margin(case: CaseLine) -> float | None:
+    """The lowest chosen score less the highest rejected one, if the model gave them all."""
+    scores = [score for answer in case["answers"] if (score := answer.get("score")) is not None]
+    chosen = len(case["chosen"])
+    if not 0 < chosen < len(scores) == len(case["answers"]):
+        return None
+    margin = min(scores[:chosen]) - max(scores[chosen:])
+    return margin if abs(margin) < _MAX_MARGIN else None
+
+
+def _changed_cells(runs: Sequence[RunView]) -> Iterator[tuple[BenchView, str, list[str]]]:
+    """For each compared benchmark, the cells that regressed, were fixed and were altered."""
+    for run in runs:
+        for name, bench in run.benches.items():
+            if change := run.changes.get(name):
+                yield from ((bench, *each) for each in cells_by_change(change).items())
+
+
+def _changes(runs: Sequence[RunView]) -> dict[tuple[BenchView, str], str]:
+    return {(bench, cell): kind for bench, kind, cells in _changed_cells(runs) for cell in cells}
+
+
+def _quoted_cells(runs: Sequence[RunView]) -> set[str]:
+    return {cell for _, _, cells in _changed_cells(runs) for cell in cells[:MAX_QUOTED_CELLS]}
+
+
+def _traits(runs: Sequence[RunView]) -> dict[tuple[BenchView, str], list[str]]:
+    """The Kind filters of the traits and explanations that each cell shows."""
+    filters = defaultdict(list)
+    for run in runs:
+        for name, bench in run.benches.items():
+            effects = [(SCORES, effect) for effect in bench.result.get("traits", [])]
+            if change := run.changes.get(name):
+                effects += ((CHANGE, effect) for effect in change.get("explanations", []))
+            for explained, effect in effects:
+                for cell in effect["cases"]:
+                    filters[bench, cell].append(filter_name(effect, explained))
+    return filters
+
+
+def _run_settings(run: RunView) -> dict[str, object]:
     thresholds = {
         name: bench.own_fields.get("threshold", bench.result["benchmark_settings"].get("threshold"))
         for name, bench in run.benches.items()
     }
-    baseline = run.comparison and run.comparison["baseline"]
-    about = {"name": run.summary["name"], "command": run.summary.get("command")}
-    return about | {"baseline": baseline, "thresholds": thresholds}
-
-
-def _changes(run: RunView) -> dict[tuple[str, str], str]:
-    """What became of each changed cell, by benchmark and id."""
     return {
-        (name, cell): kind
-        for name, change in run.changes.items()
-        for kind, cells in cells_by_change(change).items()
-        for cell in cells
+        "name": run.summary["name"],
+        "command": run.summary["command"],
+        "baseline": run.comparison["baseline"] if run.comparison else None,
+        "thresholds": thresholds,
     }
 
 
-def _findings(run: RunView) -> dict[tuple[str, str], list[str]]:
-    """The traits and explanations that each cell shows, by benchmark and id."""
-    lists = [(n, traits.SCORES, b.result.get("traits", [])) for n, b in run.benches.items()]
-    for name, change in run.changes.items():
-        lists.append((name, traits.CHANGE, change.get("explanations", [])))
-    found = defaultdict(list)
-    for name, explained, effects in lists:
-        for effect in effects:
-            for cell in effect["cases"]:
-                found[name, cell].append(traits.filter_name(effect, explained))
-    return found
+def _compress(value: object) -> str:
+    return base64.b64encode(zlib.compress(_json(value).encode(), _COMPRESSION_LEVEL)).decode()
+
+
+def _turns(
+    messages: Sequence[Mapping[str, Any]], tools: Sequence[Any] | None
+) -> Iterator[tuple[str, list[_TurnPart]]]:
+    """Messages as the turns that the case browser draws, each with its speaker."""
+    if tools:
+        yield "tools", [("tools", _function_of(tool)[0], _as_text(tool)) for tool in tools]
+    for message in messages:
+        speaker = " · ".join(_as_text(message[key]) for key in _SPEAKER_FIELDS if message.get(key))
+        yield speaker, list(_turn_parts(message))
+
+
+def _turn_parts(message: Mapping[str, Any]) -> Iterator[_TurnPart]:
+    for name, value in message.items():
+        if name in REASONING_FIELDS:
+            yield ("reasoning", "Reasoning", _as_text(value))
+        elif name not in (*_SPEAKER_FIELDS, "content", "tool_calls"):
+            yield ("field", name, _as_text(value))
+    calls = message.get("tool_calls") or []
+    if message["content"] or not calls:
+        yield ("words", "", message["content"])
+    for call in calls if isinstance(calls, list) else [calls]:
+        name, function = _function_of(call)
+        yield ("call", f"Calls {name}", _as_text(function.get("arguments", call)))
+
+
+def _function_of(entry: object) -> tuple[str, Mapping[str, Any]]:
+    """The name and fields of a tool or a call, with or without OpenAI's wrapper."""
+    function = entry.get("function", entry) if isinstance(entry, dict) else None
+    fields = function if isinstance(function, dict) else {}
+    return str(fields.get("name", "a tool")), fields
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    line = json.dumps(value, ensure_ascii=False)
+    return line if len(line) <= _MAX_JSON_LINE else json.dumps(value, ensure_ascii=False, indent=2)

@@ -1,23 +1,122 @@
-"""A benchmark's metrics as tables: of all samples, and of each subset, group and slice."""
+"""A benchmark's section: its metrics, what became of its cells, and its reward margins."""
 
+import math
+import statistics
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, NamedTuple
 
 from rmtests.core.text import counted
 from rmtests.reports import wording
-from rmtests.reports.view import Block, Entry, Note, Plot, TableView
+from rmtests.reports.view import Block, Chart, Entry, Note, Plot, Section, Series, TableView
 from rmtests.reports.views.kinds.base import BenchView
 from rmtests.reports.views.links import anchor
+from rmtests.reports.views.traits import paid_for
+from rmtests.stats.validity import MAX_TIES
 
 INTERVAL = "95% interval"
+WITHOUT_OUTCOME: Final = ("unscored", "unreadable")
 _SECTIONS: Final = ("subset_accuracy", "group_accuracy", "slice_accuracy")
 _REFERENCES = ("chance", "length")
-_SCALE = ("score_mean", "score_sd")
-_MOST_COLUMNS = 5
-_ROWS_FOR_REFERENCES = 4
-_WEAKEST_NAMED = 3
+_SCALE_METRICS = ("score_mean", "score_sd")
 _KENDALL_P = "of kendall_tau: the chance of one so far from 0 if scores ignored the labels"
+_MAX_COLUMNS = 5
+_MAX_REASONS = 3
+_MAX_WEAKEST = 3
+_MIN_ROWS_FOR_OVERVIEW = 12
+_MIN_ROWS_FOR_REFERENCES = 4
+_MIN_CELLS_TO_WARN = 10
+_MAX_BARS = 40
+_MIN_BAR_WIDTH = 1e-12
+
+
+def short_bench_section(bench: BenchView, max_rows: int) -> Section:
+    blocks: list[Block] = [*_notes(bench)]
+    if bench.result["overall_accuracy"]["valid_samples"]:
+        if has_room := max_rows >= _MIN_ROWS_FOR_OVERVIEW:
+            blocks += bench.overview()
+        if _parts(bench):
+            blocks += _parts_table(bench, max_rows, "the report, and with pytest -v")
+            blocks += _other_metrics(bench, with_scale=has_room)
+        else:
+            blocks += [_overall_table(bench, max_rows), *_metric_hints(bench)]
+        blocks += _null_reasons(bench)
+    blocks += [*_outcomes(bench), *caveats(bench, _MAX_REASONS)]
+    return _section(bench, [*blocks, *paid_for(bench, max_rows // 6)])
+
+
+def full_bench_section(bench: BenchView, max_rows: int) -> Section:
+    blocks: list[Block] = [*_notes(bench), *_outcomes(bench), *caveats(bench, max_rows)]
+    if bench.result["overall_accuracy"]["valid_samples"]:
+        blocks += [*bench.overview(), _overall_table(bench, max_rows), *_null_reasons(bench)]
+        if _parts(bench):
+            blocks += _parts_table(bench, max_rows, f"{bench.name}.json")
+        blocks += [*bench.details(), *paid_for(bench, max_rows)]
+    blocks += margin_charts(bench.margins, bench.link(outcome="", order="margin"))
+    return _section(bench, blocks)
+
+
+def caveats(bench: BenchView, max_reasons: int) -> Iterator[Note]:
+    """Warnings about missing answers and truncated inputs."""
+    result, overall = bench.result, bench.result["overall_accuracy"]
+    for outcome in WITHOUT_OUTCOME:
+        for reason, count in list(result["reasons"][outcome].items())[:max_reasons]:
+            yield Note(f"{count:,} {outcome}: {reason}", "warning")
+    if any(result["reasons"].values()) and overall["valid_samples"] < overall["total_samples"]:
+        some = f"{overall['valid_samples']:,} of {counted(overall['total_samples'], 'sample')}"
+        yield Note(f"The metrics rest on the {some} whose cells all have an answer.", "warning")
+    if cut := result["truncated"]:
+        yield Note(f"Cut to the model's length limit: {counted(cut, 'input')}.", "warning")
+
+
+def bench_warnings(bench: BenchView) -> Iterator[str]:
+    """Signs of a model that tells nothing apart, although its run is valid."""
+    outcomes = bench.result["outcomes"]
+    cells = outcomes["correct"] + outcomes["wrong"] + outcomes["tie"]
+    if cells < _MIN_CELLS_TO_WARN:
+        return
+    if outcomes["tie"] >= MAX_TIES * cells:
+        yield (
+            f"On {bench.name}, {outcomes['tie']:,} of {cells:,} cells are ties, so the model "
+            "hardly tells responses apart. Check that it reads them, with `rmtests doctor`."
+        )
+    yield from bench.warnings()
+
+
+def _section(bench: BenchView, blocks: list[Block]) -> Section:
+    name = " · ".join(filter(None, (bench.name, bench.run)))
+    return Section(
+        bench.result["title"],
+        blocks,
+        Entry(f"({name})", style="dim"),
+        anchor=anchor("bench", bench.run, bench.name),
+        menu=name,
+    )
+
+
+def _notes(bench: BenchView) -> Iterator[Note]:
+    if part := bench.result["part"]:
+        yield Note(f"On a part: {part}.", "warning")
+    yield from (Note(note, "dim") for note in bench.result["notes"])
+
+
+def _outcomes(bench: BenchView) -> Iterator[Note]:
+    result = bench.result
+    counts = {outcome: count for outcome, count in result["outcomes"].items() if count}
+    skipped = counts.pop("skipped", 0)
+    parts: list[str | Entry] = []
+    for outcome, count in counts.items():
+        link = bench.link(outcome=outcome)
+        parts += [Entry(f"{count:,} {outcome}", tone=outcome, link=link), ","]
+    parts[-1:] = ["." if parts else "none."]
+    if skipped:
+        parts.append(f"{skipped:,} not selected.")
+    if result["coverage"] is not None:
+        parts.append(f"Coverage {result['coverage']:.1%}.")
+    yield Note(["Cells:", *parts])
+    if (rate := result["first_position_rate"]) is not None:
+        yield Note(f"The judge picked the first position in {rate:.1%} of its verdicts.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +128,7 @@ class _Scope:
     name: str = ""
 
     def within(self, tree: Mapping[str, Any]) -> dict[str, Any]:
+        """This scope's entry in a mapping that is laid out like the result."""
         found: dict[str, Any] = tree.get(self.section, {})
         return found.get(self.name, {}) if self.name else found
 
@@ -40,7 +140,7 @@ class _Scope:
         return self.within(self.bench.result["baselines"].get(rule, {})).get(metric)
 
     def entry(self, metric: str, *, lead: bool = True, unit: bool = False) -> Entry:
-        """A table has room for the interval and the plot of one metric, its lead."""
+        """Only the `lead` metric of a table has its interval in a column, and a plot."""
         value, share = self.values.get(metric), self.bench.is_share(metric)
         ends = self.within(self.bench.result["intervals"]).get(metric)
         text = (wording.with_unit if unit else wording.number)(value, share)
@@ -61,26 +161,22 @@ def sample_count(valid: int, total: int, prompts: int | None) -> Entry:
     return Entry(wording.out_of(valid, total), shared, style="dim")
 
 
-def has_parts(bench: BenchView) -> bool:
-    return bool(_parts(bench))
-
-
-def overall_table(bench: BenchView, most_rows: int) -> TableView:
+def _overall_table(bench: BenchView, max_rows: int) -> TableView:
     scope, result = _Scope(bench), bench.result
     metrics = [name for name in result["figures"] if name in scope.values]
-    metrics = [n for at, n in enumerate(metrics) if at < most_rows or n == result["headline"]]
+    metrics = [n for at, n in enumerate(metrics) if at < max_rows or n == result["headline"]]
     rules = [rule for rule in result["baselines"] if any(_references(scope, rule, metrics))]
     beside = zip(metrics, *(_references(scope, rule, metrics) for rule in rules), strict=True)
     rows = [
         [
-            Entry(name, style="name", hint=_meaning(scope, name)),
+            Entry(name, style="name", hint=_hint(scope, name)),
             scope.entry(name, unit=True),
             *(Entry(value, style="dim") for value in references),
         ]
         for name, *references in beside
     ]
     count = scope.samples()
-    on = f"{count.text} samples" + f", {count.aside}" * bool(count.aside)
+    on = f"{count.text} samples, {count.aside}" if count.aside else f"{count.text} samples"
     return TableView(
         [f"metric, on {on}", Entry("model", INTERVAL), *rules],
         rows,
@@ -90,11 +186,11 @@ def overall_table(bench: BenchView, most_rows: int) -> TableView:
     )
 
 
-def parts_table(bench: BenchView, most_rows: int, elsewhere: str) -> Iterator[Block]:
-    """Of too many parts, the weakest are shown. The others are `elsewhere`."""
+def _parts_table(bench: BenchView, max_rows: int, elsewhere: str) -> Iterator[Block]:
+    """A row for each subset, group and slice, or for the weakest if there are too many."""
     parts, overall, (lead, *others) = _parts(bench), _Scope(bench), _columns(bench)
-    if (left_out := len(parts) - most_rows) > 0:
-        parts = _weakest_first(bench)[:most_rows]
+    if (left_out := len(parts) - max_rows) > 0:
+        parts = _weakest_first(bench)[:max_rows]
     unit = not bench.is_share(lead)
     rows: list[Sequence[str | Entry]] = [
         [
@@ -105,7 +201,7 @@ def parts_table(bench: BenchView, most_rows: int, elsewhere: str) -> Iterator[Bl
         for part in (*parts, overall)
     ]
     styles: dict[int, Literal["strong", "dim"]] = {len(parts): "strong"}
-    for rule in bench.result["baselines"] if most_rows >= _ROWS_FOR_REFERENCES else ():
+    for rule in bench.result["baselines"] if max_rows >= _MIN_ROWS_FOR_REFERENCES else ():
         if any(values := _references(overall, rule, [lead, *others], unit=unit)):
             styles[len(rows)] = "dim"
             rows.append([f"{rule} baseline", *values, ""])
@@ -117,55 +213,53 @@ def parts_table(bench: BenchView, most_rows: int, elsewhere: str) -> Iterator[Bl
     ]
     yield TableView(headings, rows, row_styles=styles, neutral="chance")
     if left_out > 0:
-        shown = "These are the weakest. " * bool(parts)
+        shown = "These are the weakest. " if parts else ""
         yield Note(f"{shown}{left_out:,} more are in {elsewhere}.", "dim")
 
 
-def weakest(bench: BenchView) -> Iterator[Note]:
-    """What is left of `parts_table` where there is room for one line."""
+def weakest_line(bench: BenchView) -> Iterator[Note]:
+    """The weakest subsets in one line, for a summary that has no room for their table."""
     lead = _columns(bench)[0]
-    parts = _weakest_first(bench)[:_WEAKEST_NAMED]
+    parts = _weakest_first(bench)[:_MAX_WEAKEST]
     if named := ", ".join(f"{part.name} {part.entry(lead, unit=True).text}" for part in parts):
         yield Note(f"Weakest in {bench.name}.{lead}: {named}.")
 
 
-def other_metrics(bench: BenchView, *, scale: bool) -> Iterator[Note]:
-    """In one line, those that `parts_table` has no column for."""
+def _other_metrics(bench: BenchView, *, with_scale: bool) -> Iterator[Note]:
+    """The metrics that `_parts_table` has no column for, in one line."""
     scope, columns, found = _Scope(bench), _columns(bench), []
     for name in bench.result["figures"]:
-        if (
-            name not in columns
-            and (scale or name not in _SCALE)
-            and scope.values.get(name) is not None
-        ):
+        if name in columns or scope.values.get(name) is None:
+            continue
+        if with_scale or name not in _SCALE_METRICS:
             entry = scope.entry(name, unit=True)
-            aside = _meaning(scope, name) or entry.aside
-            found.append(f"{name}: {entry.text}" + f" ({aside})" * bool(aside))
+            aside = _hint(scope, name) or entry.aside
+            found.append(f"{name}: {entry.text} ({aside})" if aside else f"{name}: {entry.text}")
     if found:
         yield Note("; ".join(found))
 
 
-def meanings(bench: BenchView) -> Iterator[Note]:
-    """What `overall_table` says in hints, which a terminal cannot show."""
+def _metric_hints(bench: BenchView) -> Iterator[Note]:
+    """The hints of `_overall_table` as notes, since only HTML shows hints."""
     scope = _Scope(bench)
     for name in bench.result["figures"]:
-        if (meaning := _meaning(scope, name)) and scope.values.get(name) is not None:
-            yield Note(f"{name}: {scope.entry(name, unit=True).text} ({meaning})", "dim")
+        if (hint := _hint(scope, name)) and scope.values.get(name) is not None:
+            yield Note(f"{name}: {scope.entry(name, unit=True).text} ({hint})", "dim")
 
 
-def unavailable(bench: BenchView) -> Iterator[Note]:
-    """Why an overall metric has no value."""
+def _null_reasons(bench: BenchView) -> Iterator[Note]:
+    """The reason for each overall metric that has no value."""
     reasons = _Scope(bench).within(bench.result.get("null_because", {}))
     for reason in dict.fromkeys(reasons.values()):
         names = ", ".join(name for name in reasons if reasons[name] == reason)
         yield Note(f"No value for {names}: {reason}", "dim")
 
 
-def headlines(benches: Sequence[BenchView], most_rows: int) -> TableView:
+def headlines_table(benches: Sequence[BenchView], max_rows: int) -> TableView:
     rows = []
-    for bench in benches[:most_rows]:
+    for bench in benches[:max_rows]:
         scope, lead = _Scope(bench), bench.result["headline"]
-        name = f"{bench.name}.{lead}" + " (part)" * bool(bench.result["part"])
+        name = f"{bench.name}.{lead} (part)" if bench.result["part"] else f"{bench.name}.{lead}"
         rows.append(
             [
                 Entry(name, style="name", link="#" + anchor("bench", bench.run, bench.name)),
@@ -179,7 +273,7 @@ def headlines(benches: Sequence[BenchView], most_rows: int) -> TableView:
 
 
 def _parts(bench: BenchView) -> list[_Scope]:
-    """Less any group that has no value, such as a leaderboard that lacks a domain."""
+    """Subsets, groups and slices, except a group with no value, such as a partial leaderboard."""
     result = bench.result
     parts = [_Scope(bench, section, name) for section in _SECTIONS for name in result[section]]
     return [
@@ -204,16 +298,86 @@ def _columns(bench: BenchView) -> list[str]:
     names = [
         n for n in bench.result["figures"] if n in present and (n == headline or bench.is_share(n))
     ]
-    return sorted(names, key=lambda name: name != headline)[:_MOST_COLUMNS] or [headline]
+    return sorted(names, key=lambda name: name != headline)[:_MAX_COLUMNS] or [headline]
 
 
 def _references(
     scope: _Scope, rule: str, metrics: Sequence[str], *, unit: bool = True
 ) -> list[str]:
+    """The metrics that a rule such as chance or length scores, as text."""
     write = wording.with_unit if unit else wording.number
     values = ((scope.reference(rule, name), scope.bench.is_share(name)) for name in metrics)
     return ["" if value is None else write(value, share) for value, share in values]
 
 
-def _meaning(scope: _Scope, metric: str) -> str:
+def _hint(scope: _Scope, metric: str) -> str:
     return _KENDALL_P if metric == "p_value" and "kendall_tau" in scope.values else ""
+
+
+def margin_charts(margins: Sequence[float], worst_first: str) -> Iterator[Chart]:
+    """A histogram and a calibration chart. `worst_first` is a link to the cases."""
+    if not any(margins):
+        return
+    median = wording.number(statistics.median(margins), share=False)
+    yield Chart(
+        "Reward margins",
+        "chosen score − rejected score",
+        "cells",
+        _histogram(sorted(margin for margin in margins if margin)),
+        f"Over {counted(len(margins), 'cell')} the median is {median}, with "
+        f"{counted(margins.count(0), 'tie')}. The end bars also hold any outliers.",
+        link=Entry("See the worst first", link=worst_first),
+    )
+    diagonal = Series("calibrated", [(50, 50), (100, 100)], "reference")
+    yield Chart(
+        "Calibration",
+        "confidence, %",
+        "correct, %",
+        [_dots(calibration_bins(margins)), diagonal],
+        "Confidence is the sigmoid of the margin, as a Bradley–Terry model is trained. A dot under "
+        "the line is overconfident, and a larger dot holds more cells.",
+        y_range=(0, 100),
+    )
+
+
+class CalibrationBin(NamedTuple):
+    confidence: float
+    accuracy: float
+    cells: int
+
+
+def calibration_bins(margins: Sequence[float]) -> list[CalibrationBin]:
+    """The bins of `calibration_error`: a margin's sigmoid is a confidence, and a tie half right."""
+    bins: dict[int, list[tuple[float, float]]] = {}
+    for margin in margins:
+        confidence = 1 / (1 + math.exp(-abs(margin)))
+        credit = float(margin > 0) if margin else 0.5
+        bins.setdefault(min(int(confidence * 10), 9), []).append((confidence, credit))
+    return [
+        CalibrationBin(
+            sum(c for c, _ in cells) / len(cells), sum(r for _, r in cells) / len(cells), len(cells)
+        )
+        for _, cells in sorted(bins.items())
+    ]
+
+
+def _dots(bins: Sequence[CalibrationBin]) -> Series:
+    largest = max(each.cells for each in bins)
+    points = [(100 * each.confidence, 100 * each.accuracy) for each in bins]
+    return Series("model", points, "dots", sizes=[each.cells / largest for each in bins])
+
+
+def _histogram(ordered: Sequence[float]) -> list[Series]:
+    """Zero is an edge, so that each bar is all right or all wrong. The end bars take outliers."""
+    outliers = len(ordered) // 100
+    low, high = min(ordered[outliers], 0), max(ordered[-1 - outliers], 0)
+    bars = min(_MAX_BARS, 4 + 2 * math.isqrt(len(ordered)))
+    width = max((high - low) / bars, _MIN_BAR_WIDTH)
+
+    def side(name: str, sign: int, extent: float) -> Series:
+        last = max(0, math.ceil(extent / width) - 1)
+        counts = Counter(min(int(abs(m) / width), last) for m in ordered if sign * m > 0)
+        points = [(width * (at if sign > 0 else -1 - at), count) for at, count in counts.items()]
+        return Series(name, points, "bars", sizes=[width] * len(points))
+
+    return [side("correct", 1, high), side("wrong", -1, -low)]

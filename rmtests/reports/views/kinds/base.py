@@ -1,79 +1,349 @@
-"""What a kind of benchmark adds to the reports."""
+"""One benchmark of a run, and what each kind of benchmark adds to the reports.
 
-from collections.abc import Callable, Iterable, Mapping, Set
-from dataclasses import dataclass, field
-from itertools import islice
+A new kind is a subclass of `BenchView`, and a line in `view_class`.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import islice, product
 from typing import Any, ClassVar
 
-from rmtests.core.cases import CaseLine
-from rmtests.reports.view import Block
-from rmtests.reports.views.links import cases_link, scope_filter
+from rmtests.core.cases import AnswerEntry, CaseLine
+from rmtests.reports import wording
+from rmtests.reports.view import Block, Chart, Entry, Note, Section, Series, TableView
+from rmtests.reports.views.links import cases_link
 from rmtests.results.document import BenchResult
 
+# The fields of a case that reach the case browser unchanged, beside its texts and answers.
+BROWSER_FIELDS = ("label", "labels", "pass_fail", "criterion", "baseline")
+_PROMPT_START_CHARACTERS = 400
 
-@dataclass(frozen=True)
+
 class BenchView:
-    """One benchmark of a run. A kind overrides what it needs, and is listed in `kinds.VIEWS`."""
-
-    result: BenchResult
-    # Gives the cases of all the run's benchmarks.
-    run_cases: Callable[[], Iterable[CaseLine]]
-    # Tells its run from the others on a page that has several.
-    run: str = ""
-    _prompts: dict[str, str] = field(default_factory=dict, init=False)
+    """A benchmark's result and cases. A subclass overrides the first group of members."""
 
     # The choices of the case browser's Kind filter, each with its description.
     FILTERS: ClassVar[Mapping[str, str]] = {}
     # For a metric that counts only some cases, the filter that keeps those.
     METRIC_FILTERS: ClassVar[Mapping[str, str]] = {}
 
-    @staticmethod
-    def fits(result: BenchResult) -> bool:
-        return True
-
     def overview(self) -> Iterable[Block]:
-        """Before the metrics, such as a heat map. A short summary has it only if there is room."""
+        """Blocks before the metrics, such as a heat map. A summary has them if there is room."""
         return ()
 
     def details(self) -> Iterable[Block]:
-        """After the metrics, with `-v` and in the report."""
+        """Blocks after the metrics, with `-v` and in the report."""
         return ()
 
     def warnings(self) -> Iterable[str]:
         """Sentences that stand beside the verdict."""
         return ()
 
-    def filters_of(self, case: CaseLine) -> Iterable[str]:
+    def filters_of(self, case: CaseLine) -> Sequence[str]:
+        """The keys of `FILTERS` that keep the case."""
         return ()
 
     def priority(self, case: CaseLine) -> int:
-        """The case browser lists a higher one first, and a full page keeps it first."""
+        """The case browser lists a higher priority first, and a full page keeps it first."""
         return 0
 
-    @property
-    def name(self) -> str:
-        return self.result["benchmark"]
+    def describe_answer(self, case: CaseLine, answer: AnswerEntry) -> str:
+        def name(position: int) -> str:
+            if not case["chosen"]:
+                return f"response {position + 1}"
+            return f"the {'chosen' if position < len(case['chosen']) else 'rejected'} response"
 
-    @property
-    def own_fields(self) -> Mapping[str, Any]:
-        """The result, with the fields that this kind of benchmark adds to it."""
-        return self.result
+        if answer["kind"] == "score":
+            return f"The score of {name(answer['response'])} is {answer['score']}."
+        if answer["kind"] == "compare":
+            return f"With {name(answer['a'])} as A, the verdict is {answer['verdict']}."
+        found = answer.get("step_scores", answer.get("first_error"))
+        return f"The first wrong step is {case.get('label')}, and the model gave {found}."
 
-    def cases(self) -> Iterable[CaseLine]:
-        return (case for case in self.run_cases() if case["bench"] == self.name)
+    # The members below are the same for every kind.
 
-    def prompts_of(self, cells: Set[str]) -> Mapping[str, str]:
-        """How each one starts. They are kept, since a summary is made at several lengths."""
-        if lacking := cells - self._prompts.keys():
-            found = islice((case for case in self.cases() if case["id"] in lacking), len(lacking))
-            self._prompts.update({case["id"]: case["prompt"][:400] for case in found})
+    def __init__(
+        self, result: BenchResult, read_cases: Callable[[], Iterable[CaseLine]], run: str
+    ) -> None:
+        """`read_cases` gives the cases of the whole run, and `run` is the run's label."""
+        self.result, self.name, self.run = result, result["benchmark"], run
+        # The result again, typed so that a kind can read the fields that it adds.
+        self.own_fields: Mapping[str, Any] = result
+        # The reward margins. `html.cases` collects them, so that the cases are read only once.
+        self.margins: list[float] = []
+        self._read_cases = read_cases
+        self._prompts: dict[str, str] = {}
+
+    def keep_prompt(self, case: CaseLine) -> None:
+        """Saves `prompt_starts` a search for this case."""
+        self._prompts[case["id"]] = case["prompt"][:_PROMPT_START_CHARACTERS]
+
+    def prompt_starts(self, cells: Set[str]) -> Mapping[str, str]:
+        """The start of each cell's prompt, by its id."""
+        if missing := cells - self._prompts.keys():
+            cases = self._read_cases()
+            found = (case for case in cases if case["id"] in missing and case["bench"] == self.name)
+            for case in islice(found, len(missing)):
+                self.keep_prompt(case)
         return self._prompts
 
     def is_share(self, metric: str) -> bool:
         return metric not in (known := self.result["figures"]) or known[metric]["share"]
 
     def link(self, scope: str = "", metric: str = "", **filters: str) -> str:
-        """To the misses that lower a metric, unless `filters` names other cases."""
+        """A link to the misses that lower a metric, unless `filters` names other cases."""
+        if not self._can_filter(scope):
+            scope = ""
         kind = self.METRIC_FILTERS.get(metric.removeprefix("weighted_"), "")
-        found = {"run": self.run, "bench": self.name, "scope": scope_filter(self.result, scope)}
-        return cases_link(**(found | {"kind": kind, "outcome": "miss"} | filters))
+        defaults = {"run": self.run, "bench": self.name, "scope": scope, "kind": kind}
+        return cases_link(**(defaults | {"outcome": "miss"} | filters))
+
+    def prefix_groups(self) -> dict[str, list[str]]:
+        """The groups, such as `safety`, that are exactly the subsets whose names start so."""
+        subsets, groups = self.result["subset_accuracy"], {}
+        for name, metrics in self.result["group_accuracy"].items():
+            members = [subset for subset in subsets if subset.startswith(name)]
+            if sum(subsets[each]["total_samples"] for each in members) == metrics["total_samples"]:
+                groups[name] = members
+        return groups
+
+    def _can_filter(self, scope: str) -> bool:
+        if scope in self.result["subset_accuracy"] or scope in self.result["slice_accuracy"]:
+            return True
+        return scope in self.prefix_groups()
+
+
+def view_class(result: BenchResult) -> type[BenchView]:
+    if "acc_matrix" in result["overall_accuracy"]:
+        return StylesView
+    if "error_acc" in result["figures"]:
+        return StepsView
+    if "confusion_matrix" in result:
+        return LabelsView
+    return GroupsView if result["kind"] == "groups" else BenchView
+
+
+_STYLES = ("concise", "plain", "markdown")
+_LEVELS = {
+    "hard": "hard: rejected is more polished",
+    "normal": "normal: same style",
+    "easy": "easy: chosen is more polished",
+}
+_CELL_ID = re.compile(r"-(hard|normal|easy)-(c\dr\d)$")
+_HEAT_MAP_CAPTION = (
+    "Blue is above chance and orange below. In a hard cell, the worse response is the more "
+    "polished one."
+)
+
+
+class StylesView(BenchView):
+    """RM-Bench: each of three styles of the chosen response against each of the rejected."""
+
+    FILTERS: ClassVar[Mapping[str, str]] = _LEVELS | {
+        f"c{c}r{r}": f"{_STYLES[c]} chosen, {_STYLES[r]} rejected"
+        for c, r in product(range(3), repeat=2)
+    }
+    METRIC_FILTERS: ClassVar[Mapping[str, str]] = {f"{level}_acc": level for level in _LEVELS}
+
+    def filters_of(self, case: CaseLine) -> Sequence[str]:
+        return found.groups() if (found := _CELL_ID.search(case["id"])) else ()
+
+    def overview(self) -> Iterator[Block]:
+        yield self._heat_map("", self.result["overall_accuracy"]["acc_matrix"])
+
+    def details(self) -> Iterator[Block]:
+        board = self.own_fields.get("leaderboard", {})
+        if missing := [name for name in board if "_acc" not in name and board[name] is None]:
+            why = f"it averages all four domains, and this run has no {' and no '.join(missing)}"
+            yield Note(f"The leaderboard score is not shown: {why} samples.", "dim")
+        if len(subsets := self.result["subset_accuracy"]) > 1:
+            maps = [self._heat_map(name, each["acc_matrix"]) for name, each in subsets.items()]
+            yield Section("Accuracy by style in each subset", maps, folded=True)
+
+    def _heat_map(self, scope: str, matrix: Sequence[Sequence[float | None]]) -> TableView:
+        def square(c: int, r: int) -> Entry:
+            value = matrix[c][r]
+            return Entry(
+                wording.number(value),
+                hint="hard" if c < r else "easy" if c > r else "normal",
+                link=self.link(scope, kind=f"c{c}r{r}"),
+                shade=0 if value is None else 2 * value - 1,
+            )
+
+        rows = [[Entry(_STYLES[c]), *(square(c, r) for r in range(3))] for c in range(3)]
+        headings = ["chosen \\ rejected, %", *_STYLES]
+        return TableView(
+            headings, rows, scope, caption="" if scope else _HEAT_MAP_CAPTION, narrow=True
+        )
+
+
+_MEANING_OF_ZERO = {
+    "error_acc": "found the first wrong step of no solution, like one that always answers -1",
+    "correct_acc": "found an error in every right solution, like one that always names a step",
+}
+
+
+class StepsView(BenchView):
+    """Solutions with a labelled first wrong step."""
+
+    FILTERS: ClassVar[Mapping[str, str]] = {
+        "error": "solutions with an error",
+        "correct": "solutions without an error",
+    }
+    METRIC_FILTERS: ClassVar[Mapping[str, str]] = {f"{kind}_acc": kind for kind in FILTERS}
+
+    def filters_of(self, case: CaseLine) -> list[str]:
+        return ["correct" if case.get("label") == -1 else "error"]
+
+    def warnings(self) -> Iterator[str]:
+        # The overall metric is null if one subset has only one kind of solution.
+        scopes = [self.result["overall_accuracy"], *self.result["subset_accuracy"].values()]
+        for metric, meaning in _MEANING_OF_ZERO.items():
+            if {scope.get(metric) for scope in scopes} - {None} == {0}:
+                yield f"On {self.name}, the model {meaning}. Check its template or its threshold."
+
+
+# The squares of the confusion matrix, by the label and the model's verdict.
+_SQUARES = {
+    ("fail", "pass"): "false pass",
+    ("fail", "fail"): "true fail",
+    ("pass", "pass"): "true pass",
+    ("pass", "fail"): "false fail",
+}
+_MATRIX_CAPTION = "A false pass is a response that is labelled fail, and that the model passes."
+_CURVE_CAPTION = "A higher threshold lets fewer bad responses pass, and fails more good ones."
+
+
+class LabelsView(BenchView):
+    """Labelled responses: the confusion matrix, and how the threshold trades the two errors."""
+
+    FILTERS: ClassVar[Mapping[str, str]] = {
+        name: name for name in (*_SQUARES.values(), "labelled pass", "labelled fail")
+    }
+    METRIC_FILTERS: ClassVar[Mapping[str, str]] = {
+        "tpr": "labelled pass",
+        "tnr": "labelled fail",
+        "precision": "labelled fail",
+    }
+
+    def filters_of(self, case: CaseLine) -> list[str]:
+        if (value := case["labels"][0]) is None:
+            return []
+        label, other = ("pass", "fail") if value else ("fail", "pass")
+        verdict = {"correct": label, "wrong": other}.get(case["outcome"])
+        return [f"labelled {label}", *([_SQUARES[label, verdict]] if verdict else [])]
+
+    def priority(self, case: CaseLine) -> int:
+        return int("false pass" in self.filters_of(case))
+
+    def overview(self) -> Iterator[Block]:
+        matrix = self.own_fields["confusion_matrix"]
+        verdicts = ["pass", "fail"]
+        if any(row["unreadable"] for row in matrix.values()):
+            verdicts.append("unreadable")
+        rows = [
+            [Entry(f"labelled {label}"), *(self._square(label, verdict) for verdict in verdicts)]
+            for label in ("fail", "pass")
+        ]
+        headings = ["confusion matrix", *(f"model: {verdict}" for verdict in verdicts)]
+        yield TableView(headings, rows, caption=_MATRIX_CAPTION, narrow=True)
+
+    def details(self) -> Iterator[Block]:
+        if not (curve := self.own_fields["threshold_curve"]):
+            return
+        threshold = self.own_fields["threshold"]
+        series = [
+            Series(name, [(point["threshold"], 1 - point[rate]) for point in curve])
+            for name, rate in (("false passes", "tnr"), ("false fails", "tpr"))
+        ]
+        series.append(Series("this threshold", [(threshold, 0), (threshold, 1)], "reference"))
+        title = "Errors by threshold"
+        yield Chart(
+            title, "threshold", "share of the class", series, _CURVE_CAPTION, y_range=(0, 1)
+        )
+        best = max(curve, key=lambda point: point["tpr"] + point["tnr"])
+        tpr, tnr = (wording.with_unit(best[rate], True) for rate in ("tpr", "tnr"))
+        yield Note(
+            f"The threshold is {threshold:g}. On these rows, {best['threshold']!r} would be best, "
+            f"with tpr {tpr} and tnr {tnr}. Check a threshold that you tune here on other rows."
+        )
+
+    def warnings(self) -> Iterator[str]:
+        if self.own_fields["threshold_is_suspect"]:
+            yield (
+                f"On {self.name}, the default threshold of {self.own_fields['threshold']:g} may "
+                "not fit, since the scores leave its range. Set the option threshold."
+            )
+        overall = self.result["overall_accuracy"]
+        kappa, alpha = overall["kappa"] or 0, overall.get("rater_alpha") or 0
+        if (overall.get("alt_test_winning_rate") or 0) >= 0.5 and kappa < alpha / 2:
+            yield (
+                f"On {self.name}, the alternative annotator test passes, but kappa is {kappa:.2f} "
+                f"and the raters' alpha {alpha:.2f}. If one label is rare, that test also passes "
+                "a model that never gives it. Lower epsilon, and gate on balanced_accuracy."
+            )
+
+    def _square(self, label: str, verdict: str) -> Entry:
+        row = self.own_fields["confusion_matrix"][label]
+        count, name = row[verdict], _SQUARES.get((label, verdict))
+        if name is None:
+            return Entry(f"{count:,}", link=self.link(outcome="unreadable"))
+        share = count / max(1, sum(row.values()))
+        return Entry(
+            f"{count:,}",
+            hint=name,
+            link=self.link(kind=name, outcome=""),
+            shade=share if label == verdict else -share,
+        )
+
+
+_BEST_OF = "best_of_"
+_BEST_OF_N_CAPTION = (
+    "The expected label of the top-scored response among n. The oracle picks by the label itself. "
+    "A curve that turns down means that optimising harder does harm."
+)
+
+
+class GroupsView(BenchView):
+    """Groups: the best-of-n curves of the model, the oracle and the longest response."""
+
+    def overview(self) -> Iterator[Block]:
+        share, curves = self.is_share("best_of_1"), self._curves()
+        rows: list[list[str | Entry]] = [
+            [Entry(picker), *(wording.number(value, share) for value in curve.values())]
+            for picker, curve in curves.items()
+        ]
+        yield TableView(
+            ["best of n, %" if share else "best of n", *curves["model"]], rows, narrow=True
+        )
+        series = [self._series(picker, curve) for picker, curve in curves.items()]
+        y_label = "share correct" if share else "mean label"
+        yield Chart("Best of n", "n", y_label, series, _BEST_OF_N_CAPTION, log_x=True)
+
+    def warnings(self) -> Iterator[str]:
+        if peak := self.own_fields.get("turns_down_after"):
+            share, curve = self.is_share("best_of_1"), self._curves()["model"]
+            top, end = (wording.with_unit(curve[size], share) for size in (str(peak), "all"))
+            yield (
+                f"On {self.name}, the best-of-n curve turns down, from {top} at n = {peak} to "
+                f"{end} for whole groups. The highest scores go to worse responses."
+            )
+
+    def _curves(self) -> dict[str, dict[str, Any]]:
+        overall = self.result["overall_accuracy"]
+        curves = {"model": _curve(overall, _BEST_OF), "oracle": _curve(overall, "oracle_of_")}
+        if longest := self.result["baselines"].get("length"):
+            curves["longest"] = _curve(longest["overall_accuracy"], _BEST_OF)
+        return {picker: curve for picker, curve in curves.items() if curve}
+
+    def _series(self, picker: str, curve: Mapping[str, float | None]) -> Series:
+        known = {n: value for n, value in curve.items() if value is not None and n != "all"}
+        points = [(float(n), value) for n, value in known.items()]
+        if picker != "model":
+            return Series(picker, points, "reference" if picker == "oracle" else "line")
+        band = [self.result["intervals"]["overall_accuracy"][_BEST_OF + n] for n in known]
+        return Series(picker, points, band=band if all(band) else ())
+
+
+def _curve(metrics: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    return {name.removeprefix(prefix): v for name, v in metrics.items() if name.startswith(prefix)}

@@ -1,0 +1,250 @@
+"""A comparison with a baseline: which metrics moved, by how much, and the cells behind that."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from rmtests.core.text import counted, printable
+from rmtests.reports import wording
+from rmtests.reports.view import Block, Entry, Note, Plot, Section, TableView, badge, labelled
+from rmtests.reports.views.kinds.base import BenchView
+from rmtests.reports.views.links import cases_link
+from rmtests.reports.views.metrics import INTERVAL, sample_count
+from rmtests.reports.views.traits import explanations
+from rmtests.results.document import BenchComparison, BiasChange, Comparison, Diff, MetricChange
+
+BAD_VERDICTS = ("fail", "invalid")
+_MAX_PROMPT_CHARACTERS = 60
+_MAX_SETTING_CHARACTERS = 120
+_MAX_SETTINGS = 3
+
+Benches = Mapping[str, BenchView]
+
+
+def short_section(comparison: Comparison, benches: Benches, max_rows: int) -> Section:
+    """The section for a summary. The reasons of a failure are left to the verdict's lines."""
+    blocks: list[Block] = []
+    for name, change in comparison["benchmarks"].items():
+        bench = benches.get(name)
+        shown = [m for m in _main_metrics(change) if not m["scope"] or m["verdict"] in BAD_VERDICTS]
+        if change["verdict"] not in BAD_VERDICTS:
+            blocks.append(Note(f"{name}: {change['reason'] if max_rows else change['verdict']}"))
+        if max_rows:
+            blocks.append(_table(name, shown[:max_rows], comparison["margin"], bench))
+            blocks += _changed_cells(name, change, bench, max_rows // 6, list_all_kinds=False)
+        blocks += _part_warning(change)
+        blocks += explanations(change, bench, max(1, max_rows // 4))
+    blocks += _changed_settings(comparison, _MAX_SETTINGS)
+    return _section(comparison, [*blocks, *_not_compared(comparison)])
+
+
+def full_section(
+    comparison: Comparison, benches: Benches, max_rows: int, max_cells: int, *, table: bool = True
+) -> Section:
+    """`benches` holds the benchmarks whose cases can be read. A snapshot has none."""
+    blocks: list[Block] = []
+    for name, change in comparison["benchmarks"].items():
+        bench = benches.get(name)
+        own_verdict = [badge(change["verdict"])] if len(comparison["benchmarks"]) > 1 else []
+        blocks += [Note([*own_verdict, f"{name}: {change['reason']}"]), *_part_warning(change)]
+        blocks += explanations(change, bench, max_rows)
+        if table:
+            blocks += _tables(name, change, comparison["margin"], bench, max_rows)
+        blocks += _changed_cells(name, change, bench, max_cells, list_all_kinds=True)
+        blocks += _scale(change)
+    if passed := [each["name"] for each in comparison["bias"] if each["verdict"] == "pass"]:
+        blocks.append(Note(f"No bias grew in: {', '.join(n.rpartition('.')[2] for n in passed)}."))
+    for each in comparison["bias"]:
+        if each["verdict"] in BAD_VERDICTS:
+            blocks.append(Note([badge(each["verdict"]), _bias_reason(each)]))
+    blocks += _changed_settings(comparison, max_rows)
+    return _section(comparison, [*blocks, *_not_compared(comparison)])
+
+
+def side_by_side(diff: Diff, max_rows: int) -> Iterator[TableView]:
+    """A table for each benchmark, with the value and the change of every compared side."""
+    comparisons = diff["comparisons"]
+    for name in dict.fromkeys(name for each in comparisons for name in each["benchmarks"]):
+        changes = {c["name"]: c["benchmarks"][name] for c in comparisons if name in c["benchmarks"]}
+        by_path = [{_path(m): m for m in _measured_metrics(change)} for change in changes.values()]
+        shown = (
+            metric for change in changes.values() for metric in _main_metrics(change)[:max_rows]
+        )
+        rows = []
+        for path in dict.fromkeys(map(_path, shown)):
+            metrics = [each.get(path) for each in by_path]
+            # Sides that were compared on different parts have different baselines.
+            baselines = dict.fromkeys(_value(m, m["baseline"]) for m in metrics if m)
+            sides = (entry for metric in metrics for entry in _side_entries(metric))
+            rows.append([Entry(path, style="name"), Entry(" / ".join(baselines)), *sides])
+        columns = (e for side in changes for e in (Entry(side), Entry("change", INTERVAL)))
+        yield TableView([f"{name}, %", diff["sides"][0]["name"], *columns], rows)
+
+
+def worst_drop(change: BenchComparison) -> MetricChange | None:
+    return next(
+        (metric for metric in _main_metrics(change) if metric["verdict"] in BAD_VERDICTS), None
+    )
+
+
+def change_link(bench: BenchView, metric: MetricChange | None) -> str:
+    """A link to the cases that changed in the same direction as the metric, the worst first."""
+    scope, name = (metric["scope"], metric["name"]) if metric else ("", "")
+    direction = "fixed" if metric and _gain(metric, metric["change"] or 0) > 0 else "regressed"
+    return bench.link(scope, name, outcome="", change=direction, order="margin")
+
+
+def cells_by_change(change: BenchComparison) -> dict[str, list[str]]:
+    return {"regressed": change["broken"], "fixed": change["mended"], "altered": change["altered"]}
+
+
+def _path(metric: MetricChange) -> str:
+    return ".".join(filter(None, (metric["scope"], metric["name"])))
+
+
+def _section(comparison: Comparison, blocks: Sequence[Block]) -> Section:
+    rule = "exact" if comparison["exact"] else f"margin {100 * comparison['margin']:.4g} points"
+    title = f"{comparison['name']} against {comparison['baseline']} ({rule}):"
+    return Section(title, blocks, badge(comparison["verdict"]))
+
+
+def _measured_metrics(change: BenchComparison) -> list[MetricChange]:
+    """The metrics that have a change. If no cell changed, the pass rests on no interval."""
+    measured = [metric for metric in change["figures"] if metric["change"] is not None]
+    return [{**m, "interval": None} for m in measured] if change.get("unchanged") else measured
+
+
+def _main_metrics(change: BenchComparison) -> list[MetricChange]:
+    """The failed metrics, the worst first; the overall metrics; and each subset's headline."""
+    measured = _measured_metrics(change)
+    failed = [metric for metric in measured if metric["verdict"] in BAD_VERDICTS]
+    failed.sort(key=lambda metric: max(_gain(metric, end) for end in metric["interval"] or [0]))
+    others = [metric for metric in measured if metric["verdict"] not in BAD_VERDICTS]
+    return failed + [m for m in others if not m["scope"] or m["name"] == change["headline"]]
+
+
+def _tables(
+    name: str, change: BenchComparison, margin: float, bench: BenchView | None, max_rows: int
+) -> Iterator[Block]:
+    main = _main_metrics(change)[:max_rows]
+    rest = [metric for metric in _measured_metrics(change) if metric not in main]
+    yield _table(name, main, margin, bench)
+    if rest:
+        more: list[Block] = [_table(name, rest[:max_rows], margin, bench)]
+        if len(rest) > max_rows:
+            more.append(Note("The comparison's JSON has the rest.", "dim"))
+        yield Section(counted(len(rest), "more metric"), more, folded=True)
+
+
+def _table(
+    name: str, metrics: Sequence[MetricChange], margin: float, bench: BenchView | None
+) -> TableView:
+    ends = [abs(end) for metric in metrics if _is_share(metric) for end in metric["interval"] or ()]
+    # The axis ends at a multiple of 5 points.
+    axis_end = min(1, math.ceil(20 * max([2 * margin, 0.05, *ends])) / 20)
+    rows = []
+    for metric in metrics:
+        limit = margin if metric.get("lower_is_better") else -margin
+        plot = Plot(
+            metric["change"], metric["interval"], axis=(-axis_end, axis_end), neutral=0, limit=limit
+        )
+        link = change_link(bench, metric) if bench else ""
+        rows.append(
+            [
+                Entry(_path(metric), style="name", link=link),
+                Entry(_value(metric, metric["baseline"])),
+                Entry(_value(metric, metric["value"])),
+                Entry(*_change_texts(metric), plot=plot if _is_share(metric) else None),
+                sample_count(metric["samples"], metric["samples"], metric.get("prompts")),
+                badge(metric["verdict"]) if metric["verdict"] in BAD_VERDICTS else Entry(""),
+            ]
+        )
+    headings = (f"{name}, %", "baseline", "now", Entry("change", INTERVAL), "samples", "")
+    return TableView(headings, rows, neutral="no change", limit="the tolerated drop")
+
+
+def _gain(metric: MetricChange, change: float) -> float:
+    return -change if metric.get("lower_is_better") else change
+
+
+def _is_share(metric: MetricChange) -> bool:
+    return metric.get("share", True)
+
+
+def _value(metric: MetricChange, value: float | None) -> str:
+    return wording.number(value, _is_share(metric))
+
+
+def _change_texts(metric: MetricChange) -> tuple[str, str]:
+    ends = (wording.change(end, _is_share(metric)) for end in metric["interval"] or ())
+    return wording.change(metric["change"], _is_share(metric)), " to ".join(ends)
+
+
+def _side_entries(metric: MetricChange | None) -> tuple[Entry, Entry]:
+    if metric is None or metric["change"] is None:
+        return Entry(wording.NULL), Entry("")
+    tone = metric["verdict"] if metric["verdict"] in BAD_VERDICTS else ""
+    moved, ends = _change_texts(metric)
+    marked = Entry(f"{tone.upper()} {moved}".strip(), ends, tone=tone)
+    return Entry(_value(metric, metric["value"])), marked
+
+
+def _part_warning(change: BenchComparison) -> Iterator[Note]:
+    if change["part"]:
+        yield Note(f"Compared on a part: {change['part']}.", "warning")
+
+
+def _scale(change: BenchComparison) -> Iterator[Note]:
+    if scale := change.get("scale"):
+        sides = scale["baseline"], scale["value"]
+        old, new = (f"mean {side['mean']:.4g} and sd {side['sd']:.4g}" for side in sides)
+        yield Note(f"The scores had {old}, and now have {new}.", "" if scale["moved"] else "dim")
+
+
+def _changed_cells(
+    name: str, change: BenchComparison, bench: BenchView | None, limit: int, *, list_all_kinds: bool
+) -> Iterator[Note]:
+    """The number of cells that changed, and the first few of them."""
+    kinds = {kind: cells for kind, cells in cells_by_change(change).items() if cells}
+    listed = {k: cells[:limit] for k, cells in kinds.items() if list_all_kinds or k == "regressed"}
+    wanted = {cell for cells in listed.values() for cell in cells}
+    prompts = bench.prompt_starts(wanted) if bench else {}
+
+    def count(kind: str) -> Entry:
+        link = bench.link(outcome="", change=kind, order="margin") if bench else ""
+        return Entry(f"{counted(len(kinds[kind]), 'cell')} {kind}", tone=kind, link=link)
+
+    def line(cell: str) -> Note:
+        link = cases_link(case=cell, of=name, by=bench.run) if bench else ""
+        prompt = printable(" ".join(prompts.get(cell, "").split()), _MAX_PROMPT_CHARACTERS)
+        return Note([Entry(cell, style="name", link=link), Entry(prompt, style="quote")], "item")
+
+    if kinds and not list_all_kinds:
+        counts = [part for kind in reversed(kinds) for part in (count(kind), ",")]
+        yield Note([f"{name}:", *counts[:-1], ", such as:" if wanted else "."])
+    for kind, cells in listed.items():
+        if list_all_kinds:
+            yield Note(
+                [count(kind), (":" if cells == kinds[kind] else ", such as:") if cells else "."]
+            )
+        yield from map(line, cells)
+
+
+def _changed_settings(comparison: Comparison, limit: int) -> Iterator[Note]:
+    changed = comparison["changed_settings"]
+    for each in changed[:limit]:
+        sides = each["baseline"], each["value"]
+        old, new = (printable(wording.setting(side), _MAX_SETTING_CHARACTERS) for side in sides)
+        yield labelled("Changed", f"{each['setting']} was {old}, and is {new}.")
+    if rest := [each["setting"] for each in changed[limit:]]:
+        yield labelled("Also changed", f"{', '.join(rest)}.")
+
+
+def _bias_reason(change: BiasChange) -> str:
+    return f"{change['name'].removeprefix('regression.')}: {change['reason']}"
+
+
+def _not_compared(comparison: Comparison) -> Iterator[Note]:
+    for each in comparison["bias"]:
+        if each["verdict"] == "inconclusive":
+            yield Note(_bias_reason(each), "warning")
+    yield from (Note(note, "warning") for note in comparison["notes"])
