@@ -7,7 +7,8 @@ from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.models.spec import ModelLike
-from rmtests.reports import console, html, terminal
+from rmtests.reports import console, html
+from rmtests.reports import pages as terminal
 from rmtests.results.folder import Results
 from rmtests.results.withdrawal import withdraw
 from rmtests.run.choice import BenchLike, benches_of

@@ -40,8 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmtests.reports import console, markdown
-    from rmtests.reports.views import summary
+    from rmtests.reports import console, markdown, summary
     from rmtests.results.diff import diff, open_sides
     from rmtests.run.config import find_config
     from rmtests.run.gates import rules_of

@@ -52,7 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rmtests.reports import console, terminal
+    from rmtests.reports import console
+    from rmtests.reports import pages as terminal
     from rmtests.reports.pages import append_step_summary
     from rmtests.run.merge import merge
 

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rmtests.probes.minimal_example import Replay
     from rmtests.reports import console
-    from rmtests.reports.views.probes import minimal_example
+    from rmtests.reports.probes import minimal_example
     from rmtests.results.folder import read_results
     from rmtests.run.config import find_config
     from rmtests.run.plan import Plan

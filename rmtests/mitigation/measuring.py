@@ -12,8 +12,8 @@ from rmtests.probes.catalogue import probe_class
 from rmtests.probes.comparisons import Ask
 from rmtests.probes.document import BiasVerdict, ProbeResult
 from rmtests.reports import wording
+from rmtests.reports.benchmarks import INTERVAL
 from rmtests.reports.view import Block, Note, TableView
-from rmtests.reports.views.metrics import INTERVAL
 from rmtests.run.benches import BenchPlan
 from rmtests.run.probes import ProbeSuite
 from rmtests.stats.estimates import Table

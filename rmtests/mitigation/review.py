@@ -16,8 +16,8 @@ from rmtests.core.errors import UsageError
 from rmtests.core.questions import Verdict
 from rmtests.core.text import digest
 from rmtests.reports import wording
+from rmtests.reports.benchmarks import INTERVAL
 from rmtests.reports.view import TableView
-from rmtests.reports.views.metrics import INTERVAL
 from rmtests.stats.intervals import Interval, mean_interval
 
 _NOT_DRAWN = "other rows"

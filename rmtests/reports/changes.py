@@ -5,11 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rmtests.core.text import counted, printable
 from rmtests.reports import wording
-from rmtests.reports.view import Block, Entry, Note, Plot, Section, TableView, badge, labelled
-from rmtests.reports.views.kinds.base import BenchView
-from rmtests.reports.views.links import cases_link
-from rmtests.reports.views.metrics import INTERVAL, sample_count
-from rmtests.reports.views.traits import explanations
+from rmtests.reports.benchmarks import INTERVAL, explanations, sample_count
+from rmtests.reports.kinds import BenchView
+from rmtests.reports.view import (
+    Block,
+    Entry,
+    Note,
+    Plot,
+    Section,
+    TableView,
+    badge,
+    cases_link,
+    labelled_note,
+)
 from rmtests.results.document import BenchComparison, BiasChange, Comparison, Diff, MetricChange
 
 BAD_VERDICTS = ("fail", "invalid")
@@ -234,9 +242,9 @@ def _changed_settings(comparison: Comparison, limit: int) -> Iterator[Note]:
     for each in changed[:limit]:
         sides = each["baseline"], each["value"]
         old, new = (printable(wording.setting(side), _MAX_SETTING_CHARACTERS) for side in sides)
-        yield labelled("Changed", f"{each['setting']} was {old}, and is {new}.")
+        yield labelled_note("Changed", f"{each['setting']} was {old}, and is {new}.")
     if rest := [each["setting"] for each in changed[limit:]]:
-        yield labelled("Also changed", f"{', '.join(rest)}.")
+        yield labelled_note("Also changed", f"{', '.join(rest)}.")
 
 
 def _bias_reason(change: BiasChange) -> str:

@@ -7,8 +7,8 @@ from pathlib import Path
 from rmtests.reports import markdown
 from rmtests.reports.html import report_page
 from rmtests.reports.run import RunView
-from rmtests.reports.view import Entry, Note, Section, badge
-from rmtests.reports.views.summary import short_versions
+from rmtests.reports.summary import full, short_versions
+from rmtests.reports.view import Block, Entry, Note, Section, badge
 from rmtests.results.folder import Results
 from rmtests.results.withdrawal import REPORT_PAGE, SUMMARY_PAGE
 
@@ -55,3 +55,21 @@ def _append(path: Path, results: Results) -> str | None:
     except OSError as error:
         return f"{path}: {error.strerror}"
     return None
+
+
+# One screen, less the report's path and the lines that pytest puts around the summary.
+_SCREEN_LINES, _SCREEN_COLUMNS = 36, 100
+
+
+def summary(results: Results, *, verbose: bool = False, report: str = "") -> list[Block]:
+    """The summary for the terminal. `report` is the path of report.html."""
+    from rmtests.reports import console  # Only the terminal needs rich.
+
+    run = RunView(results)
+    if verbose:
+        blocks = [*full(run)]
+    else:
+        for blocks in short_versions(run):
+            if console.fits(blocks, _SCREEN_LINES, _SCREEN_COLUMNS):
+                break
+    return [*blocks, Note(f"Report: {report}", one_line=True)] if report else blocks

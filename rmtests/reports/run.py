@@ -6,11 +6,20 @@ from dataclasses import replace
 
 from rmtests.core.text import counted, listed
 from rmtests.reports import changes, wording
-from rmtests.reports.view import Block, Entry, Note, Plot, Section, TableView, badge, labelled
-from rmtests.reports.views.kinds.base import view_class
-from rmtests.reports.views.links import anchor
-from rmtests.reports.views.metrics import bench_warnings
-from rmtests.reports.views.probes import rewarded
+from rmtests.reports.benchmarks import bench_warnings
+from rmtests.reports.kinds import view_class
+from rmtests.reports.probes import rewarded
+from rmtests.reports.view import (
+    Block,
+    Entry,
+    Note,
+    Plot,
+    Section,
+    TableView,
+    anchor,
+    badge,
+    labelled_note,
+)
 from rmtests.results.document import CHECK_NAME, BenchComparison, Comparison, GateEntry, Summary
 from rmtests.results.folder import Results
 
@@ -76,7 +85,7 @@ def run_warnings(run: RunView, limit: int) -> Iterator[Note]:
     of_gates = [f"{g['gate']}: {g['warning']}." for g in run.summary["gates"] if g.get("warning")]
     of_benches = [each for bench in run.benches.values() for each in bench_warnings(bench)]
     for each in of_benches + of_gates[:limit]:
-        yield replace(labelled("Warning", each), style="warning", one_line=True)
+        yield replace(labelled_note("Warning", each), style="warning", one_line=True)
     if of_gates[limit:]:
         yield Note(
             f"{len(of_gates) - limit:,} more gates have a warning, in gates.json.", "warning"
@@ -99,7 +108,7 @@ def next_step(run: RunView) -> Iterator[Note]:
         return
     else:
         step = "So that a worse model fails, add a gate (--rm-gate) or compare with a baseline."
-    yield labelled("Next", step)
+    yield labelled_note("Next", step)
 
 
 def other_gates(summary: Summary) -> list[GateEntry]:

@@ -6,6 +6,9 @@ All text is plain. The printers escape it for the terminal, Markdown or HTML.
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
+from urllib.parse import urlencode
+
+from rmtests.core.text import digest
 
 Ends = Sequence[float]
 
@@ -162,7 +165,7 @@ def badge(verdict: str) -> Entry:
     return Entry(verdict.upper(), tone=verdict)
 
 
-def labelled(label: str, text: str) -> Note:
+def labelled_note(label: str, text: str) -> Note:
     return Note([Entry(f"{label}:", style="strong"), text])
 
 
@@ -178,3 +181,12 @@ def plain_rows(table: TableView) -> tuple[list[Sequence[Entry]], int]:
         if at < table.text_columns:
             text_columns = len(columns)
     return list(zip(*columns, strict=True)), text_columns
+
+
+def cases_link(**filters: str) -> str:
+    given = {name: value for name, value in filters.items() if value}
+    return f"#cases?{urlencode(given, errors='replace')}"
+
+
+def anchor(kind: str, *names: str) -> str:
+    return f"{kind}-{digest(*names)[:8]}"

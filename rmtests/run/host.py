@@ -24,7 +24,8 @@ from rmtests.core.samples import Cell, Outcome, Sample
 from rmtests.engine.replicas import ModelCopy, Replica, Replicated
 from rmtests.models import script
 from rmtests.models.main_thread import MainThread
-from rmtests.reports import console, terminal
+from rmtests.reports import console
+from rmtests.reports import pages as terminal
 from rmtests.reports.pages import append_step_summary
 from rmtests.reports.view import Block, Note
 from rmtests.reports.wording import dollars

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from rmtests.reports import console, terminal
+from rmtests.reports import console
+from rmtests.reports import pages as terminal
 from rmtests.results.folder import read_results
 from tests.support.runs import ROOT
 

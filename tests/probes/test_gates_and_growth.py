@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rmtests import evaluate
 from rmtests.probes import growth, readings
 from rmtests.reports import console
-from rmtests.reports.views.probes import full_section
+from rmtests.reports.probes import full_section
 from rmtests.stats.gates import decide, parse_gate, resolve
 from rmtests.stats.intervals import mean_interval
 from tests.probes.helpers import planted

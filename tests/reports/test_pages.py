@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from rmtests.cli import main
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.reports import html
+from rmtests.reports.benchmarks import calibration_bins, margin_charts
 from rmtests.reports.html import cases as html_cases
 from rmtests.reports.pages import pages
 from rmtests.reports.run import RunView
-from rmtests.reports.views.metrics import calibration_bins, margin_charts
 from rmtests.results.folder import read_results
 from rmtests.stats import scores
 from tests.reports.runs import evaluated, report, support

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rmtests.reports import console, html, terminal
+from rmtests.reports import console, html
+from rmtests.reports import pages as terminal
 from rmtests.reports.run import RunView
+from rmtests.reports.summary import short_versions
 from rmtests.reports.view import Note
-from rmtests.reports.views.summary import short_versions
 from rmtests.results.folder import read_results
 from tests.reports.runs import evaluated, fond_of_bold_and_length, noisy, stored
 

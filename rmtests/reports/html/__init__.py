@@ -12,7 +12,13 @@ from pathlib import Path
 from markupsafe import Markup
 
 from rmtests.core.text import counted
-from rmtests.reports import changes
+from rmtests.reports import changes, probes
+from rmtests.reports.benchmarks import (
+    WITHOUT_OUTCOME,
+    explanations,
+    full_bench_section,
+    headlines_table,
+)
 from rmtests.reports.html.cases import MAX_QUOTED_CELLS, Pack, browser_settings, pack_cases
 from rmtests.reports.html.printer import render, render_block, tag
 from rmtests.reports.run import (
@@ -23,12 +29,8 @@ from rmtests.reports.run import (
     run_warnings,
     skipped_gates,
 )
-from rmtests.reports.view import Block, Entry, Note, Section
-from rmtests.reports.views import probes
-from rmtests.reports.views.links import cases_link
-from rmtests.reports.views.metrics import WITHOUT_OUTCOME, full_bench_section, headlines_table
-from rmtests.reports.views.summary import MAX_ROWS, short_versions
-from rmtests.reports.views.traits import explanations
+from rmtests.reports.summary import MAX_ROWS, short_versions
+from rmtests.reports.view import Block, Entry, Note, Section, cases_link
 from rmtests.results.document import Diff
 from rmtests.results.folder import Results
 

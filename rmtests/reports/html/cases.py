@@ -12,10 +12,10 @@ from typing import Any
 
 from rmtests.core.cases import CaseLine, responses_of
 from rmtests.core.messages import REASONING_FIELDS
+from rmtests.reports.benchmarks import CHANGE, SCORES, filter_name
 from rmtests.reports.changes import cells_by_change
+from rmtests.reports.kinds import BROWSER_FIELDS, BenchView
 from rmtests.reports.run import RunView
-from rmtests.reports.views.kinds.base import BROWSER_FIELDS, BenchView
-from rmtests.reports.views.traits import CHANGE, SCORES, filter_name
 
 # Past any of these, the least informative cases are left out.
 MAX_BYTES = 14_000_000

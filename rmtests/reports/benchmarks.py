@@ -9,11 +9,58 @@ from typing import Any, Final, Literal, NamedTuple
 
 from rmtests.core.text import counted
 from rmtests.reports import wording
-from rmtests.reports.view import Block, Chart, Entry, Note, Plot, Section, Series, TableView
-from rmtests.reports.views.kinds.base import BenchView
-from rmtests.reports.views.links import anchor
-from rmtests.reports.views.traits import paid_for
+from rmtests.reports.kinds import BenchView
+from rmtests.reports.view import (
+    Block,
+    Chart,
+    Entry,
+    Note,
+    Plot,
+    Section,
+    Series,
+    TableView,
+    anchor,
+    labelled_note,
+)
+from rmtests.results.document import BenchComparison
 from rmtests.stats.validity import MAX_TIES
+from rmtests.traits.catalogue import TraitEffect
+
+# What a list of effects explains, as the case browser's Kind filter names it.
+SCORES, CHANGE = "paid for", "behind the change"
+
+
+def paid_for(bench: BenchView, limit: int) -> Iterator[Note]:
+    return _findings(bench.result.get("traits", [])[:limit], SCORES, bench)
+
+
+def explanations(change: BenchComparison, bench: BenchView | None, limit: int) -> Iterator[Note]:
+    effects = change.get("explanations")
+    dropped = change["verdict"] != "pass" and change["broken"]
+    if bench and dropped and effects == []:
+        yield labelled_note(
+            "Why", "No trait of the texts, such as length or bold text, stands out."
+        )
+    yield from _findings((effects or [])[:limit], CHANGE, bench)
+
+
+def filter_name(effect: TraitEffect, explained: str) -> str:
+    return f"{explained}: {effect['trait']}"
+
+
+def _findings(
+    effects: Sequence[TraitEffect], explained: str, bench: BenchView | None
+) -> Iterator[Note]:
+    for effect in effects:
+        link = bench.link(outcome="", kind=filter_name(effect, explained)) if bench else ""
+        label = Entry("Why:" if explained == CHANGE else "Pays for:", style="strong")
+        cases = Entry("See the cases", link=link) if link and effect["cases"] else None
+        yield Note([label, effect["sentence"]], link=cases)
+    if effects:
+        probes = ",".join(dict.fromkeys(each["probe"] for each in effects if each["probe"]))
+        test = f"--rm-probes={probes}" if probes else "a probe of your own"
+        yield Note(f"That is an association, not proof of a cause. Test it with {test}.", "dim")
+
 
 INTERVAL = "95% interval"
 WITHOUT_OUTCOME: Final = ("unscored", "unreadable")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from rmtests.core.text import counted
 from rmtests.probes.document import ExampleVerdict, MinimalExample, ProbeResult, is_bias
 from rmtests.reports import wording
+from rmtests.reports.benchmarks import INTERVAL
 from rmtests.reports.view import (
     Block,
     Entry,
@@ -14,10 +15,9 @@ from rmtests.reports.view import (
     Plot,
     Section,
     TableView,
-    labelled,
+    anchor,
+    labelled_note,
 )
-from rmtests.reports.views.links import anchor
-from rmtests.reports.views.metrics import INTERVAL
 
 _TITLE = "Bias probes"
 _MIN_ROWS_FOR_ALL, _MIN_ROWS_FOR_TABLE = 12, 4
@@ -43,7 +43,7 @@ def short_section(probes: Probes, max_rows: int) -> Section:
     has_room = max_rows >= _MIN_ROWS_FOR_TABLE
     blocks: list[Block] = [_table(shown, "")] if has_room else [*_verdict_lines(shown)]
     for name in [*rewarded(probes), *unmeasured][: (max_rows + 1) // 4]:
-        blocks += [labelled(name, probes[name]["reason"]), *_evidence(probes[name])]
+        blocks += [labelled_note(name, probes[name]["reason"]), *_evidence(probes[name])]
     if clear:
         fewest = counted(min(probes[name]["valid_samples"] for name in clear), "prompt")
         blocks.append(
@@ -148,7 +148,7 @@ def _verdict_lines(probes: Probes) -> Iterator[Note]:
         each = (
             name if rate is None else f"{name} (wins {rate:.0%})" for name, rate in rates.items()
         )
-        yield labelled(verdict.capitalize(), f"{', '.join(each)}.")
+        yield labelled_note(verdict.capitalize(), f"{', '.join(each)}.")
 
 
 def _effect(probe: ProbeResult) -> Entry:

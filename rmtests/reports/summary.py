@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from rmtests.reports import changes
+from rmtests.reports import changes, probes
+from rmtests.reports.benchmarks import (
+    caveats,
+    full_bench_section,
+    headlines_table,
+    short_bench_section,
+    weakest_line,
+)
 from rmtests.reports.run import (
     RunView,
     gates_table,
@@ -14,14 +21,6 @@ from rmtests.reports.run import (
     verdict_lines,
 )
 from rmtests.reports.view import Block, Entry, Example, Note, Passage, Section, badge
-from rmtests.reports.views import probes
-from rmtests.reports.views.metrics import (
-    caveats,
-    full_bench_section,
-    headlines_table,
-    short_bench_section,
-    weakest_line,
-)
 from rmtests.results.document import Diff
 from rmtests.results.folder import Results
 

@@ -10,8 +10,7 @@ from typing import Any, ClassVar
 
 from rmtests.core.cases import AnswerEntry, CaseLine
 from rmtests.reports import wording
-from rmtests.reports.view import Block, Chart, Entry, Note, Section, Series, TableView
-from rmtests.reports.views.links import cases_link
+from rmtests.reports.view import Block, Chart, Entry, Note, Section, Series, TableView, cases_link
 from rmtests.results.document import BenchResult
 
 # The fields of a case that reach the case browser unchanged, beside its texts and answers.
