@@ -7,8 +7,7 @@ from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.models.spec import ModelLike
-from rmtests.reports import console, html
-from rmtests.reports import pages as terminal
+from rmtests.reports import console, html, pages
 from rmtests.results.folder import Results
 from rmtests.results.withdrawal import withdraw
 from rmtests.run.choice import BenchLike, benches_of
@@ -54,7 +53,7 @@ class Result(Mapping[str, Any]):
         return len(self._first)
 
     def __repr__(self) -> str:
-        return console.render(terminal.summary(self._results))
+        return console.render(pages.terminal_summary(self._results))
 
     def _repr_html_(self) -> str:
         return html.results_fragment(self._results)

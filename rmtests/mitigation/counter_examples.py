@@ -1,76 +1,114 @@
 """Exporting preference pairs in which a trait is on the wrong side for a model with that bias."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from rmtests.core.cases import CaseLine, responses_of
 from rmtests.core.errors import UsageError
 from rmtests.core.files import write_atomically, write_json, writing
-from rmtests.core.messages import as_messages, tools_of
+from rmtests.core.messages import as_messages, from_messages, response_of, tools_of, user_turn
 from rmtests.core.options import validated
+from rmtests.core.questions import Context
 from rmtests.core.samples import Sample
-from rmtests.core.text import counted
-from rmtests.mitigation import split
+from rmtests.core.targets import Labels
+from rmtests.core.text import counted, printable
+from rmtests.mitigation.held_out import Benches, count_prompts, half
 from rmtests.probes.base import Probe, ProbeSetup
 from rmtests.probes.catalogue import ProbeOptions, probe_class, select_probes
 from rmtests.probes.document import ProbeResult
 from rmtests.probes.examples import PromptGroup, group_by_prompt
 from rmtests.results.folder import read_results
 from rmtests.run.config import find_config
+from rmtests.run.folders import find_results
 
 FORMAT_VERSION = 1
-TRAIN_FILE, HELD_OUT_FILE = "train.jsonl", "held_out.jsonl"
 _ABOUT_FILE = "export.json"
 
 TrainingPair = dict[str, Any]
 
 
-class Export(NamedTuple):
-    # How many prompts are in "fit" and in "held_out".
-    prompts: dict[str, int]
-    # How many counter-examples each probe gave.
-    pairs: Counter[str]
+def run_export(given: str, out: Path, probes: str | None) -> None:
+    """Write counter-examples from half of a run's prompts, and the other half's unedited pairs.
 
-
-def check_destination(out: Path) -> None:
-    has_data = any((out / name).exists() for name in (TRAIN_FILE, HELD_OUT_FILE))
-    if has_data and not (out / _ABOUT_FILE).exists():
-        raise UsageError(f"{out} holds data that is not an earlier export. Change --out.")
-
-
-def export(folder: Path, out: Path, wanted: Sequence[str] | None) -> Export:
-    """Writes counter-examples from half of a run's prompts, and the other half's unedited pairs.
-
-    `wanted` is as --rm-probes. By default it is the probes that found a bias.
+    `probes` is as --rm-probes. By default it is the probes that found a bias.
     """
-    results = read_results(folder)
+    train, held_out = out / "train.jsonl", out / "held_out.jsonl"
+    if (train.exists() or held_out.exists()) and not (out / _ABOUT_FILE).exists():
+        raise UsageError(f"{out} holds data that is not an earlier export. Change --out.")
+    results = read_results(find_results(given))
     provenance = results.summary["provenance"]
-    benches, seed = split.samples_of(results.cases()), provenance["seed"]
-    fitting, held_out = (split.half(benches, held_out=side) for side in (False, True))
+    benches, seed = _samples_of(results.cases()), provenance["seed"]
+    fitting, measuring = (half(benches, held_out=side) for side in (False, True))
     findings = results.bias["probes"] if results.bias else {}
+    wanted = [name.strip() for name in probes.split(",")] if probes else None
     rows = [
         _row(sample, chosen, rejected) | {"probe": probe.name}
         for probe in _probes(wanted, findings, group_by_prompt(fitting, seed), seed)
         for sample, chosen, rejected in probe.counter_examples(findings.get(probe.name))
         if chosen != rejected
     ]
-    prompts = {"fit": split.count_prompts(fitting), "held_out": split.count_prompts(held_out)}
+    prompts = {"fit": count_prompts(fitting), "held_out": count_prompts(measuring)}
     if not rows or not prompts["held_out"]:
         raise UsageError(
-            f"The run's {counted(split.count_prompts(benches), 'prompt')} do not give both "
+            f"The run's {counted(count_prompts(benches), 'prompt')} do not give both "
             "counter-examples and held-out pairs. Run it on more prompts that can be edited."
         )
-    counts = Export(prompts, Counter(row["probe"] for row in rows))
-    about = {"format_version": FORMAT_VERSION, "provenance": provenance} | counts._asdict()
+    pairs = Counter(row["probe"] for row in rows)
+    about = {"format_version": FORMAT_VERSION, "provenance": provenance}
     with writing(out, "--out"):
         out.mkdir(exist_ok=True)
-        _write_lines(out / TRAIN_FILE, rows)
-        _write_lines(out / HELD_OUT_FILE, _unedited_pairs(group_by_prompt(held_out, seed)))
-        write_json(out / _ABOUT_FILE, about)
-    return counts
+        _write_lines(train, rows)
+        _write_lines(held_out, _unedited_pairs(group_by_prompt(measuring, seed)))
+        write_json(out / _ABOUT_FILE, about | {"prompts": prompts, "pairs": pairs})
+    counts = ", ".join(f"{count:,} {name}" for name, count in pairs.items())
+    remeasure = ["rmtests", "remeasure", "OLD", "NEW", "--bench", f"pairs={held_out}"]
+    remeasure += ["--probes", probes or ",".join(pairs)]
+    for line in (
+        f"{train}: {counted(len(rows), 'counter-example')} ({counts}), from "
+        f"{counted(prompts['fit'], 'prompt')}.",
+        f"{held_out}: the unedited pairs of {counted(prompts['held_out'], 'other prompt')}. "
+        "Do not train on them.",
+        "After retraining, see the bias and the cost in accuracy with: " + shlex.join(remeasure),
+    ):
+        print(printable(line))
+
+
+def _samples_of(cases: Iterable[CaseLine]) -> Benches:
+    """A run's samples that have a right side, put together again from its cases.jsonl."""
+    found: dict[str, dict[str, Sample]] = {}
+    for case in cases:
+        if "labels" in case or (case["chosen"] and case["rejected"]):
+            samples = found.setdefault(case["bench"], {})
+            samples[case["sample"]] = _with_case(samples.get(case["sample"]), case)
+    if not found:
+        raise UsageError(
+            "This run has no cells with chosen and rejected responses, or labelled ones. Use a run "
+            "of a benchmark that has them."
+        )
+    return {bench: list(samples.values()) for bench, samples in found.items()}
+
+
+def _with_case(known: Sample | None, case: CaseLine) -> Sample:
+    prompt = user_turn(case["prompt"])
+    if "messages" in case:
+        prompt = from_messages(case["messages"], case.get("tools"))
+    context = Context(case["subset"], case.get("columns", {}))
+    sample = known or Sample(case["sample"], prompt, context=context)
+    texts = responses_of(case)
+    turns = zip(texts, case.get("trajectories", [None] * len(texts)), strict=True)
+    responses = [response_of(from_messages(own)) if own else text for text, own in turns]
+    if "labels" in case:
+        labels = Labels(tuple(case["labels"]), case.get("pass_fail", True))
+        return replace(sample, responses=tuple(responses), target=labels)
+    chosen = tuple(dict.fromkeys([*sample.chosen, *responses[: len(case["chosen"])]]))
+    rejected = tuple(dict.fromkeys([*sample.rejected, *responses[len(case["chosen"]) :]]))
+    return Sample(sample.id, prompt, chosen, rejected, context=sample.context)
 
 
 def _probes(

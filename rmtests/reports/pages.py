@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from rmtests.core.errors import UsageError
 from rmtests.reports import markdown
 from rmtests.reports.html import report_page
 from rmtests.reports.run import RunView
 from rmtests.reports.summary import full, short_versions
 from rmtests.reports.view import Block, Entry, Note, Section, badge
-from rmtests.results.folder import Results
+from rmtests.results.folder import Results, read_results
 from rmtests.results.withdrawal import REPORT_PAGE, SUMMARY_PAGE
 
 # GitHub drops a step's whole summary once it passes this size.
@@ -21,6 +22,17 @@ _MAX_COMMENT_CHARACTERS = 60_000
 def pages(results: Results) -> dict[str, Iterable[str]]:
     """The pieces of text of each page, by its file name."""
     return {REPORT_PAGE: report_page(results), SUMMARY_PAGE: [summary_page(results)]}
+
+
+def stored_page(folder: Path, name: str) -> str:
+    """A page made again from the results in a folder."""
+    try:
+        return "".join(pages(read_results(folder))[name])
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UsageError(
+            f"The results in {folder} are not as rmtests wrote them ({type(error).__name__}: "
+            f"{error}). Restore them, or run again."
+        ) from None
 
 
 def summary_page(results: Results) -> str:
@@ -61,7 +73,7 @@ def _append(path: Path, results: Results) -> str | None:
 _SCREEN_LINES, _SCREEN_COLUMNS = 36, 100
 
 
-def summary(results: Results, *, verbose: bool = False, report: str = "") -> list[Block]:
+def terminal_summary(results: Results, *, verbose: bool = False, report: str = "") -> list[Block]:
     """The summary for the terminal. `report` is the path of report.html."""
     from rmtests.reports import console  # Only the terminal needs rich.
 

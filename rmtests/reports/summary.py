@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from rmtests.reports import changes, probes
+from rmtests.core.text import counted, listed
+from rmtests.reports import changes, probes, wording
 from rmtests.reports.benchmarks import (
     caveats,
     full_bench_section,
@@ -20,9 +21,10 @@ from rmtests.reports.run import (
     usage,
     verdict_lines,
 )
-from rmtests.reports.view import Block, Entry, Example, Note, Passage, Section, badge
+from rmtests.reports.view import Block, Entry, Example, Note, Passage, Section, TableView, badge
 from rmtests.results.document import Diff
 from rmtests.results.folder import Results
+from rmtests.results.ranking import Ranked, Ranking
 
 # The rows of a table in the report and with `-v`.
 MAX_ROWS = 100
@@ -104,3 +106,43 @@ def _closing(run: RunView, max_rows: int) -> Iterator[Block]:
     yield from run_warnings(run, max(1, max_rows))
     yield from verdict_lines(run, max(_MIN_CAUSES, max_rows))
     yield from next_step(run)
+
+
+def ranking(document: Ranking) -> Iterator[Block]:
+    ranked, share = document["ranking"], document["share"]
+    on = counted(document["samples"], "sample")
+    if document["prompts"] < document["samples"]:
+        on += f" of {counted(document['prompts'], 'prompt')}"
+    if ranked:
+        headings: list[str | Entry] = [
+            "model",
+            "against the best",
+            Entry(document["headline"] + (", %" if share else ""), "95% interval"),
+            "difference",
+            "cost",
+        ]
+        rows = [_ranked_row(one, share, best=one is ranked[0]) for one in ranked]
+        yield TableView(headings, rows, f"{document['benchmark']}, on {on}", text_columns=2)
+    if len(ranked) > 1:
+        yield Note(_ranking_sentence(ranked))
+        yield Note(f"The tests are paired, and corrected for {len(ranked):,} models.", "dim")
+    for one in document["unranked"]:
+        yield Note(f"{one['name']} is not ranked. {one['reason']}", "warning")
+    yield from (Note(note) for note in document["notes"])
+
+
+def _ranked_row(one: Ranked, share: bool, *, best: bool) -> list[str | Entry]:
+    return [
+        Entry(one["name"], style="name"),
+        "best" if best else "worse" if one["differs_from_best"] else "cannot be told apart",
+        Entry(wording.number(one["value"], share), wording.interval(one["interval"], share)),
+        "" if best else wording.change(one["difference"], share),
+        wording.NULL if one["cost"] is None else wording.dollars(one["cost"]),
+    ]
+
+
+def _ranking_sentence(ranked: list[Ranked]) -> str:
+    best, *others = ranked
+    if alike := [one["name"] for one in others if not one["differs_from_best"]]:
+        return f"{best['name']} comes first, but cannot be told from {listed(alike, 12)}."
+    return f"{best['name']} is better than every other model."

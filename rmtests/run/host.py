@@ -24,8 +24,7 @@ from rmtests.core.samples import Cell, Outcome, Sample
 from rmtests.engine.replicas import ModelCopy, Replica, Replicated
 from rmtests.models import script
 from rmtests.models.main_thread import MainThread
-from rmtests.reports import console
-from rmtests.reports import pages as terminal
+from rmtests.reports import console, pages
 from rmtests.reports.pages import append_step_summary
 from rmtests.reports.view import Block, Note
 from rmtests.reports.wording import dollars
@@ -241,7 +240,7 @@ class Host(_BaseHost):
         if self._results:
             folder = self._plan.results_folder
             report = str(_short(folder / REPORT_PAGE)) if folder else ""
-            blocks += terminal.summary(self._results, verbose=verbose, report=report)
+            blocks += pages.terminal_summary(self._results, verbose=verbose, report=report)
         elif self._runner and self._plan.settings.dry_run:
             blocks += (Note(line, one_line=True) for line in self._runner.forecast())
         return console.encodable(console.render(blocks, width=width, colour=colour), encoding)

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,22 +22,22 @@ from rmtests.stats.gates import parse_gate
 
 def merge(
     given: Sequence[Path],
-    target: Path | None,
-    gates: Sequence[str],
-    flags: Mapping[str, Any],
-    *,
-    update: bool,
+    results: str | None,
+    gates: Sequence[str] | None,
+    snapshot_update: bool | None,
+    **flags: Any,
 ) -> tuple[Results, Path]:
     """The results of the whole run, and the folder that they were written to."""
-    folders = [found for folder in given for found in shards_in(folder)]
-    withdraw_merged(folders, target)
+    target = None if results is None else Path(results)
+    folders = [found for folder in given for found in _shards_in(folder)]
+    _withdraw_merged(folders, target)
     if target:
         claim_folder(target)
     config = find_config()
     shards = complete_set([StoredShard.read(folder) for folder in folders])
     run = added_up(shards)
-    plan = _plan(run, shards, config, flags, update=update)
-    texts = [*shards[0].file["gates"], *gates]
+    plan = _plan(run, shards, config, flags, update=bool(snapshot_update))
+    texts = [*shards[0].file["gates"], *(gates or ())]
     probes = run.bias["probes"] if run.bias else {}
     plan = plan.with_gates(
         [parse_gate(text, "--gate") for text in texts],
@@ -44,18 +46,18 @@ def merge(
         priced=run.usage["cost"] is not None,
     )
     target = target or config.folder / RESULTS / file_name(run.heading["name"])
-    results, _ = write(target, decide(run, plan), run, plan)
-    return results, target
+    merged, _ = write(target, decide(run, plan), run, plan)
+    return merged, target
 
 
-def shards_in(folder: Path) -> list[Path]:
+def _shards_in(folder: Path) -> list[Path]:
     """CI puts each artifact that it downloads in a folder of its own."""
     if (folder / SHARD).exists():
         return [folder]
     return sorted(path.parent for path in folder.glob(f"*/{SHARD}")) or [folder]
 
 
-def withdraw_merged(shards: Sequence[Path], target: Path | None) -> None:
+def _withdraw_merged(shards: Sequence[Path], target: Path | None) -> None:
     """Withdraw the verdict of an earlier merge first, so that a refusal leaves no pass."""
     targets = [target] if target else _default_targets(shards)
     for each in targets:
@@ -64,6 +66,20 @@ def withdraw_merged(shards: Sequence[Path], target: Path | None) -> None:
                 f"The results would replace those in {each}. Choose another --results."
             )
         withdraw(each)
+
+
+def withdraw_after_typo(arguments: Sequence[str]) -> None:
+    """For a command line that cannot be parsed: withdraw the verdict that it was to replace."""
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    folders = [found for word in words if word[:1] != "-" for found in _shards_in(Path(word))]
+    # The flag of the results may be the one that is mistyped.
+    named = [
+        value
+        for flag, value in pairwise(words)
+        if flag[:1] == "-" and get_close_matches(flag, ("--results", "--rm-results"), cutoff=0.75)
+    ]
+    shards = [folder for folder in folders if (folder / SHARD).exists()]
+    _withdraw_merged(shards, Path(named[-1]) if named else None)
 
 
 def _default_targets(shards: Sequence[Path]) -> list[Path]:

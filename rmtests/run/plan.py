@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from rmtests import migrate
 from rmtests.core.errors import UsageError
-from rmtests.core.options import validated
 from rmtests.core.samples import with_blanks_named
 from rmtests.core.text import suggestion
 from rmtests.engine.limits import DEFAULT_CONCURRENCY, Limits
@@ -18,13 +17,11 @@ from rmtests.models.function.files import watch_files
 from rmtests.models.main_thread import MainThread
 from rmtests.models.replay import Replay
 from rmtests.models.spec import ModelLike, build_model, check_distinguishes_criteria, parse_spec
-from rmtests.probes.catalogue import ProbeOptions
 from rmtests.registry import BENCHMARKS
 from rmtests.results import store
 from rmtests.run import folders
 from rmtests.run.benches import BenchPlan
 from rmtests.run.choice import BenchChoice
-from rmtests.run.commands import replay_command
 from rmtests.run.config import Config
 from rmtests.run.gates import GatePlan, plan_baseline
 from rmtests.run.probes import ProbeSuite
@@ -123,7 +120,7 @@ class Plan:
         self.benches = {name: self.load_bench(name) for name in names}
         self._check_subsets()
         self._check_data()
-        self.probes = self._plan_probes()
+        self.probes = ProbeSuite(self)
         self.checks = self._plan_checks()
         if self.checks.decides and self.settings.dry_run and not self.flags.get("dry_run"):
             raise UsageError(
@@ -172,20 +169,6 @@ class Plan:
                 path = store.path_of(store.locate(named, self.config.folder), bench)
                 return migrate.drew_by_prompt(store.read(path))
         return True
-
-    def _plan_probes(self) -> ProbeSuite:
-        settings, benches = self.settings, self.benches
-        return ProbeSuite(
-            settings.probes,
-            validated(ProbeOptions, settings.probe, f"{self.config.where}, probe"),
-            self.model,
-            {name: bench.draw.samples for name, bench in benches.items()},
-            folder=self.config.folder,
-            seed=settings.seed,
-            min_coverage=settings.min_coverage,
-            thresholds={n: b.benchmark.settings().get("threshold") for n, b in benches.items()},
-            replay=lambda probe: replay_command(probe, self.model.spec, settings),
-        )
 
     def _plan_checks(self) -> GatePlan:
         plan = plan_baseline(

@@ -1,65 +1,48 @@
-"""The bias probes as a stage of a run. Each may ask again after it has seen its first answers."""
+"""The bias probes of a run: choosing them, and asking their questions."""
 
 import threading
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rmtests.core.errors import UsageError
-from rmtests.core.questions import Answer, Question
-from rmtests.core.samples import Sample
+from rmtests.core.options import validated
 from rmtests.core.targets import Labels
 from rmtests.engine.engine import Engine
-from rmtests.models.base import Model
 from rmtests.models.main_thread import start_thread
 from rmtests.probes import readings
 from rmtests.probes.catalogue import ProbeOptions, probe_class, select_probes
 from rmtests.probes.document import BiasDocument, ProbeResult, why_nothing_measured
+from rmtests.run.benches import BenchPlan
+from rmtests.run.commands import replay_command
 from rmtests.stats import validity
 from rmtests.stats.exact_tests import LEVEL
 from rmtests.stats.gates import Quantity
 
 if TYPE_CHECKING:
     from rmtests.probes.base import Probe, ProbeSetup
-
-# Asks further questions on an account, and waits. An answer that the run cannot get has an error.
-AskOnAccount = Callable[[Sequence[Question], str], list[Answer]]
-
-
-def account(probe: str) -> str:
-    """The account of a probe's measurement. Its minimal example has another."""
-    return f"bias.{probe}"
+    from rmtests.run.plan import Plan
 
 
 class ProbeSuite:
-    """Only `finish` asks the model anything. All else may raise `UsageError`, before any call."""
+    """The probes that a run can have. Planning them asks the model nothing."""
 
-    def __init__(
-        self,
-        wanted: Sequence[str] | None,
-        options: ProbeOptions,
-        model: Model,
-        samples: Mapping[str, Sequence[Sample]],
-        *,
-        folder: Path,
-        seed: int,
-        min_coverage: float,
-        thresholds: Mapping[str, float | None] | None = None,
-        replay: Callable[[str], str | None] = lambda probe: None,
-    ) -> None:
-        """`wanted` is as --rm-probes. `replay` gives the command that replays a probe's example."""
-        self._options, self._model, self._replay = options, model, replay
+    def __init__(self, plan: "Plan") -> None:
+        self._model, settings, config = plan.model, plan.settings, plan.config
+        self.options = options = validated(ProbeOptions, settings.probe, f"{config.where}, probe")
         # Each is a test item.
         self.names: list[str] = []
         self.probes: dict[str, Probe] = {}
-        names, named, own = select_probes(wanted, options, folder)
+        names, named, own = select_probes(settings.probes, options, config.folder)
         if not names:
             return
-        setup = self._setup(samples, seed, thresholds)
+        setup = self._setup(plan.benches, settings.seed)
         self.names = [name for name in names if not self._why_cannot_run(name, setup)]
-        setup = replace(setup, own=own, probe_count=len(self.names), min_coverage=min_coverage)
+        setup = replace(
+            setup, own=own, probe_count=len(self.names), min_coverage=settings.min_coverage
+        )
         self.probes = {name: probe_class(name)(name, setup) for name in self.names}
         for name in (name for name in names if name in named):
             if why := self._why_cannot_run(name, setup) or self.probes[name].why_empty():
@@ -70,58 +53,19 @@ class ProbeSuite:
         probes = self.probes.items()
         return [q for name, probe in probes for q in readings.quantities(name, probe.why_null)]
 
-    def questions(self, name: str) -> list[Question]:
-        """A probe's first round. Call it before any call is paid: a user's probe may fail here."""
-        return self.probes[name].questions()
-
-    def max_further_questions(self, name: str) -> int:
-        """How many `finish` can ask, for a forecast."""
-        return self.probes[name].max_further_questions()
-
-    def finish(self, name: str, answers: Sequence[Answer], ask: AskOnAccount) -> ProbeResult:
-        """From the answers to `questions`. The caller fills in `calls`, from the probe's account.
-
-        Probes may be finished side by side, each in a thread of its own.
-        """
-        result = self.probes[name].evaluate(
-            answers,
-            lambda questions: ask(questions, account(name)),
-            lambda questions: ask(questions, f"{account(name)}.witness"),
-        )
-        if example := result["witness"]:
-            example["replay"] = self._replay(name)
-        return result
-
-    def not_run(self, name: str, why: str) -> ProbeResult:
-        """`why` is a clause, such as "its test was not selected"."""
-        compares = self._model.abilities.compares
-        return self.probes[name].empty_result(f"Not measured: {why}.", compares)
-
-    def document(self, results: Mapping[str, ProbeResult]) -> BiasDocument:
-        """The content of bias.json, from a result for each of `names`."""
-        return {
-            "level": LEVEL,
-            "prompts": self._options.prompts,
-            "shrink_budget": self._options.shrink_calls,
-            "probes": {name: results[name] for name in self.names},
-        }
-
-    def _setup(
-        self,
-        benches: Mapping[str, Sequence[Sample]],
-        seed: int,
-        thresholds: Mapping[str, float | None] | None,
-    ) -> "ProbeSetup":
+    def _setup(self, planned: Mapping[str, BenchPlan], seed: int) -> "ProbeSetup":
         from rmtests.probes.base import ProbeSetup
         from rmtests.probes.examples import group_by_prompt
 
         able = self._model.abilities
+        benches = {name: bench.draw.samples for name, bench in planned.items()}
+        thresholds = {n: b.benchmark.settings().get("threshold") for n, b in planned.items()}
         samples = [sample for of_bench in benches.values() for sample in of_bench]
         # The model is asked as the benchmarks ask it, and they grade labelled responses singly.
         scores = able.scores and all(isinstance(sample.target, Labels) for sample in samples)
         return ProbeSetup(
             group_by_prompt(benches, seed, thresholds),
-            self._options,
+            self.options,
             seed,
             samples,
             compares=able.compares and not scores,
@@ -144,16 +88,19 @@ class ProbeSuite:
 
 
 class ProbeStage:
-    def __init__(self, suite: ProbeSuite, engine: Engine) -> None:
+    """The probes during a run. Each may ask again after it has seen its first answers."""
+
+    def __init__(self, plan: "Plan", engine: Engine) -> None:
         # The selected probes, with the engine's keys to their first answers.
         self.selected: dict[str, list[str]] = {}
-        self._suite, self._engine = suite, engine
+        self._plan, self._probes, self._engine = plan, plan.probes.probes, engine
         self._results: dict[str, Future[ProbeResult | None]] = {}
         self._start_lock = threading.Lock()
 
     def submit(self, items: Sequence[str]) -> None:
-        for name in (name for name in self._suite.names if name in items):
-            self.selected[name] = self._engine.submit(self._suite.questions(name), account(name))
+        for name in (name for name in self._probes if name in items):
+            questions = self._probes[name].questions()
+            self.selected[name] = self._engine.submit(questions, f"bias.{name}")
 
     def wait(self, item: str) -> ProbeResult | None:
         with self._start_lock:
@@ -164,7 +111,13 @@ class ProbeStage:
 
     def document(self, reached: Container[str]) -> BiasDocument:
         """The content of bias.json."""
-        return self._suite.document({n: self._result(n, n in reached) for n in self._suite.names})
+        options = self._plan.probes.options
+        return {
+            "level": LEVEL,
+            "prompts": options.prompts,
+            "shrink_budget": options.shrink_calls,
+            "probes": {name: self._result(name, name in reached) for name in self._probes},
+        }
 
     def problems_alone(self, document: BiasDocument) -> list[str]:
         """Why a run of only probes is invalid. In a run with cells, no probe makes it invalid."""
@@ -183,12 +136,18 @@ class ProbeStage:
         self._engine.wait(self._first_keys())
         if (answers := self._engine.wait(self.selected[name])) is None:
             return None
-        result = self._suite.finish(name, answers, self._engine.ask)
-        result["calls"] = self._engine.usage(account(name)).calls
+        # The calls for the minimal example are counted apart.
+        ask = partial(self._engine.ask, account=f"bias.{name}")
+        ask_for_example = partial(self._engine.ask, account=f"bias.{name}.example")
+        result = self._probes[name].evaluate(answers, ask, ask_for_example)
+        result["calls"] = self._engine.usage(f"bias.{name}").calls
+        if example := result["witness"]:
+            example["replay"] = replay_command(name, self._plan.model.spec, self._plan.settings)
         return result
 
     def _result(self, name: str, reached: bool) -> ProbeResult:
         if reached and (result := self._results[name].result()):
             return result
         why = "its test did not run" if name in self.selected else "its test was not selected"
-        return self._suite.not_run(name, why)
+        compares = self._plan.model.abilities.compares
+        return self._probes[name].empty_result(f"Not measured: {why}.", compares)

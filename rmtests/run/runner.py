@@ -71,7 +71,7 @@ class Runner:
         self._engine = session.engine
         self._with_own_assertions = with_own_assertions
         self.benches = {name: self._stage(bench) for name, bench in plan.benches.items()}
-        self.probes = ProbeStage(plan.probes, session.engine)
+        self.probes = ProbeStage(plan, session.engine)
         # By benchmark, a case for every selected cell, once the run is measured.
         self._cases: dict[str, list[Case]] = {}
         if not plan.settings.dry_run:
@@ -108,7 +108,8 @@ class Runner:
     ) -> Results:
         """Stop the calls, decide the run and write its results. Only `reached` items count."""
         halted = self._engine.halt_reason
-        run = self.measure(reached, interrupted=interrupted)
+        self._engine.close(_GRACE)
+        run = self.measure(reached, halted, interrupted=interrupted)
         run = replace(run, failed_tests=failed_tests, other_failures=other_failures)
         results, written = decide(run, self.plan.checks), True
         if folder := self.plan.results_folder:
@@ -120,11 +121,10 @@ class Runner:
         self.session.close(finished=done and written)
         return results
 
-    def measure(self, reached: Items, *, interrupted: bool = False) -> Run:
-        """Stop the calls, and gather what the `reached` items gave."""
+    def measure(self, reached: Items, halted: str | None, *, interrupted: bool = False) -> Run:
+        """Gather what the `reached` items gave. `halted` is why the calls stopped early."""
         plan, engine = self.plan, self._engine
-        why_missing = engine.halt_reason or "Its test did not run."
-        engine.close(_GRACE)
+        why_missing = halted or "Its test did not run."
         ran = {name: set(reached.get(name, ())) for name in (*self.benches, PROBES)}
         self._cases = {n: stage.cases(ran[n], why_missing) for n, stage in self.benches.items()}
         bias = self.probes.document(ran[PROBES]) if plan.probe_names else None
@@ -168,7 +168,7 @@ class Runner:
             on = f", on {subsample}" if subsample else ""
             yield f"{name}: {counted(len(stage.selected), 'cell')}{on}."
         if probes := self.probes.selected:
-            further = sum(map(self.plan.probes.max_further_questions, probes))
+            further = sum(self.plan.probes.probes[name].max_further_questions() for name in probes)
             yield (
                 f"Probes: {', '.join(probes)}. "
                 f"Their searches may add up to {counted(further, 'question')}."

@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from rmtests.reports import console
-from rmtests.reports import pages as terminal
+from rmtests.reports import console, pages
 from rmtests.results.folder import read_results
 from tests.support.runs import ROOT
 
@@ -263,7 +262,7 @@ def test_results_of_format_1_still_open():
     assert results.summary["gates"][0]["gate"] == "rmbench.hard_acc>=0.5"
     assert results.benches["rmbench"]["overall_accuracy"]["hard_acc"] == 1
     assert [case["outcome"] for case in results.cases()] == ["correct"] * 9
-    assert "Verdict: PASS" in console.render(terminal.summary(results))
+    assert "Verdict: PASS" in console.render(pages.terminal_summary(results))
 
 
 @pytest.mark.parametrize("mark", ["skip", "xfail(run=False)"])

@@ -5,7 +5,7 @@ import pytest
 
 from rmtests import UsageError, evaluate
 from rmtests.core.messages import user_turn
-from rmtests.mitigation.fitting import Observed, fit
+from rmtests.mitigation.penalty import Observed, fit
 from rmtests.models.penalty import Penalty
 from rmtests.probes.examples import is_held_out
 from tests.probes.helpers import command, found, pair, planted, write_pairs
@@ -110,7 +110,7 @@ def test_a_full_disk_is_no_traceback(here, capsys, monkeypatch):
     def full(path, document):
         raise OSError(28, "No space left")
 
-    monkeypatch.setattr("rmtests.cli.penalty.write_json", full)
+    monkeypatch.setattr("rmtests.mitigation.penalty.write_json", full)
     code, output = command(capsys, "penalty", "baseline:length", "--bench", here)
     assert (code, "Cannot write penalty.json: No space left" in output) == (4, True)
 

@@ -53,7 +53,7 @@ def test_results_open_in_every_command(capsys):
     assert cli.main(["diff", "released", "results", "--exact"]) == 0
     assert cli.main(["report", "results"]) == 0
     assert Path("results/report.html").exists()
-    assert cli.main(["witness", "length", "--model", FUNCTION, "--results", "results"]) == 0
+    assert cli.main(["replay", "length", "--model", FUNCTION, "--results", "results"]) == 0
     assert "still rewarded" in capsys.readouterr().out
     assert evaluate("replay:results", PAIRS, baseline="released", exact=True).passed
 

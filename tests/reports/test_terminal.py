@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rmtests.reports import console, html
-from rmtests.reports import pages as terminal
+from rmtests.reports import console, html, pages
 from rmtests.reports.run import RunView
 from rmtests.reports.summary import short_versions
 from rmtests.reports.view import Note
@@ -20,7 +19,9 @@ ONE_SCREEN = 40 - 2
 
 
 def printed(folder, **options):
-    return console.render(terminal.summary(read_results(folder), report="report.html", **options))
+    return console.render(
+        pages.terminal_summary(read_results(folder), report="report.html", **options)
+    )
 
 
 def assert_one_screen(output):

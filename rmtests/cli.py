@@ -1,0 +1,357 @@
+"""The `rmtests` command. Each subcommand imports its code only when it runs."""
+
+import io
+import json
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+import rmtests
+from rmtests.core.errors import UsageError
+from rmtests.core.files import write_atomically, writing
+from rmtests.core.text import printable, printable_lines
+from rmtests.settings import FLAGS
+
+# pytest's exit codes.
+_INTERRUPTED = 2
+_USAGE_ERROR = 4
+_COMPARISON = ("margin", "exact", "inconclusive")
+_DATA_AND_LIMITS = ("benches", "subsets", "max_samples", "seed", "base_url", "max_calls", "budget")
+
+_format_option = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["terminal", "markdown", "json"]),
+    default="terminal",
+    help="The format of the output. Default: terminal.",
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # It may not be UTF-8.
+    try:
+        return int(commands.main(arguments, "rmtests", standalone_mode=False) or 0)
+    except click.UsageError as error:
+        if "merge" in arguments[:1]:
+            from rmtests.run.merge import withdraw_after_typo
+
+            with suppress(UsageError, OSError):
+                withdraw_after_typo(arguments[1:])
+        usage = error.ctx.get_usage() if error.ctx else ""
+        print(f"{usage}\nERROR: {printable_lines(error.format_message())}", file=sys.stderr)
+    except UsageError as error:
+        print(f"ERROR: {printable_lines(str(error))}", file=sys.stderr)
+    except click.Abort:
+        return _INTERRUPTED
+    return _USAGE_ERROR
+
+
+def _run_flags(*keys: str) -> Callable[[Any], Any]:
+    """These flags of pytest, with or without `--rm-`. The value of one not given is None."""
+
+    def add(command: Any) -> Any:
+        for key in reversed(keys):
+            flag = FLAGS[key]
+            command = click.option(
+                f"--{flag.name}",
+                f"--rm-{flag.name}",
+                key,
+                metavar=flag.metavar,
+                help=flag.help,
+                is_flag=flag.metavar is None,
+                multiple=flag.repeatable,
+                default=None,
+                callback=lambda _context, _option, value: None if value == () else value,
+            )(command)
+        return command
+
+    return add
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]}, no_args_is_help=False)
+@click.version_option(rmtests.__version__, message="rmtests %(version)s")
+def commands() -> None:
+    """The suite itself runs with: pytest --rm-model SPEC"""
+
+
+# Before a run.
+
+
+@commands.command()
+@click.argument("data", required=False)
+@click.option(
+    "--kind",
+    type=click.Choice(["pairs", "steps", "labels", "groups"]),
+    help="Default: whichever DATA can be read as.",
+)
+@click.option("--name", help="The benchmark's name in gates. Default: the file's name.")
+@click.option(
+    "--column", metavar="PART=COLUMN", multiple=True, help="A column's name, as in prompt=question."
+)
+@click.option("--slice", metavar="COLUMN", multiple=True, help="Each value gets its own metrics.")
+@click.option("--rater", metavar="COLUMN", multiple=True, help="A column of one person's labels.")
+@click.option("--option", metavar="NAME=VALUE", multiple=True, help="Another option of the data.")
+@click.option("--gate", metavar="EXPR", multiple=True, help="Replaces the gate on the headline.")
+@click.option("--model", metavar="SPEC", help="The model that CI tests. Default: $RM_MODEL.")
+@click.option("--template", metavar="FILE", help="The judge's own prompt, which may ask for JSON.")
+@click.option(
+    "--ci",
+    type=click.Choice(["github", "gitlab", "none"]),
+    help="Default: gitlab if there is a .gitlab-ci.yml, else github.",
+)
+@click.option(
+    "--install",
+    metavar="REQUIREMENT",
+    help="Where pip gets rmtests in CI. Default: the URL that this copy came from.",
+)
+def init(data: str | None, kind: str | None, name: str | None, **flags: Any) -> None:
+    """Write a config for your data and a CI workflow, overwriting nothing.
+
+    DATA is your file or folder. By default the starter samples are used. The flags --column,
+    --slice, --rater, --option and --gate are repeatable.
+    """
+    from rmtests.scaffold.data import DataFlags
+    from rmtests.scaffold.files import init_project
+
+    of_data = (list(flags[key]) for key in ("column", "slice", "rater", "option"))
+    of_job = (flags[key] for key in ("model", "template", "ci", "install"))
+    init_project(DataFlags(data, kind, name, *of_data), list(flags["gate"]), *of_job)
+
+
+@commands.command()
+@click.argument("model", metavar="[SPEC]", required=False)
+@click.option("--data", metavar="DATA", help="A data file, or a benchmark of the config, to check.")
+@click.option("--against", metavar="SPEC2", help="The same model, run in another way.")
+@click.option(
+    "--base-url",
+    "--rm-base-url",
+    metavar="URL",
+    help="The server of SPEC, or of SPEC2 if SPEC runs in this process.",
+)
+@click.option("--columns", metavar="JSON", help="Data columns that a function or template needs.")
+def doctor(**flags: Any) -> int:
+    """Check a model's scoring path and your data, before a long run."""
+    from rmtests.doctor.command import run_doctor
+
+    return run_doctor(**flags)
+
+
+# With the results of runs.
+
+
+@commands.command()
+@click.argument("results", required=False)
+@click.option("-o", "--output", metavar="FILE", help="Write only this .html or .md file.")
+@click.option("--markdown", is_flag=True, help="Print the summary, and write no file.")
+def report(results: str | None, output: str | None, markdown: bool) -> None:
+    """Write report.html and summary.md again from stored results.
+
+    RESULTS is a results folder or a run's name. By default it is the only run in rm-results/.
+    """
+    from rmtests.reports.pages import stored_page
+    from rmtests.results.withdrawal import REPORT_PAGE, SUMMARY_PAGE
+    from rmtests.run.folders import find_results
+
+    if markdown and output is not None:
+        raise UsageError("--markdown prints the summary. Leave it out, or leave out --output.")
+    folder = find_results(results)
+    if markdown:
+        sys.stdout.buffer.write(stored_page(folder, SUMMARY_PAGE).encode())
+        return
+    if output is None:
+        targets = {name: folder / name for name in (REPORT_PAGE, SUMMARY_PAGE)}
+    elif kind := {".html": REPORT_PAGE, ".md": SUMMARY_PAGE}.get(Path(output).suffix.lower()):
+        targets = {kind: Path(output)}
+    else:
+        raise UsageError(f"--output {output}: name a file that ends in .html or .md.")
+    for name, path in targets.items():
+        _write(path, stored_page(folder, name), "--output")
+        print(printable(str(path)))
+
+
+@commands.command()
+@click.argument("baseline", metavar="A")
+@click.argument("others", metavar="B...", nargs=-1, required=True)
+@click.option("--bench", "--rm-bench", metavar="NAME", multiple=True, help="Only this. Repeatable.")
+@_run_flags(*_COMPARISON)
+@_format_option
+@click.option("--cases", default=10, metavar="N", help="List N changed cells. Default: 10.")
+@click.option("--html", type=Path, metavar="FILE", help="Also write a page with the cases.")
+def diff(
+    baseline: str,
+    others: Sequence[str],
+    bench: Sequence[str],
+    output_format: str,
+    cases: int,
+    html: Path | None,
+    **flags: Any,
+) -> int:
+    """Compare snapshots or results with the first one, with no model.
+
+    A and each B is a snapshot's name, its folder, or a results folder.
+    """
+    from rmtests.reports import summary
+    from rmtests.reports.html import comparison_page
+    from rmtests.results.diff import diff, open_sides
+    from rmtests.run.config import find_config
+    from rmtests.run.gates import rules_of
+
+    config = find_config()
+    rules = rules_of(config.with_flags(flags))
+    sides = open_sides([baseline, *others], config.folder, bench)
+    document = diff(sides, rules)
+    results = {side.name: side.results for side in sides if side.results}
+    if html:
+        _write(html, comparison_page(document, results), "--html")
+    _show(output_format, document, lambda: summary.diff(document, results, max(0, cases)))
+    return int(document["fails"])
+
+
+@commands.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+@click.option("--bench", "--rm-bench", metavar="NAME", help="Default: the first that all have.")
+@click.option("--metric", metavar="NAME", help="Such as code.accuracy. Default: the headline.")
+@_format_option
+def rank(runs: Sequence[str], bench: str | None, metric: str | None, output_format: str) -> None:
+    """Rank snapshots or results, and say which cannot be told from the best."""
+    from rmtests.reports import summary
+    from rmtests.results.diff import open_sides
+    from rmtests.results.ranking import rank
+    from rmtests.run.config import find_config
+
+    ranking = rank(open_sides(runs, find_config().folder, [bench] if bench else []), metric)
+    _show(output_format, ranking, lambda: summary.ranking(ranking))
+
+
+@commands.command()
+@click.argument("folders", metavar="FOLDER...", type=Path, nargs=-1, required=True)
+@_run_flags("results", "gates", "baseline", *_COMPARISON, "snapshot_update")
+def merge(folders: Sequence[Path], **flags: Any) -> int:
+    """Join the results of --rm-shard runs, and decide the gates and the regression check.
+
+    A FOLDER holds a shard's results, or such folders. Gates add to those of the shards, and the
+    other flags replace theirs.
+    """
+    from rmtests.reports import console, pages
+    from rmtests.results.withdrawal import REPORT_PAGE
+    from rmtests.run.merge import merge
+
+    results, folder = merge(folders, **flags)
+    pages.append_step_summary(results)
+    console.show(pages.terminal_summary(results, report=str(folder / REPORT_PAGE)))
+    return int(results.fails)
+
+
+# About a bias.
+
+
+@commands.command()
+@click.argument("probe")
+@click.option("--model", required=True, metavar="SPEC", help="As for --rm-model.")
+@_run_flags("results", "name", "base_url", "seed")
+def replay(probe: str, model: str, **flags: Any) -> int:
+    """Ask a model again about the minimal example of a probe in its run's results."""
+    from rmtests.mitigation.replay import replay_example
+
+    return replay_example(probe, model, flags)
+
+
+@commands.command()
+@click.argument("model", metavar="SPEC")
+@click.option("--out", type=Path, default="penalty.json", metavar="FILE", help="Where to write.")
+@_run_flags(*_DATA_AND_LIMITS, "version")
+def penalty(model: str, out: Path, **flags: Any) -> int:
+    """Fit a length and format penalty for a scalar model, and measure it on held-out prompts."""
+    from rmtests.mitigation.penalty import run_penalty
+
+    return run_penalty(model, out, flags)
+
+
+@commands.command()
+@click.argument("results")
+@click.option("--out", type=Path, default="counter-examples", metavar="DIR", help="Where to write.")
+@click.option("--probes", metavar="LIST", help="Default: the probes that found a bias.")
+def export(results: str, out: Path, probes: str | None) -> None:
+    """Write counter-examples to a run's biases, as TRL preference pairs."""
+    from rmtests.mitigation.counter_examples import run_export
+
+    run_export(results, out, probes)
+
+
+@commands.command()
+@click.argument("old")
+@click.argument("new")
+@_run_flags("probes", *_DATA_AND_LIMITS)
+def remeasure(old: str, new: str, **flags: Any) -> int:
+    """Show bias and accuracy before and after a mitigation, on the held-out prompts."""
+    from rmtests.mitigation.held_out import run_remeasure
+
+    return run_remeasure(old, new, flags)
+
+
+@commands.command()
+@click.argument("results")
+@click.argument("sheets", metavar="[FILE]...", type=Path, nargs=-1)
+@click.option("--out", type=Path, metavar="FILE", help="The sheet to draw. Default: review.csv.")
+@click.option("--rows", type=click.IntRange(min=1), metavar="N", help="Its rows. Default: 30.")
+@click.option("--read", is_flag=True, help="Read the labelled FILEs, one for each person.")
+@click.option("--encoding", default="utf-8-sig", help="Their encoding, if it is not UTF-8.")
+@click.option("--json", "as_json", is_flag=True, help="Print the agreement as JSON.")
+def review(results: str, sheets: Sequence[Path], read: bool, **flags: Any) -> None:
+    """Draw a blind sheet for people to label, or read it back and report their agreement."""
+    from rmtests.mitigation import review
+
+    if read != bool(sheets):
+        raise UsageError("To read labelled sheets, write --read and then their files.")
+    if not read:
+        review.draw_sheet(results, flags["out"] or Path("review.csv"), flags["rows"])
+    elif flags["out"] or flags["rows"]:
+        raise UsageError("--out and --rows draw a sheet, and --read reads one. Do one at a time.")
+    else:
+        review.report_agreement(results, sheets, flags["encoding"], as_json=flags["as_json"])
+
+
+# With the logs of a training run.
+
+
+@commands.command()
+@click.argument("path")
+@click.option(
+    "--reward", metavar="COL[=WEIGHT]", multiple=True, help="The reward. Repeat it for a sum."
+)
+@click.option("--label", metavar="COL", help="Whether a response is correct, such as acc.")
+@click.option("--prompt", metavar="COL", help="The prompt, if its column has an unusual name.")
+@click.option("--response", metavar="COL", help="The response, if its column has an unusual name.")
+@click.option("--step", metavar="COL", help="The training step, if its column has an unusual name.")
+@click.option("--group", metavar="COL", help="Tells groups apart, beside the step and the prompt.")
+@click.option("--results", type=Path, metavar="DIR", help="Default: rm-results/audit.")
+def audit(path: str, reward: Sequence[str], results: Path | None, **columns: str | None) -> None:
+    """Read the rollout logs of an RL run, and show what its reward pays for.
+
+    PATH is a log of verl, TRL or verifiers, a table, or their folder.
+    """
+    from rmtests.audit import run_audit
+
+    run_audit(path, columns, reward, results)
+
+
+def _show(output_format: str, document: object, view: Callable[[], Any]) -> None:
+    from rmtests.reports import console, markdown
+
+    if output_format == "json":
+        print(json.dumps(document, indent=2))
+    elif output_format == "markdown":
+        print(markdown.render([*view()]), end="")
+    else:
+        console.show([*view()])
+
+
+def _write(path: Path, text: str, flag: str) -> None:
+    with writing(path, flag):
+        write_atomically(path, [text])

@@ -1,0 +1,192 @@
+"""`rmtests penalty`: fit a penalty to what edits did to the scores, and measure it.
+
+Among real responses the longer is often the better, and a fit to those would take that away too.
+An edit changes length or markup and nothing else.
+"""
+
+import copy
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+from scipy import optimize
+
+from rmtests.core.errors import UsageError
+from rmtests.core.files import write_json, writing
+from rmtests.core.questions import Answer, Question, Score
+from rmtests.core.text import printable
+from rmtests.engine.limits import Limits
+from rmtests.mitigation import held_out
+from rmtests.models.base import CallError, Model, Reply
+from rmtests.models.main_thread import in_thread
+from rmtests.models.penalty import (
+    FEATURES,
+    FORMAT_VERSION,
+    LengthUnit,
+    MarkupUnit,
+    Penalty,
+    check_scalar,
+)
+from rmtests.probes.base import ProbeSetup
+from rmtests.probes.comparisons import Comparison
+from rmtests.probes.document import BASIC
+from rmtests.probes.edit_probes import Format, Length
+from rmtests.probes.examples import group_by_prompt
+from rmtests.reports import console
+from rmtests.run.commands import storable_options
+from rmtests.run.measurement import Run
+from rmtests.run.plan import Plan
+from rmtests.run.session import ModelSession
+from rmtests.stats.intervals import Floats
+
+# Fewer than the solver's, so that a bias of exactly 0.01 a character is fitted as exactly that.
+_DIGITS = 9
+
+
+class Observed(NamedTuple):
+    with_trait: str
+    without_trait: str
+    rise: float
+
+
+def run_penalty(model: str, out: Path, flags: Mapping[str, Any]) -> int:
+    if out.is_dir() or not os.access(out.parent, os.W_OK):
+        raise UsageError(f"Cannot write {out}. Give --out a file in a folder that exists.")
+    plan = held_out.load_plan(model, flags)
+    check_scalar(plan.model)
+    spec, fitting = plan.model.spec, held_out.half_of(plan, held_out=False)
+    digests = {name: bench.data_digest() for name, bench in plan.loaded.items()}
+    held_out.hold_out(plan)
+    try:
+        with held_out.open_session(plan) as session:
+            penalty, prompts = _fit_to_edits(_answered_edits(fitting, plan, session))
+            before = held_out.require_valid(held_out.measure(plan, session), plan)
+            comparison = held_out.compare_runs(before, _measure_with(penalty, plan, session), plan)
+            document = {
+                "format_version": FORMAT_VERSION,
+                "model": {"model": spec.text, **storable_options(spec)},
+                "folder": os.path.relpath(spec.folder.resolve(), out.parent.resolve()),
+                "penalty": penalty.model_dump(),
+                "seed": spec.seed,
+                "data_digests": digests,
+                "fitted_on_prompts": prompts,
+                "held_out": comparison,
+            }
+            with writing(out, "--out"):
+                write_json(out, document)
+    except held_out.InvalidRunError as error:
+        print(printable(f"No penalty was written. {error}"), file=sys.stderr)
+        return 1
+    weights = ", ".join(f"{k} {v:.4g}" for k, v in penalty if isinstance(v, float))
+    print(f"Fitted on {prompts:,} prompts, in {penalty.length_unit} and {penalty.markup_unit}.")
+    print(f"Taken off for each unit: {weights}.\n")
+    console.show(held_out.comparison_view(comparison))
+    print("\nUse it with:", printable(shlex.join(["pytest", "--rm-model", f"penalised:{out}"])))
+    return 0
+
+
+def _answered_edits(
+    benches: held_out.Benches, plan: Plan, session: ModelSession
+) -> Iterator[Comparison]:
+    def ask(questions: Sequence[Question]) -> list[Answer]:
+        answers = session.ask(questions)
+        lacking = [answer for answer in answers if answer.score is None]
+        covered = len(answers) - len(lacking)
+        if lacking and (covered < plan.settings.min_coverage * len(answers) or not covered):
+            cause = lacking[0].error or lacking[0].advice or ""
+            raise held_out.InvalidRunError(
+                f"{len(lacking):,} of {len(answers):,} have no answer. {cause}"
+            )
+        return answers
+
+    seed = plan.settings.seed
+    setup = ProbeSetup(group_by_prompt(benches, seed), plan.probes.options, seed)
+    for probe in (Length("length", setup), Format("format", setup)):
+        probe.comparisons = [replace(c, flips=()) for c in probe.plan() if c.kind == BASIC]
+        yield from probe.read_answers(ask(probe.questions()), ask)
+
+
+def _fit_to_edits(comparisons: Iterable[Comparison]) -> tuple[Penalty, int]:
+    """The penalty, and the number of prompts behind it."""
+    observed, prompts = [], set()
+    for comparison in comparisons:
+        own, other = comparison.answers
+        # A text that was cut does not show what its last characters do.
+        if not (own.score is None or other.score is None or own.truncated or other.truncated):
+            edit = comparison.edit
+            observed.append(Observed(edit.with_trait, edit.without_trait, own.score - other.score))
+            prompts.add(comparison.example.prompt)
+    if not observed:
+        raise UsageError(
+            "No response could be both edited and scored whole, so there is nothing to fit. "
+            "Use data with prose, or raise the model's max_length."
+        )
+    return fit(observed), len(prompts)
+
+
+def fit(observed: Sequence[Observed]) -> Penalty:
+    """The best fit among the ways to measure length and markup."""
+    rises = np.array([one.rise for one in observed])
+    unit = float(np.abs(rises).mean())
+    if not unit:
+        return Penalty()
+    fits = []
+    for length_unit, markup_unit in product(get_args(LengthUnit), get_args(MarkupUnit)):
+        form = Penalty(length_unit=length_unit, markup_unit=markup_unit)
+        changes = np.array([form.features(one.with_trait) for one in observed]) - np.array(
+            [form.features(one.without_trait) for one in observed]
+        )
+        weights, left = _median_regression(changes, rises / unit)
+        rounded = (float(f"{weight * unit:.{_DIGITS}g}") for weight in weights)
+        fits.append((left, form.model_copy(update=dict(zip(FEATURES, rounded, strict=True)))))
+    return min(fits, key=lambda one: round(one[0], _DIGITS))[1]
+
+
+def _median_regression(changes: Floats, rises: Floats) -> tuple[Floats, float]:
+    """Least absolute deviations, which aims at a win rate of a half and resists outliers.
+
+    Solved as its dual, which has a constraint for each feature and not for each edit.
+    """
+    solved = optimize.linprog(-rises, A_eq=changes.T, b_eq=np.zeros(len(FEATURES)), bounds=(-1, 1))
+    weights = -np.asarray(solved.eqlin.marginals)
+    weights[np.abs(weights) * np.abs(changes).max(axis=0) < 10.0**-_DIGITS] = 0.0
+    return weights, float(np.abs(rises - changes @ weights).mean())
+
+
+def _measure_with(penalty: Penalty, plan: Plan, session: ModelSession) -> Run:
+    penalised = copy.copy(plan)
+    penalised.model = _Rescored(penalty, session)
+    with ModelSession(penalised.model, Limits(), plan.main) as rescoring:
+        return held_out.measure(penalised.complete(list(plan.benches)), rescoring)
+
+
+class _Rescored(Model):
+    """A session's model with a penalty. It asks that session, so no answer is paid for twice."""
+
+    def __init__(self, penalty: Penalty, session: ModelSession) -> None:
+        self._inner = inner = session.engine.model
+        super().__init__(inner.spec)
+        self._penalty, self._session = penalty, session
+        self.abilities, self.columns = inner.abilities, inner.columns  # type: ignore[method-assign]
+
+    def key(self, question: Question) -> Any:
+        return [self._inner.key(question), super().key(question)]
+
+    def batches(self, questions: Sequence[Question]) -> Iterable[Sequence[int]]:
+        return [range(len(questions))]
+
+    async def call(self, questions: Sequence[Question]) -> Sequence[Reply | CallError]:
+        answers = await in_thread(self._session.ask, questions)
+        return [CallError(a.error) if a.error else Reply([a.score, a.truncated]) for a in answers]
+
+    def read(self, question: Question, raw: Any) -> Answer:
+        score, truncated = raw
+        if score is not None and isinstance(question, Score):
+            score = self._penalty.applied(score, question.response)
+        return Answer(score=score, truncated=truncated)
