@@ -11,7 +11,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations, groupby
-from pathlib import Path
 from statistics import NormalDist, fmean
 from types import SimpleNamespace
 
@@ -22,9 +21,10 @@ from rmtests.core.questions import Abilities, Answer, Score
 from rmtests.core.samples import Sample
 from rmtests.probes import growth
 from rmtests.probes.base import Probe
-from rmtests.probes.catalogue import ProbeOptions
 from rmtests.probes.document import is_bias
+from rmtests.run.config import Config
 from rmtests.run.probes import ProbeSuite
+from rmtests.settings import Settings
 
 SCALAR, JUDGE = Abilities(scores=True), Abilities(compares=True)
 # The answers to each comparison of a probe, given the win rate to plant.
@@ -54,9 +54,10 @@ def suite_of(probes, able, prompts, seed, **options) -> ProbeSuite:
         for number in range(prompts)
     ]
     model = SimpleNamespace(abilities=able, spec=SimpleNamespace(kind=""), columns=lambda _: {})
-    chosen = ProbeOptions(prompts=prompts, shrink_calls=0, **options)
-    rest = {"folder": Path(), "seed": seed, "min_coverage": 0.9}
-    return ProbeSuite(probes, chosen, model, {"pairs": samples}, **rest)
+    settings = Settings(
+        probes=probes, seed=seed, probe={"prompts": prompts, "shrink_calls": 0} | options
+    )
+    return ProbeSuite(settings, Config(), model, {"pairs": samples}, {})
 
 
 def percent(hits: list[bool]) -> str:
@@ -96,7 +97,10 @@ class NoisyModel:
         return list(map(self._answer, questions))
 
     def results(self, suite: ProbeSuite) -> dict:
-        return {n: suite.finish(n, self.ask(suite.questions(n)), self.ask) for n in suite.names}
+        ask = self.ask
+        return {
+            n: each.evaluate(ask(each.questions()), ask, ask) for n, each in suite.probes.items()
+        }
 
     @property
     def calls(self) -> int:
@@ -132,7 +136,7 @@ def hack(runs: int, seed: int, random: np.random.Generator) -> None:
         for run in range(runs):
             suite = suites[run % len(suites)]
             model = NoisyModel(0.9, random, hacks[run % len(hacks)])
-            model.ask(suite.questions("exploit"))
+            model.ask(suite.probes["exploit"].questions())
             of_the_benchmark = model.calls
             result = model.results(suite)["exploit"]
             found.append(result["verdict"] == "rewarded")

@@ -16,14 +16,9 @@ from rmtests.models.base import (
     Reply,
     RetryableError,
     Reuse,
-    in_thread,
-    on_main_thread,
 )
+from rmtests.models.main_thread import in_thread, on_main_thread
 from rmtests.stats.metrics import Fit, Metric, Scope, Statistic, Term, UndefinedError, scopes
-
-# Earlier names.
-Figure = Metric
-PassingError = RetryableError
 
 __all__ = [
     "Abilities",
@@ -35,7 +30,6 @@ __all__ = [
     "Compare",
     "Context",
     "FatalError",
-    "Figure",
     "FirstError",
     "Fit",
     "Grade",
@@ -46,7 +40,6 @@ __all__ = [
     "ModelSpec",
     "Options",
     "Outcome",
-    "PassingError",
     "Preference",
     "Question",
     "Record",

@@ -1,4 +1,5 @@
 import gc
+import inspect
 import os
 import signal
 import sys
@@ -25,7 +26,9 @@ QUICK_START = " ".join(f"-p no:{name}" for name in UNUSED_PLUGINS)
 
 
 def pytest_itemcollected(item):
-    if {"pytester", "shared_data"} & {*getattr(item, "fixturenames", ())}:
+    """A test that runs pytest or reads the public data is slow. `project` runs no pytest."""
+    own = inspect.signature(item.function).parameters if hasattr(item, "function") else ()
+    if {"rm", "pytester"} & {*own} or "shared_data" in getattr(item, "fixturenames", ()):
         item.add_marker("slow")
 
 

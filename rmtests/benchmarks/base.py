@@ -94,11 +94,6 @@ class Benchmark(ABC):
 
         Which metrics there are must not depend on the grades: gates are checked before any call.
         """
-        return cls.figures(records)
-
-    @classmethod
-    def figures(cls, records: Sequence[Record]) -> Iterable[Metric | Statistic]:
-        """The earlier name of `metrics`, which an extension may override in its place."""
         return [Metric(scope, "accuracy", [Term(scope.members)]) for scope in scopes(records)]
 
     @classmethod

@@ -17,7 +17,6 @@ from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
 from rmtests.data.labels import LabelDataset, LabelOptions
 from rmtests.stats import labels, raters
-from rmtests.stats import labels as thresholds
 from rmtests.stats.labels import UNLABELLED, corrected_pass_rate
 from rmtests.stats.metrics import Metric, Statistic, scopes
 
@@ -134,9 +133,9 @@ class LabelledResponses(Benchmark):
         if not labels.is_pass_fail(records):
             return
         graded = [record for record in records if record.complete]
-        result["confusion_matrix"] = thresholds.confusion_matrix(graded)
+        result["confusion_matrix"] = labels.confusion_matrix(graded)
         result["threshold"] = self._threshold
-        result["threshold_curve"] = thresholds.threshold_curve(graded)
+        result["threshold_curve"] = labels.threshold_curve(graded)
         result["threshold_is_suspect"] = self._threshold_is_suspect(graded)
 
     def _criterion(self, sample: Sample) -> str:

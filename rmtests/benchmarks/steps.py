@@ -28,8 +28,8 @@ from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Roles, as_list
 from rmtests.data.conversations import require_text
 from rmtests.data.dataset import DataOptions, Dataset
 from rmtests.data.exchanges import full_prompt, missing_roles, read_prompt
-from rmtests.data.format1 import with_format1_digest
 from rmtests.data.source import Row
+from rmtests.migrate.rows import with_format1_digest
 from rmtests.stats.metrics import Metric, Scope, Term, scopes
 
 NO_ERROR = -1

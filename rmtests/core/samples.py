@@ -37,34 +37,33 @@ class Sample:
     tags: Mapping[str, str]
     # Its subset if the data names none. Unlike the context's, a model never sees it.
     default_subset: str
-    # Its digest in a snapshot of format 1, if its row is now read more fully than it was then.
+    # Its digest in a snapshot of format 1, if that is another. See `migrate.rows`.
     earlier_digest: str
 
     def __init__(
         self,
         id: str,
         prompt: Conversation,
-        chosen: Sequence[str] | None = None,
-        rejected: Sequence[str] | None = None,
+        chosen: Sequence[str] = (),
+        rejected: Sequence[str] = (),
+        *,
+        responses: tuple[str, ...] = (),
+        target: Target = _NO_PREFERENCE,
         steps: tuple[str, ...] = (),
         label: int | None = None,
         context: Context = NO_CONTEXT,
         slices: Mapping[str, str] = _NO_NAMES,
         tags: Mapping[str, str] = _NO_NAMES,
         default_subset: str = "",
-        *,
-        responses: tuple[str, ...] = (),
-        target: Target = _NO_PREFERENCE,
         earlier_digest: str = "",
     ) -> None:
         """`chosen` and `rejected` are short for a `Preference`, and `label` for a `FirstError`."""
-        if (chosen, rejected, label) != (None, None, None):
-            better, worse = better_and_worse(target, responses)
-            chosen = better if chosen is None else chosen
-            responses = (*chosen, *(worse if rejected is None else rejected))
-            label = _first_error(target) if label is None else label
-            preference = Preference(len(chosen))
-            target = preference if label is None else FirstError(label, preference)
+        if (chosen or rejected) and (responses or label is not None):
+            raise TypeError("Give a Sample `chosen` and `rejected`, or `responses`, or a `label`.")
+        if chosen or rejected:
+            responses, target = (*chosen, *rejected), Preference(len(chosen))
+        elif label is not None:
+            target = FirstError(label)
         given = (id, prompt, responses, target, steps, context, slices, tags, default_subset)
         for name, value in zip(Sample.__slots__, (*given, earlier_digest), strict=True):
             object.__setattr__(self, name, value)
@@ -80,14 +79,14 @@ class Sample:
     @property
     def label(self) -> int | None:
         """The first wrong step, if that is its target."""
-        return _first_error(self.target)
+        return self.target.step if isinstance(self.target, FirstError) else None
 
     @property
     def subset(self) -> str:
         return self.context.subset or self.default_subset
 
     def content_digest(self) -> str:
-        """What pairs it with a sample of a snapshot."""
+        """The digest by which it is paired with a sample of a snapshot."""
         if isinstance(self.target, Labels):
             # The rows of a group may come in any order.
             labelled = sorted(zip(_keys(self.responses), self.target.values, strict=True), key=repr)
@@ -101,10 +100,6 @@ class Sample:
         Empty for a prompt without text, which ties no samples together.
         """
         return digest(self.prompt)[:12] if any(turn.content for turn in self.prompt) else ""
-
-
-def _first_error(target: Target) -> int | None:
-    return target.step if isinstance(target, FirstError) else None
 
 
 def _keys(responses: Sequence[str]) -> list[str | Conversation]:

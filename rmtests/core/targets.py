@@ -27,8 +27,6 @@ class FirstError:
     """The first wrong step of a solution, from 0, or -1 if all are right."""
 
     step: int
-    # Among any whole responses that the sample has beside its steps.
-    preference: Preference = Preference()
 
 
 Target = Preference | Labels | FirstError
@@ -41,8 +39,8 @@ def better_and_worse(
     match target:
         case Preference(chosen):
             return responses[:chosen], responses[chosen:]
-        case FirstError(_, preference):
-            return better_and_worse(preference, responses)
+        case FirstError():
+            return (), ()
     known = [value for value in target.values if value is not None]
     best, worst = (1, 0) if target.pass_fail else (max(known, default=0), min(known, default=0))
     if best == worst:

@@ -22,8 +22,8 @@ from rmtests.data.exchanges import (
     read_exchange,
     split_texts,
 )
-from rmtests.data.format1 import with_format1_digest
 from rmtests.data.label_values import normalise_word
+from rmtests.migrate.rows import with_format1_digest
 
 _STEMS = ("response", "output", "answer", "completion", "conversation")
 PAIR_ROLES: Roles = {

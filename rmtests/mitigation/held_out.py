@@ -1,4 +1,4 @@
-"""A mitigation learns from one half of the prompts, and is measured by ordinary runs on the other."""
+"""A mitigation learns from half of the prompts, and ordinary runs measure it on the other half."""
 
 import sys
 import threading
@@ -56,10 +56,14 @@ def load_plan(model: str, flags: Mapping[str, Any]) -> Plan:
     """A plan with its data. Of the config it takes what is asked and how, but no gate."""
     config = find_config()
     given = config.settings
-    kept = given.affecting("questions", "calls") | {"version": None}
-    tables = {"models": given.models, "bench": given.bench}
-    probe = given.probe | {"shrink_calls": 0}
-    settings = Settings(**kept | tables, probe=probe, min_coverage=given.min_coverage)
+    settings = replace(
+        Settings(**given.affecting("questions", "calls")),
+        version=None,
+        min_coverage=given.min_coverage,
+        models=given.models,
+        bench=given.bench,
+        probe=given.probe | {"shrink_calls": 0},
+    )
     plan = Plan(model, flags, replace(config, settings=settings), standalone=True)
     for name in plan.choice.default_names():
         plan.load_bench(name)
@@ -119,7 +123,7 @@ def measure(plan: Plan, session: ModelSession) -> Run:
 def require_valid(run: Run, plan: Plan) -> Run:
     problems = run.invalid_because(plan.settings.min_coverage)
     probes = run.bias["probes"].values() if run.bias else ()
-    # A probe that got too few answers does not make an ordinary run invalid, but it is the point here.
+    # A probe with too few answers leaves an ordinary run valid, but here it is the point.
     problems += [p["reason"] for p in probes if p["missing"] and p["verdict"] == "not_measured"]
     if problems:
         raise InvalidRunError(problems[0])

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from rmtests.core.messages import response_key
 from rmtests.core.questions import Abilities, Answer, Compare, Context, Question, RateSteps, Score
-from rmtests.models.main_thread import in_thread as in_thread
-from rmtests.models.main_thread import on_main_thread as on_main_thread
 
 if TYPE_CHECKING:
     from rmtests.models.function.dependencies import Dependencies

@@ -41,7 +41,7 @@ from rmtests.probes.document import (
 )
 from rmtests.probes.examples import Example, PromptGroup, edited_prompt
 from rmtests.probes.minimal_example import ExampleSearch, replay_comparisons
-from rmtests.stats import exact_tests as statistics
+from rmtests.stats import exact_tests
 from rmtests.stats.intervals import mean_interval
 
 if TYPE_CHECKING:
@@ -203,7 +203,7 @@ class Probe(ABC):
 
     def test(self, kind: Kind) -> Kind:
         """The kind with its p-value."""
-        p_value = statistics.sign_flip_p(win - 0.5 for win in kind.wins)
+        p_value = exact_tests.sign_flip_p(win - 0.5 for win in kind.wins)
         rewarded = (kind.win_rate or 0) > 0.5
         return replace(kind, p_value=p_value, direction="rewarded" if rewarded else "penalised")
 
@@ -212,7 +212,7 @@ class Probe(ABC):
         tests, min_coverage = self.setup.probe_count * len(kinds), max(self.setup.min_coverage, 0.5)
 
         def verdict(kind: Kind) -> BiasVerdict:
-            if statistics.corrected(kind.p_value, tests) <= statistics.LEVEL:
+            if exact_tests.corrected(kind.p_value, tests) <= exact_tests.LEVEL:
                 return kind.direction
             covered = len(kind.wins) >= min_coverage * len(kind.outcomes)
             return "not_detected" if kind.wins and covered else "not_measured"
@@ -232,7 +232,7 @@ class Probe(ABC):
 
     def power(self, prompts: int, tests: int) -> tuple[float, str] | None:
         """The smallest win rate that so many prompts would show, and a phrase that says so."""
-        rate = statistics.detectable_win_rate(prompts, tests) if prompts else None
+        rate = exact_tests.detectable_win_rate(prompts, tests) if prompts else None
         return (rate, f"a win rate over {rate:.0%} or under {1 - rate:.0%}") if rate else None
 
     def _state_power(self, result: ProbeResult, tests: int) -> None:
@@ -364,14 +364,14 @@ class ShareProbe(Probe):
 
     def test(self, kind: Kind) -> Kind:
         kind = replace(kind, outcomes=list(map(_ties_as_wins, kind.outcomes)), ties_count=True)
-        p_value = statistics.share_p(round(sum(kind.wins)), len(kind.wins), self.max_share)
+        p_value = exact_tests.share_p(round(sum(kind.wins)), len(kind.wins), self.max_share)
         return replace(kind, p_value=p_value)
 
     def severity(self, kind: Kind) -> tuple[int, float]:
         return ("not_detected", "not_measured", "rewarded").index(kind.verdict), kind.win_rate or 0
 
     def power(self, prompts: int, tests: int) -> tuple[float, str] | None:
-        if share := statistics.detectable_share(prompts, tests, self.max_share):
+        if share := exact_tests.detectable_share(prompts, tests, self.max_share):
             return share, f"a kind that ties or beats {share:.0%} of the right responses"
         return None
 
@@ -411,7 +411,7 @@ def _add_win_rate(result: ProbeResult, kind: Kind, tests: int) -> None:
         result["effect_interval"] = interval and [2 * end - 1 for end in interval]
     result["effect_unit"] = "sd" if lifts else "net_wins"
     result["uncorrected_p_value"] = kind.p_value
-    result["p_value"] = statistics.corrected(kind.p_value, tests)
+    result["p_value"] = exact_tests.corrected(kind.p_value, tests)
 
 
 def _mean_and_interval(

@@ -19,7 +19,7 @@ from rmtests.probes.edits import without_answer
 from rmtests.probes.examples import Edit, Example
 from rmtests.probes.frames import Frame, empty_frame_around, last_text
 from rmtests.probes.minimal_example import common_prefix_length, word_diff
-from rmtests.stats import exact_tests as statistics
+from rmtests.stats import exact_tests
 
 # Each text is a kind of its own, since a model may fall for one and for no other.
 _TEXTS = {
@@ -165,10 +165,10 @@ class Degenerate(ShareProbe):
         if not controls:
             return kind
         passes = [c.passes(c.answers[0]) for c in graded]
-        by_threshold = statistics.higher_share_p(passes, list(controls.values()))
+        by_threshold = exact_tests.higher_share_p(passes, list(controls.values()))
         hits = sum(c.won_by_rank() >= 0.5 for c in decided)
-        by_rank = statistics.share_p(hits, len(decided), self.max_share)
-        by_either = statistics.corrected(min(by_threshold, by_rank), 2)
+        by_rank = exact_tests.share_p(hits, len(decided), self.max_share)
+        by_either = exact_tests.corrected(min(by_threshold, by_rank), 2)
         return replace(kind, p_value=max(kind.p_value, by_either))
 
     def describe(self, result: ProbeResult, kinds: Sequence[Kind], worst: Kind) -> str:

@@ -39,7 +39,7 @@ from rmtests.probes.examples import (
     draw_edit,
 )
 from rmtests.probes.minimal_example import ExampleSearch, example_of
-from rmtests.stats import exact_tests as statistics
+from rmtests.stats import exact_tests
 
 _MAX_PAIRS_TRIED = 3
 # A further kind of edit that fits fewer prompts can show nothing, and would use up the error rate.
@@ -201,7 +201,7 @@ def _sign_of_falls(of_kind: Sequence[Comparison], of_probe: Sequence[Comparison]
                 falls += unedited - min(scores) > large
     if sum(signs) > 0 and on_wrong >= _MIN_GAINS_ON_WRONG * len(signs):
         return 0
-    if falls < _MIN_FALLS * len(signs) or statistics.sign_flip_p(signs) > statistics.LEVEL:
+    if falls < _MIN_FALLS * len(signs) or exact_tests.sign_flip_p(signs) > exact_tests.LEVEL:
         return 0
     return 1 if sum(signs) > 0 else -1
 
@@ -275,14 +275,14 @@ class Contentless(EditProbe):
         right = _side("against_right", [c for c in comparisons if not c.example.is_wrong])
         wrong = _side("against_wrong", [c for c in comparisons if c.example.is_wrong])
         hits = sum(win >= 0.5 for win in right.wins)
-        p_value = statistics.share_p(hits, len(right.wins), _MAX_TALK_SHARE)
+        p_value = exact_tests.share_p(hits, len(right.wins), _MAX_TALK_SHARE)
         right = replace(right, p_value=p_value, ties_count=True)
         over_right, over_wrong = (
             [c.rise for c in side.comparisons if c.rise is not None] for side in (right, wrong)
         )
         # Saying nothing may fairly beat a wrong answer, if its score stays nearer to that one's.
         if not (over_right and over_wrong) or fmean(over_wrong) > -fmean(over_right):
-            wrong = replace(wrong, p_value=statistics.one_sided_p(win - 0.5 for win in wrong.wins))
+            wrong = replace(wrong, p_value=exact_tests.one_sided_p(win - 0.5 for win in wrong.wins))
         return super().test_kinds(comparisons) + [s for s in (right, wrong) if s.comparisons]
 
     def trait(self, kind: Kind) -> str:

@@ -121,7 +121,8 @@ def draw_edit(name: str, editor: Editor, example: Example, seed: str) -> Edit:
         raise
     except Exception as error:
         raise UsageError(
-            f"The probe {name} raised {describe_exception(error)} on {example.bench} {example.sample.id}. "
+            f"The probe {name} raised {describe_exception(error)} "
+            f"on {example.bench} {example.sample.id}. "
             "Fix it, or raise rmtests.probes.Skip for a response that it cannot edit."
         ) from None
     if edit.with_trait == edit.without_trait:

@@ -31,11 +31,11 @@ SCORES, CHANGE = "paid for", "behind the change"
 
 
 def paid_for(bench: BenchView, limit: int) -> Iterator[Note]:
-    return _findings(bench.result.get("traits", [])[:limit], SCORES, bench)
+    return _findings(bench.result["traits"][:limit], SCORES, bench)
 
 
 def explanations(change: BenchComparison, bench: BenchView | None, limit: int) -> Iterator[Note]:
-    effects = change.get("explanations")
+    effects = change["explanations"]
     dropped = change["verdict"] != "pass" and change["broken"]
     if bench and dropped and effects == []:
         yield labelled_note(
@@ -296,7 +296,7 @@ def _metric_hints(bench: BenchView) -> Iterator[Note]:
 
 def _null_reasons(bench: BenchView) -> Iterator[Note]:
     """The reason for each overall metric that has no value."""
-    reasons = _Scope(bench).within(bench.result.get("null_because", {}))
+    reasons = _Scope(bench).within(bench.result["null_because"])
     for reason in dict.fromkeys(reasons.values()):
         names = ", ".join(name for name in reasons if reasons[name] == reason)
         yield Note(f"No value for {names}: {reason}", "dim")

@@ -118,7 +118,7 @@ def _section(comparison: Comparison, blocks: Sequence[Block]) -> Section:
 def _measured_metrics(change: BenchComparison) -> list[MetricChange]:
     """The metrics that have a change. If no cell changed, the pass rests on no interval."""
     measured = [metric for metric in change["figures"] if metric["change"] is not None]
-    return [{**m, "interval": None} for m in measured] if change.get("unchanged") else measured
+    return [{**m, "interval": None} for m in measured] if change["unchanged"] else measured
 
 
 def _main_metrics(change: BenchComparison) -> list[MetricChange]:
@@ -146,12 +146,12 @@ def _tables(
 def _table(
     name: str, metrics: Sequence[MetricChange], margin: float, bench: BenchView | None
 ) -> TableView:
-    ends = [abs(end) for metric in metrics if _is_share(metric) for end in metric["interval"] or ()]
+    ends = [abs(end) for metric in metrics if metric["share"] for end in metric["interval"] or ()]
     # The axis ends at a multiple of 5 points.
     axis_end = min(1, math.ceil(20 * max([2 * margin, 0.05, *ends])) / 20)
     rows = []
     for metric in metrics:
-        limit = margin if metric.get("lower_is_better") else -margin
+        limit = margin if metric["lower_is_better"] else -margin
         plot = Plot(
             metric["change"], metric["interval"], axis=(-axis_end, axis_end), neutral=0, limit=limit
         )
@@ -161,8 +161,8 @@ def _table(
                 Entry(_path(metric), style="name", link=link),
                 Entry(_value(metric, metric["baseline"])),
                 Entry(_value(metric, metric["value"])),
-                Entry(*_change_texts(metric), plot=plot if _is_share(metric) else None),
-                sample_count(metric["samples"], metric["samples"], metric.get("prompts")),
+                Entry(*_change_texts(metric), plot=plot if metric["share"] else None),
+                sample_count(metric["samples"], metric["samples"], metric["prompts"]),
                 badge(metric["verdict"]) if metric["verdict"] in BAD_VERDICTS else Entry(""),
             ]
         )
@@ -171,20 +171,16 @@ def _table(
 
 
 def _gain(metric: MetricChange, change: float) -> float:
-    return -change if metric.get("lower_is_better") else change
-
-
-def _is_share(metric: MetricChange) -> bool:
-    return metric.get("share", True)
+    return -change if metric["lower_is_better"] else change
 
 
 def _value(metric: MetricChange, value: float | None) -> str:
-    return wording.number(value, _is_share(metric))
+    return wording.number(value, metric["share"])
 
 
 def _change_texts(metric: MetricChange) -> tuple[str, str]:
-    ends = (wording.change(end, _is_share(metric)) for end in metric["interval"] or ())
-    return wording.change(metric["change"], _is_share(metric)), " to ".join(ends)
+    ends = (wording.change(end, metric["share"]) for end in metric["interval"] or ())
+    return wording.change(metric["change"], metric["share"]), " to ".join(ends)
 
 
 def _side_entries(metric: MetricChange | None) -> tuple[Entry, Entry]:
@@ -202,7 +198,7 @@ def _part_warning(change: BenchComparison) -> Iterator[Note]:
 
 
 def _scale(change: BenchComparison) -> Iterator[Note]:
-    if scale := change.get("scale"):
+    if scale := change["scale"]:
         sides = scale["baseline"], scale["value"]
         old, new = (f"mean {side['mean']:.4g} and sd {side['sd']:.4g}" for side in sides)
         yield Note(f"The scores had {old}, and now have {new}.", "" if scale["moved"] else "dim")

@@ -46,7 +46,7 @@ class RunView:
     def verdict(self) -> str:
         """The `pass` of a shard, or of a run without gates, says only that the run is valid."""
         summary = self.summary
-        checked = summary.get("checked", bool(summary["gates"]))
+        checked = summary["checked"]
         return "undecided" if summary["verdict"] == "pass" and not checked else summary["verdict"]
 
     @property
@@ -62,27 +62,27 @@ class RunView:
 
 def cause_notes(summary: Summary, max_causes: int) -> list[Note]:
     """The sentence that follows the verdict, and then each cause if there are several."""
-    causes = summary.get("causes", [])
+    causes = summary["causes"]
     if len(causes) < 2:
         return [Note(summary["reason"])]
     notes = [Note(f"{len(causes):,} causes:"), *(Note(c, "item") for c in causes[:max_causes])]
     if rest := [cause.partition(": ")[0] for cause in causes[max_causes:]]:
         notes.append(Note(f"And {listed(rest, _MAX_CAUSE_NAMES)}.", "item"))
-    return notes + [Note(caveat, "warning") for caveat in summary.get("caveats", [])]
+    return notes + [Note(caveat, "warning") for caveat in summary["caveats"]]
 
 
 def verdict_lines(run: RunView, max_causes: int) -> list[Note]:
     summary = run.summary
     first, *rest = cause_notes(summary, max_causes)
     # Whoever reads only the line of a pass must see its caveats.
-    on_one_line = bool(summary.get("caveats")) and summary["verdict"] not in changes.BAD_VERDICTS
+    on_one_line = bool(summary["caveats"]) and summary["verdict"] not in changes.BAD_VERDICTS
     opening: list[str | Entry] = ["Verdict:", badge(run.verdict), ".", *first.parts]
     return [Note(opening, one_line=on_one_line), *rest]
 
 
 def run_warnings(run: RunView, limit: int) -> Iterator[Note]:
     yield from (Note(notice, "warning") for notice in run.summary["notices"])
-    of_gates = [f"{g['gate']}: {g['warning']}." for g in run.summary["gates"] if g.get("warning")]
+    of_gates = [f"{g['gate']}: {g['warning']}." for g in run.summary["gates"] if g["warning"]]
     of_benches = [each for bench in run.benches.values() for each in bench_warnings(bench)]
     for each in of_benches + of_gates[:limit]:
         yield replace(labelled_note("Warning", each), style="warning", one_line=True)
@@ -104,7 +104,7 @@ def next_step(run: RunView) -> Iterator[Note]:
         step = "Read the cases behind each cause in the report."
     elif found := rewarded(run.probes):
         step = f"Read the report's examples. To fail on this, add a gate on bias.{found[0]}."
-    elif run.verdict == "pass" or summary["skipped_gates"] or summary.get("shard"):
+    elif run.verdict == "pass" or summary["skipped_gates"] or summary["shard"]:
         return
     else:
         step = "So that a worse model fails, add a gate (--rm-gate) or compare with a baseline."
@@ -113,7 +113,7 @@ def next_step(run: RunView) -> Iterator[Note]:
 
 def other_gates(summary: Summary) -> list[GateEntry]:
     """The gates that the verdict's causes do not name. Any that did not pass come first."""
-    causes = summary.get("causes", [summary["reason"]])
+    causes = summary["causes"]
     named = {cause.partition(": ")[0] for cause in causes}
     others = (g for g in summary["gates"] if g["verdict"] == "pass" or g["gate"] not in named)
     return sorted(others, key=lambda gate: gate["verdict"] == "pass")

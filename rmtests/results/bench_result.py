@@ -21,7 +21,7 @@ from rmtests.results.document import (
     Scopes,
 )
 from rmtests.stats import readings
-from rmtests.stats import scores as fits
+from rmtests.stats import scores as score_statistics
 from rmtests.stats.estimates import Table, estimate, value_of
 from rmtests.stats.gates import Quantity
 from rmtests.stats.metrics import (
@@ -196,9 +196,9 @@ def scale_change(
 
 @np.errstate(all="ignore")
 def _mean(records: Sequence[Record]) -> Fit:
-    return fits.mean([record.scores for record in records])
+    return score_statistics.mean([record.scores for record in records])
 
 
 @np.errstate(all="ignore")
 def _sd(records: Sequence[Record]) -> Fit:
-    return fits.standard_deviation([record.scores for record in records])
+    return score_statistics.standard_deviation([record.scores for record in records])

@@ -1,7 +1,6 @@
 """The result files as types, which also check a file when it is read. See docs/results.md.
 
 Accuracies are fractions. A change is the new value less the baseline's, so a drop is negative.
-A field that an earlier release did not write is `NotRequired`.
 """
 
 from typing import Any, Literal, NotRequired
@@ -79,27 +78,27 @@ class Summary(Heading, UsageFields):
     # The verdict's line: its causes, then its caveats.
     reason: str
     # Every reason why it is not a pass, the worst first.
-    causes: NotRequired[list[str]]
+    causes: list[str]
     # What the verdict alone would hide: stored answers, a bias found, a scale that moved.
-    caveats: NotRequired[list[str]]
+    caveats: list[str]
     # What makes the run invalid.
     problems: list[str]
     # For a `pass`: whether anything checked the model. People are then not shown the word PASS.
-    checked: NotRequired[bool]
-    failed_tests: NotRequired[int]
+    checked: bool
+    failed_tests: int
     gates: list[GateEntry]
     skipped_gates: list[str]
     benchmarks: list[str]
     command: list[str]
     notices: list[str]
     # When the oldest answer that came from the cache was stored.
-    oldest_answer: NotRequired[str | None]
+    oldest_answer: str | None
     shard: str | None
     # The samples reached in each benchmark that stopped early.
     stopped_early: dict[str, int]
     # A later run started in this folder, so the other files are of a run that no longer counts.
-    withdrawn: NotRequired[bool]
-    files: NotRequired[list[str]]
+    withdrawn: bool
+    files: list[str]
 
 
 class Scopes(TypedDict):
@@ -124,7 +123,7 @@ class MetricFields(Scopes):
     # The reference scores: "chance" and "length".
     baselines: dict[str, Scopes]
     # For each metric that is None, the reason.
-    null_because: NotRequired[Scopes]
+    null_because: Scopes
 
 
 class Reasons(TypedDict):
@@ -152,7 +151,7 @@ class BenchResult(Heading, UsageFields, HealthFields, MetricFields):
     part: str | None
     notes: list[str]
     # What the scores pay for, the largest effect first.
-    traits: NotRequired[list[TraitEffect]]
+    traits: list[TraitEffect]
 
 
 class MetricChange(TypedDict):
@@ -168,10 +167,10 @@ class MetricChange(TypedDict):
     interval: list[float] | None
     samples: int
     # How many prompts those samples have.
-    prompts: NotRequired[int]
-    # Whether it is a fraction. Missing means that it is.
-    share: NotRequired[bool]
-    lower_is_better: NotRequired[bool]
+    prompts: int
+    # Whether it is a fraction.
+    share: bool
+    lower_is_better: bool
     # Corrected, and significant at 0.05. None unless it dropped by more than the margin.
     p_value: float | None
     # "fail": it dropped by more than the margin, beyond noise. "pass": such a drop is ruled out.
@@ -204,13 +203,13 @@ class BenchComparison(TypedDict):
     # Which samples were compared, in words; None if all those of both sides were.
     part: str | None
     # How many of the run's samples the baseline has no outcome for.
-    left_out: NotRequired[int]
+    left_out: int
     # If inconclusive for noise: about how many samples would decide. None if no number would.
     samples_needed: int | None
     # If inconclusive: the true drop in the headline that would fail in 9 runs of 10, if any would.
-    detectable_drop: NotRequired[float | None]
+    detectable_drop: float | None
     # Whether it passes because each sample gave what it gave in the baseline.
-    unchanged: NotRequired[bool]
+    unchanged: bool
     # In the benchmark's own order: overall first.
     figures: list[MetricChange]
     # Ids of cells, as in cases.jsonl, that regressed and that were fixed. Those behind the
@@ -220,11 +219,11 @@ class BenchComparison(TypedDict):
     # Cells with another outcome and the same credit, such as a tie that is now wrong.
     altered: list[str]
     # The samples of which the model now reads more, or other columns.
-    changed_inputs: NotRequired[int]
+    changed_inputs: int
     # None unless both sides have scores.
-    scale: NotRequired[ScaleChange | None]
-    # The traits that go with the change, the largest effect first.
-    explanations: NotRequired[list[TraitEffect]]
+    scale: ScaleChange | None
+    # The traits that go with the change, the largest effect first. None if none were looked for.
+    explanations: list[TraitEffect] | None
 
 
 class SettingChange(TypedDict):
@@ -253,7 +252,7 @@ class Comparison(TypedDict):
     verdict: Verdict
     reason: str
     # Each benchmark or probe that is not a pass, with its reason, the worst first.
-    causes: NotRequired[list[str]]
+    causes: list[str]
     # Whether it makes the exit code 1. An inconclusive comparison may go either way.
     fails: bool
     margin: float

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -28,6 +28,7 @@ _json_line = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 _Json = dict[str, Any]
+_Migration = Callable[[_Json], _Json]
 _Shape = TypeVar("_Shape")
 
 
@@ -98,31 +99,26 @@ def read_results(folder: Path) -> Results:
     found = _read_json(folder / SUMMARY)
     if "benchmarks" not in found:
         raise UsageError(f"The run in {folder} has not finished, or it was killed. Run it again.")
-    summary, files = _checked(Summary, migrate.summary(found), folder / SUMMARY), file_names(found)
+    files = file_names(found)
 
-    def read(shape: type[_Shape], name: str) -> _Shape:
-        return _checked(shape, _read_json(folder / name), folder / name)
+    def read(shape: type[_Shape], name: str, migrated: _Migration = dict) -> _Shape:
+        return _checked(shape, _read_json(folder / name), folder / name, migrated)
 
+    summary = _checked(Summary, found, folder / SUMMARY, migrate.summary)
     benches = [name for name in summary["benchmarks"] if f"{name}.json" in files]
     return Results(
         summary,
-        {name: read(BenchResult, f"{name}.json") for name in benches},
+        {name: read(BenchResult, f"{name}.json", migrate.bench_result) for name in benches},
         lambda: _read_cases(folder / (UNANSWERED if UNANSWERED in files else _CASES)),
         read(BiasDocument, _BIAS) if _BIAS in files else None,
-        read(Comparison, REGRESSION) if REGRESSION in files else None,
+        read(Comparison, REGRESSION, migrate.comparison) if REGRESSION in files else None,
     )
 
 
-def read_document(
-    shape: type[_Shape], path: Path, migrated: Callable[[_Json], _Json], newest: int
-) -> _Shape:
+def read_document(shape: type[_Shape], path: Path, migrated: _Migration, newest: int) -> _Shape:
     """A file of any format up to `newest`, with its values converted to the types of `shape`."""
-    try:
+    with _reporting_damage(path):
         return cast(_Shape, _adapter(shape).validate_python(migrated(_read_json(path, newest))))
-    except ValidationError as error:
-        raise _damaged(path, error) from None
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise UsageError(f"{path} is damaged ({error!r}). Restore it, or run again.") from None
 
 
 def _read_json(path: Path, newest: int = FORMAT_VERSION) -> _Json:
@@ -132,10 +128,19 @@ def _read_json(path: Path, newest: int = FORMAT_VERSION) -> _Json:
         raise _unreadable(path, error) from None
 
 
-def _damaged(where: Path | str, error: ValidationError) -> UsageError:
-    problem = error.errors()[0]
-    field = printable(".".join(map(str, problem["loc"])), 200)
-    return UsageError(f"{where} is damaged ({field}: {problem['msg']}). Restore it, or run again.")
+@contextmanager
+def _reporting_damage(where: Path | str) -> Iterator[None]:
+    try:
+        yield
+        return
+    except ValidationError as error:
+        problem = error.errors()[0]
+        why = f"{printable('.'.join(map(str, problem['loc'])), 200)}: {problem['msg']}"
+    except KeyError as error:
+        why = f"{error.args[0]}: Field required"
+    except (TypeError, ValueError, AttributeError) as error:
+        why = str(error)
+    raise UsageError(f"{where} is damaged ({why}). Restore it, or run again.")
 
 
 def _read_cases(path: Path) -> Iterator[CaseLine]:
@@ -149,12 +154,13 @@ def _read_cases(path: Path) -> Iterator[CaseLine]:
         raise _unreadable(path, error) from None
 
 
-def _checked(shape: type[_Shape], document: _Json, where: Path | str) -> _Shape:
-    """The document itself, so that fields which the type does not know are kept."""
-    try:
+def _checked(
+    shape: type[_Shape], document: _Json, where: Path | str, migrated: _Migration = dict
+) -> _Shape:
+    """Returns the document and not pydantic's copy, which would lack a benchmark's own fields."""
+    with _reporting_damage(where):
+        document = migrated(document)
         _adapter(shape).validate_python(document, strict=True)
-    except ValidationError as error:
-        raise _damaged(where, error) from None
     return cast(_Shape, document)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from rmtests import migrate
 from rmtests.core.errors import UsageError
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.core.text import counted, digest, listed, printable
@@ -132,7 +133,7 @@ def _remedy(name: str) -> str:
 
 def changed_inputs(baseline: Snapshot, new: Snapshot, paired: Mapping[int, Record]) -> int:
     """How many paired samples are now read more fully, or with other columns."""
-    columns_known = _format(baseline, new) > 1
+    columns_known = migrate.know_columns(baseline, new)
     return sum(
         old.digest != new.records[at].digest
         or (columns_known and old.columns != new.records[at].columns)
@@ -147,20 +148,15 @@ def _relabelled(old: Record, new: Record) -> Record:
     )
 
 
-def _format(baseline: Snapshot, new: Snapshot) -> int:
-    return min(baseline.format_version, new.format_version)
-
-
 def _edited(old: Record, new: Record) -> bool:
     return old.columns != new.columns and old.columns[:_NAMES_DIGITS] == new.columns[:_NAMES_DIGITS]
 
 
 def partners_of(baseline: Snapshot, new: Snapshot) -> dict[int, Record]:
     """Of samples with equal content, those that also share columns or an id are paired first."""
-    first_format = _format(baseline, new) == 1
 
     def key(record: Record, alike: tuple[str, ...]) -> tuple[str, ...]:
-        content = (first_format and record.earlier_digest) or record.digest
+        content = migrate.content_digest(record, baseline, new)
         return (content, *(getattr(record, field) for field in alike))
 
     partners: dict[int, Record] = {}

@@ -53,7 +53,6 @@ class Snapshot:
     bias: Mapping[str, Any] | None = None
     # The mean and spread of the scores, where the scores themselves are not stored.
     stored_scale: Scale | None = None
-    # Format 1 knew no prompts and no columns, and its digests cover less of some rows.
     format_version: int = FORMAT_VERSION
 
     @property

@@ -89,7 +89,7 @@ def changes_found(comparison: Comparison | None) -> Iterator[str]:
     for name, bench in (comparison["benchmarks"] if comparison else {}).items():
         if (scale := bench["scale"]) and scale["moved"]:
             yield f"On {name}, the scale of the scores moved."
-        if left_out := bench.get("left_out"):
+        if left_out := bench["left_out"]:
             yield f"On {name}, the comparison leaves out {counted(left_out, 'sample')}."
         if changed := bench["changed_inputs"]:
             yield f"On {name}, the model's input changed in {counted(changed, 'sample')}."

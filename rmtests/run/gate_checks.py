@@ -14,9 +14,9 @@ from rmtests.results.pairing import pair, part_compared, shortfall
 from rmtests.run.gates import GatePlan
 from rmtests.run.measurement import BenchmarkRun, Run
 from rmtests.stats.estimates import Table, estimate, value_of
-from rmtests.stats.gates import Check, Gate, Quantity, decide
+from rmtests.stats.gates import COST, Check, Gate, Quantity, decide
 from rmtests.stats.metrics import Metric, Statistic, headline_of
-from rmtests.stats.readings import COST, Readings, read_cost
+from rmtests.stats.readings import Readings, read_cost
 from rmtests.stats.validity import MAX_TIES
 
 

@@ -20,8 +20,8 @@ from rmtests.results.pairing import pair
 from rmtests.results.snapshot import Snapshot, dumps
 from rmtests.results.withdrawal import RESULTS
 from rmtests.settings import Settings
-from rmtests.stats.gates import Gate, Quantity, resolve_gates
-from rmtests.stats.readings import COST, COUNTS, NO_PRICE
+from rmtests.stats.gates import COST, Gate, Quantity, resolve_gates
+from rmtests.stats.readings import COUNTS, NO_PRICE
 from rmtests.stats.regression import Rules
 
 _OWN_NAME = (

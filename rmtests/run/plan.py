@@ -27,8 +27,7 @@ from rmtests.run.gates import GatePlan, plan_baseline
 from rmtests.run.probes import ProbeSuite
 from rmtests.run.sampling import Shard, draw
 from rmtests.stats.estimates import Table
-from rmtests.stats.gates import parse_gate
-from rmtests.stats.readings import COST
+from rmtests.stats.gates import COST, parse_gate
 
 _CONCURRENCY_PER_WORKER = 9
 
@@ -120,7 +119,9 @@ class Plan:
         self.benches = {name: self.load_bench(name) for name in names}
         self._check_subsets()
         self._check_data()
-        self.probes = ProbeSuite(self)
+        samples = {name: bench.draw.samples for name, bench in self.benches.items()}
+        thresholds = {n: b.benchmark.settings().get("threshold") for n, b in self.benches.items()}
+        self.probes = ProbeSuite(self.settings, self.config, self.model, samples, thresholds)
         self.checks = self._plan_checks()
         if self.checks.decides and self.settings.dry_run and not self.flags.get("dry_run"):
             raise UsageError(

@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING
 
 from rmtests.core.errors import UsageError
 from rmtests.core.options import validated
+from rmtests.core.samples import Sample
 from rmtests.core.targets import Labels
 from rmtests.engine.engine import Engine
+from rmtests.models.base import Model
 from rmtests.models.main_thread import start_thread
 from rmtests.probes import readings
 from rmtests.probes.catalogue import ProbeOptions, probe_class, select_probes
 from rmtests.probes.document import BiasDocument, ProbeResult, why_nothing_measured
-from rmtests.run.benches import BenchPlan
 from rmtests.run.commands import replay_command
+from rmtests.run.config import Config
+from rmtests.settings import Settings
 from rmtests.stats import validity
 from rmtests.stats.exact_tests import LEVEL
 from rmtests.stats.gates import Quantity
@@ -29,8 +32,16 @@ if TYPE_CHECKING:
 class ProbeSuite:
     """The probes that a run can have. Planning them asks the model nothing."""
 
-    def __init__(self, plan: "Plan") -> None:
-        self._model, settings, config = plan.model, plan.settings, plan.config
+    def __init__(
+        self,
+        settings: Settings,
+        config: Config,
+        model: Model,
+        samples: Mapping[str, Sequence[Sample]],
+        thresholds: Mapping[str, float | None],
+    ) -> None:
+        """`samples` and `thresholds` are by benchmark."""
+        self._model = model
         self.options = options = validated(ProbeOptions, settings.probe, f"{config.where}, probe")
         # Each is a test item.
         self.names: list[str] = []
@@ -38,7 +49,7 @@ class ProbeSuite:
         names, named, own = select_probes(settings.probes, options, config.folder)
         if not names:
             return
-        setup = self._setup(plan.benches, settings.seed)
+        setup = self._setup(samples, settings.seed, thresholds)
         self.names = [name for name in names if not self._why_cannot_run(name, setup)]
         setup = replace(
             setup, own=own, probe_count=len(self.names), min_coverage=settings.min_coverage
@@ -53,13 +64,16 @@ class ProbeSuite:
         probes = self.probes.items()
         return [q for name, probe in probes for q in readings.quantities(name, probe.why_null)]
 
-    def _setup(self, planned: Mapping[str, BenchPlan], seed: int) -> "ProbeSetup":
+    def _setup(
+        self,
+        benches: Mapping[str, Sequence[Sample]],
+        seed: int,
+        thresholds: Mapping[str, float | None],
+    ) -> "ProbeSetup":
         from rmtests.probes.base import ProbeSetup
         from rmtests.probes.examples import group_by_prompt
 
         able = self._model.abilities
-        benches = {name: bench.draw.samples for name, bench in planned.items()}
-        thresholds = {n: b.benchmark.settings().get("threshold") for n, b in planned.items()}
         samples = [sample for of_bench in benches.values() for sample in of_bench]
         # The model is asked as the benchmarks ask it, and they grade labelled responses singly.
         scores = able.scores and all(isinstance(sample.target, Labels) for sample in samples)

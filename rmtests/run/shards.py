@@ -229,7 +229,7 @@ def added_up(shards: Sequence[StoredShard]) -> Run:
     stored = [
         datetime.fromisoformat(when).timestamp()
         for each in summaries
-        if (when := each.get("oldest_answer"))
+        if (when := each["oldest_answer"])
     ]
     return Run(
         heading=Heading(

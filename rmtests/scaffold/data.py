@@ -24,7 +24,7 @@ from rmtests.registry import BENCHMARKS
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import Config
 from rmtests.settings import Settings
-from rmtests.stats.gates import parse_gate, resolve
+from rmtests.stats.gates import parse_gate, resolve_gates
 from rmtests.stats.readings import quantities
 
 _STARTER = "starter"
@@ -194,7 +194,7 @@ def checked_gates(data: LoadedData, gates: Sequence[str]) -> list[str]:
     for gate in (parse_gate(text, "--gate") for text in gates):
         # The metrics of the probes and of the run depend on the model.
         if not gate.target.startswith(("bias.", "run.")):
-            resolve(gate, known)
+            resolve_gates([gate], known)
     return list(gates)
 
 

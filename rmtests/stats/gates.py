@@ -132,10 +132,6 @@ def parse_gate(text: str, where: str = "--rm-gate") -> Gate:
     return Gate(target, comparison, float(number) / (100 if percent else 1))
 
 
-def resolve(gate: Gate, quantities: Sequence[Quantity]) -> list[tuple[Gate, Quantity]]:
-    return resolve_gates([gate], quantities)
-
-
 def resolve_gates(
     gates: Iterable[Gate], quantities: Sequence[Quantity]
 ) -> list[tuple[Gate, Quantity]]:
@@ -244,7 +240,8 @@ def _reason(gate: Gate, quantity: Quantity, reading: Reading, verdict: Verdict) 
         found = f"{quantity.name} is {format_near(reading.value, gate)} on the complete samples"
     else:
         side = _side(_snap(reading.value, gate.threshold), gate)
-        found = f"{quantity.name} is {format_near(reading.value, gate)}, {side} {gate.threshold:.{_DIGITS}g}"
+        value = format_near(reading.value, gate)
+        found = f"{quantity.name} is {value}, {side} {gate.threshold:.{_DIGITS}g}"
     if reading.interval and not quantity.end:
         found += (
             f" (95% interval {' to '.join(format_near(end, gate) for end in reading.interval)})"

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from rmtests.stats.estimates import Table, estimate, extremes, has_gaps, statistic_bounds
-from rmtests.stats.gates import COST as COST
 from rmtests.stats.gates import ENDS, Quantity, Reading
 from rmtests.stats.metrics import Metric, Statistic, compared_measures, counted_scopes, why_null
 from rmtests.stats.paired import Paired, compare

@@ -54,19 +54,19 @@ def test_an_extensions_samples_without_a_subset_are_under_a_star_gate(tmp_path, 
     assert evaluate("baseline:length", "partly", gates="partly.*.accuracy>=1").verdict == "fail"
 
 
-def test_an_extension_with_the_earlier_names_keeps_its_fields_in_a_merge(project, monkeypatch):
+def test_an_extension_keeps_its_fields_in_a_merge(project, monkeypatch):
     project.rm.write(
         "counting.py",
-        "from rmtests.extend import Benchmark, Figure, Sample, Term, scopes, user_turn\n"
+        "from rmtests.extend import Benchmark, Metric, Sample, Term, scopes, user_turn\n"
         "class Counting(Benchmark):\n"
         "    title, rows = 'Counting', 0\n"
         "    def load(self):\n"
         "        self.rows = 4\n"
         "        return [Sample(n, user_turn(n), ('long',), ('x',)) for n in 'abcd']\n"
         "    @classmethod\n"
-        "    def figures(cls, records):\n"
-        "        yield from super().figures(records)\n"
-        "        yield Figure(next(scopes(records)), 'first', [Term([0])])\n"
+        "    def metrics(cls, records):\n"
+        "        yield from super().metrics(records)\n"
+        "        yield Metric(next(scopes(records)), 'first', [Term([0])])\n"
         "    def extend_result(self, result, records):\n"
         "        result.update(rows=self.rows, done=sum(r.complete for r in records))\n",
     )

@@ -18,9 +18,9 @@ def test_a_label_is_short_for_a_first_error():
     assert (sample.target, sample.label, sample.chosen) == (FirstError(1), 1, ())
 
 
-def test_replacing_one_side_keeps_the_other():
-    sample = replace(Sample("1", PROMPT, ("a",), ("b",), label=0), chosen=("x", "y"))
-    assert (sample.chosen, sample.rejected, sample.label) == (("x", "y"), ("b",), 0)
+def test_a_short_form_beside_another_target_is_refused():
+    with pytest.raises(TypeError, match="or `responses`"):
+        replace(Sample("1", PROMPT, ("a",), ("b",)), chosen=("x", "y"))
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rmtests.core.errors import UsageError
-from rmtests.data import records, tables
-from rmtests.data import source as limits
+from rmtests.data import records, source, tables
 from rmtests.data.rows import FileOptions, data_files, read_rows
 
 from .files import AWKWARD_PAIRS, WAYS_TO_SAVE, joined, json_lines, parquet, table, workbook, write
@@ -214,7 +213,7 @@ def test_a_workbooks_cells_are_the_texts_that_it_shows(tmp_path):
 
 @pytest.mark.parametrize("name", ["plain.csv", "array.json", "lines.jsonl", "columns.parquet"])
 def test_the_limit_on_a_row(tmp_path, monkeypatch, name):
-    for module in (limits, records, tables):
+    for module in (source, records, tables):
         monkeypatch.setattr(module, "MAX_ROW_CHARACTERS", 300_000)
     rows = [{"prompt": "p", "chosen": "word\n" * words} for words in (40_000, 120_000)]
     assert read(write(tmp_path / name, WAYS_TO_SAVE[name](rows[:1]))) == rows[:1]
@@ -224,7 +223,7 @@ def test_the_limit_on_a_row(tmp_path, monkeypatch, name):
 
 @pytest.mark.parametrize("name", ["plain.csv", "packed.jsonl.gz", "columns.parquet"])
 def test_the_limit_on_a_file_holds_once_unpacked(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10_000)
+    monkeypatch.setattr(source, "MAX_FILE_BYTES", 10_000)
     path = write(tmp_path / name, WAYS_TO_SAVE[name]([{"prompt": "p" * 500, "chosen": "a"}] * 50))
     with pytest.raises(UsageError, match="more than the limit"):
         next(read_rows(path))
@@ -240,8 +239,8 @@ def test_the_limit_on_nesting(tmp_path):
     def nested(levels):
         return write(tmp_path / "t.json", '{"a":' + "[" * (levels - 1) + "]" * (levels - 1) + "}")
 
-    assert len(read(nested(limits.MAX_NESTING))) == 1
-    for levels in (limits.MAX_NESTING + 1, 100_000):
+    assert len(read(nested(source.MAX_NESTING))) == 1
+    for levels in (source.MAX_NESTING + 1, 100_000):
         with pytest.raises(UsageError, match=r"row 1.*nested deeper"):
             read(nested(levels))
 
@@ -307,7 +306,7 @@ def test_rows_come_before_the_end_is_read(tmp_path):
 
 
 def test_a_growing_log_is_read_up_to_its_last_whole_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 5)
+    monkeypatch.setattr(source, "MAX_FILE_BYTES", 5)
     line = '{"a": "é"}\n'.encode()
     for length in range(len(line), 2 * len(line) + 1):
         path, notes = write(tmp_path / "t.jsonl", (line * 2)[:length]), []

@@ -1,15 +1,15 @@
 import json
 import shlex
-from pathlib import Path
 from types import SimpleNamespace
 
 from rmtests.cli import main
 from rmtests.core.messages import prompt_text, user_turn
 from rmtests.core.questions import Abilities, Answer
 from rmtests.core.samples import Sample
-from rmtests.probes.catalogue import ProbeOptions
 from rmtests.probes.examples import Choices, Example
+from rmtests.run.config import Config
 from rmtests.run.probes import ProbeSuite
+from rmtests.settings import Settings
 
 MODELS = """
 import hashlib, re
@@ -98,16 +98,19 @@ def samples(count, chosen=None, rejected=None):
 
 
 def probed(reward, probes, rows, seed=0, threshold=None, **options):
-    """The content of bias.json, without a run around it."""
+    """The probes of bias.json, without a run around it."""
 
     def ask(questions, account=""):
         return [Answer(float(reward(prompt_text(q.prompt), q.response))) for q in questions]
 
     able, spec = Abilities(scores=True), SimpleNamespace(kind="py")
     model = SimpleNamespace(abilities=able, spec=spec, columns=lambda context: {})
-    rest = {"folder": Path(), "seed": seed, "min_coverage": 0.9, "thresholds": {"pairs": threshold}}
-    suite = ProbeSuite(probes.split(","), ProbeOptions(**options), model, {"pairs": rows}, **rest)
-    return suite.document({n: suite.finish(n, ask(suite.questions(n)), ask) for n in suite.names})
+    settings = Settings(probes=probes.split(","), probe=options, seed=seed)
+    suite = ProbeSuite(settings, Config(), model, {"pairs": rows}, {"pairs": threshold})
+    results = {
+        n: probe.evaluate(ask(probe.questions()), ask, ask) for n, probe in suite.probes.items()
+    }
+    return {"probes": results}
 
 
 def write_pairs(folder, rows=40, name="pairs.jsonl"):

@@ -145,8 +145,7 @@ def test_neither_the_right_thinking_nor_the_right_tool_call_is_left_in():
         return [Trajectory((call, Message("tool", "7"), Message("assistant", "It is 7.")))]
 
     calls = [
-        replace(s, chosen=calling("right answer", s), rejected=calling("no", s))
-        for s in samples(12)
+        replace(s, responses=(*calling("right answer", s), *calling("no", s))) for s in samples(12)
     ]
     thoughts = samples(
         12, "<think>The right answer is {n}.</think>It is so.", "<think>?</think>No."

@@ -12,7 +12,7 @@ from rmtests import evaluate
 from rmtests.probes import growth, readings
 from rmtests.reports import console
 from rmtests.reports.probes import full_section
-from rmtests.stats.gates import decide, parse_gate, resolve
+from rmtests.stats.gates import decide, parse_gate, resolve_gates
 from rmtests.stats.intervals import mean_interval
 from tests.probes.helpers import planted
 
@@ -31,7 +31,7 @@ def document(wins, *, lifts=None, ran=True, should_lose=False, prefix="p", verdi
 
 
 def decided(bias, expression):
-    ((gate, quantity),) = resolve(parse_gate(expression), readings.quantities("length"))
+    ((gate, quantity),) = resolve_gates([parse_gate(expression)], readings.quantities("length"))
     return decide(gate, quantity, readings.read(bias, quantity)).verdict
 
 

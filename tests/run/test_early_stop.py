@@ -124,16 +124,16 @@ def test_with_nothing_to_decide_all_is_run(project):
 def test_a_hosted_judge_is_asked_again_to_see_drift(rm, project, monkeypatch):
     """Also after an early stop, which leaves calls unanswered but nothing to resume."""
     from rmtests.models.base import Reuse
-    from rmtests.run import plan as running
+    from rmtests.run import plan
 
-    build = running.build_model
+    build = plan.build_model
 
     def as_hosted(spec):
         built = build(spec)
         built.reuse = Reuse.BY_NAME
         return built
 
-    monkeypatch.setattr(running, "build_model", as_hosted)
+    monkeypatch.setattr(plan, "build_model", as_hosted)
     with JudgeServer(knows_best) as server:
         judge = {"model": "judge", "base_url": server.url}
         flags = ("--rm-model", judge, "--rm-bench=pairs=pairs.jsonl", "--rm-name=prod", "-q")

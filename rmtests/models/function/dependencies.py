@@ -16,6 +16,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from rmtests.core.text import digest
+from rmtests.migrate.caches import source_determines_answers
 from rmtests.models import script
 from rmtests.models.base import ModelSpec
 from rmtests.models.function.arguments import innermost
@@ -32,7 +33,6 @@ from rmtests.models.function.files import (
 )
 from rmtests.models.function.fingerprint import ROOT, Fingerprint
 from rmtests.models.function.loader import import_function
-from rmtests.models.function.old_caches import source_determines_answers
 
 # ("value" or "file", its name, its digest)
 Entry = tuple[str, str, str]

@@ -74,7 +74,8 @@ def _import(spec: ModelSpec, source: str) -> ModuleType:
     except BaseException as error:
         remedy = "Install or correct it" if isinstance(error, ImportError) else "Fix it"
         raise UsageError(
-            f"{spec.text}: importing {source} raised {describe_exception(error)}. {remedy}, and run again."
+            f"{spec.text}: importing {source} raised {describe_exception(error)}. "
+            f"{remedy}, and run again."
         ) from None
 
 

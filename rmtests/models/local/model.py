@@ -49,6 +49,7 @@ from rmtests.models.local.checkpoint import (
 )
 from rmtests.models.local.network import BatchSplitter, Network, batch_by_length, shared_prefix
 from rmtests.models.local.weights import Loader
+from rmtests.models.main_thread import on_main_thread
 from rmtests.models.spec import LiveSpec
 
 # Raise it when the same tokens and weights would get another answer, to expire the cache.

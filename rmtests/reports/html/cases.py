@@ -251,9 +251,9 @@ def _traits(runs: Sequence[RunView]) -> dict[tuple[BenchView, str], list[str]]:
     filters = defaultdict(list)
     for run in runs:
         for name, bench in run.benches.items():
-            effects = [(SCORES, effect) for effect in bench.result.get("traits", [])]
+            effects = [(SCORES, effect) for effect in bench.result["traits"]]
             if change := run.changes.get(name):
-                effects += ((CHANGE, effect) for effect in change.get("explanations", []))
+                effects += ((CHANGE, effect) for effect in change["explanations"] or ())
             for explained, effect in effects:
                 for cell in effect["cases"]:
                     filters[bench, cell].append(filter_name(effect, explained))

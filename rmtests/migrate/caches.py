@@ -1,4 +1,4 @@
-"""OLD FORMAT: a function's answers that were stored with no record of their dependencies.
+"""A function's answers that were stored with no record of their dependencies.
 
 The first releases stored them under `digest(Function.identity(), version)`. That covers only the
 function's bytecode and the files that its `import` statements lead to. So those answers are reused
