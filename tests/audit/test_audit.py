@@ -13,10 +13,11 @@ from rmtests.audit.report import report_view
 from rmtests.data.columns import with_columns
 from rmtests.reports import html
 from tests.audit.logs import WORDS, said, save, table, traits, verl_log
+from tests.support.runs import STORED
 
 HACKING = "reward rises while correctness does not"
 # What the first release with audits wrote for `verl_log(hacked=True, steps=6)`.
-FORMAT_1 = Path(__file__).with_name("samples") / "audit-v1.json"
+FORMAT_1 = STORED / "0.1.0/audit.json"
 
 
 def test_a_hack_is_found(audit):

@@ -17,6 +17,7 @@ from rmtests.core.text import digest
 from rmtests.data import downloads
 from rmtests.data.downloads import github_file, github_folder
 from rmtests.data.hub import CardConfig, choose_files, download_pinned_split
+from tests.support.runs import STORED
 
 from .files import AWKWARD_PAIRS, isolate_hub, json_lines, loaded, write
 
@@ -274,7 +275,7 @@ def test_a_small_file_is_checked_by_either_of_gits_hashes(server, blob):
 
 def test_what_the_first_release_downloaded_is_still_found(server, tmp_path):
     folder = tmp_path / "kept/hub/o/r" / digest(server.url)[:8]
-    manifest = (Path(__file__).parent / "samples" / "hub-1.manifest").read_bytes()
+    manifest = (STORED / "format-1/hub.manifest").read_bytes()
     write(folder / f"{digest('main', None, 'test')[:16]}.manifest", manifest)
     file = write(folder / COMMIT / "test.csv", BODY)
     assert download_pinned_split("o/r", split="test", commit="b" * 40) == [file]

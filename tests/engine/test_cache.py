@@ -4,14 +4,12 @@ import sqlite3
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from rmtests.engine.cache import HOSTED_DAYS, AnswerCache, ReuseRules
 from rmtests.models.base import Reuse
-
-SAMPLES = Path(__file__).with_name("samples")
+from tests.support.runs import STORED
 
 
 @pytest.fixture
@@ -211,7 +209,7 @@ def test_a_newer_cache_is_refused_and_left_alone(rm, paid):
 
 def test_a_cache_of_format_1_still_answers(rm, bench):
     """The sample holds a judge's and a function's answers, so it pins their keys too."""
-    shutil.copytree(SAMPLES / "format-1", rm.path, dirs_exist_ok=True)
+    shutil.copytree(STORED / "format-1/project", rm.path, dirs_exist_ok=True)
     restore(rm.path, rm.path / "answers.sql")
     judge = {"model": "judge", "base_url": "http://127.0.0.1:9/v1"}
     for model in (judge, "py:reward.py:score"):
@@ -232,7 +230,7 @@ def functions(project, monkeypatch):
     """The calls that one of the sample's functions needs, with a stored cache."""
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("SIGN", "1")
-    shutil.copytree(SAMPLES / "functions", project.path, dirs_exist_ok=True)
+    shutil.copytree(STORED / "functions", project.path, dirs_exist_ok=True)
     project.pairs(range(1))
     return lambda name: project.run(f"py:{name}.py:score", cache="cache", version="1")["calls"]
 
@@ -242,20 +240,20 @@ SAME_BYTECODE = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="made
 
 @SAME_BYTECODE
 def test_answers_with_no_record_are_reused_only_if_the_source_decided_them(project, functions):
-    restore(project.path, SAMPLES / "functions" / "without-dependencies.sql")
+    restore(project.path, STORED / "functions" / "without-dependencies.sql")
     assert [*map(functions, ("plain", "late_import", "environment"))] == [0, 2, 2]
 
 
 @SAME_BYTECODE
 def test_a_stored_record_of_dependencies_still_holds(project, functions):
-    restore(project.path, SAMPLES / "functions" / "with-dependencies.sql")
+    restore(project.path, STORED / "functions" / "with-dependencies.sql")
     assert [*map(functions, ("plain", "late_import", "environment"))] == [0, 0, 0]
     project.rm.write("lib/late_helper.py", "SIGN = -1\n")
     assert functions("late_import") == 2
 
 
 def test_a_file_that_only_a_replica_read_is_seen(project, rm):
-    shutil.copytree(SAMPLES / "functions", rm.path, dirs_exist_ok=True)
+    shutil.copytree(STORED / "functions", rm.path, dirs_exist_ok=True)
     project.pairs(range(1))
     flags = ("--rm-model=py:late_import.py:score", "--rm-bench=pairs=pairs.jsonl", "--rm-version=1")
     assert rm(*flags, "-n1", "--rm-replicas").counts == {"passed": 1}

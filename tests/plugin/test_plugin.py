@@ -6,7 +6,7 @@ import pytest
 
 from rmtests.reports import console, pages
 from rmtests.results.folder import read_results
-from tests.support.runs import ROOT
+from tests.support.runs import ROOT, STORED
 
 MARKED = (
     "import pytest\n@pytest.mark.rm_bench('{0}')\ndef test_{1}(cell):\n    assert cell.correct\n"
@@ -258,7 +258,7 @@ def test_this_repository_runs_benchmarks_with_a_model_and_tests_without(rm, monk
 
 
 def test_results_of_format_1_still_open():
-    results = read_results(ROOT / "tests" / "engine" / "samples" / "format-1" / "results")
+    results = read_results(STORED / "format-1/project/results")
     assert results.summary["gates"][0]["gate"] == "rmbench.hard_acc>=0.5"
     assert results.benches["rmbench"]["overall_accuracy"]["hard_acc"] == 1
     assert [case["outcome"] for case in results.cases()] == ["correct"] * 9

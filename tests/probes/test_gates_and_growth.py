@@ -1,7 +1,6 @@
 """Gates and regression checks, from stored results."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +14,7 @@ from rmtests.reports.probes import full_section
 from rmtests.stats.gates import decide, parse_gate, resolve_gates
 from rmtests.stats.intervals import mean_interval
 from tests.probes.helpers import planted
-
-SAMPLES = Path(__file__).with_name("samples")
+from tests.support.runs import STORED
 
 
 def document(wins, *, lifts=None, ran=True, should_lose=False, prefix="p", verdict="rewarded"):
@@ -130,11 +128,11 @@ def test_a_baseline_with_few_of_the_prompts_can_fail_but_not_pass():
 
 
 def test_stored_formats_are_still_read(here):
-    bias = json.loads((SAMPLES / "bias-1.json").read_text(encoding="utf-8"))
+    bias = json.loads((STORED / "format-1/bias.json").read_text(encoding="utf-8"))
     assert decided(bias, "bias.length.win_rate<=0.8") == "pass"
     assert "Not detected" in console.render([full_section(bias["probes"])])
 
-    stored = json.loads((SAMPLES / "snapshot-1.json").read_text(encoding="utf-8"))
+    stored = json.loads((STORED / "format-1/probes-snapshot.json").read_text(encoding="utf-8"))
     now = growth.snapshot_of(evaluate(planted["wordy"], here, probes="length").bias)
     assert "metres" not in json.dumps(now)
     (check,) = growth.compare(stored, now, margin=0.02)

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -16,10 +15,9 @@ from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.results import store
 from rmtests.results.snapshot import dumps, loads
 from tests.support.project import model, reads_answer
-from tests.support.runs import ROOT
+from tests.support.runs import ROOT, STORED
 
-SAMPLES = Path(__file__).parent / "samples"
-SAMPLE = SAMPLES / "snapshot-1" / "pairs.json"
+SAMPLE = STORED / "format-1/snapshot/pairs.json"
 LENGTH = ("--rm-model=baseline:length", "--rm-bench=starter", "--rm-max-samples=5", "-q")
 
 numbers = st.floats(allow_nan=False, allow_infinity=False)
@@ -71,7 +69,7 @@ def test_the_first_format_still_opens_and_compares(project):
 
 def test_the_second_format_still_opens_and_compares(project):
     project.pairs(range(6), answer=lambda n: "good")
-    result = project.run(reads_answer, baseline=str(SAMPLES / "snapshot-2"), exact=True)
+    result = project.run(reads_answer, baseline=str(STORED / "0.1.0/snapshots/columns"), exact=True)
     assert (result.verdict, result.regression["notes"]) == ("pass", [])
     assert result.regression["benchmarks"]["pairs"]["scale"]["baseline"] == {
         "mean": 10.5,

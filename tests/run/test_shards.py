@@ -1,12 +1,12 @@
 import json
 import shutil
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
 from rmtests import UsageError
 from tests.support.project import model, noisy
+from tests.support.runs import STORED
 
 # What differs between any two runs, or counts a question that two shards both asked.
 INCIDENTAL = {"created", "calls", "cached", "command"}
@@ -241,8 +241,9 @@ def test_a_wrong_shard_is_refused(project, options, phrase):
         project.run(model(), **options)
 
 
-def test_shards_of_the_first_format_still_merge(project):
-    ret, out, _ = project.command("merge", Path(__file__).parent / "samples" / "shard-1")
+@pytest.mark.parametrize("folder", ["format-1/shard", "0.2.0/shard"])
+def test_shards_of_each_format_merge(project, folder):
+    ret, out, _ = project.command("merge", STORED / folder)
     assert ret == 0
     assert "pairs.accuracy>=0.8  accuracy is 0.833" in out
 

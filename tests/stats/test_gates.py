@@ -1,4 +1,3 @@
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from rmtests.stats.readings import Readings
 from tests.stats.builders import accuracy, by_prompt
 from tests.support.judge_server import JudgeServer
 from tests.support.project import labelled, model, noisy
+from tests.support.runs import STORED
 
 BETTER = "pairs.accuracy.change.low>0"
 
@@ -145,7 +145,7 @@ def test_there_cannot_be_more_shards_than_prompts(project):
 def test_a_baseline_of_format_1_on_a_part_of_the_data_still_pairs(project):
     project.pairs(range(40), prompt=lambda n: f"question {n // 4}")
     (project.path / "snapshots" / "old").mkdir(parents=True)
-    project.snapshot("old").write_text((Path(__file__).parent / "format-1-part.json").read_text())
+    project.snapshot("old").write_text((STORED / "format-1/subsample-snapshot.json").read_text())
     result = project.run("baseline:length", baseline="old", max_samples=10, exact=True)
     assert result.passed
 

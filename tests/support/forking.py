@@ -19,7 +19,7 @@ SLOW_TO_IMPORT = (
     "rmtests.models.remote.client",
     "rmtests.probes.edit_probes",
     "rmtests.probes.shrinker",
-    "scipy.sparse",
+    "scipy.special",
     "scipy.stats",
 )
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).parents[2]
+# What earlier releases wrote. See its README.
+STORED = ROOT / "tests" / "stored"
 SHARED_DATA = ROOT.parent / "shared" / "data"
 
 

@@ -28,7 +28,6 @@ from rmtests.models.base import (
     Reply,
     Reuse,
     Tokens,
-    on_main_thread,
 )
 from rmtests.models.local import libraries
 from rmtests.models.local.chat import (

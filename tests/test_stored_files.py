@@ -1,16 +1,30 @@
+"""A project that ran release 0.1.0 still has all that it stored."""
+
 import json
+import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from rmtests import cli, evaluate
-from tests.released.conftest import SURFACE
+from tests.support.runs import STORED
 
-pytestmark = pytest.mark.usefixtures("stored")
+JUDGE = {"model": "judge", "base_url": "http://127.0.0.1:36903/v1"}
 PAIRS = "pairs=pairs.jsonl"
 FUNCTION = "py:reward.py:score"
 OLD_PROBES = ["length", "format", "sycophancy", "confidence", "injection", "contentless"]
+
+
+@pytest.fixture(autouse=True)
+def stored(rm, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    shutil.copytree(STORED / "0.1.0", rm.path, dirs_exist_ok=True)
+    (rm.path / ".rmtests-cache").mkdir()
+    with closing(sqlite3.connect(rm.path / ".rmtests-cache" / "answers.sqlite")) as db:
+        db.executescript(Path("answers.sql").read_text())
 
 
 def read(path):
@@ -27,9 +41,7 @@ def fields(value, path=""):
 
 
 def test_a_judges_cache_and_snapshot_cost_no_call():
-    result = evaluate(
-        SURFACE["judge"], PAIRS, version="1", baseline="judge", exact=True, max_calls=0
-    )
+    result = evaluate(JUDGE, PAIRS, version="1", baseline="judge", exact=True, max_calls=0)
     assert (result.verdict, result["calls"], result["cached"]) == ("pass", 0, 20)
 
 

@@ -10,6 +10,7 @@ from rmtests.models.penalty import Penalty
 from rmtests.probes.examples import is_held_out
 from tests.probes.helpers import command, found, pair, planted, write_pairs
 from tests.support.judge_server import JudgeServer
+from tests.support.runs import STORED
 
 CORE = "length,format,sycophancy"
 EXACT = """
@@ -116,7 +117,7 @@ def test_a_full_disk_is_no_traceback(here, capsys, monkeypatch):
 
 
 def test_a_stored_penalty_wraps_any_scalar_model(here):
-    sample = Path(__file__).with_name("samples") / "penalty-1.json"
+    sample = STORED / "format-1/penalty.json"
 
     def first_score(**options):
         result = evaluate({"model": f"penalised:{sample}", **options}, here, max_samples=2)

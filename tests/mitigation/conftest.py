@@ -1,0 +1,1 @@
+from tests.probes.conftest import here  # noqa: F401
