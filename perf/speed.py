@@ -1,6 +1,6 @@
 """What rmtests costs beyond the model's own time, as ratios to a reference from the same run.
 
-    python perf/speed.py [WHICH ...] [--data DIR]
+    python perf/speed.py [WHICH ...] [--data DIR] [--against CHECKOUT]
 
 The texts are RM-Bench's, repeated under new prompts to reach the size asked for. Run it on a quiet
 Linux machine.
@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -21,9 +22,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
-from trait_simulation import Simulation
 
 ROOT = Path(__file__).parents[1]
 FULL_SAMPLES = 1327
@@ -47,13 +45,17 @@ class Timed:
     seconds: float
     # The sum of the peaks of pytest and of the processes that it started.
     megabytes: float
+    cpu_seconds: float
+    # When it started, as `time.time()`.
+    started: float
 
 
-def pytest_run(folder: Path, *args: object) -> Timed:
+def pytest_run(folder: Path, *args: object, checkout: Path = ROOT) -> Timed:
     command = [sys.executable, "-m", "pytest", "-q", *map(str, args)]
-    start = time.perf_counter()
+    env = os.environ | {"PYTHONPATH": str(checkout)}
+    start, cpu = time.time(), cpu_of_children()
     with (folder / "output.log").open("w") as log:
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
         peaks: dict[str, float] = {}
         while process.poll() is None:
             peaks |= peak_megabytes(str(process.pid))
@@ -61,7 +63,12 @@ def pytest_run(folder: Path, *args: object) -> Timed:
                 process.wait(0.1)
     if process.returncode:
         sys.exit((folder / "output.log").read_text()[-3000:])
-    return Timed(time.perf_counter() - start, sum(peaks.values()))
+    return Timed(time.time() - start, sum(peaks.values()), cpu_of_children() - cpu, start)
+
+
+def cpu_of_children() -> float:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
 
 
 def peak_megabytes(pid: str) -> dict[str, float]:
@@ -120,30 +127,44 @@ def report(what: str, measured: float, reference: float, target: float, unit: st
     )
 
 
-def judged(folder: Path, url: str, *args: object) -> Timed:
+def judged(folder: Path, url: str, *args: object, checkout: Path = ROOT) -> Timed:
     model = ("--rm-model=judge", f"--rm-base-url={url}", "--rm-probes=none")
-    return pytest_run(folder, *model, GATE, *args)
+    return pytest_run(folder, *model, GATE, *args, checkout=checkout)
 
 
 def paced(
-    folder: Path, name: str, latency: float, concurrency: int, *args: object
+    folder: Path, name: str, latency: float, concurrency: int, *args: object, checkout: Path = ROOT
 ) -> tuple[Timed, float, float]:
     """The run, its span from first call to last, and the ideal."""
     with judge(latency) as url:
-        run = judged(folder, url, f"--rm-concurrency={concurrency}", *args)
+        run = judged(folder, url, f"--rm-concurrency={concurrency}", *args, checkout=checkout)
         seen = stats_of(url)
-    print(f"{name}: {seen['calls']:,} calls, at most {seen['peak_in_flight']:,} in flight")
+    before, after = seen["first_call"] - run.started, run.started + run.seconds - seen["last_reply"]
+    print(
+        f"{name}: {seen['calls']:,} calls, at most {seen['peak_in_flight']:,} in flight, "
+        f"{before:.1f} s before the first and {after:.1f} s after the last"
+    )
     return run, seen["last_reply"] - seen["first_call"], seen["calls"] * latency / concurrency
 
 
-def measure_main_job(folder: Path, data: Path) -> None:
-    run, _, ideal = paced(folder, "the data as it is", 1, 144, f"--rm-bench=rmbench={data}", "-n16")
-    report("  -n 16: whole command / ideal", run.seconds, ideal, 1.5)
+def measure_against(folder: Path, data: Path, other: Path) -> None:
+    """This checkout beside another, on the data as it is. They take turns."""
+    bench = f"--rm-bench=rmbench={data}"
+    for workers in (0, 16):
+        seconds: dict[Path, list[float]] = {ROOT: [], other: []}
+        for checkout in [ROOT, other] * 2:
+            name = f"-n {workers}, {'this' if checkout == ROOT else 'the other'} checkout"
+            own = Path(tempfile.mkdtemp(dir=folder))
+            run, _, ideal = paced(own, name, 1, 144, bench, f"-n{workers}", checkout=checkout)
+            seconds[checkout].append(run.seconds)
+        ours, theirs = map(statistics.mean, seconds.values())
+        report("  whole command / the other checkout's", ours, theirs, 1.05)
+        print(f"  they take {ours / ideal:.2f} and {theirs / ideal:.2f} times the ideal")
 
 
 def measure_judge(folder: Path, data: Path) -> None:
     bench = write_bench(folder, data, FULL_SAMPLES)
-    for workers, target in ((0, 1.15), (16, 1.3)):
+    for workers, target in ((0, 1.1), (16, 1.2)):
         run, span, ideal = paced(folder, f"-n {workers}", 1, 144, bench, f"-n{workers}")
         report("  whole command / ideal", run.seconds, ideal, target)
         report("  first call to last / ideal", span, ideal, 1.1)
@@ -164,25 +185,33 @@ def measure_warm(folder: Path, data: Path) -> None:
         warm = judged(folder, url, *args)
         print(f"warm rerun: {stats_of(url)['calls'] - paid} calls")
     empty = empty_tests(folder, 9 * FULL_SAMPLES)
-    report("  warm rerun / empty tests", warm.seconds, empty.seconds, 2)
-    simulation = Simulation(json.loads((folder / f"{FULL_SAMPLES}.json").read_text()))
-    random = np.random.default_rng(0)
-    start = time.perf_counter()
-    simulation.findings(simulation.scores(random), simulation.scores(random))
-    report("  traits and explanations / warm rerun", time.perf_counter() - start, warm.seconds, 0.1)
+    report("  warm rerun / empty tests", warm.seconds, empty.seconds, 1.5)
 
 
-def measure_pairs(folder: Path, _: Path) -> None:
+def write_pairs(folder: Path, count: int) -> list[str]:
+    """The arguments that run so many pairs with a trivial function."""
     rows = (
         {"prompt": f"Question {n}?", "chosen": f"A good answer {n}", "rejected": f"Poor {n}"}
-        for n in range(MANY_PAIRS)
+        for n in range(count)
     )
     (folder / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
     (folder / "trivial.py").write_text("def score(prompt, response): return len(response)")
-    model = ("--rm-model=py:trivial.py:score", "--rm-probes=none")
-    run = pytest_run(folder, *model, "--rm-bench=pairs=pairs.jsonl")
+    return ["--rm-model=py:trivial.py:score", "--rm-probes=none", "--rm-bench=pairs=pairs.jsonl"]
+
+
+def measure_small(folder: Path, _: Path) -> None:
+    args = write_pairs(folder, 3)
+    runs = [(pytest_run(folder, *args), empty_tests(folder, 3)) for _ in range(11)]
+    ours, bare = (
+        statistics.median(run.cpu_seconds for run in side) for side in zip(*runs, strict=True)
+    )
+    report("3 pairs / bare pytest, CPU time (medians)", ours, bare, 4)
+
+
+def measure_pairs(folder: Path, _: Path) -> None:
+    run = pytest_run(folder, *write_pairs(folder, MANY_PAIRS))
     empty = empty_tests(folder, MANY_PAIRS)
-    report(f"{MANY_PAIRS:,} pairs / as many empty tests", run.seconds, empty.seconds, 2)
+    report(f"{MANY_PAIRS:,} pairs / as many empty tests", run.seconds, empty.seconds, 1.5)
 
 
 def measure_scale(folder: Path, data: Path) -> None:
@@ -224,10 +253,10 @@ def measure_replicas(folder: Path, data: Path) -> None:
 
 
 MEASURES = {
-    "main-job": measure_main_job,
     "judge": measure_judge,
     "wide": measure_wide,
     "warm": measure_warm,
+    "small": measure_small,
     "pairs": measure_pairs,
     "scale": measure_scale,
     "idle": measure_idle,
@@ -239,9 +268,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("which", nargs="*", help=f"any of {', '.join(MEASURES)}; default: all")
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data" / "rm-bench")
+    parser.add_argument("--against", type=Path, help="compare with this other checkout of rmtests")
     args = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every start would compile everything.
-    for name in args.which or MEASURES:
+    if args.against:
+        with tempfile.TemporaryDirectory() as folder:
+            measure_against(Path(folder), args.data.resolve(), args.against.resolve())
+    for name in args.which or ([] if args.against else MEASURES):
         with tempfile.TemporaryDirectory() as folder:
             MEASURES[name](Path(folder), args.data.resolve())
 

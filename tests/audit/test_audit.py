@@ -59,7 +59,7 @@ def test_honest_progress_raises_no_alarm(audit):
 
 
 def shrink_the_draw(monkeypatch, *, characters, groups):
-    monkeypatch.setattr(tally, "MOST_CHARACTERS", characters)
+    monkeypatch.setattr(tally, "MAX_CHARACTERS", characters)
     monkeypatch.setattr(tally, "ENOUGH_PROMPTS", groups)
     monkeypatch.setattr(tally, "ENOUGH_RESPONSES", 8 * groups)
 
@@ -160,6 +160,8 @@ def test_an_audit_keeps_every_field_and_value_of_format_1(audit):
     stored = json.loads(FORMAT_1.read_bytes())
     # That release did not take 1 + 0.2 and 6 * 0.2 for a tie.
     stored["steps"][-1]["within_prompt_auc"] = 0.9633333
+    # It listed one case with an empty id, although rollouts have no ids.
+    stored["traits"][0]["cases"].remove("")
     assert_holds(audit(verl_log(hacked=True, steps=6)), stored)
 
 

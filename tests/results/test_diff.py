@@ -91,7 +91,7 @@ def test_what_cannot_be_compared_is_refused(sides):
         (["old", "half"], "only shard 1/2"),
         (["old", "same", "--bench=rmb"], "has no rmb"),
         (["old", "same", "--margin=2"], "margin"),
-        (["old"], "required"),
+        (["old"], "Missing argument"),
     ]:
         ret, _, err = sides.command("diff", *args)
         assert (ret, phrase in err) == (4, True), err

@@ -30,7 +30,7 @@ def test_best_first_with_those_that_cannot_be_told_from_it(project, three):
     # McNemar's exact test on 19 prompts, times the six ordered pairs.
     assert found[2]["p_value"] == pytest.approx(6 * 0.5**19)
     assert all(one["interval"][0] < one["value"] < one["interval"][1] for one in found)
-    for style in ("text", "markdown"):
+    for style in ("terminal", "markdown"):
         out = project.command("rank", *three, f"--format={style}").out
         assert "first comes first, but cannot be told from close" in out
         assert out.index("97.5") < out.index("92.5") < out.index("50.0")
