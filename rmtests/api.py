@@ -7,7 +7,6 @@ from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.models.spec import ModelLike
-from rmtests.reports import console, html, pages
 from rmtests.results.folder import Results
 from rmtests.results.withdrawal import withdraw
 from rmtests.run.choice import BenchLike, benches_of
@@ -53,9 +52,13 @@ class Result(Mapping[str, Any]):
         return len(self._first)
 
     def __repr__(self) -> str:
+        from rmtests.reports import console, pages
+
         return console.render(pages.terminal_summary(self._results))
 
     def _repr_html_(self) -> str:
+        from rmtests.reports import html
+
         return html.results_fragment(self._results)
 
 

@@ -134,7 +134,8 @@ class Engine:
         """Begin to call the model. Calling this again does nothing."""
         if self.started:
             return
-        self.model.warm_up()
+        if self._before_start:
+            self.model.warm_up()
         with self._lock, self.main.in_use() if self._concurrency == 1 else nullcontext():
             if not self.started:
                 self._loop = asyncio.new_event_loop()

@@ -1,4 +1,7 @@
-"""Collecting test items: the cells of each benchmark, the probes and the gates."""
+"""Collecting test items: the cells of each benchmark, the probes and the gates.
+
+PYTEST_DONT_REWRITE: nobody sees the explanation of the supplied test's assertion, and it is slow.
+"""
 
 import re
 import types
@@ -157,13 +160,17 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if self.plan is None:
-            return
+        if self.plan is not None:
+            self._finish(session, self.plan)
+        supplied = all(isinstance(item.parent, SuppliedTests) for item in session.items)
+        self._link("collected", supplied)
+
+    def _finish(self, session: pytest.Session, plan: dict[str, Any]) -> None:
         if not (runs_no_tests(session.config.option) or collection_failed(session)):
-            self._select(session, self.plan)
+            self._select(session, plan)
         if session.config.option.collectonly:
             parent = SuppliedTests.make(session)
-            session.items += [GateItem.make(parent, gate) for gate in self.plan["gates"]]
+            session.items += [GateItem.make(parent, gate) for gate in plan["gates"]]
 
     def _select(self, session: pytest.Session, plan: dict[str, Any]) -> None:
         cells: dict[str, dict[str, None]] = {bench: {} for bench in plan["benches"]}

@@ -19,7 +19,9 @@ from rmtests.plugin.display import TICK, Display
 from rmtests.plugin.fixtures import spare_unused
 from rmtests.plugin.items import REPORT_CELL, REPORT_PROBE, register_items
 from rmtests.plugin.model_process import ModelProcess, serve_worker
+from rmtests.plugin.pacing import WorkerPacing
 from rmtests.plugin.replicas import ReplicaAssigner, machine_of
+from rmtests.plugin.share import usable_cores
 from rmtests.results.withdrawal import withdraw
 from rmtests.run.folders import intended_folder
 
@@ -80,23 +82,22 @@ class Controller:
             config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
         self._session: pytest.Session | None = None
         self._header = ""
+        self._pacing: WorkerPacing | None = None
         self._started = self._stopped = self._passed = False
         self._failures = 0
         # pytest's count once the tests have run. Plugins add to it later, to fail the run.
         self._failed_tests: int | None = None
-        # Cases that came along with an earlier one, by benchmark and cell.
-        self._cases: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._cells_reached: defaultdict[str, set[str]] = defaultdict(set)
         self._probes_reached: set[str] = set()
 
     def link(self, method: str, /, *args: Any) -> Any:
         """The `Link` of this process, and of every worker."""
+        if method == "collected":
+            return self._pacing and self._pacing.collected(*args)
         if method == "spare_snapshots":
             return spare_unused(self._config)
-        if method in ("case", "probe") and not self._calls_model:
+        if method in ("cases", "probe") and not self._calls_model:
             return None  # As under `--setup-only`.
-        if method == "case":
-            return self._case(*args)
         if method == "ask":  # From inside a test, whose output is captured.
             return self._process(method, *args) or {"error": self._process.crash}
         return self._wait_for(method, *args)
@@ -127,6 +128,9 @@ class Controller:
             config.pluginmanager.register(
                 ReplicaAssigner(config, self._process), "rmtests-replicas"
             )
+        elif len(self._workers) > usable_cores() and not arguments["remote_workers"]:
+            self._pacing = WorkerPacing(usable_cores())
+            config.pluginmanager.register(self._pacing, "rmtests-pacing")
 
     def pytest_report_header(self) -> list[str]:
         return [self._header] if self._header else []
@@ -211,15 +215,6 @@ class Controller:
             return reply.result()
         except UsageError as error:
             raise pytest.UsageError(printable_lines(str(error))) from None
-
-    def _case(self, bench: str, cell_id: str) -> Any:
-        try:
-            return self._cases[bench].pop(cell_id)
-        except KeyError:
-            found = self._wait_for("cases", bench, cell_id) or {cell_id: None}
-        case = found.pop(cell_id)
-        self._cases[bench] |= found
-        return case
 
     def _start(self, session: pytest.Session) -> bool:
         """Once collection has ended somewhere. Whether there is a run, or a dry run."""

@@ -80,6 +80,11 @@ def is_ours(report: pytest.TestReport) -> bool:
     return any(hasattr(report, name) for name in (REPORT_CELL, REPORT_PROBE, REPORT_GATE))
 
 
+def _release_reports(reporter: pytest.TerminalReporter) -> None:
+    """After pytest has finished, or Python's exit would go through every report several times."""
+    reporter.stats = {}
+
+
 class Display:
     def __init__(self, config: pytest.Config, process: ModelProcess) -> None:
         self.name = ""
@@ -157,6 +162,7 @@ class Display:
     ) -> Generator[None, None, None]:
         """pytest's list of failures takes quadratic time, so it sees only the first misses."""
         self._closing = True
+        self._config.add_cleanup(partial(_release_reports, terminalreporter))
         failed = terminalreporter.stats.get("failed", [])
         misses = [report for report in failed if hasattr(report, REPORT_MISS)]
         hidden = {id(report) for report in misses[_MAX_MISSES_SHOWN:]}
@@ -175,6 +181,7 @@ class Display:
         width = writer.fullwidth if reporter.isatty() else max(writer.fullwidth, 100)
         verbose = self._config.get_verbosity() > 0
         text = self._process("summary", width, writer.hasmarkup, sys.stdout.encoding, verbose)
+        self._process.stop()  # It exits while pytest does.
         if text is None and self._process.crash:
             text = f"Verdict: INVALID. {self._process.crash}"
         if text:

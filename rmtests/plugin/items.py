@@ -34,12 +34,14 @@ class Items:
         self._link = link
         self._collection = collection
         self._plain_asserts = PlainAsserts()
+        # By benchmark, the cases that came with the last one that was asked for.
+        self._cases: dict[str, dict[str, Any]] = {}
 
     @pytest.hookimpl(specname="pytest_runtest_protocol", wrapper=True, tryfirst=True)
     def pytest_runtest_protocol_waiting(self, item: pytest.Item) -> Generator[None, object, object]:
         """Wait for the item's answer here, where progress can be shown and no timeout runs."""
         if (cell := cell_of(item)) and not will_skip(item):
-            cell._case = self._link("case", cell.bench, cell.id) or {}
+            cell._case = self._case(cell.bench, cell.id) or {}
             item.stash[_UNANSWERED] = not cell._case
         elif isinstance(item, ProbeItem) and not will_skip(item):
             finding = self._link("probe", item.probe)
@@ -92,6 +94,11 @@ class Items:
             if not cell.correct and not report.failed:
                 self._report_miss(report, cell.case)
         return report
+
+    def _case(self, bench: str, cell_id: str) -> Any:
+        if cell_id not in self._cases.get(bench, ()):
+            self._cases[bench] = self._link("cases", bench, cell_id) or {}
+        return self._cases[bench].pop(cell_id, None)
 
     def _report_miss(self, report: pytest.TestReport, case: Mapping[str, Any]) -> None:
         """Report a miss, whatever the test asserted and whatever it is marked with."""

@@ -99,10 +99,15 @@ class ModelProcess:
         self._process.kill()
         self._ended.wait(_SECONDS_TO_EXIT)
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Ask the process to exit. `close` waits for that."""
         with self._lock:
+            if not self._closing:
+                self._send(None)
             self._closing = True
-            self._send(None)
+
+    def close(self) -> None:
+        self.stop()
         # The run is over, so Ctrl-C only cuts the wait short.
         with suppress(KeyboardInterrupt):
             self._ended.wait(_SECONDS_TO_EXIT)

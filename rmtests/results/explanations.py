@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from rmtests.core.cases import BaselineCase, CaseLine, responses_of
 from rmtests.core.text import digest
@@ -10,21 +9,26 @@ from rmtests.results.comparison import Side
 from rmtests.results.document import Comparison
 from rmtests.results.folder import Results
 from rmtests.results.pairing import PairedCell, pair, paired_cells
-
-if TYPE_CHECKING:
-    from rmtests.traits.analysis import TraitAnalysis
+from rmtests.traits.analysis import TraitAnalysis
+from rmtests.traits.corpus import Corpus
 
 # By benchmark and id.
 _Cells = Mapping[str, Mapping[str, PairedCell]]
 
 
-def add_explanations(results: Results, baseline: Side | None, new: Side) -> Results:
-    """Fill in `traits` and `explanations`, and give each changed case its baseline's outcome."""
+def add_explanations(
+    results: Results, baseline: Side | None, new: Side, counted: Mapping[str, Corpus]
+) -> Results:
+    """Fill in `traits` and `explanations`, and give each changed case its baseline's outcome.
+
+    `counted` has the texts of the benchmarks whose traits were counted during the run.
+    """
     comparison = results.regression
     cells = _measured_cells(baseline, new) if baseline and comparison else {}
     for name, result in results.benches.items():
         if not (new.problems or results.summary["shard"]):
-            analysis = _analysis(line for line in results.cases() if line["bench"] == name)
+            lines = (line for line in results.cases() if line["bench"] == name)
+            analysis = TraitAnalysis.of(lines, counted.get(name))
             result["traits"] = analysis.paid_for()
             if comparison and name in cells:
                 before = {id: cell.before.credit for id, cell in cells[name].items()}
@@ -43,19 +47,13 @@ def explain_diff(comparison: Comparison, baseline: Side, new: Side) -> None:
             id: (cell.before, cell.after) if new.cases else (cell.after, cell.before)
             for id, cell in cells.items()
         }
-        analysis = _analysis(
+        analysis = TraitAnalysis.of(
             {**line, "credit": grades[line["id"]][1].credit}
             for line in lines()
             if line["bench"] == name and line["id"] in grades
         )
         before = {id: old.credit for id, (old, _) in grades.items()}
         comparison["benchmarks"][name]["explanations"] = analysis.explain(before)
-
-
-def _analysis(lines: Iterator[CaseLine]) -> "TraitAnalysis":
-    from rmtests.traits.analysis import TraitAnalysis
-
-    return TraitAnalysis.of(lines)
 
 
 def _measured_cells(baseline: Side, new: Side) -> _Cells:

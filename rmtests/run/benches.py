@@ -1,13 +1,13 @@
 """One benchmark of a run: its planned cells, and asking and grading them."""
 
 import threading
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from rmtests.benchmarks import preference
 from rmtests.benchmarks.base import Benchmark
-from rmtests.core.cases import Case
+from rmtests.core.cases import Case, CaseLine
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Abilities, Answer, Context, Question, Score
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
@@ -142,6 +142,7 @@ class BenchStage:
         self._benchmark = bench.benchmark
         self._asked: dict[str, Sequence[Question]] = {}
         self._graded: dict[str, Case] = {}
+        self._lines: dict[str, CaseLine] = {}
         self._tuning_keys: list[str] = []
         self._tuned = False
         self._tuning_lock = threading.Lock()
@@ -164,6 +165,20 @@ class BenchStage:
             if answers is not None and tuning is not None:
                 self._graded[item] = self._grade(self.bench.cells[item], answers, tuning)
         return self._graded.get(item)
+
+    def line(self, case: Case, gold: Collection[str] = ()) -> CaseLine:
+        """The case's line of cases.jsonl. Its test, the traits and the files share one."""
+        cell = case.cell.id
+        if gold or case is not self._graded.get(cell):
+            return case.as_json(self.bench.name, self.bench.columns_used(case, gold))
+        if cell not in self._lines:
+            self._lines[cell] = case.as_json(self.bench.name, self.bench.columns_used(case, ()))
+        return self._lines[cell]
+
+    def unscored_lines(self) -> Iterator[CaseLine]:
+        """The lines of the selected cells as they are before any answer."""
+        cells = (cell for cell in self.bench.cells.values() if cell.id in self.selected)
+        return (Case.unscored(cell, "").as_json(self.bench.name) for cell in cells)
 
     def is_ready(self, cell_id: str) -> bool:
         """After a first `wait`: whether one for this cell would return at once."""

@@ -49,9 +49,8 @@ def decide(run: Run, plan: GatePlan) -> Results:
     summary = _summary(run, plan, problems, checks, comparison)
     summary["notices"] += notices
     bias = cast(Any, {**run.heading, **run.bias}) if run.bias else None
-    return add_explanations(
-        Results(summary, benches, run.cases, bias, comparison), plan.baseline, new
-    )
+    results = Results(summary, benches, run.cases, bias, comparison)
+    return add_explanations(results, plan.baseline, new, run.corpora)
 
 
 def write(folder: Path, results: Results, run: Run, plan: GatePlan) -> tuple[Results, bool]:

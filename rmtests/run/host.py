@@ -1,6 +1,7 @@
 """The methods that pytest calls in the model's process. Arguments and results are plain values.
 
-This is not in `plugin`, so that the process does not spend time on importing pytest.
+This is not in `plugin`, so that the process does not spend time on importing pytest. For the same
+reason the reports are imported only when they are needed, which is after the first call.
 """
 
 import importlib
@@ -24,9 +25,6 @@ from rmtests.core.samples import Cell, Outcome, Sample
 from rmtests.engine.replicas import ModelCopy, Replica, Replicated
 from rmtests.models import script
 from rmtests.models.main_thread import MainThread
-from rmtests.reports import console, pages
-from rmtests.reports.pages import append_step_summary
-from rmtests.reports.view import Block, Note
 from rmtests.reports.wording import dollars
 from rmtests.results.document import CHECK_NAME
 from rmtests.results.folder import Results
@@ -36,7 +34,8 @@ from rmtests.run.plan import Plan
 from rmtests.run.runner import OWN_TESTS, PROBES, Runner
 from rmtests.run.session import ModelSession
 
-_CASES_PER_REPLY = 256
+# An xdist worker may get the cases of another worker's tests, so this is not large.
+_CASES_PER_REPLY = 64
 
 
 class _BaseHost:
@@ -183,11 +182,11 @@ class Host(_BaseHost):
         """Wait for a cell, and add those after it that are ready. None: it will get no answer."""
         stage, following = self._running().benches[bench], self._following[bench]
         found = {cell_id: stage.wait(cell_id)}
-        while len(found) < _CASES_PER_REPLY and (cell_id := following.pop(cell_id, "")):
+        while len(found) < _CASES_PER_REPLY and (cell_id := following.get(cell_id, "")):
             if not stage.is_ready(cell_id):
                 break
             found[cell_id] = stage.wait(cell_id)
-        return {cell: case.as_json(bench) if case else None for cell, case in found.items()}
+        return {cell: stage.line(case) if case else None for cell, case in found.items()}
 
     def probe(self, name: str) -> str | None:
         """Wait for a probe, and return its finding in a line."""
@@ -232,10 +231,15 @@ class Host(_BaseHost):
             interrupted=interrupted,
             other_failures=other_failures,
         )
+        from rmtests.reports.pages import append_step_summary
+
         append_step_summary(results)
         return {"fails": results.fails, "checks": results.checks}
 
     def summary(self, width: int, colour: bool, encoding: str, verbose: bool) -> str:
+        from rmtests.reports import console, pages
+        from rmtests.reports.view import Block, Note
+
         blocks: list[Block] = []
         if self._results:
             folder = self._plan.results_folder
@@ -286,7 +290,7 @@ class Host(_BaseHost):
         assert self._runner
         if self._halt_reason:
             self.halt(self._halt_reason)  # It may have come before there was an engine.
-        self._runner.session.start()
+        self._runner.start()
         return self._runner
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rmtests.benchmarks.base import Benchmark
 from rmtests.core.cases import CaseLine
@@ -17,6 +17,9 @@ from rmtests.run.early_stop import EarlyStop
 from rmtests.run.sampling import Shard
 from rmtests.stats import validity
 from rmtests.stats.validity import Health
+
+if TYPE_CHECKING:
+    from rmtests.traits.corpus import Corpus
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Run:
     benches: Mapping[str, BenchmarkRun]
     # Gives the lines of cases.jsonl, anew on each call.
     cases: Callable[[], Iterable[CaseLine]]
+    # By benchmark, the texts of the cases, if their traits were counted during the run.
+    corpora: Mapping[str, "Corpus"] = field(default_factory=dict)
     bias: BiasDocument | None
     usage: UsageFields
     # When the oldest answer that came from the cache was stored, in seconds since 1970.

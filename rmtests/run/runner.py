@@ -1,14 +1,19 @@
 """Carrying out a plan: its benchmarks and probes ask the model, and give a `Run`."""
 
+import importlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
+from typing import TYPE_CHECKING
 
 import rmtests
 from rmtests.core.cases import Case, CaseLine
 from rmtests.core.secrets import public_options
 from rmtests.core.text import counted, digest
 from rmtests.engine.limits import Usage
+from rmtests.models.main_thread import start_thread
 from rmtests.probes.document import BiasDocument
 from rmtests.reports.wording import dollars
 from rmtests.results.bench_result import scores_of
@@ -17,13 +22,15 @@ from rmtests.results.folder import UNANSWERED, Results, would_lose_answers
 from rmtests.results.withdrawal import claim_folder
 from rmtests.run.benches import BenchPlan, BenchStage
 from rmtests.run.commands import rerun_command
-from rmtests.run.decision import decide, write
 from rmtests.run.early_stop import EarlyStop, EarlyStopStage
 from rmtests.run.measurement import BenchmarkRun, Run
 from rmtests.run.plan import Plan
 from rmtests.run.probes import ProbeStage
 from rmtests.run.session import ModelSession
 from rmtests.stats.validity import Health
+
+if TYPE_CHECKING:
+    from rmtests.traits.corpus import Corpus
 
 # The key of the probes among a run's items. No benchmark may have this name.
 PROBES = "bias"
@@ -54,7 +61,7 @@ def all_items(plan: Plan) -> dict[str, list[str]]:
 
 
 class Runner:
-    """Queues the first questions of the selected items. The calls begin with `session.start`.
+    """Queues the first questions of the selected items. The calls begin with `start`.
 
     So a question that cannot be built costs nothing. An early stop and a probe ask more later.
     """
@@ -74,6 +81,7 @@ class Runner:
         self.probes = ProbeStage(plan, session.engine)
         # By benchmark, a case for every selected cell, once the run is measured.
         self._cases: dict[str, list[Case]] = {}
+        self._preparing: Future[dict[str, Corpus]] | None = None
         if not plan.settings.dry_run:
             session.load()
         session.open_cache()
@@ -83,9 +91,16 @@ class Runner:
         if plan.results_folder and not plan.settings.dry_run:
             claim_folder(plan.results_folder)
 
+    def start(self) -> None:
+        """Begin the calls. Calling this again does nothing."""
+        self.session.start()
+        # This process is idle while a server works. Any other model needs the CPU itself.
+        if self.plan.model.remote and not self._preparing:
+            self._preparing = start_thread(self._prepare_results)
+
     def wait_for_all(self) -> Items:
         """Make the calls for every item of the plan, and return the items that got an answer."""
-        self.session.start()
+        self.start()
         reached = {
             name: [cell for cell in stage.bench.own_cells if stage.wait(cell)]
             for name, stage in self.benches.items()
@@ -107,6 +122,8 @@ class Runner:
         other_failures: Sequence[str] = (),
     ) -> Results:
         """Stop the calls, decide the run and write its results. Only `reached` items count."""
+        from rmtests.run.decision import decide, write
+
         halted = self._engine.halt_reason
         self._engine.close(_GRACE)
         run = self.measure(reached, halted, interrupted=interrupted)
@@ -136,7 +153,8 @@ class Runner:
             heading=self._heading(),
             command=rerun_command(plan),
             benches={name: self._bench_run(name, ran[name]) for name in self.benches},
-            cases=lambda: self._case_lines(bias),
+            cases=cache(lambda: list(self._case_lines(bias))),
+            corpora=self._preparing.result() if self._preparing and not halted else {},
             bias=bias,
             usage=self._usage(engine.usage()),
             oldest_answer=engine.cache.oldest_reused if engine.cache else None,
@@ -150,8 +168,8 @@ class Runner:
         )
 
     def notices(self) -> list[str]:
-        cache = self._engine.cache
-        found = [*self.plan.model.notices(), *(cache.notices if cache else ())]
+        stored = self._engine.cache
+        found = [*self.plan.model.notices(), *(stored.notices if stored else ())]
         if estimated := self._engine.usage().estimated:
             found.append(
                 "The cost is partly an estimate: the server counted no tokens for "
@@ -189,6 +207,16 @@ class Runner:
             yield "That is for the whole run. --rm-early-stop may need less."
         yield from self.notices()
         yield "Dry run: no call was made, no gate was decided and no result was written."
+
+    def _prepare_results(self) -> dict[str, "Corpus"]:
+        """Do the work on the results that needs no answer, so that less is left for the end."""
+        from rmtests.traits.analysis import count_traits
+
+        for module in ("scipy.special", "rmtests.run.decision"):
+            importlib.import_module(module)
+        if self.plan.shard or self.plan.stops_early:
+            return {}
+        return {name: count_traits(stage.unscored_lines()) for name, stage in self.benches.items()}
 
     def _stage(self, bench: BenchPlan) -> BenchStage:
         early = self.plan.stops_early and bench.name not in self._with_own_assertions
@@ -241,8 +269,7 @@ class Runner:
         probes = bias["probes"].values() if bias else ()
         gold = {column for probe in probes for column in probe.get("gold_columns", ())}
         for name, cases in self._cases.items():
-            bench = self.plan.benches[name]
-            yield from (case.as_json(name, bench.columns_used(case, gold)) for case in cases)
+            yield from (self.benches[name].line(case, gold) for case in cases)
 
     def _usage(self, usage: Usage) -> UsageFields:
         return {
@@ -276,8 +303,8 @@ class Runner:
         return interrupted or failed or self._engine.could_answer_more()
 
     def _notices_if_invalid(self, interrupted: bool) -> Iterator[str]:
-        cache, folder = self._engine.cache, self.plan.results_folder
-        if cache and cache.needs_resume and self._lacks_answers(interrupted):
+        stored, folder = self._engine.cache, self.plan.results_folder
+        if stored and stored.needs_resume and self._lacks_answers(interrupted):
             yield "To pay only for what is missing, rerun with --rm-resume."
         if folder and would_lose_answers(folder, self._case_lines(None)):
             yield (

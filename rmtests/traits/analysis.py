@@ -35,7 +35,7 @@ _COVERED = frozenset(outcome.value for outcome in Outcome if outcome.covered)
 
 
 class GradedTexts(NamedTuple):
-    """A case that has an outcome."""
+    """The texts of a case, with its labels and its result."""
 
     # Empty if no result can refer to the case, as in an audit.
     id: str
@@ -50,6 +50,8 @@ class GradedTexts(NamedTuple):
     pass_fail: bool = True
     # The independent unit of its scores, if that is not the prompt.
     unit: Hashable = None
+    # False for a case without a verdict, which is left out of the fit.
+    is_graded: bool = True
 
     @classmethod
     def of(cls, line: CaseLine) -> Self:
@@ -63,6 +65,7 @@ class GradedTexts(NamedTuple):
             line["credit"],
             line["subset"],
             line.get("pass_fail", True),
+            is_graded=line["outcome"] in _COVERED,
         )
 
     def contrast(self) -> Sequence[tuple[int, float]]:
@@ -95,14 +98,17 @@ class TraitAnalysis:
     """
 
     def __init__(self, cases: Iterable[GradedTexts], reuse: Corpus | None = None) -> None:
-        self._all_cases = list(cases)
-        self.cases = _draw(self._all_cases)
-        corpus = _corpus_of(self.cases)
+        given = list(cases)
+        # The texts do not depend on which cases got a grade, so they can be counted beforehand.
+        drawn = _draw(given)
+        self._all_cases = [case for case in given if case.is_graded]
+        self.cases = [case for case in drawn if case.is_graded]
+        corpus = _corpus_of(drawn)
         self.corpus = reuse if reuse and reuse.index == corpus.index else corpus
 
     @classmethod
-    def of(cls, lines: Iterable[CaseLine]) -> Self:
-        return cls(GradedTexts.of(line) for line in lines if line["outcome"] in _COVERED)
+    def of(cls, lines: Iterable[CaseLine], reuse: Corpus | None = None) -> Self:
+        return cls(map(GradedTexts.of, lines), reuse)
 
     def without_labels(self) -> "TraitAnalysis":
         """The same texts, where all responses to a prompt are compared."""
@@ -184,6 +190,14 @@ class TraitAnalysis:
         order = np.argsort(leads, kind="stable")[: np.count_nonzero(leads < 0)]
         favoured = (cases[at] for at in order.tolist())
         return [case.id for case in favoured if case.id and case.credit < 1][:_MAX_EXAMPLES]
+
+
+def count_traits(lines: Iterable[CaseLine]) -> Corpus:
+    """The slow part of an analysis, which needs only the texts. Pass the result as `reuse`."""
+    corpus = TraitAnalysis.of(lines).corpus
+    if corpus.size >= MIN_PROMPTS:
+        corpus.count_all()
+    return corpus
 
 
 def _draw(cases: list[GradedTexts]) -> list[GradedTexts]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rmtests.traits.catalogue import PHRASE, trait_named
+from rmtests.traits.catalogue import BUILT_IN, PHRASE, trait_named
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -118,6 +118,12 @@ class Corpus:
         if trait not in self._amounts:
             self._amounts[trait] = trait_named(trait).measure(self)
         return self._amounts[trait]
+
+    def count_all(self) -> None:
+        """Count now what an analysis would count on first use."""
+        for trait in BUILT_IN:
+            self.amounts(trait)
+        _ = self._seeds
 
     def count_each(self, count: Callable[[str], int]) -> Floats:
         return np.fromiter(map(count, self._responses), float)
