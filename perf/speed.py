@@ -25,6 +25,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 FULL_SAMPLES = 1327
+COMPARED_SAMPLES = 480
 MANY_PAIRS = 100_000
 # The scripted models follow length, which is below chance on RM-Bench. Without a gate that fails.
 GATE = "--rm-gate=rmbench.overall_acc>0.3"
@@ -148,13 +149,13 @@ def paced(
 
 
 def measure_against(folder: Path, data: Path, other: Path) -> None:
-    """This checkout beside another, on the data as it is. They take turns."""
-    bench = f"--rm-bench=rmbench={data}"
+    """This checkout beside another, on 4,320 cells. They take turns."""
     for workers in (0, 16):
         seconds: dict[Path, list[float]] = {ROOT: [], other: []}
         for checkout in [ROOT, other] * 2:
             name = f"-n {workers}, {'this' if checkout == ROOT else 'the other'} checkout"
             own = Path(tempfile.mkdtemp(dir=folder))
+            bench = write_bench(own, data, COMPARED_SAMPLES)
             run, _, ideal = paced(own, name, 1, 144, bench, f"-n{workers}", checkout=checkout)
             seconds[checkout].append(run.seconds)
         ours, theirs = map(statistics.mean, seconds.values())

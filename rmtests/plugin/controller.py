@@ -93,7 +93,7 @@ class Controller:
     def link(self, method: str, /, *args: Any) -> Any:
         """The `Link` of this process, and of every worker."""
         if method == "collected":
-            return self._pacing and self._pacing.collected(*args)
+            return self._pacing.collected(*args) if self._pacing else None
         if method == "spare_snapshots":
             return spare_unused(self._config)
         if method in ("cases", "probe") and not self._calls_model:

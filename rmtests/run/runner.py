@@ -1,6 +1,7 @@
 """Carrying out a plan: its benchmarks and probes ask the model, and give a `Run`."""
 
 import importlib
+import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -41,6 +42,9 @@ _NOTHING_SELECTED = (
 )
 # Seconds for replies that are on their way, and so paid for, to reach the cache.
 _GRACE = 2.0
+# Seconds between two steps of the work that is done while calls are in flight.
+_PAUSE = 0.5
+_MODULES_FOR_RESULTS = ("scipy.special", "rmtests.run.decision", "rmtests.reports.console")
 
 # The cells of each benchmark, and the names of the probes under `PROBES`.
 Items = Mapping[str, Collection[str]]
@@ -81,6 +85,7 @@ class Runner:
         self.probes = ProbeStage(plan, session.engine)
         # By benchmark, a case for every selected cell, once the run is measured.
         self._cases: dict[str, list[Case]] = {}
+        self._measuring = threading.Event()
         self._preparing: Future[dict[str, Corpus]] | None = None
         if not plan.settings.dry_run:
             session.load()
@@ -140,6 +145,7 @@ class Runner:
 
     def measure(self, reached: Items, halted: str | None, *, interrupted: bool = False) -> Run:
         """Gather what the `reached` items gave. `halted` is why the calls stopped early."""
+        self._measuring.set()
         plan, engine = self.plan, self._engine
         why_missing = halted or "Its test did not run."
         ran = {name: set(reached.get(name, ())) for name in (*self.benches, PROBES)}
@@ -210,13 +216,27 @@ class Runner:
 
     def _prepare_results(self) -> dict[str, "Corpus"]:
         """Do the work on the results that needs no answer, so that less is left for the end."""
-        from rmtests.traits.analysis import count_traits
-
-        for module in ("scipy.special", "rmtests.run.decision"):
+        for module in _MODULES_FOR_RESULTS:
+            self._give_way()
             importlib.import_module(module)
-        if self.plan.shard or self.plan.stops_early:
-            return {}
-        return {name: count_traits(stage.unscored_lines()) for name, stage in self.benches.items()}
+        from rmtests.traits.analysis import MIN_PROMPTS, TraitAnalysis
+
+        corpora = {}
+        for name, stage in self.benches.items():
+            if len(stage.selected) >= MIN_PROMPTS and not (
+                self.plan.shard or self.plan.stops_early
+            ):
+                self._give_way()
+                corpora[name] = TraitAnalysis.of(stage.unscored_lines()).corpus
+                for _ in corpora[name].counting_steps():
+                    self._give_way()
+        return corpora
+
+    def _give_way(self) -> None:
+        """A thread that computes without a pause would hold up the calls, through the GIL."""
+        usage = self._engine.usage()
+        if usage.settled < usage.asked:
+            self._measuring.wait(_PAUSE)
 
     def _stage(self, bench: BenchPlan) -> BenchStage:
         early = self.plan.stops_early and bench.name not in self._with_own_assertions

@@ -192,14 +192,6 @@ class TraitAnalysis:
         return [case.id for case in favoured if case.id and case.credit < 1][:_MAX_EXAMPLES]
 
 
-def count_traits(lines: Iterable[CaseLine]) -> Corpus:
-    """The slow part of an analysis, which needs only the texts. Pass the result as `reuse`."""
-    corpus = TraitAnalysis.of(lines).corpus
-    if corpus.size >= MIN_PROMPTS:
-        corpus.count_all()
-    return corpus
-
-
 def _draw(cases: list[GradedTexts]) -> list[GradedTexts]:
     """The cases of as many whole prompts as there is room for, picked by a hash."""
     if sum(len(response) for case in cases for response in case.responses) < MAX_CHARACTERS:

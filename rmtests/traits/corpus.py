@@ -119,11 +119,11 @@ class Corpus:
             self._amounts[trait] = trait_named(trait).measure(self)
         return self._amounts[trait]
 
-    def count_all(self) -> None:
-        """Count now what an analysis would count on first use."""
-        for trait in BUILT_IN:
-            self.amounts(trait)
-        _ = self._seeds
+    def counting_steps(self) -> Iterator[object]:
+        """Count what an analysis would count on first use, one short step for each item."""
+        yield self._words
+        yield from map(self.amounts, BUILT_IN)
+        yield self._seeds
 
     def count_each(self, count: Callable[[str], int]) -> Floats:
         return np.fromiter(map(count, self._responses), float)
