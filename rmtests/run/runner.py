@@ -221,14 +221,15 @@ class Runner:
             importlib.import_module(module)
         from rmtests.traits.analysis import MIN_PROMPTS, TraitAnalysis
 
-        corpora = {}
+        corpora: dict[str, Corpus] = {}
+        # A shard has no traits, and an early stop may leave out any of the texts.
+        if self.plan.shard or self.plan.stops_early:
+            return corpora
         for name, stage in self.benches.items():
-            if len(stage.selected) >= MIN_PROMPTS and not (
-                self.plan.shard or self.plan.stops_early
-            ):
-                self._give_way()
-                corpora[name] = TraitAnalysis.of(stage.unscored_lines()).corpus
-                for _ in corpora[name].counting_steps():
+            self._give_way()
+            corpora[name] = corpus = TraitAnalysis.of(stage.unscored_lines()).corpus
+            if corpus.size >= MIN_PROMPTS:
+                for _ in corpus.counting_steps():
                     self._give_way()
         return corpora
 

@@ -31,6 +31,7 @@ def test_snapshots_of_cells_outside_the_run_are_not_unused(rm):
         "def test_cell(cell, snapshot):\n    assert cell.outcome == snapshot\n",
     )
     assert rm(*LENGTH, "--snapshot-update").ret == 0
+    assert not (rm.path / "snapshots").exists()
     file = rm.path / "__snapshots__" / "test_own.ambr"
     recorded = file.read_text()
     assert rm(*LENGTH, "--snapshot-update", "--rm-max-samples=1", "--rm-name=small").ret == 0

@@ -104,3 +104,11 @@ def test_the_config_beside_the_named_tests_is_not_dropped(rm):
     assert "config evals/pyproject.toml" in run.output
     rm.write("pyproject.toml", "[tool.rmtests]\n")
     rm(LENGTH, "evals").assert_refused("Both")
+
+
+def test_the_command_that_repeats_a_run_has_each_flag_that_affects_its_questions(rm):
+    flags = ["--rm-subset=code", "--rm-max-samples=3", "--rm-seed=7", "--rm-version=1"]
+    run = rm(LENGTH, "--rm-bench=starter", "--rm-margin=0.1", *flags)
+    command = run.json("gates")["command"]
+    assert {*flags} <= {*command}
+    assert "--rm-margin=0.1" not in command
