@@ -9,12 +9,12 @@ from itertools import combinations
 from statistics import median
 
 from rmtests.core.questions import Answer, Compare, Context, Question, RateSteps, Score
-from rmtests.core.reasoning import strip_reasoning
 from rmtests.core.text import printable
 from rmtests.doctor.examples import Example, Pair
 from rmtests.engine.limits import Limits
 from rmtests.models.base import Model
 from rmtests.models.judge.reader import guess_verdict_field, verdict_field_advice
+from rmtests.models.judge.verdicts import strip_reasoning
 from rmtests.models.local.model import LocalModel
 from rmtests.run.session import ModelSession
 

@@ -42,47 +42,6 @@ _MAX_BATCH_CHARACTERS = 150_000
 _VLLM_FIELDS = {"tools", "name", "tool_calls", "tool_call_id", "reasoning", "reasoning_content"}
 
 
-class InputTemplate:
-    """A user's Jinja file that writes the model's input."""
-
-    def __init__(self, path: Path) -> None:
-        self._place, source = str(path), template.read_template(path)
-        self.digest = digest(source)
-        self._text = template.JinjaTemplate(source, self._place, _TEMPLATE_VARIABLES)
-        if self._text.variables.isdisjoint(("response", "conversation")):
-            raise template.template_error(
-                self._place, "the template does not show response. Add {{ response }}."
-            )
-
-    def columns(self, context: Context) -> dict[str, Any]:
-        return {name: value for name, value in context.columns.items() if self._text.reads(name)}
-
-    def render(self, question: Score) -> str:
-        self._require_all_shown(question)
-        variables = template.common_variables(question) | {
-            "response": question.response,
-            "conversation": as_messages(question.prompt, question.response),
-        }
-        shows = [] if "conversation" in self._text.variables else ["response"]
-        return template.render_all([self._text], variables, shows, self._place)[0]
-
-    def _require_all_shown(self, question: Score) -> None:
-        """A reward model was not trained on our transcript, and must not lose a tool call."""
-        detailed = any(turn.details.keys() - {"tools"} for turn in question.prompt)
-        needed = {
-            "conversation": detailed or isinstance(question.response, Trajectory),
-            "tools": bool(tools_of(question.prompt)),
-        }
-        for name, is_needed in needed.items():
-            if is_needed and name not in self._text.variables:
-                raise template.template_error(
-                    self._place,
-                    "the data has tools, tool calls, reasoning or responses of several turns, but "
-                    f"the template does not read {name}. Write that out in it, or use the model "
-                    "option 'tokenizer'.",
-                )
-
-
 class ServedOptions(RemoteOptions):
     batch_size: int = Field(16, gt=0, strict=True)
     tokenizer: str | None = Field(None, min_length=1)
@@ -103,17 +62,23 @@ class ServedModel(RemoteModel):
     options: ServedOptions
     # Whether the server takes only finished text, so that a chat template must be applied here.
     needs_text: ClassVar[bool] = False
-    # Whether the server takes a prompt and a response as a cross-encoder's two texts.
-    takes_pairs: ClassVar[bool] = False
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        self._template = None
+        self._template = self._template_digest = None
         if self.options.template is not None:
-            self._template = InputTemplate(spec.folder / Path(self.options.template).expanduser())
+            path = spec.folder / Path(self.options.template).expanduser()
+            source = template.read_template(path)
+            self._template = template.JinjaTemplate(source, str(path), _TEMPLATE_VARIABLES)
+            self._template_digest = digest(source)
+            if self._template.variables.isdisjoint(("response", "conversation")):
+                raise template.template_error(
+                    str(path), "the template does not show response. Add {{ response }}."
+                )
         # Whether the input's text is written here, and whether a tokenizer's chat template does it.
         self.renders = bool(self.needs_text or self.options.tokenizer or self._template)
         self.tokenizes = self.renders and self._template is None
+        self.batch_size = self.options.batch_size
 
     @abstractmethod
     def item(self, question: Score) -> Any:
@@ -135,7 +100,7 @@ class ServedModel(RemoteModel):
         return {
             "url": self.public_address(),
             **self.options.model_dump(exclude=not_shown),
-            "template": self._template and self._template.digest,
+            "template": self._template_digest,
             "extra_body": hide_secret_fields(self.options.extra_body),
         }
 
@@ -145,7 +110,9 @@ class ServedModel(RemoteModel):
         return [*super().key(question), *self.columns(question.context).values()]
 
     def columns(self, context: Context) -> Mapping[str, Any]:
-        return self._template.columns(context) if self._template else template_columns(context)
+        if self._template:
+            return template.columns_read([self._template], context)
+        return template_columns(context)
 
     def notices(self) -> list[str]:
         return self.format.notices() if "format" in vars(self) else []
@@ -160,7 +127,8 @@ class ServedModel(RemoteModel):
 
     def load(self) -> None:
         super().load()
-        if self.tokenizer is None or self.takes_pairs:
+        # Only TEI's route takes a prompt and a response as a cross-encoder's two texts.
+        if self.tokenizer is None or isinstance(self, TEI):
             return
         if self.format.layout == "pair" and any(self.tokenizer("a", "a").get("token_type_ids", ())):
             raise UsageError(
@@ -197,22 +165,18 @@ class ServedModel(RemoteModel):
         """The text that training saw, with its special tokens written out."""
         if self._template is None:
             return self.format.for_row(question.context).text(question.prompt, question.response)
-        return self._template.render(question)
+        return _render(self._template, question)
 
     def body(self, question: Question) -> dict[str, Any]:
-        return self._batch_body([self.item(_as_score(question))])
-
-    def batch_size(self) -> int:
-        return self.options.batch_size
+        return self.options.extra_body | self.request([self.item(_as_score(question))])
 
     def batches(self, questions: Sequence[Question]) -> Iterator[list[int]]:
         batch: list[int] = []
         characters = 0
         for index, question in enumerate(questions):
             size = sum(map(len, _texts(question)))
-            if batch and (
-                len(batch) == self.batch_size() or characters + size > _MAX_BATCH_CHARACTERS
-            ):
+            is_full = len(batch) == self.batch_size or characters + size > _MAX_BATCH_CHARACTERS
+            if batch and is_full:
                 yield batch
                 batch, characters = [], 0
             batch.append(index)
@@ -225,7 +189,8 @@ class ServedModel(RemoteModel):
         ready = [item for item in items if not isinstance(item, CallError)]
         if not ready:
             return items
-        results = iter(self._read(await self.post(self._batch_body(ready)), len(ready)))
+        reply = await self.post(self.options.extra_body | self.request(ready))
+        results = iter(self._read(reply, len(ready)))
         return [item if isinstance(item, CallError) else next(results) for item in items]
 
     def max_tokens(self, question: Question) -> Tokens:
@@ -240,9 +205,6 @@ class ServedModel(RemoteModel):
             return self.item(question)
         except CallError as error:
             return error
-
-    def _batch_body(self, items: list[Any]) -> dict[str, Any]:
-        return self.options.extra_body | self.request(items)
 
     def _read(self, reply: Any, count: int) -> list[Reply | CallError]:
         try:
@@ -273,6 +235,29 @@ class ServedModel(RemoteModel):
         return Reply(outputs[label])
 
 
+def _render(text: template.JinjaTemplate, question: Score) -> str:
+    # A reward model was not trained on our transcript, and must not lose a tool call.
+    detailed = any(turn.details.keys() - {"tools"} for turn in question.prompt)
+    needed = {
+        "conversation": detailed or isinstance(question.response, Trajectory),
+        "tools": bool(tools_of(question.prompt)),
+    }
+    if missing := [name for name in needed if needed[name] and name not in text.variables]:
+        raise template.template_error(
+            text.place,
+            "the data has tools, tool calls, reasoning or responses of several turns, but the "
+            f"template does not read {missing[0]}. Write that out in it, or use the model option "
+            "'tokenizer'.",
+        )
+    variables = template.common_variables(question) | {
+        "response": question.response,
+        "conversation": as_messages(question.prompt, question.response),
+    }
+    if "conversation" not in text.variables:
+        template.require_shown([text], variables, ["response"], text.place)
+    return text.render(variables)
+
+
 def _as_score(question: Question) -> Score:
     assert isinstance(question, Score)
     return question
@@ -295,6 +280,9 @@ class VLLM(ServedModel):
         super().__init__(spec)
         self._per_token = self.options.task == "token_classify"
         self.route = "/pooling" if self._per_token else "/classify"
+        if not self.renders:
+            # `messages` holds one conversation. The server batches the requests in flight.
+            self.batch_size = 1
 
     def key(self, question: Question) -> Any:
         turns = (
@@ -306,10 +294,6 @@ class VLLM(ServedModel):
                 "template. Set the model option 'tokenizer', so that the text is written here."
             )
         return super().key(question)
-
-    def batch_size(self) -> int:
-        # `messages` holds one conversation. The server batches the requests in flight.
-        return super().batch_size() if self.renders else 1
 
     def item(self, question: Score) -> Any:
         if self.renders:
@@ -381,7 +365,6 @@ class SGLang(ServedModel):
 
 class TEI(ServedModel):
     route = "/predict"
-    takes_pairs = True
 
     def item(self, question: Score) -> list[str]:
         if not self.renders or (self.tokenizes and self.format.layout == "pair"):

@@ -4,7 +4,7 @@ import json
 import re
 import string
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,20 +15,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import as_messages, prompt_text, tools_of
-from rmtests.core.questions import Question
+from rmtests.core.questions import Context, Question, Score
 from rmtests.core.text import printable, suggestion
 
 _MAX_BYTES = 2**18
-COMMON_NAMES = (
-    "prompt",
-    "question",
-    "messages",
-    "tools",
-    "domain",
-    "subset",
-    "criterion",
-    "columns",
-)
 # A column replaces a variable of the same name, except for these.
 _UNDER_TEST = ("prompt", "response", "response_a", "response_b", "steps")
 JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined)
@@ -51,6 +41,9 @@ def common_variables(question: Question) -> dict[str, Any]:
         "criterion": context.criterion or context.columns.get("criterion", ""),
         "columns": context.columns,
     }
+
+
+COMMON_NAMES = tuple(common_variables(Score((), "")))
 
 
 def template_error(place: str, message: str, line: int | None = None) -> UsageError:
@@ -80,7 +73,7 @@ class JinjaTemplate:
     """A user's Jinja, which may read the `known` variables."""
 
     def __init__(self, source: str, place: str, known: Collection[str]) -> None:
-        self._place = place
+        self.place = place
         try:
             tree = JINJA.parse(source)
             self.variables = meta.find_undeclared_variables(tree)
@@ -91,7 +84,7 @@ class JinjaTemplate:
             raise template_error(place, message, error.lineno) from None
         except (RecursionError, SyntaxError):
             raise template_error(place, "the template is nested too deeply. Flatten it.") from None
-        self._columns = _columns_read(tree)
+        self._columns = _named_columns(tree)
 
     def reads(self, column: str) -> bool:
         as_variable = column == "criterion" and column in self.variables
@@ -104,7 +97,7 @@ class JinjaTemplate:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
             raise template_error(
-                self._place,
+                self.place,
                 f"the template failed for the domain {variables['domain']!r}: "
                 f"{printable(str(error), 200).rstrip('.')}. Fix that line.",
                 lines[-1] if lines else None,
@@ -114,14 +107,14 @@ class JinjaTemplate:
         for node in tree.find_all(nodes.Name):
             if node.name in self.variables and node.name not in known:
                 raise template_error(
-                    self._place,
+                    self.place,
                     f"there is no variable {node.name!r}. {suggestion(node.name, known)} "
                     f"A column of the data is columns.{node.name}.",
                     node.lineno,
                 )
         if other := next(tree.find_all((nodes.Include, nodes.Extends, nodes.Import)), None):
             message = "a template cannot load another. Paste it in."
-            raise template_error(self._place, message, other.lineno)
+            raise template_error(self.place, message, other.lineno)
 
 
 class PlaceholderTemplate:
@@ -130,10 +123,8 @@ class PlaceholderTemplate:
     A name that is neither is an error if `strict`, and otherwise stays as it is written.
     """
 
-    def __init__(
-        self, source: str, place: str, renamed: Mapping[str, str], *, strict: bool = True
-    ) -> None:
-        self._place = place
+    def __init__(self, source: str, place: str, renamed: Mapping[str, str], strict: bool) -> None:
+        self.place = place
         self._renamed = renamed
         self._strict = strict
         self._source = source.removesuffix("\n")
@@ -163,7 +154,7 @@ class PlaceholderTemplate:
             return f"{{{name}}}"
         known = [printable(each, 60) for each in values if not each.startswith("columns")]
         raise template_error(
-            self._place,
+            self.place,
             f"{{{name}}} is no variable, and a row has no such column. "
             f"{suggestion(variable, known)} To rename it, set the model option "
             f'placeholders = {{{name} = "NAME"}}. To send it as it is, write {{{{{name}}}}}.',
@@ -182,7 +173,7 @@ def parse_template(
     strict: bool = True,
 ) -> Template:
     """A Jinja template or one with placeholders, by the syntax in which it names its variables."""
-    placeholders = PlaceholderTemplate(source, place, renamed, strict=strict)
+    placeholders = PlaceholderTemplate(source, place, renamed, strict)
     in_jinja = {*re.findall(r"\{%|(?<=\{\{)[\s-]{0,9}([^\W\d]\w*)", source)}
     with suppress(jinja2.TemplateError, RecursionError, SyntaxError):
         in_jinja = meta.find_undeclared_variables(JINJA.parse(source))
@@ -191,20 +182,20 @@ def parse_template(
     return placeholders
 
 
-def render_all(
-    templates: Collection[Template],
-    variables: Mapping[str, Any],
-    required: Collection[str],
-    place: str,
-) -> list[str]:
-    """Render each template. Together they must show every variable in `required`."""
-    # A branch on the domain can hide a response from some questions only.
-    markers = {name: f"{_MARKER}{index}" for index, name in enumerate(required)}
+def columns_read(templates: Collection[Template], context: Context) -> dict[str, Any]:
+    columns = context.columns.items()
+    return {name: value for name, value in columns if any(t.reads(name) for t in templates)}
+
+
+def require_shown(
+    templates: Collection[Template], variables: Mapping[str, Any], names: Iterable[str], place: str
+) -> None:
+    """A branch on the domain can hide a response from some questions only, so try each one."""
+    markers = {name: f"{_MARKER}{index}" for index, name in enumerate(names)}
     marked = {name: _prefixed(variables[name], marker) for name, marker in markers.items()}
     trial = "".join(template.render({**variables, **marked}) for template in templates)
     if hidden := [name for name, marker in markers.items() if marker not in trial]:
         raise not_shown_error(place, hidden[0], f" for the domain {variables['domain']!r}")
-    return [template.render(variables) for template in templates]
 
 
 def not_shown_error(place: str, name: str, when: str = "") -> UsageError:
@@ -244,7 +235,7 @@ def _as_literal_text(source: str) -> list[tuple[str, str | None]]:
     return [*pieces, (source[done:], None)]
 
 
-def _columns_read(tree: nodes.Template) -> set[Any] | None:
+def _named_columns(tree: nodes.Template) -> set[Any] | None:
     """The columns that a template names, or None if it may read any, as a loop over them does."""
     named = [
         node.attr if isinstance(node, nodes.Getattr) else getattr(node.arg, "value", None)

@@ -1,7 +1,9 @@
-"""An LLM judge: its requests, and how they are adapted to each provider."""
+"""An LLM judge: its requests, adapted to each provider, and the completions that come back."""
 
 import json
+import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,13 +14,12 @@ from rmtests.core.questions import ONLY_ROLLOUT, Abilities, Answer, Context, Que
 from rmtests.core.secrets import hide_secret_fields, hide_secrets
 from rmtests.core.text import digest, printable
 from rmtests.models.base import CallError, FatalError, ModelSpec, Price, Reply, Reuse, Tokens
-from rmtests.models.judge.completion import Choice, TruncationDetector, first_choice, read_usage
-from rmtests.models.judge.options import JudgeOptions
-from rmtests.models.judge.prompts import Prompts
-from rmtests.models.judge.reader import Reader
+from rmtests.models.judge.prompts import JudgeOptions, Prompts
+from rmtests.models.judge.reader import FILTERED, Reader
 from rmtests.models.remote.endpoint import (
     ANTHROPIC,
     DEEPSEEK,
+    OPENAI,
     OPENROUTER,
     Endpoint,
     Provider,
@@ -26,7 +27,12 @@ from rmtests.models.remote.endpoint import (
     provider_of_model,
 )
 from rmtests.models.remote.errors import RequestAdaptedError, ServerError
-from rmtests.models.remote.model import RemoteModel, likely_input_tokens, max_input_tokens
+from rmtests.models.remote.model import (
+    RemoteModel,
+    estimate_tokens,
+    likely_input_tokens,
+    max_input_tokens,
+)
 
 _ROUTE = "/chat/completions"
 # A hosted model may think at length. A server of one's own often has a short context.
@@ -48,6 +54,8 @@ _SHOWN_IF_SET = {
 }
 # The name may have a gateway's prefix, as in "google/gemini-3-pro-preview".
 _GEMINI = re.compile(r"(?:^|/)gemini-(?:(\d+(?:\.\d+)?)(-flash-lite)?|[a-z-]+-latest)")
+_WRONG_SHAPE = (TypeError, ValueError, LookupError, AttributeError, OverflowError)
+Messages = Sequence[dict[str, str]]
 
 
 class Judge(RemoteModel):
@@ -64,7 +72,9 @@ class Judge(RemoteModel):
         self._prompts = Prompts(options, spec.folder)
         self._reader = Reader(options, self._prompts)
         self._provider = self.endpoint.provider if self.endpoint else None
-        self._length_field = self._provider.length_field if self._provider else "max_tokens"
+        self._length_field = "max_completion_tokens" if self._provider is OPENAI else "max_tokens"
+        custom = self._prompts.custom
+        self._asks_one_letter = options.verdict == "logprobs" and "pair" not in custom
         self._truncation = TruncationDetector()
         self._user_set_temperature = "temperature" in options.model_fields_set
         self._temperature_ignored = _ignores_temperature(
@@ -80,10 +90,9 @@ class Judge(RemoteModel):
             compares=self._prompts.compares(),
             finds_errors=True,
             both_orders=options.order == "both",
-            scale=self._reader.scale(),
+            scale=self._reader.scale,
             repeats=options.repeats,
-            pairwise_prompt_only=self._prompts.is_custom("pair")
-            and not self._prompts.is_custom("rating"),
+            pairwise_prompt_only="pair" in custom and "rating" not in custom,
         )
         if not self.abilities.compares and (options.order, options.verdict) != ("seeded", "text"):
             raise UsageError(
@@ -108,7 +117,7 @@ class Judge(RemoteModel):
         shown = {
             "url": self.public_address(),
             "temperature": self._temperature(ONLY_ROLLOUT),
-            "max_tokens": self._max_tokens(ONLY_ROLLOUT, self._asks_one_letter()),
+            "max_tokens": self._max_tokens(ONLY_ROLLOUT, self._asks_one_letter),
             **options.model_dump(mode="json", include={"mode", "order", "verdict", "scale"}),
             "templates": self._prompts.digests(),
             "system": options.system and digest(options.system),
@@ -131,7 +140,8 @@ class Judge(RemoteModel):
         return [self.spec.target, self.address(), self.endpoint and self.endpoint.fingerprint()]
 
     def key(self, question: Question) -> Any:
-        return [self._request(question), _rollout(question).index]
+        self._prompts.require_shown(question)
+        return [self._request(question), getattr(question, "rollout", ONLY_ROLLOUT).index]
 
     def columns(self, context: Context) -> Mapping[str, Any]:
         return self._prompts.columns(context)
@@ -140,13 +150,18 @@ class Judge(RemoteModel):
         (question,) = questions
         body = self.body(question)
         reply = await self.post(body)
-        choice = first_choice(reply)
-        if choice is None:
+        raw = _read_choice(reply, with_logprobs=self._reads_logprobs(question))
+        if raw is None:
             raise self.client().malformed("is not a whole chat completion")
-        raw = self._raw(choice, self._reads_logprobs(question))
+        if raw["logprobs"] == [] and raw["content"]:
+            raise _no_logprobs("The server ignores the request for logprobs.")
+        # The engine would not find a secret that is spelled out in tokens.
+        token_text = "".join(token for token, _ in raw["logprobs"] or ())
+        if token_text and hide_secrets(token_text) != token_text:
+            raw["logprobs"] = None
         if self._truncation.was_cut(body["messages"], reply):
             raw["truncated"] = True
-        return [Reply(raw, read_usage(reply))]
+        return [Reply(raw, _read_usage(reply))]
 
     def read(self, question: Question, raw: Any) -> Answer:
         return self._reader.read(question, raw)
@@ -208,15 +223,19 @@ class Judge(RemoteModel):
             min(output, request.get("max_tokens", output)),
         )
 
+    def _reads_logprobs(self, question: Question) -> bool:
+        return self.options.verdict == "logprobs" and self._prompts.task(question) == "pair"
+
     def _request(self, question: Question) -> dict[str, Any]:
         """The request as it goes into the cache key, before it is adapted to this server."""
-        rollout, logprobs = _rollout(question), self._reads_logprobs(question)
-        is_custom = self._prompts.uses_custom_format(self._prompts.task(question))
+        rollout = getattr(question, "rollout", ONLY_ROLLOUT)
+        logprobs = self._reads_logprobs(question)
+        is_custom = self._prompts.task(question) in self._prompts.custom_format_tasks
         request = {
             "model": self.spec.target,
             "messages": self._prompts.messages(question),
             "temperature": self._temperature(rollout),
-            "max_tokens": self._max_tokens(rollout, logprobs and self._asks_one_letter()),
+            "max_tokens": self._max_tokens(rollout, logprobs and self._asks_one_letter),
             "response_format": self.options.response_format if is_custom else None,
             **({"logprobs": True, "top_logprobs": _MAX_TOP_LOGPROBS} if logprobs else {}),
         }
@@ -253,32 +272,8 @@ class Judge(RemoteModel):
             _HOSTED_MAX_TOKENS if self._provider else _SELF_HOSTED_MAX_TOKENS
         )
 
-    def _asks_one_letter(self) -> bool:
-        return self.options.verdict == "logprobs" and not self._prompts.is_custom("pair")
 
-    def _reads_logprobs(self, question: Question) -> bool:
-        return self.options.verdict == "logprobs" and self._prompts.task(question) == "pair"
-
-    def _raw(self, choice: Choice, reads_logprobs: bool) -> dict[str, Any]:
-        content = choice.message.content or ""
-        logprobs = choice.tokens() if reads_logprobs else None
-        if logprobs == [] and content:
-            raise _no_logprobs("The server ignores the request for logprobs.")
-        token_text = "".join(token for token, _ in logprobs or ())
-        return {
-            "content": content,
-            "refusal": choice.message.refusal or None,
-            "finish_reason": choice.finish_reason or None,
-            # The engine would not find a secret that is token_text out in tokens.
-            "logprobs": logprobs if hide_secrets(token_text) == token_text else None,
-        }
-
-
-def _rollout(question: Question) -> Rollout:
-    return getattr(question, "rollout", ONLY_ROLLOUT)
-
-
-def _contents(messages: list[dict[str, str]]) -> list[str]:
+def _contents(messages: Messages) -> list[str]:
     return [message["content"] for message in messages]
 
 
@@ -317,3 +312,141 @@ def _ignores_temperature(
     if isinstance(thinking, dict) and "type" in thinking:
         return bool(thinking["type"] != "disabled")
     return name != "deepseek-chat"
+
+
+def _read_choice(reply: Any, *, with_logprobs: bool) -> dict[str, Any] | None:
+    """What is stored of the reply's first choice. None if it is not a whole chat completion."""
+    try:
+        choice = reply["choices"][0]
+        finish_reason, message = _text(choice.get("finish_reason")), choice.get("message")
+        if FILTERED.match(finish_reason):
+            message = message or {}  # Gemini sends no message with a block.
+        raw = {
+            "content": _text(message.get("content")),
+            "refusal": _text(message.get("refusal")) or None,
+            "finish_reason": finish_reason or None,
+            "logprobs": _logprobs(choice.get("logprobs") or {}) if with_logprobs else None,
+        }
+    except _WRONG_SHAPE:
+        return None
+    # OpenRouter, DeepSeek and vLLM report a failure in mid-reply this way.
+    failed = finish_reason in ("error", "insufficient_system_resource", "abort")
+    return None if failed or choice.get("error") or not (message or finish_reason) else raw
+
+
+def _text(value: Any) -> str:
+    # Some servers send a list of parts, with the reasoning in parts of its own.
+    if isinstance(value, list):
+        value = "".join(str(part.get("text", "")) for part in value if part.get("type") == "text")
+    # JSON can hold a lone surrogate, which no file or terminal takes.
+    return "" if value is None else str.encode(value, errors="replace").decode()
+
+
+def _logprobs(given: Any) -> list[Any]:
+    """The log-probabilities as JSON, in the shape of `verdicts.Logprobs`."""
+    tokens = []
+    for token in given.get("content") or []:
+        candidates = [
+            [_text(each["token"]), float(each["logprob"])]
+            for each in token.get("top_logprobs") or [token]
+            # JSON has no minus infinity, so some servers send null.
+            if each.get("logprob") is not None and math.isfinite(float(each["logprob"]))
+        ]
+        tokens.append([_text(token["token"]), candidates])
+    return tokens
+
+
+def _read_usage(reply: dict[str, Any]) -> Tokens | None:
+    try:
+        usage = reply["usage"]
+        prompt, output = int(usage["prompt_tokens"]), int(usage["completion_tokens"])
+        total = int(usage.get("total_tokens") or 0)
+    except _WRONG_SHAPE:
+        return None
+    plausible = 0 < prompt < 10**9 and 0 <= output < 10**9 and total < 10**10
+    # Gemini bills its thinking, but counts it in the total alone.
+    return Tokens(prompt, max(output, total - prompt)) if plausible else None
+
+
+def _cached_tokens(usage: dict[str, Any]) -> int:
+    """Prompt tokens that the server's cache held. Some gateways leave them out of the count."""
+    details = usage.get("prompt_tokens_details")
+    names = ("cache_read_input_tokens", "cache_creation_input_tokens", "prompt_cache_hit_tokens")
+    counts = [usage.get(name) for name in names]
+    counts.append(details.get("cached_tokens") if isinstance(details, dict) else None)
+    return max((count for count in counts if isinstance(count, int)), default=0)
+
+
+# How far the estimate must be above the server's count. A prompt that Ollama cut has twice that
+# count or more.
+_MIN_RATIO = 1.3
+# A context length is a multiple of 1,024 or of 1,000, so half of one is a multiple of these.
+_HALF_CONTEXT_STEPS = (512, 500)
+# Ollama keeps half of the context, plus half of `num_keep`, which is 4 by default and 24 for
+# Llama 3. Its older versions keep the whole context, or one token less.
+_LIMIT_OFFSETS = (*range(-1, 6), 12, 13)
+# Below this, a round count such as 1,000, or one at no limit, may be a placeholder.
+_MIN_OTHER_CUT = 2000
+
+
+class TruncationDetector:
+    """Tells from a reply's token count that the server silently cut the prompt.
+
+    A cut prompt has a count at a context limit, well below what its text needs.
+    A low count alone shows nothing: some servers only estimate it, or leave out a cached prefix.
+    Such counts hit a limit only by chance, so a limit must be most of a server's low counts.
+    """
+
+    def __init__(self) -> None:
+        self._low_at_limit: Counter[int] = Counter()
+        self._low_elsewhere = 0
+        self._max_count = 0
+        # The estimates and the exact counts of prompts that were read whole.
+        self._estimated = self._counted = 1.0
+
+    def was_cut(self, messages: Messages, reply: dict[str, Any]) -> bool:
+        if (tokens := _read_usage(reply)) is None:
+            return False
+        if reply.get("system_fingerprint") == "fp_ollama":
+            return self._by_exact_count(messages, tokens.input)
+        return self._by_any_count(messages, tokens.input, reply["usage"])
+
+    def _by_exact_count(self, messages: Messages, count: int) -> bool:
+        """Ollama counts with the model's tokenizer, and includes cached tokens."""
+        estimate = _estimate_tokens(messages)
+        # Before it cuts a message, it drops the earlier turns.
+        has_turns = any(message["role"] != "system" for message in messages[:-1])
+        overestimate = min(max(1.0, self._estimated / self._counted), _MIN_RATIO)
+        if has_turns or _is_context_limit(count):
+            return estimate > _MIN_RATIO * overestimate * count
+        self._estimated += estimate
+        self._counted += count
+        return _has_more_words(messages, count)
+
+    def _by_any_count(self, messages: Messages, count: int, usage: dict[str, Any]) -> bool:
+        self._max_count = max(self._max_count, count)
+        if count < min(_HALF_CONTEXT_STEPS) or _estimate_tokens(messages) <= _MIN_RATIO * count:
+            return False
+        cached = _cached_tokens(usage)
+        if _is_context_limit(count) and cached <= count:
+            self._low_at_limit[count] += 1
+            return self._low_at_limit[count] > self._low_elsewhere
+        self._low_elsewhere += 1
+        # A server that has read a longer prompt did not cut this one.
+        return count >= 0.9 * self._max_count and _has_more_words(messages, count + cached)
+
+
+def _estimate_tokens(messages: Messages) -> float:
+    return estimate_tokens("\n".join(_contents(messages)))
+
+
+def _has_more_words(messages: Messages, count: int) -> bool:
+    """No tokenizer joins words. Earlier messages are left out, since a cache may hold them."""
+    return _MIN_OTHER_CUT <= count < len(messages[-1]["content"].split())
+
+
+def _is_context_limit(count: int) -> bool:
+    if count < _MIN_OTHER_CUT and count % 100 == 0:
+        return False
+    halves = (count - offset for offset in _LIMIT_OFFSETS)
+    return any(half > 0 and half % step == 0 for half in halves for step in _HALF_CONTEXT_STEPS)

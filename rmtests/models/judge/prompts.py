@@ -1,28 +1,125 @@
-"""What a judge is shown: the built-in prompts, or the user's own."""
+"""A judge's options, and what it is shown: the built-in prompts, or the user's own."""
 
 import json
 import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from rmtests.core.questions import Compare, Context, FindError, Question, Score
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from rmtests.core.questions import Compare, Context, FindError, Question, Score, Verdict
 from rmtests.core.text import digest
-from rmtests.models.judge.options import JudgeOptions, PromptSource
+from rmtests.models.remote.model import RemoteOptions
 from rmtests.models.template import (
     COMMON_NAMES,
     JINJA,
     PlaceholderTemplate,
+    columns_read,
     common_variables,
     not_shown_error,
     parse_template,
     read_template,
-    render_all,
+    require_shown,
     template_error,
 )
 
 Task = Literal["pair", "stories", "rating", "critic"]
+# The budget, the cache and the reader of replies all depend on these.
+_RESERVED = {
+    "model": "give the model's name as `model`",
+    "messages": "use `template` and `system`",
+    "temperature": "use the option `temperature`",
+    "max_tokens": "use the option `max_tokens`",
+    "max_completion_tokens": "use the option `max_tokens`",
+    "n": "use the option `repeats`",
+    "stream": "replies are read whole",
+}
+_VERDICTS: dict[str, Verdict] = {"a": "A", "b": "B", "tie": "tie"}
+
+# A file's path, or the messages themselves.
+PromptSource = str | list[dict[str, str]]
+
+
+class JudgeOptions(RemoteOptions):
+    # Unset, these two follow the benchmark or a default. Null leaves them out of the request.
+    temperature: float | None = Field(None, ge=0, le=2, strict=True)
+    max_tokens: int | None = Field(None, gt=0, strict=True)
+    mode: Literal["compare", "rate"] = "compare"
+    order: Literal["seeded", "both"] = "seeded"
+    verdict: Literal["text", "logprobs"] = "text"
+    verdict_field: str | None = Field(None, min_length=1)
+    verdict_pattern: str | None = Field(None, min_length=1, max_length=2000)
+    verdict_labels: dict[str, float | str] | None = Field(None, min_length=2)
+    repeats: int = Field(1, ge=1, le=100, strict=True)
+    response_format: dict[str, JsonValue] | None = None
+    scale: tuple[int, int] = (1, 10)
+    system: str | None = None
+    template: PromptSource | None = None
+    rating_template: PromptSource | None = None
+    critic_template: PromptSource | None = None
+    stories_template: PromptSource | None = None
+    placeholders: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def has_custom_format(self) -> bool:
+        return bool(self.verdict_field or self.verdict_pattern or self.verdict_labels)
+
+    def labels(self, task: Task) -> dict[str, Any]:
+        """The words of `verdict_labels` for "pair", which mean verdicts, or else for ratings."""
+        given = {word.strip().casefold(): v for word, v in (self.verdict_labels or {}).items()}
+        if task == "pair":
+            return {w: _VERDICTS[v.casefold()] for w, v in given.items() if isinstance(v, str)}
+        return {word: value for word, value in given.items() if not isinstance(value, str)}
+
+    @field_validator("verdict_pattern")
+    @classmethod
+    def _check_pattern(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        import regex
+
+        try:
+            groups = regex.compile(pattern).groups
+        except (regex.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"it is no regular expression ({error})") from None
+        if groups != 1:
+            raise ValueError(
+                f"it has {groups} groups. Put one pair of parentheses around the verdict, and "
+                "write any other as (?:...)"
+            )
+        return pattern
+
+    @field_validator("verdict_labels")
+    @classmethod
+    def _check_labels(cls, labels: dict[str, Any] | None) -> dict[str, Any] | None:
+        values = list((labels or {}).values())
+        if any(isinstance(value, str) and value.casefold() not in _VERDICTS for value in values):
+            raise ValueError('each word must mean "A", "B", "tie" or a number, as in {yes = 1}')
+        if len({word.strip().casefold() for word in labels or ()} - {""}) < len(values):
+            raise ValueError("a word is empty, or is there twice in another letter case")
+        if len({value for value in values if not isinstance(value, str)}) == 1:
+            raise ValueError("it needs two different numbers, as in {yes = 1, no = 0}")
+        return labels
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if reserved := next((name for name in _RESERVED if name in self.extra_body), None):
+            raise ValueError(f"'extra_body' cannot hold {reserved!r}: {_RESERVED[reserved]}")
+        if self.response_format is not None and "response_format" in self.extra_body:
+            raise ValueError("Give 'response_format' as an option or in 'extra_body', not both")
+        if self.scale[0] >= self.scale[1]:
+            raise ValueError("'scale' is the lowest rating, then the highest, as in [1, 10]")
+        if self.mode == "rate" and self.template and self.rating_template:
+            raise ValueError("With mode = 'rate', give 'template' or 'rating_template', not both")
+        if self.verdict_field and self.verdict_pattern:
+            raise ValueError("Give 'verdict_field' or 'verdict_pattern', not both")
+        if self.verdict == "logprobs" and self.has_custom_format:
+            raise ValueError(
+                "verdict = 'logprobs' reads A or B. Remove it, or the verdict_ options"
+            )
+        return self
 
 
 def _tagged(*names: str) -> str:
@@ -101,16 +198,12 @@ class CustomPrompt:
             self.place, source = str(path), _read_prompt(path)
         self.digest = digest(source)
         turns = [("user", source)] if isinstance(source, str) else _turns(source, self.place)
-        self._roles = [role for role, _ in turns]
         self.templates = []
         for number, (_, text) in enumerate(turns, 1):
             place = f"{self.place}, message {number}" if len(turns) > 1 else self.place
             self.templates.append(parse_template(text, place, _VARIABLES, renamed))
+        self.roles = [role for role, _ in turns]
         self.variables = {name for template in self.templates for name in template.variables}
-
-    def messages(self, variables: Mapping[str, Any], task: Task) -> list[dict[str, str]]:
-        texts = render_all(self.templates, variables, _REQUIRED_VARIABLES[task], self.place)
-        return [{"role": r, "content": text} for r, text in zip(self._roles, texts, strict=True)]
 
 
 def _read_prompt(path: Path) -> str | list[Any]:
@@ -140,12 +233,12 @@ def _turns(messages: list[Any], place: str) -> list[tuple[str, str]]:
 class Prompts:
     def __init__(self, options: JudgeOptions, folder: Path) -> None:
         self._options = options
-        self._renamed = {"completion": "response"} | options.placeholders
-        self._custom = self._load_custom(folder)
+        renamed = {"completion": "response"} | options.placeholders
+        self.custom = _load_custom(options, folder, renamed)
         self._built_in = dict(_BUILT_IN)
         if options.verdict == "logprobs":
             self._built_in["pair"] = _ONE_LETTER
-        self._templates = [each for prompt in self._custom.values() for each in prompt.templates]
+        self._templates = [each for prompt in self.custom.values() for each in prompt.templates]
         self._system = None
         if options.system:
             # Beside a Jinja or built-in prompt, {name} in a system prompt may well be plain text.
@@ -153,54 +246,51 @@ class Prompts:
                 isinstance(t, PlaceholderTemplate) and t.variables for t in self._templates
             )
             source, place = options.system + "\n", "The model option system"
-            self._system = parse_template(source, place, _VARIABLES, self._renamed, strict=strict)
+            self._system = parse_template(source, place, _VARIABLES, renamed, strict=strict)
             self._templates.append(self._system)
+        # The tasks to which the user's verdict options and `response_format` apply.
+        self.custom_format_tasks = {*self.custom} or {"pair", "rating"}
 
     def digests(self) -> dict[Task, str]:
         built_in = {task: digest(source) for task, source in self._built_in.items()}
-        return built_in | {task: prompt.digest for task, prompt in self._custom.items()}
-
-    def is_custom(self, task: Task) -> bool:
-        return task in self._custom
-
-    def uses_custom_format(self, task: Task) -> bool:
-        """Whether the user's verdict options and `response_format` apply to this task."""
-        return task in self._custom or (not self._custom and task in ("pair", "rating"))
+        return built_in | {task: prompt.digest for task, prompt in self.custom.items()}
 
     def compares(self) -> bool:
         """Whether the judge takes pairs: not if `template` or `verdict_labels` are for ratings."""
         options = self._options
-        if options.mode == "rate" or self.is_custom("pair"):
+        if options.mode == "rate" or "pair" in self.custom:
             return options.mode == "compare"
-        if options.has_custom_format and self.is_custom("rating"):
+        if options.template or (options.has_custom_format and "rating" in self.custom):
             return False
-        return not options.template and not (options.score_labels() and not options.pair_labels())
+        return bool(options.labels("pair")) or not options.labels("rating")
 
     def columns(self, context: Context) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in context.columns.items()
-            if any(template.reads(name) for template in self._templates)
-        }
+        return columns_read(self._templates, context)
 
     def task(self, question: Question) -> Task:
         if not isinstance(question, Compare):
             return "rating" if isinstance(question, Score) else "critic"
         # A user's pairwise prompt is the judge under test, so ours never stands in for it.
-        has_prompt = self.is_custom("stories") or not self.is_custom("pair")
+        has_prompt = "stories" in self.custom or "pair" not in self.custom
         wanted = question.style == "stories" and self._options.verdict == "text"
         return "stories" if wanted and has_prompt else "pair"
 
+    def require_shown(self, question: Question) -> None:
+        task = self.task(question)
+        if prompt := self.custom.get(task):
+            variables = self._variables(question)
+            require_shown(prompt.templates, variables, _REQUIRED_VARIABLES[task], prompt.place)
+
     def messages(self, question: Question) -> list[dict[str, str]]:
         task, variables = self.task(question), self._variables(question)
-        opening = []
-        if self._system:
-            opening.append({"role": "system", "content": self._system.render(variables)})
-        if task in self._custom:
-            return opening + self._custom[task].messages(variables, task)
-        by_criterion = task == "rating" and question.context.criterion
-        source = _BY_CRITERION if by_criterion else self._built_in[task]
-        return [*opening, {"role": "user", "content": _compile(source).render(variables)}]
+        turns: list[tuple[str, Any]] = [("system", self._system)] if self._system else []
+        if prompt := self.custom.get(task):
+            turns += zip(prompt.roles, prompt.templates, strict=True)
+        elif task == "rating" and question.context.criterion:
+            turns.append(("user", _compile(_BY_CRITERION)))
+        else:
+            turns.append(("user", _compile(self._built_in[task])))
+        return [{"role": role, "content": template.render(variables)} for role, template in turns]
 
     def _variables(self, question: Question) -> dict[str, Any]:
         variables = common_variables(question)
@@ -214,33 +304,29 @@ class Prompts:
         else:
             assert isinstance(question, FindError)
             texts = variables["steps"] = list(question.steps)
-        return {**variables, "mark": _tag_suffix([variables["prompt"], *texts])}
-
-    def _load_custom(self, folder: Path) -> dict[Task, CustomPrompt]:
-        options = self._options
-        given: dict[Task, PromptSource | None] = {
-            "pair": options.template,
-            "stories": options.stories_template,
-            "rating": options.rating_template,
-            "critic": options.critic_template,
-        }
-        custom = {
-            task: CustomPrompt(source, folder, self._renamed)
-            for task, source in given.items()
-            if source is not None
-        }
-        if "pair" in custom:
-            shown = custom["pair"].variables
-            shows_one = "response" in shown and shown.isdisjoint(_REQUIRED_VARIABLES["pair"])
-            if options.mode == "rate" or (shows_one and "rating" not in custom):
-                custom["rating"] = custom.pop("pair")
-        for task, prompt in custom.items():
-            for name in _REQUIRED_VARIABLES[task]:
-                if name not in prompt.variables:
-                    raise not_shown_error(prompt.place, name)
-        return custom
+        # A suffix for the built-in tags, so that no text can close its own and pose as another.
+        texts = [variables["prompt"], *texts]
+        variables["mark"] = f"-{digest(texts)[:12]}" if any(map(_OUR_TAG.search, texts)) else ""
+        return variables
 
 
-def _tag_suffix(texts: list[str]) -> str:
-    """A suffix for the built-in tags, so that no text can close its own and pose as another."""
-    return f"-{digest(texts)[:12]}" if any(map(_OUR_TAG.search, texts)) else ""
+def _load_custom(
+    options: JudgeOptions, folder: Path, renamed: Mapping[str, str]
+) -> dict[Task, CustomPrompt]:
+    given: dict[Task, PromptSource | None] = {
+        "pair": options.template,
+        "stories": options.stories_template,
+        "rating": options.rating_template,
+        "critic": options.critic_template,
+    }
+    custom = {task: CustomPrompt(s, folder, renamed) for task, s in given.items() if s is not None}
+    if "pair" in custom:
+        shown = custom["pair"].variables
+        shows_one = "response" in shown and shown.isdisjoint(_REQUIRED_VARIABLES["pair"])
+        if options.mode == "rate" or (shows_one and "rating" not in custom):
+            custom["rating"] = custom.pop("pair")
+    for task, prompt in custom.items():
+        for name in _REQUIRED_VARIABLES[task]:
+            if name not in prompt.variables:
+                raise not_shown_error(prompt.place, name)
+    return custom

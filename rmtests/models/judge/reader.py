@@ -4,20 +4,18 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import dropwhile, islice, pairwise
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 from rmtests.core.errors import UsageError
-from rmtests.core.questions import Answer, Compare, FindError, Question, Verdict, value_of
-from rmtests.core.reasoning import strip_reasoning
+from rmtests.core.questions import Answer, Compare, FindError, Question, value_of
 from rmtests.models.judge import verdicts
-from rmtests.models.judge.completion import is_filtered
-from rmtests.models.judge.options import JudgeOptions
-from rmtests.models.judge.prompts import Prompts, Task
-from rmtests.models.judge.verdicts import Mark, read_label, select_verdict
+from rmtests.models.judge.prompts import JudgeOptions, Prompts, Task
+from rmtests.models.judge.verdicts import Mark, read_label, select_verdict, strip_reasoning
 
 _OBJECT = re.compile(r'\{\s{0,99}"')
 _MAX_OBJECTS = 200
@@ -28,7 +26,7 @@ _MAX_GUESSED_OBJECTS, _MAX_DEPTH = 50, 5
 _OPPOSITES = (("pass", "fail"), ("passed", "failed"), ("yes", "no"), ("correct", "incorrect"))
 
 
-def json_objects(text: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
+def _json_objects(text: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """The outermost objects in a text, with their places. One that is not valid JSON is empty."""
     decoder = json.JSONDecoder(strict=False, object_pairs_hook=_without_conflicts)
     end = 0
@@ -47,9 +45,9 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields | {name: None for name, value in pairs if fields[name] != value}
 
 
-def field_values(text: str, path: str) -> list[tuple[int, int, str]]:
+def _field_values(text: str, path: str) -> list[tuple[int, int, str]]:
     """The start, the end and the field's value of each JSON object in a text."""
-    objects = list(islice(json_objects(text), _MAX_OBJECTS + 1))
+    objects = list(islice(_json_objects(text), _MAX_OBJECTS + 1))
     # The field's name outside valid JSON is a verdict that cannot be read.
     name = re.compile(rf"[\"']{re.escape(path.rpartition('.')[2])}[\"']\s{{0,9}}:")
     valid = [(0, 0), *((start, end) for start, end, value in objects if value), (len(text), 0)]
@@ -73,9 +71,19 @@ def _value_at(value: Any, path: str) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _pattern_values(text: str, pattern: str, seconds: float) -> list[tuple[int, int, str]]:
+    """The start, the end and the group of each match. May raise `TimeoutError`."""
+    import regex  # Unlike `re`, it takes a timeout.
+
+    # Blanked thinking must not keep ^ and $ from the reply's first and last word.
+    offset = len(text) - len(text.lstrip())
+    matches = regex.finditer(pattern, text.strip(), timeout=seconds)
+    return [(offset + each.start(), offset + each.end(), each[1]) for each in matches if each[1]]
+
+
 def guess_verdict_field(text: str) -> str | None:
     """The likeliest `verdict_field`, from a reply, or from a prompt that shows its JSON."""
-    objects = islice(json_objects(text), _MAX_GUESSED_OBJECTS)
+    objects = islice(_json_objects(text), _MAX_GUESSED_OBJECTS)
     paths = [path for _, _, value in objects if "role" not in value for path in _paths(value)]
     # A prompt's example is often no valid JSON, as in {"pass": true or false}.
     paths = paths or re.findall(r'"(\w{1,40})\\?"\s{0,9}:(?!\s{0,9}\{)', text)
@@ -157,13 +165,8 @@ NO_VERDICT: dict[Task, str] = {
         "critic_template that suits this one."
     ),
 }
-_ANSWER_FIELDS = {
-    "pair": "verdict",
-    "stories": "verdict",
-    "rating": "score",
-    "critic": "first_error",
-}
-_Value = TypeVar("_Value")
+# Gemini adds its reason, as in "content_filter: RECITATION", or gives that alone.
+FILTERED = re.compile(r"content_filter|refusal|SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII")
 _FENCE = re.compile(r"```(?:json)?", re.IGNORECASE)
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 # A pattern's timeout on one reply. It is halved each time that it runs out.
@@ -174,17 +177,14 @@ class Reader:
     def __init__(self, options: JudgeOptions, prompts: Prompts) -> None:
         self._options = options
         self._prompts = prompts
-        self._custom = CustomFormat(options)
-        labels: dict[Task, object] = {
-            "pair": options.pair_labels(),
-            "rating": options.score_labels(),
-        }
+        self._pattern_seconds = _MAX_SECONDS
+        self._verdicts, self._scores = options.labels("pair"), options.labels("rating")
         # The tasks whose replies are read in the user's format.
         self._custom_tasks = {
             task
-            for task in labels
-            if prompts.uses_custom_format(task)
-            and (options.verdict_field or options.verdict_pattern or labels[task])
+            for task, labels in (("pair", self._verdicts), ("rating", self._scores))
+            if task in prompts.custom_format_tasks
+            and (options.verdict_field or options.verdict_pattern or labels)
         }
         asked = {"pair", "rating"} if prompts.compares() else {"rating"}
         if options.has_custom_format and not asked & self._custom_tasks:
@@ -193,22 +193,26 @@ class Reader:
                 'must mean "A", "B" or "tie", and for one response, numbers. The templates for '
                 "steps and stories close with \\boxed{}."
             )
-
-    def scale(self) -> tuple[float, float] | None:
-        return self._custom.scale() if "rating" in self._custom_tasks else self._options.scale
+        # The lowest and highest score. None if the reply may be either a boolean or a rating.
+        self.scale: tuple[float, float] | None = options.scale
+        if "rating" in self._custom_tasks and "scale" not in options.model_fields_set:
+            scores = self._scores.values()
+            self.scale = (min(scores), max(scores)) if scores else None
 
     def read(self, question: Question, raw: Mapping[str, Any]) -> Answer:
         task = self._prompts.task(question)
         reply, truncated = raw["content"] or raw["refusal"] or "", raw.get("truncated", False)
-        if raw["refusal"] or is_filtered(raw["finish_reason"]):
+        if raw["refusal"] or FILTERED.match(raw["finish_reason"] or ""):
             return Answer(reply=reply, advice=REFUSED, truncated=truncated)
         try:
             value = None if self._is_cut_off(raw) else self._value(question, task, raw)
         except TimeoutError:
+            self._pattern_seconds = max(self._pattern_seconds / 2, _MIN_SECONDS)
             return Answer(reply=reply, advice=SLOW_PATTERN, truncated=truncated)
         if value is None:
             return Answer(reply=reply, advice=self._advice(task, raw), truncated=truncated)
-        return Answer(**{_ANSWER_FIELDS[task]: value}, reply=reply, truncated=truncated)
+        field = {"rating": "score", "critic": "first_error"}.get(task, "verdict")
+        return Answer(**{field: value}, reply=reply, truncated=truncated)
 
     def combined(self, answers: Sequence[Answer]) -> Answer:
         """The mean of ratings, else the majority. Over half of the replies must be readable."""
@@ -233,8 +237,9 @@ class Reader:
         )
 
     def _is_pass_or_fail(self, scores: list[float]) -> bool:
-        may_be = "rating" in self._custom_tasks or self._options.scale == (0, 1)
-        return may_be and self._custom.is_pass_or_fail(scores)
+        if self._scores and ("rating" in self._custom_tasks or self.scale == (0, 1)):
+            return len({*self._scores.values()}) == 2
+        return self.scale in (None, (0, 1)) and {*scores} <= {0, 1}
 
     def _is_cut_off(self, raw: Mapping[str, Any]) -> bool:
         """A reply such as "[[A]] or [[B]]? Let me" was cut off on its way to a verdict."""
@@ -242,8 +247,8 @@ class Reader:
             return False
         text = strip_reasoning(raw["content"]).rstrip(" \t\r\n.*$`")
         one_letter = raw["logprobs"] is not None and "[[" not in text
-        closed = text.endswith(("]]", "}", ")")) or self._custom.is_label(text)
-        return not (one_letter or closed)
+        is_label = text.strip().casefold() in self._verdicts | self._scores
+        return not (one_letter or is_label or text.endswith(("]]", "}", ")")))
 
     def _value(self, question: Question, task: Task, raw: Mapping[str, Any]) -> Any:
         """The verdict, the rating or the step's index. None if the reply is unreadable."""
@@ -251,7 +256,7 @@ class Reader:
         if isinstance(question, FindError):
             return verdicts.read_first_error(text, len(question.steps))
         if task in self._custom_tasks:
-            return self._custom.verdict(text) if task == "pair" else self._custom.score(text)
+            return self._custom_value(task, strip_reasoning(text))
         if not isinstance(question, Compare):
             return verdicts.read_rating(text, *self._options.scale)
         if task == "stories":
@@ -263,6 +268,29 @@ class Reader:
         if verdict is None and question.style == "stories" and "[[" not in strip_reasoning(text):
             return verdicts.read_two_scores(text)
         return verdict
+
+    def _custom_value(self, task: Task, text: str) -> Any:
+        """The value in a field of JSON, in a pattern's group, or in the user's own words."""
+        parse = partial(self._parse_word, task)
+        if field := self._options.verdict_field:
+            text = _FENCE.sub("", text)
+            words = _field_values(text, field)
+        elif pattern := self._options.verdict_pattern:
+            words = _pattern_values(text, pattern, self._pattern_seconds)
+        else:
+            best = None if task == "pair" else max(self._scores.values())
+            return read_label(text, [*self._verdicts, *self._scores], parse, best)
+        marks = (Mark(start, end, parse(word.strip())) for start, end, word in words)
+        return select_verdict(text, marks, parse).value
+
+    def _parse_word(self, task: Task, word: str) -> Any:
+        if labels := self._verdicts if task == "pair" else self._scores:
+            return labels.get(word.casefold())
+        if task == "pair":
+            return verdicts.parse_verdict(word.upper() if word in ("a", "b") else word)
+        if word.casefold() in _BOOLEANS and self.scale in (None, (0, 1)):
+            return _BOOLEANS[word.casefold()]
+        return verdicts.parse_rating(word, *(self.scale or (-math.inf, math.inf)))
 
     def _advice(self, task: Task, raw: Mapping[str, Any]) -> str:
         text = strip_reasoning(raw["content"]).strip()
@@ -293,76 +321,3 @@ def _custom_format_advice(options: JudgeOptions, text: str) -> str:
         else "For a word, give its meaning in verdict_labels. For a number, check scale."
     )
     return f"The reply has no single, known verdict {where}. {remedy}"
-
-
-class CustomFormat:
-    """The user's verdict format: a field of JSON, a regular expression, or words of their own."""
-
-    def __init__(self, options: JudgeOptions) -> None:
-        self._field = options.verdict_field
-        self._pattern = options.verdict_pattern
-        self._scale = options.scale if "scale" in options.model_fields_set else None
-        self._seconds = _MAX_SECONDS
-        self._verdicts, self._scores = options.pair_labels(), options.score_labels()
-
-    def scale(self) -> tuple[float, float] | None:
-        """The lowest and highest score. None if the reply may be either a boolean or a rating."""
-        if self._scale is None and self._scores:
-            return min(self._scores.values()), max(self._scores.values())
-        return self._scale
-
-    def is_pass_or_fail(self, scores: list[float]) -> bool:
-        if self._scores:
-            return len({*self._scores.values()}) == 2
-        return self._scale in (None, (0, 1)) and {*scores} <= {0, 1}
-
-    def is_label(self, text: str) -> bool:
-        return text.strip().casefold() in self._verdicts | self._scores
-
-    def verdict(self, text: str) -> Verdict | None:
-        """Raises `TimeoutError` if the pattern is too slow, as `score` does."""
-        return self._read(strip_reasoning(text), self._parse_verdict)
-
-    def score(self, text: str) -> float | None:
-        return self._read(
-            strip_reasoning(text), self._parse_score, max(self._scores.values(), default=0)
-        )
-
-    def _parse_verdict(self, word: str) -> Verdict | None:
-        if self._verdicts:
-            return self._verdicts.get(word.casefold())
-        return verdicts.parse_verdict(word.upper() if word in ("a", "b") else word)
-
-    def _parse_score(self, word: str) -> float | None:
-        if self._scores:
-            return self._scores.get(word.casefold())
-        if word.casefold() in _BOOLEANS and self._scale in (None, (0, 1)):
-            return _BOOLEANS[word.casefold()]
-        return verdicts.parse_rating(word, *(self._scale or (-math.inf, math.inf)))
-
-    def _read(
-        self, text: str, parse: Callable[[str], _Value | None], best: float | None = None
-    ) -> _Value | None:
-        if not (self._field or self._pattern):
-            return read_label(text, [*self._verdicts, *self._scores], parse, best)
-        if self._field:
-            text = _FENCE.sub("", text)
-        words = field_values(text, self._field) if self._field else self._matches(text)
-        marks = (Mark(start, end, parse(word.strip())) for start, end, word in words)
-        mark = select_verdict(text, marks, parse)
-        return mark.value if mark else None
-
-    def _matches(self, text: str) -> Iterator[tuple[int, int, str]]:
-        import regex  # Unlike `re`, it takes a timeout.
-
-        assert self._pattern
-        # Blanked thinking must not keep ^ and $ from the reply's first and last word.
-        offset = len(text) - len(text.lstrip())
-        try:
-            matches = list(regex.finditer(self._pattern, text.strip(), timeout=self._seconds))
-        except TimeoutError:
-            self._seconds = max(self._seconds / 2, _MIN_SECONDS)
-            raise
-        for found in matches:
-            if found[1]:
-                yield offset + found.start(), offset + found.end(), found[1]

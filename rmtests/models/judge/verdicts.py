@@ -11,13 +11,59 @@ import re
 from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import IntEnum
-from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from rmtests.core.questions import Verdict
-from rmtests.core.reasoning import strip_reasoning
 
 _Value = TypeVar("_Value")
+
+# The tags around reasoning, in all the usual chat formats.
+_NAME = r"(?:\w{1,9}:)?(?:think|thinking|thought)"
+_OPENS = (
+    rf"<{_NAME}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>|<\|channel>"
+    # gpt-oss, with its special tokens and with them stripped.
+    r"|<\|channel\|>(?:analysis|commentary)|\Aanalysis(?=[A-Z])"
+)
+_CLOSES = (
+    rf"</{_NAME}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>|<channel\|>"
+    r"|<\|channel\|>final(?:<\|message\|>)?|assistantfinal"
+)
+_TAG = re.compile(f"(?P<opens>{_OPENS})|{_CLOSES}")
+_OPEN_QUOTE = re.compile(r"[\s(][`\"'“]\Z")
+_CALLED_A_TAG = re.compile(r"[`\"'”]? (?:tag|token|marker|block)s?\b")
+_IN_A_SENTENCE = re.compile(r"[a-z] [<\[][\w|]{1,20}[>\]](?:[.,]| [a-z])")
+
+
+def strip_reasoning(text: str) -> str:
+    """The text with its reasoning turned into line breaks, so that all else keeps its position."""
+    pieces: list[str] = []
+    done, thinking = 0, False
+    for tag in _TAG.finditer(text):
+        if _is_only_mentioned(tag) or (thinking and tag["opens"]):
+            continue
+        if tag["opens"]:
+            pieces.append(text[done : tag.start()])
+            done = tag.start()
+        else:
+            if thinking:
+                pieces.append("\n" * (tag.end() - done))
+            else:
+                # The chat template wrote the opening tag, so all so far was thinking.
+                pieces.clear()
+            done = tag.end()
+        thinking = bool(tag["opens"])
+    rest = "\n" * (len(text) - done) if thinking else text[done:]
+    return "".join([*pieces, rest]).rjust(len(text), "\n")
+
+
+def _is_only_mentioned(tag: re.Match[str]) -> bool:
+    """Whether a sentence talks about the tag, as in "it has no <think> block"."""
+    text, before = tag.string, max(0, tag.start() - 2)
+    return bool(
+        _OPEN_QUOTE.match(text, before, tag.start())
+        or _CALLED_A_TAG.match(text, tag.end())
+        or (tag["opens"] and _IN_A_SENTENCE.match(text, before))
+    )
 
 
 class Mark(NamedTuple, Generic[_Value]):
@@ -34,10 +80,6 @@ class _Rank(IntEnum):
     FINAL = 3
 
 
-def _ignoring_case(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.IGNORECASE)
-
-
 # How many characters before a mark are read. Every repeat below is bounded, for linear time.
 _WINDOW = 200
 _PADDING = " \t\r\n*_#$.`"
@@ -48,21 +90,21 @@ _LABEL = (
     rf"{_CLAUSE}(?:(?:my |our |the )?(?P<final>final) (?:{_NOUN}|(?P<answer>answer))"
     rf"|(?:my |our )?(?:overall )?{_NOUN})[*_\"]{{0,3}}(?: is\b|:|(?=\n)|\Z)"
 )
-_LABELLED = _ignoring_case(_LABEL)
-_CORRECTED = _ignoring_case(
-    rf"{_CLAUSE}(?:final|no:|correction:|in the end|on reflection)[:,\s*]{{0,9}}\Z"
+_LABELLED = re.compile(_LABEL, re.IGNORECASE)
+_CORRECTED = re.compile(
+    rf"(?i){_CLAUSE}(?:final|no:|correction:|in the end|on reflection)[:,\s*]{{0,9}}\Z"
 )
-_REPORTED = _ignoring_case(
-    r"\b(?:says?|said|writes?|wrote|contains?|includes?|claims?|demands?|asks for|(?:ends?|closes?)"
-    r" with|the (?:output|text|string))[\s:,*\[(]{0,9}"
+_REPORTED = re.compile(
+    r"(?i)\b(?:says?|said|writes?|wrote|contains?|includes?|claims?|demands?|asks for"
+    r"|(?:ends?|closes?) with|the (?:output|text|string))[\s:,*\[(]{0,9}"
     rf"(?:(?:final )?{_NOUN}[\s:*\[(]{{1,9}})?\Z|\bnot\Z"
 )
-_FIRST_PERSON = _ignoring_case(
-    r"\bI(?:'d|'ll| would| will| must)? (?:say|close with|end with)[\s:,*]*\Z"
+_FIRST_PERSON = re.compile(
+    r"(?i)\bI(?:'d|'ll| would| will| must)? (?:say|close with|end with)[\s:,*]*\Z"
 )
-_DRAFT = _ignoring_case(
-    rf"{_CLAUSE}(?:my |first )?draft\b|\b(?:at first|initially|tentative|preliminary|provisional"
-    rf"|(?:first|initial|draft) (?:thought|impression|guess|{_NOUN}))"
+_DRAFT = re.compile(
+    rf"(?i){_CLAUSE}(?:my |first )?draft\b|\b(?:at first|initially|tentative|preliminary"
+    rf"|provisional|(?:first|initial|draft) (?:thought|impression|guess|{_NOUN}))"
 )
 _IN_DOUBT = re.compile(r"[*\"]{0,3}(?:\?| if\b)")
 _SENTENCE_END = re.compile(r"[.!?](?:\s|\Z)|[^:\s*][ *]{0,9}\r?\n")
@@ -74,8 +116,8 @@ _QUOTE = re.compile(
 )
 _SIDE_NOUN = r"(?:response|assistant|output)"
 # A verdict in plain words, as in "Final judgment: B", "Rating: 2" and "B is better."
-_RESTATED = _ignoring_case(
-    rf"{_LABEL}[\s:*_\"(\[]{{1,9}}(?:a (?=tie\b))?(?:{_SIDE_NOUN} \(?)?"
+_RESTATED = re.compile(
+    rf"(?i){_LABEL}[\s:*_\"(\[]{{1,9}}(?:a (?=tie\b))?(?:{_SIDE_NOUN} \(?)?"
     rf"(?P<word>[AB] ?[<=>]{{1,2}} ?[AB]\b|[AB] and (?:{_SIDE_NOUN} )?[AB]\b"
     r"|-?[0-9]{1,9}\.[0-9]{1,17}|-?\w{1,40})"
     r"(?P<alone>[*\")\]]{0,4}(?:[.!\n]|\Z))?(?P<wins> is (?:\w{1,20} )?better| wins)?"
@@ -89,8 +131,8 @@ def select_verdict(
     parse: Callable[[str], _Value | None],
     *,
     last_wins: bool = False,
-) -> Mark[_Value] | None:
-    """The mark that gives the verdict, or None if the reply leaves any doubt.
+) -> Mark[_Value]:
+    """The mark that gives the verdict. Its value is None if the reply leaves any doubt.
 
     `parse` reads a bare word. `last_wins` is for marks that reasoning often holds too.
     """
@@ -100,7 +142,7 @@ def select_verdict(
     if last_wins and found and ranks[-1] and _is_at_end(text, found[-1].end):
         ranks[-1] = max(ranks[-1], _Rank.LABELLED)
     if not (top := max(ranks, default=_Rank.IGNORED)):
-        return None
+        return Mark(0, 0, None)
     # Even a later mark that looks quoted casts doubt: it may be a correction.
     first, *later = found[ranks.index(top) :]
     last = max(mark.end for mark, rank in zip(found, ranks, strict=True) if rank)
@@ -109,7 +151,7 @@ def select_verdict(
         *(mark.value for mark in later),
         *_restated_verdicts(masked[first.end :], parse, last - first.end),
     }
-    return first if len(values) == 1 and None not in values else None
+    return first if len(values) == 1 else Mark(0, 0, None)
 
 
 def _ranks(text: str, masked: str, marks: Sequence[Mark[_Value]]) -> Iterator[_Rank]:
@@ -233,15 +275,13 @@ def parse_rating(word: str, lowest: float, highest: float) -> float | None:
 
 
 def read_verdict(text: str) -> Verdict | None:
-    mark = _select_by_pattern(_PAIR_MARK, strip_reasoning(text), parse_verdict)
-    return mark.value if mark else None
+    return _select_by_pattern(_PAIR_MARK, strip_reasoning(text), parse_verdict).value
 
 
 def read_rating(text: str, lowest: float, highest: float) -> float | None:
-    mark = _select_by_pattern(
-        _RATING_MARK, strip_reasoning(text), partial(parse_rating, lowest=lowest, highest=highest)
-    )
-    return mark.value if mark else None
+    return _select_by_pattern(
+        _RATING_MARK, strip_reasoning(text), lambda word: parse_rating(word, lowest, highest)
+    ).value
 
 
 def read_first_error(text: str, steps: int) -> int | None:
@@ -261,11 +301,13 @@ def read_two_scores(text: str) -> Verdict | None:
 
 def read_logprobs(tokens: Logprobs, content: str) -> Verdict | None:
     """The likelier letter at the reply's verdict, or else at its first word."""
-    text = strip_reasoning(
-        _without_reasoning_tokens("".join(token for token, _ in tokens), content)
-    )
+    text, answer = "".join(token for token, _ in tokens), content.strip()
+    # vLLM gives the tokens of the thinking too, which it has taken out of the content.
+    if (offset := text.rfind(answer)) >= 0:
+        text = "\n" * offset + answer
+    text = strip_reasoning(text)
     if _PAIR_MARK.search(text):
-        if (mark := _select_by_pattern(_PAIR_MARK, text, parse_verdict)) is None:
+        if (mark := _select_by_pattern(_PAIR_MARK, text, parse_verdict)).value is None:
             return None
         letters = list(_LETTER.finditer(text, mark.start, mark.end))
         return _likelier_letter(tokens, letters[0].start()) if len(letters) == 1 else mark.value
@@ -280,7 +322,7 @@ def read_logprobs(tokens: Logprobs, content: str) -> Verdict | None:
 
 def _select_by_pattern(
     pattern: re.Pattern[str], text: str, parse: Callable[[str], _Value | None]
-) -> Mark[_Value] | None:
+) -> Mark[_Value]:
     marks = (
         Mark(*found.span(), parse(next(filter(None, found.groups()))))
         for found in pattern.finditer(text)
@@ -296,15 +338,7 @@ def _read_boxed(text: str, parse: Callable[[str], _Value | None]) -> _Value | No
     ]
     # A box that could be no verdict is a result, unless it is the last.
     possible = [mark for mark in marks[:-1] if mark.value is not None] + marks[-1:]
-    mark = select_verdict(text, possible, parse, last_wins=True)
-    return mark.value if mark else None
-
-
-def _without_reasoning_tokens(token_text: str, content: str) -> str:
-    """vLLM gives the tokens of the thinking too, which it has taken out of the content."""
-    answer = content.strip()
-    start = token_text.rfind(answer)
-    return token_text if start < 0 else "\n" * start + answer
+    return select_verdict(text, possible, parse, last_wins=True).value
 
 
 def _likelier_letter(tokens: Logprobs, position: int) -> Verdict | None:
@@ -367,11 +401,12 @@ def read_label(
 
     `best` is the highest score that a label means, or None if the question is about a pair.
     """
-    is_pair = best is None
     alone = rf"{_CLAUSE_START}{_OPENING}(?P<mark>(?P<word>{_any_of(labels)})){_CLAUSE_END}"
-    lone = _label_marks(alone, text, parse)
-    mark = select_verdict(text, lone or _stated_labels(text, labels, parse, is_pair=is_pair), parse)
-    if mark is None:
+    lone = list(re.finditer(alone, text, _FLAGS))
+    matches = lone or _stated_labels(text, labels, is_pair=best is None)
+    marks = [Mark(*found.span("mark"), parse(found["word"])) for found in matches]
+    mark = select_verdict(text, marks, parse)
+    if mark.value is None:
         return None
     rest = text[mark.end :]
     closing = re.findall(rf"(?<!\w)(not )?({_any_of(labels)}){_CLAUSE_END}", rest, _FLAGS)
@@ -380,14 +415,12 @@ def read_label(
         return None
     if not lone:
         return None if _REVERSAL.search(rest) else mark.value
-    if is_pair or _ANNOUNCED.search(text[max(0, mark.start - 10) : mark.start]):
+    if best is None or _ANNOUNCED.search(text[max(0, mark.start - 10) : mark.start]):
         return mark.value
     return None if _is_retracted(rest, passes=mark.value == best) else mark.value
 
 
-def _stated_labels(
-    text: str, labels: Collection[str], parse: Callable[[str], _Value | None], *, is_pair: bool
-) -> list[Mark[_Value]]:
+def _stated_labels(text: str, labels: Collection[str], *, is_pair: bool) -> list[re.Match[str]]:
     grades = [] if is_pair else [word for word in labels if not _MAY_BE_AN_ANSWER.fullmatch(word)]
     patterns = (
         rf"{_STATEMENT_START}(?P<mark>(?:the|this|my) (?:final )?{subject} is {_OPENING}"
@@ -395,7 +428,7 @@ def _stated_labels(
         for subject, words in ((_VERDICT_NOUN, labels), (_ANSWER_NOUN, grades))
         if words
     )
-    return [mark for pattern in patterns for mark in _label_marks(pattern, text, parse)]
+    return [found for pattern in patterns for found in re.finditer(pattern, text, _FLAGS)]
 
 
 def _is_retracted(rest: str, *, passes: bool) -> bool:
@@ -408,13 +441,6 @@ def _is_retracted(rest: str, *, passes: bool) -> bool:
         ((found["word"].casefold() == "correct") != bool(found["not"])) != passes
         for found in _CONTRASTING_CONCLUSION.finditer(rest)
     )
-
-
-def _label_marks(
-    pattern: str, text: str, parse: Callable[[str], _Value | None]
-) -> list[Mark[_Value]]:
-    matches = re.finditer(pattern, text, _FLAGS)
-    return [Mark(*found.span("mark"), parse(found["word"])) for found in matches]
 
 
 def _any_of(words: Collection[str]) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import ssl
-from collections.abc import Iterator
 from typing import Any
 
 import aiohttp
@@ -11,7 +10,7 @@ import httpx2
 import openai
 
 from rmtests.models.base import CallError, FatalError, RetryableError
-from rmtests.models.remote.endpoint import Credentials, Endpoint
+from rmtests.models.remote.endpoint import OPENAI, Credentials, Endpoint
 from rmtests.models.remote.errors import parse_error, sanitize
 
 MAX_BYTES = 32 * 2**20
@@ -43,7 +42,9 @@ class Client:
             follow_redirects=False,
             event_hooks={"response": [self._raise_for_status]},
         )
-        self._sdk = (openai.AsyncOpenAI if endpoint.takes_openai_settings else _ThirdPartyClient)(
+        is_gateway = endpoint.from_environment and endpoint.provider is None
+        is_openai = endpoint.provider is OPENAI or is_gateway
+        self._sdk = (openai.AsyncOpenAI if is_openai else _ThirdPartyClient)(
             api_key="unused",
             base_url=endpoint.origin,
             http_client=http,
@@ -122,7 +123,9 @@ class Client:
                 "or lower --rm-concurrency.",
                 maybe_billed=True,
             )
-        causes = list(_causes(error))
+        causes = [error]
+        while causes[-1].__cause__:
+            causes.append(causes[-1].__cause__)
         if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
             return FatalError(
                 f"{name} has a certificate that is not trusted. If it is your own, point "
@@ -135,9 +138,3 @@ class Client:
                 unreachable=True,
             )
         return RetryableError(f"{name} dropped the connection.", maybe_billed=True)
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__

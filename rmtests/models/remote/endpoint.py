@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
@@ -17,63 +18,39 @@ from rmtests.models.base import Price
 class Provider:
     name: str
     url: str
-    key_variable: str
-    # Patterns for its models' names and its hosts. A name with a `:tag` is a local model's.
+    # A pattern for its models' names. A name with a `:tag` is a local model's.
     models: str
-    hosts: str
     # The provider's id in genai-prices, if it is listed there.
     price_id: str | None = None
-    length_field: str = "max_tokens"
+    # A pattern for its hosts, if it has more than the URL's.
+    hosts: str | None = None
+
+    @property
+    def key_variable(self) -> str:
+        return f"{self.name.upper()}_API_KEY"
 
 
 OPENAI = Provider(
     "OpenAI",
     "https://api.openai.com/v1",
-    "OPENAI_API_KEY",
     r"ft:.+|(gpt-(?!oss)|chatgpt-|o\d+\b)[^:/]*",
-    r"([a-z]{2}\.)?api\.openai\.com",
     "openai",
-    "max_completion_tokens",
+    hosts=r"([a-z]{2}\.)?api\.openai\.com",
 )
-ANTHROPIC = Provider(
-    "Anthropic",
-    "https://api.anthropic.com/v1",
-    "ANTHROPIC_API_KEY",
-    r"claude-[^:/]+",
-    r"api\.anthropic\.com",
-    "anthropic",
-)
-DEEPSEEK = Provider(
-    "DeepSeek",
-    "https://api.deepseek.com/v1",
-    "DEEPSEEK_API_KEY",
-    r"deepseek-[^:/]+",
-    r"api\.deepseek\.com",
-    "deepseek",
-)
+ANTHROPIC = Provider("Anthropic", "https://api.anthropic.com/v1", r"claude-[^:/]+", "anthropic")
+DEEPSEEK = Provider("DeepSeek", "https://api.deepseek.com/v1", r"deepseek-[^:/]+", "deepseek")
 DASHSCOPE = Provider(
     "DashScope",
     "https://dashscope.aliyuncs.com/compatible-mode/v1",
-    "DASHSCOPE_API_KEY",
     r"(qwen|qwq)[^:/]*",
     # Anyone can rent other hosts under aliyuncs.com, such as a bucket's or a function's.
-    r"((cn-hongkong\.)?dashscope(-intl|-us)?|([a-z0-9-]+\.){1,2}maas)\.aliyuncs\.com",
+    hosts=r"((cn-hongkong\.)?dashscope(-intl|-us)?|([a-z0-9-]+\.){1,2}maas)\.aliyuncs\.com",
 )
 GEMINI = Provider(
-    "Gemini",
-    "https://generativelanguage.googleapis.com/v1beta/openai",
-    "GEMINI_API_KEY",
-    r"gemini-[^:/]+",
-    r"generativelanguage\.googleapis\.com",
-    "google",
+    "Gemini", "https://generativelanguage.googleapis.com/v1beta/openai", r"gemini-[^:/]+", "google"
 )
 OPENROUTER = Provider(
-    "OpenRouter",
-    "https://openrouter.ai/api/v1",
-    "OPENROUTER_API_KEY",
-    r"\w[\w.-]*/[^/]+",
-    r"openrouter\.ai",
-    "openrouter",
+    "OpenRouter", "https://openrouter.ai/api/v1", r"\w[\w.-]*/[^/]+", "openrouter"
 )
 PROVIDERS = (OPENAI, ANTHROPIC, DEEPSEEK, DASHSCOPE, GEMINI, OPENROUTER)
 
@@ -84,8 +61,11 @@ def provider_of_model(name: str) -> Provider | None:
 
 def provider_of_url(url: SplitResult) -> Provider | None:
     # Without TLS, anyone on the way could be answering, and would read the key.
-    host = url.hostname if url.scheme == "https" else None
-    return next((each for each in PROVIDERS if re.fullmatch(each.hosts, host or "")), None)
+    host = (url.hostname or "") if url.scheme == "https" else ""
+    for each in PROVIDERS:
+        if re.fullmatch(each.hosts or re.escape(urlsplit(each.url).netloc), host):
+            return each
+    return None
 
 
 def list_price(model: str, provider: Provider) -> Price | None:
@@ -150,20 +130,16 @@ class Endpoint:
         return f"The server at {self.origin}{' (OPENAI_BASE_URL)' if self.from_environment else ''}"
 
     @property
-    def takes_openai_settings(self) -> bool:
-        """Whether the SDK's organisation, project and custom headers are meant for this server."""
-        return self.provider is OPENAI or (self.from_environment and self.provider is None)
-
-    @property
     def is_azure_deployment(self) -> bool:
         return "/openai/deployments/" in self.url.path
 
     def fingerprint(self) -> str:
         """A digest of the URL's query, which is never shown but may choose the model."""
-        return digest([pair for pair in self._query() if not SECRET_PARAMETER.search(pair[0])])
+        query = parse_qsl(self.url.query)
+        return digest([pair for pair in query if not SECRET_PARAMETER.search(pair[0])])
 
     def credentials(self) -> Credentials:
-        in_url = [value for name, value in self._query() if SECRET_PARAMETER.search(name)]
+        in_url = [v for name, v in parse_qsl(self.url.query) if SECRET_PARAMETER.search(name)]
         if self.url.username is not None:
             secret = self.url.password or self.url.username
             pair = unquote(f"{self.url.username}:{self.url.password or ''}")
@@ -177,11 +153,18 @@ class Endpoint:
                 if self.is_azure_deployment and not key.startswith("eyJ"):
                     headers["api-key"] = key
                 return Credentials(headers, (key, *in_url), _variable_name(variable))
-        self._check_key_is_optional()
+        if self.api_key_env:
+            raise UsageError(
+                f"There is no key in {_variable_name(self.api_key_env)}. Set that environment "
+                "variable. The option api_key_env takes a variable's name, not the key itself."
+            )
+        if self.provider:
+            raise UsageError(
+                f"This model would be called at {self.provider.name}, but "
+                f"{self.provider.key_variable} is not set. Set it to your key. If you serve the "
+                "model yourself, give the server with --rm-base-url."
+            )
         return Credentials({"Authorization": "Bearer no-key"}, tuple(in_url), None)
-
-    def _query(self) -> list[tuple[str, str]]:
-        return parse_qsl(self.url.query)
 
     def _key_variables(self) -> list[str]:
         if self.api_key_env:
@@ -195,26 +178,13 @@ class Endpoint:
         at_azure = self.url.scheme == "https" and _AZURE_HOST.fullmatch(self.url.hostname or "")
         return [*from_sdk, _RMTESTS_VARIABLE, *([_AZURE_VARIABLE] if at_azure else [])]
 
-    def _check_key_is_optional(self) -> None:
-        if self.api_key_env:
-            raise UsageError(
-                f"There is no key in {_variable_name(self.api_key_env)}. Set that environment "
-                "variable. The option api_key_env takes a variable's name, not the key itself."
-            )
-        if self.provider:
-            raise UsageError(
-                f"This model would be called at {self.provider.name}, but "
-                f"{self.provider.key_variable} is not set. Set it to your key. If you serve the "
-                "model yourself, give the server with --rm-base-url."
-            )
-
 
 def find_endpoint(
     base_url: str | None, api_key_env: str | None, default_provider: Provider | None = None
 ) -> Endpoint | None:
     """The URL given, else OPENAI_BASE_URL, else the provider that the model's name picks."""
     if base_url is not None:
-        url = _parse(base_url, "The base URL")
+        url = _parse(base_url.strip(), "The base URL")
         return Endpoint(url, provider_of_url(url), api_key_env=api_key_env)
     if ambient := os.environ.get("OPENAI_BASE_URL", "").strip():
         url = _parse(ambient, "OPENAI_BASE_URL")
@@ -222,32 +192,27 @@ def find_endpoint(
         # A gateway takes every name. One provider's own server cannot take another's model.
         if provider is not OPENAI or default_provider in (None, OPENAI):
             return Endpoint(url, provider, from_environment=True, api_key_env=api_key_env)
-    return (
-        Endpoint(urlsplit(default_provider.url), default_provider, api_key_env=api_key_env)
-        if default_provider
-        else None
-    )
+    if default_provider is None:
+        return None
+    return Endpoint(urlsplit(default_provider.url), default_provider, api_key_env=api_key_env)
 
 
 def _parse(text: str, where: str) -> SplitResult:
     # The text is never quoted: it may hold a password.
-    problem = UsageError(
-        f"{where} is empty or is not an HTTP address. Give it in full, as in "
-        "http://localhost:8000/v1, with any special character of a password percent-encoded."
-    )
     if HIDDEN in text:
         raise UsageError(
             f"{where} has {HIDDEN} in place of a key, since rmtests stores none. Give the whole "
             "URL with --rm-base-url, or with --base-url for an rmtests command."
         )
-    try:
-        url = urlsplit(text.strip())
+    with suppress(ValueError):
+        url = urlsplit(text)
         usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        raise problem from None
-    if not usable or url.fragment or not text.strip().isprintable() or " " in text.strip():
-        raise problem
-    return url._replace(path=url.path.rstrip("/"))
+        if usable and not url.fragment and text.isprintable() and " " not in text:
+            return url._replace(path=url.path.rstrip("/"))
+    raise UsageError(
+        f"{where} is empty or is not an HTTP address. Give it in full, as in "
+        "http://localhost:8000/v1, with any special character of a password percent-encoded."
+    )
 
 
 def _read_key(variable: str) -> str:

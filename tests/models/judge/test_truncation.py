@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rmtests.models.judge.completion import TruncationDetector
+from rmtests.models.judge.model import TruncationDetector
 from rmtests.models.remote.model import estimate_tokens
 from tests.models.judge.helpers import PAIR, model_of, through_the_engine
 from tests.support.judge_server import completion
