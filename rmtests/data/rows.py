@@ -1,18 +1,21 @@
-"""The rows of a data file in any format, or of a table in memory."""
+"""The rows of a data file, or of a table in memory. `tables` reads CSV, TSV and Excel."""
 
 import gzip
 import io
+import json
 import os
+import re
 import zlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO, cast
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
-from rmtests.data.records import complete_lines, json_rows, parquet_rows
 from rmtests.data.source import (
     MAX_NESTING,
+    MAX_ROW_CHARACTERS,
     FileOptions,
     Format,
     Row,
@@ -20,6 +23,7 @@ from rmtests.data.source import (
     check_compression,
     check_file_size,
     nesting_error,
+    row_length_error,
 )
 from rmtests.data.tables import csv_rows, excel_rows
 
@@ -42,6 +46,17 @@ _FORMATS: dict[str, Format] = {
 _FORMAT_NAMES = "JSON, JSON Lines, CSV, TSV, Parquet or Excel (.xlsx)"
 _LFS_POINTER = b"version https://git-lfs"
 
+_CHUNK_CHARACTERS = 1 << 18
+# Files that were concatenated keep their byte order marks.
+_SPACE = re.compile(r"[ \t\r\n\ufeff]+")
+# An unfinished JSON value fails within this many characters of its end: "\ud83d\ude0".
+_MAX_TOKEN_CHARACTERS = 12
+
+_PARQUET_MAGIC = b"PAR1"
+_ROWS_PER_BATCH = 64
+# The type in which `datasets` saves values of mixed shapes, such as messages with tool calls.
+_ARROW_JSON = "arrow.json"
+
 
 def format_of(path: PurePath) -> Format | None:
     name = path.name.lower()
@@ -57,24 +72,19 @@ def data_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = sorted(_walk(path, set()), key=lambda file: file.parts)
-    found = _without_exported_workbooks(found)
     if not found:
         raise UsageError(f"{name}: this folder holds no {_FORMAT_NAMES} file. Check the path.")
-    return found
-
-
-def _without_exported_workbooks(files: list[Path]) -> list[Path]:
-    """Leave out a workbook that has an export of the same name. Any other one is ambiguous."""
-    others = [file for file in files if format_of(file) != "xlsx"]
+    # A workbook that has an export of the same name is left out. Any other one is ambiguous.
+    others = [file for file in found if format_of(file) != "xlsx"]
     exports = {file.with_name(file.name.partition(".")[0]) for file in others}
-    for file in files if others else ():
-        if file.with_name(file.name.partition(".")[0]) not in exports:
+    for file in found:
+        if others and file.with_name(file.name.partition(".")[0]) not in exports:
             raise UsageError(
                 f"{printable(str(file), 300)}: it is not clear whether this workbook has the same "
                 "rows as the folder's other data files. Save it as CSV under the same name to "
                 "include its rows, or move it out of the folder."
             )
-    return others or files
+    return others or found
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
@@ -155,14 +165,17 @@ def _read(path: Path, source: Source, growing: bool) -> Iterator[Row]:
             check_compression(file.tell(), size, source.name)
         file.seek(0)
         if kind == "parquet":
-            yield from parquet_rows(file, source, growing)
+            yield from _parquet_rows(file, size, source, growing)
         elif kind == "xlsx":
             yield from excel_rows(file, size, source)
+        elif kind == "jsonl" and growing and not gzipped:
+            yield from _json_rows(_complete_lines(file, source), source)
         else:
-            may_be_partial = growing and kind == "jsonl" and not gzipped
-            data = complete_lines(file, source) if may_be_partial else file
-            with io.TextIOWrapper(data, encoding=source.options.encoding, newline="") as text:
-                yield from (csv_rows if kind in ("csv", "tsv") else json_rows)(text, source)
+            with io.TextIOWrapper(file, encoding=source.options.encoding, newline="") as text:
+                if kind in ("csv", "tsv"):
+                    yield from csv_rows(text, source)
+                else:
+                    yield from _json_rows(iter(lambda: text.read(_CHUNK_CHARACTERS), ""), source)
 
 
 def _read_error(name: str, error: OSError) -> UsageError:
@@ -179,9 +192,194 @@ def _encoding_error(source: Source, error: UnicodeError) -> UsageError:
         f"{source.name}: this is not {source.options.encoding.removesuffix('-sig').upper()} "
         f"text{place}. If it was cut short, export it again. Else save it as UTF-8, or state its "
         'encoding: encoding = "utf-16" if it is UTF-16, as from Excel\'s "Unicode Text" or '
-        'PowerShell\'s >, or encoding = "cp1252" for Excel\'s plain "CSV".'
+        'PowerShell\'s >, or encoding = "cp1252" for Excel\'s plain "CSV". `rmtests review` '
+        "takes it as --encoding."
     )
 
+
+# JSON, JSON Lines and Parquet, whose cells may be lists and objects.
+
+
+def _json_rows(chunks: Iterator[str], source: Source) -> Iterator[Row]:
+    """The rows of a JSON array or of JSON Lines, whichever suffix the file has."""
+    stream = _JsonStream(chunks)
+    while stream.peek():
+        if not stream.take("["):
+            yield _json_row(stream, source)
+            continue
+        separated = True
+        while not stream.take("]"):
+            if not (separated and stream.peek()):
+                raise UsageError(
+                    f"{source.where(stream.line)}: a comma or the closing ] is missing. Put a "
+                    "comma before this row, or, if the file was cut short, export it again."
+                )
+            yield _json_row(stream, source)
+            separated = stream.take(",")
+
+
+def _json_row(stream: "_JsonStream", source: Source) -> Row:
+    line = stream.line
+    where = source.where(line)
+    if stream.peek() != "{":
+        raise UsageError(
+            f'{where}: a row must be a JSON object, such as {{"prompt": "…"}}. Remove what stands '
+            "here, or, if the file is not JSON, give it the suffix of its format."
+        )
+    values = stream.decode(where)
+    return source.row(dict(zip(source.columns(values, where), values.values(), strict=True)), line)
+
+
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key '{printable(key, 60)}' stands twice in one object")
+    return values
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_reject_duplicate_keys)
+
+
+class _JsonStream:
+    """The standard decoder, on a buffer that slides over the file."""
+
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self._chunks = chunks
+        self._buffer = ""
+        self._position = 0
+        self.line = 1
+
+    def _read_more(self) -> bool:
+        if more := next(self._chunks, ""):
+            self._buffer, self._position = self._buffer[self._position :] + more, 0
+        return bool(more)
+
+    def _advance(self, to: int) -> None:
+        self.line += self._buffer.count("\n", self._position, to)
+        self._position = to
+
+    def peek(self) -> str:
+        """The next character that is not white space, or "" at the end."""
+        while True:
+            if space := _SPACE.match(self._buffer, self._position):
+                self._advance(space.end())
+            if self._position < len(self._buffer) or not self._read_more():
+                return self._buffer[self._position : self._position + 1]
+
+    def take(self, character: str) -> bool:
+        if found := self.peek() == character:
+            self._position += 1
+        return found
+
+    def decode(self, where: str) -> Any:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._buffer, self._position)
+            except json.JSONDecodeError as error:
+                near_end = len(self._buffer) - error.pos <= _MAX_TOKEN_CHARACTERS
+                if near_end or error.msg.startswith("Unterminated"):
+                    if len(self._buffer) - self._position > MAX_ROW_CHARACTERS:
+                        raise row_length_error(where) from None
+                    if self._read_more():
+                        continue
+                line = self.line + self._buffer.count("\n", self._position, error.pos)
+                raise UsageError(
+                    f"{where}: not valid JSON ({error.msg.removesuffix(' at')} at line {line}). "
+                    "Fix the row, or, if the file was cut short, export it again."
+                ) from None
+            except ValueError as error:
+                raise UsageError(f"{where}: {error}. Fix the row.") from None
+            except RecursionError:
+                raise nesting_error(where) from None
+            if end - self._position > MAX_ROW_CHARACTERS:
+                raise row_length_error(where)
+            self._advance(end)
+            return value
+
+
+def _complete_lines(file: BinaryIO, source: Source) -> Iterator[str]:
+    """Chunks of a JSON Lines file that is still being written, without a half-written last line."""
+    max_bytes = 4 * MAX_ROW_CHARACTERS
+    while chunk := file.read(_CHUNK_CHARACTERS) + file.readline(max_bytes):
+        lines, line_break, last = chunk.rpartition(b"\n")
+        if len(last) >= max_bytes:
+            raise row_length_error(source.name)
+        try:
+            json.loads(last.strip() or b"{}")
+        except (ValueError, RecursionError):
+            source.note("the last line is half written, so the file was read up to there.")
+            yield (lines + line_break).decode(source.options.encoding)
+            return
+        yield chunk.decode(source.options.encoding)
+
+
+def _parquet_rows(file: BinaryIO, size: int, source: Source, growing: bool) -> Iterator[Row]:
+    is_parquet = _PARQUET_MAGIC.startswith(file.read(len(_PARQUET_MAGIC)))
+    file.seek(max(size - len(_PARQUET_MAGIC), len(_PARQUET_MAGIC)))
+    if not is_parquet or file.read() != _PARQUET_MAGIC:
+        if is_parquet and growing:
+            return
+        raise UsageError(
+            f"{source.name}: this is not a Parquet file, or it is cut short. Give it the suffix of "
+            "its real format, or export it again."
+        )
+    total = 0
+    for batch in _parquet_batches(file, source):
+        sizes = list(map(_count_characters, batch))
+        total += sum(sizes)
+        if not growing:
+            check_file_size(total, source.name)
+        for values, length in zip(batch, sizes, strict=True):
+            if length > MAX_ROW_CHARACTERS:
+                raise row_length_error(source.where())
+            yield source.row(values)
+
+
+def _parquet_batches(file: BinaryIO, source: Source) -> Iterator[list[dict[str, Any]]]:
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        # Without these settings a whole row group is read at once, and that may be the whole file.
+        table = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        names = source.columns(table.schema_arrow.names, source.name)
+        for batch in table.iter_batches(_ROWS_PER_BATCH, use_threads=False):
+            rows = zip(*map(_column_cells, batch.columns), strict=True)
+            yield [dict(zip(names, cells, strict=True)) for cells in rows]
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError, RecursionError) as error:
+        raise UsageError(
+            f"{source.where()}: the Parquet file cannot be read ({printable(str(error), 200)}). "
+            "Export or download it again."
+        ) from None
+
+
+def _column_cells(column: Any) -> list[Any]:
+    cells: list[Any] = column.to_pylist()
+    if _ARROW_JSON in str(column.type):
+        return [_decode_json(cell, column.type) for cell in cells]
+    return cells
+
+
+def _decode_json(value: Any, kind: Any) -> Any:
+    if isinstance(value, dict):
+        return {field.name: _decode_json(value[field.name], field.type) for field in kind}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_decode_json(item, kind.value_type) for item in value]
+    return json.loads(value) if isinstance(value, str) and _ARROW_JSON in str(kind) else value
+
+
+def _count_characters(value: object) -> int:
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, dict):
+        return sum(map(_count_characters, value.values()))
+    if isinstance(value, list | tuple):
+        return sum(map(_count_characters, value))
+    return 1
+
+
+# Tables in memory.
 
 _TABLE_REMEDY = "Give a list of dicts, a DataFrame, or one split of a Dataset."
 

@@ -1,6 +1,7 @@
 """CSV, TSV and Excel: tables with a header, in which every cell is the text that was saved."""
 
 import csv
+import io
 import itertools
 import re
 import warnings
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 _DELIMITERS = ",;\t|"
-# The header must be among this many first lines, and its start among this many characters.
+# The header must be among this many first lines and characters.
 _MAX_HEADER_LINES = 50
 _MAX_HEADER_CHARACTERS = 100_000
 _MAX_NAME_CHARACTERS = 100
@@ -45,6 +46,7 @@ class _LineReader:
     """A file's lines. It enforces the limit on a row, and records the kinds of line break."""
 
     def __init__(self, file: TextIO, source: Source) -> None:
+        file.seek(0)
         self._file = file
         self._source = source
         self.number = 0
@@ -74,7 +76,8 @@ class _LineReader:
 def csv_rows(file: TextIO, source: Source) -> Iterator[Row]:
     # The module's own limit is 131,072 characters a cell, and holds for the whole process.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    opening = list(itertools.islice(_opening_lines(file, source), _MAX_HEADER_LINES))
+    start = io.StringIO(file.read(_MAX_HEADER_CHARACTERS), newline="")
+    opening = list(itertools.islice(start, _MAX_HEADER_LINES))
     header = _find_header(opening, source)
     if header is None:
         return
@@ -85,15 +88,11 @@ def csv_rows(file: TextIO, source: Source) -> Iterator[Row]:
             "a space follows each separator in the header, so the spaces that open a cell outside "
             "quotes are read as part of the separator."
         )
-    if (
-        header.delimiter == "\t"
-        and source.options.quoted is None
-        and _is_unquoted_tsv(file, source)
-    ):
+    may_be_unquoted = header.delimiter == "\t" and source.options.quoted is None
+    if may_be_unquoted and _is_unquoted_tsv(file, source):
         source.note("its quotes cannot be quoting, so they were read as text: quoted = false.")
         source.options = source.options.model_copy(update={"quoted": False})
-    file.seek(0)
-    yield from _rows_under_header(_csv_records(_LineReader(file, source), header, source), source)
+    yield from _rows_under_header(_csv_records(file, header, source), source)
 
 
 def _note_title(lines: int, source: Source) -> None:
@@ -103,7 +102,6 @@ def _note_title(lines: int, source: Source) -> None:
 
 def _is_unquoted_tsv(file: TextIO, source: Source) -> bool:
     """Whether a TSV file has text after a closing quote, which no writer that quotes leaves."""
-    file.seek(0)
     lines = _LineReader(file, source)
     try:
         for _ in csv.reader(lines, delimiter="\t", strict=True):
@@ -111,15 +109,6 @@ def _is_unquoted_tsv(file: TextIO, source: Source) -> bool:
     except csv.Error as error:
         return "expected after" in str(error) and lines.number == lines.row_start
     return False
-
-
-def _opening_lines(file: TextIO, source: Source) -> Iterator[str]:
-    lines = _LineReader(file, source)
-    for line in lines:
-        lines.start_row()
-        yield line[:_MAX_HEADER_CHARACTERS]
-        if len(line) > _MAX_HEADER_CHARACTERS:
-            return  # What was cut off may open or close a quoted cell.
 
 
 def _header_rank(cells: list[str], position: int, source: Source) -> tuple[int, int, int, int]:
@@ -146,7 +135,9 @@ def _find_header(opening: list[str], source: Source) -> _Header | None:
                 break
         step = 1
         for delimiter in source.options.delimiter or _DELIMITERS:
-            header = _as_header(opening, position, delimiter)
+            line = opening[position]
+            separators = len(next(csv.reader([line], delimiter=delimiter))) - 1
+            header = _Header(position, delimiter, line.count(f"{delimiter} ") == separators > 0)
             cells, lines = _record_at(opening, position, header, source)
             step = max(step, lines or 1)
             rank = _header_rank(cells, position, source)
@@ -159,12 +150,6 @@ def _find_header(opening: list[str], source: Source) -> _Header | None:
             "Remove the empty lines above the header."
         )
     return best
-
-
-def _as_header(opening: list[str], position: int, delimiter: str) -> _Header:
-    line = opening[position]
-    separators = len(next(csv.reader([line], delimiter=delimiter))) - 1
-    return _Header(position, delimiter, line.count(f"{delimiter} ") == separators > 0)
 
 
 def _record_at(
@@ -190,17 +175,15 @@ def _csv_reader(lines: Iterable[str], header: _Header, source: Source) -> "Reade
     )
 
 
-def _csv_records(lines: _LineReader, header: _Header, source: Source) -> Iterator[_Record]:
+def _csv_records(file: TextIO, header: _Header, source: Source) -> Iterator[_Record]:
     """The header and each row that is not empty, with the line on which it starts."""
-    remaining = iter(lines)
-    for _ in range(header.position):
-        next(remaining)
-    reader = _csv_reader(remaining, header, source)
+    lines = _LineReader(file, source)
+    for _ in itertools.islice(lines, header.position):
+        lines.start_row()
     crlf_in_cells = False
     quotes_in_doubt = header.delimiter == "\t" and source.options.quoted is None
-    lines.start_row()
     try:
-        for cells in reader:
+        for cells in _csv_reader(lines, header, source):
             if quotes_in_doubt and any('"' in line for line in lines.row):
                 is_header = lines.row_start == header.position + 1
                 quotes_in_doubt = not is_header and _check_quotes(cells, lines, source)
@@ -212,7 +195,13 @@ def _csv_records(lines: _LineReader, header: _Header, source: Source) -> Iterato
                 yield lines.row_start, cells
             lines.start_row()
     except csv.Error as error:
-        raise UsageError(f"{source.where(lines.row_start)}: {_explain_quoting(error)}") from None
+        is_cut = "end of data" in str(error)
+        cause = "the file ends inside a quoted cell" if is_cut else "text follows a closing quote"
+        raise UsageError(
+            f"{source.where(lines.row_start)}: {cause}. If the file was cut short, export it "
+            'again. Else put the whole cell in quotes and double each quote inside it (""), or, if '
+            "this file never quotes its cells, set quoted = false."
+        ) from None
     if not lines.last.endswith(("\n", "\r", '"')):
         source.note(
             "its last line has no line break. If the file was cut short, its last cell is "
@@ -240,19 +229,6 @@ def _check_quotes(cells: list[str], lines: _LineReader, source: Source) -> bool:
     return True
 
 
-def _explain_quoting(error: csv.Error) -> str:
-    plain = "If this file never quotes its cells, set quoted = false."
-    if "end of data" in str(error):
-        return (
-            "the file ends inside a quoted cell. If it was cut short, export or download it "
-            f"again; else close the quote. {plain}"
-        )
-    return (
-        "text follows a cell's closing quote. Put the whole cell in quotes and double each "
-        f'quote inside it (""). {plain}'
-    )
-
-
 def _has_text(cells: Iterable[str]) -> bool:
     return not all(map(is_blank, cells))
 
@@ -262,24 +238,28 @@ def _rows_under_header(records: Iterator[_Record], source: Source) -> Iterator[R
     columns = list(source.columns(header, f"{source.name}, line {line}"))
     while columns and not columns[-1]:
         columns.pop()
-    folded = [fold_name(name) for name in header]
-    names = {*folded} - {""}
+    names = _names_in(header)
     width = repeats = 0
     for line, cells in records:
-        if len(cells) == len(folded) and all(map(_is_name, cells, folded)):
-            repeats += 1
-            continue
-        if _holds_header(cells, names):
-            raise UsageError(
-                f"{source.where(line)}: this is a second header, with other columns or another "
-                "order. Save each table in a file of its own, and give their folder as the path."
-            )
+        if names and names <= _names_in(cells):
+            if list(map(fold_name, cells)) == list(map(fold_name, header)):
+                repeats += 1
+                continue
+            if len(names) > 1:
+                raise UsageError(
+                    f"{source.where(line)}: this is a second header, with other columns or another "
+                    "order. Save each table in a file of its own, and name their folder."
+                )
         # Empty cells at the end are harmless only if every row has them. In one row alone they
         # show that a separator in the text has pushed the cells to the right.
         width = width or len(cells)
         spilled = len(cells) > len(header) and len(cells) != width
         if len(cells) < len(columns) or spilled or _has_text(cells[len(columns) :]):
-            raise UsageError(f"{source.where(line)}: {_explain_width(len(cells), len(columns))}")
+            raise UsageError(
+                f"{source.where(line)}: the row has {counted(len(cells), 'cell')}, and the header "
+                f"{len(columns)}. If the file was cut short, export it again. Put quotes around "
+                "any cell that holds the separator or a line break, and remove any row of notes."
+            )
         # A column without a name, such as a data frame's index, is one that nothing can ask for.
         yield source.row(
             {name: cell for name, cell in zip(columns, cells, strict=False) if name}, line
@@ -288,24 +268,9 @@ def _rows_under_header(records: Iterator[_Record], source: Source) -> Iterator[R
         source.note(f"the header is repeated in {counted(repeats, 'row')}, not read as data.")
 
 
-def _holds_header(cells: list[str], names: set[str]) -> bool:
-    """Whether a row has all of a header's folded names, as where two tables were joined."""
-    short = [cell for cell in cells if len(cell) < _MAX_NAME_CHARACTERS]
-    return 1 < len(names) <= len(short) and names.issubset(map(fold_name, short))
-
-
-def _is_name(cell: str, name: str) -> bool:
-    return len(cell) < 2 * len(name) + 10 and fold_name(cell) == name
-
-
-def _explain_width(cells: int, columns: int) -> str:
-    found = f"the row has {counted(cells, 'cell')}, and the header {counted(columns, 'column')}."
-    if cells < columns:
-        return (
-            f"{found} If the file was cut short, export or download it again. Else add the "
-            "missing cells, quote any cell that holds a line break, or remove a row of notes."
-        )
-    return f"{found} Put quotes around any cell that holds the separator."
+def _names_in(cells: list[str]) -> set[str]:
+    """The cells that could be the names of columns, folded."""
+    return {fold_name(cell) for cell in cells if len(cell) < _MAX_NAME_CHARACTERS} - {""}
 
 
 def _read_sheet(file: BinaryIO, size: int, source: Source) -> list[_Record]:
@@ -344,12 +309,12 @@ def excel_rows(file: BinaryIO, size: int, source: Source) -> Iterator[Row]:
     if wide := [number for number, cells in lines if _has_text(cells[width:])]:
         source.note(f"cells to the right of the header, as on line {wide[0]}, were not read.")
     # A sheet does not store the empty cells at the end of a row.
-    names = {*map(fold_name, header)} - {""}
-    padded = (
-        (number, cells if _holds_header(cells, names) else (cells + [""] * width)[:width])
-        for number, cells in lines
-    )
-    yield from _rows_under_header(padded, source)
+    names = _names_in(header)
+    for _, cells in lines:
+        is_header = len(names) > 1 and names <= _names_in(cells)
+        if not is_header:
+            cells[:] = (cells + [""] * width)[:width]
+    yield from _rows_under_header(iter(lines), source)
 
 
 def _check_formulas(lines: list[_Record], source: Source) -> None:

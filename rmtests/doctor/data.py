@@ -40,17 +40,12 @@ def read_data(given: str) -> tuple[LoadedData | None, CheckResult]:
     known = given in config.settings.bench or given in config.settings.benches
     name = given if known else paths.get(Path(given).resolve())
     try:
-        folder = config.folder
-        data = (
-            load_configured(name, config)
-            if name
-            else detect_data(data_options(given, folder), folder)
-        )
+        if name:
+            data = load_configured(name, config)
+        else:
+            data = detect_data(data_options(given, config.folder), config.folder)
     except UsageError as error:
-        remedy = str(error)
-        if not name and " = " in remedy:
-            remedy += " `rmtests init` writes such options into the config."
-        return None, fail("data", "It cannot be read.", remedy)
+        return None, fail("data", "It cannot be read.", str(error))
     kind = data.benchmark.spec.kind
     size = f"It is read as {kind}, with {counted(len(data.samples), 'sample')}."
     return data, ok(

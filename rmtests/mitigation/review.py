@@ -14,23 +14,24 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
 from rmtests.core.cases import CaseLine
 from rmtests.core.errors import UsageError
-from rmtests.core.files import write_atomically
+from rmtests.core.files import write_atomically, writing
 from rmtests.core.options import validated
 from rmtests.core.questions import Verdict
 from rmtests.core.text import counted, digest, printable
-from rmtests.data.rows import FileOptions, Row, read_rows
+from rmtests.data.rows import read_rows
+from rmtests.data.source import FileOptions, fold_name
 from rmtests.reports import console, wording
 from rmtests.reports.benchmarks import INTERVAL
 from rmtests.reports.view import TableView
 from rmtests.results.folder import read_results
 from rmtests.run.folders import find_results
-from rmtests.stats.intervals import Interval, mean_interval
+from rmtests.stats.intervals import mean_interval
 
 FORMAT_VERSION = 1
 _DEFAULT_ROWS = 30
@@ -46,15 +47,6 @@ _FORMULA_STARTS = "=+-@＝＋－＠"
 # A spreadsheet that expects another separator starts a cell after each of these.
 _AFTER_SEPARATOR = re.compile(rf"([;,\t\n][ \"]{{0,20}})(?=[{re.escape(_FORMULA_STARTS)}])")
 _WORD_JOINER = "\u2060"
-
-
-class Agreement(TypedDict):
-    rows: int
-    ties: int
-    with_model: float
-    with_model_interval: list[float]
-    with_data: float
-    with_data_interval: list[float]
 
 
 @dataclass(frozen=True)
@@ -99,10 +91,7 @@ def report_agreement(given: str, paths: Sequence[Path], encoding: str, *, as_jso
     options = validated(FileOptions, {"encoding": encoding, "quoted": True}, "--encoding")
     sheets: list[dict[str, Any]] = []
     for path in paths:
-        try:
-            labels, blank = read_labels(path, pairs, options)
-        except UsageError as error:
-            raise UsageError(str(error).replace('encoding = "', '--encoding "')) from None
+        labels, blank = read_labels(path, pairs, options)
         sheets.append({"unlabelled": blank, "groups": agreement(pairs, labels)})
     if as_json:
         print(json.dumps({"format_version": FORMAT_VERSION, "sheets": sheets}, indent=2))
@@ -168,38 +157,31 @@ def drawing_order(pairs: Iterable[JudgedPair]) -> list[tuple[str, JudgedPair]]:
     return order
 
 
-def agreement(
-    pairs: Mapping[str, JudgedPair], labels: Mapping[str, Verdict]
-) -> dict[str, Agreement]:
+def agreement(pairs: Mapping[str, JudgedPair], labels: Mapping[str, Verdict]) -> dict[str, Any]:
     """For each group and for all rows: how often a label is the model's pick, and the data's."""
     group_of = {pair.id: group for group, pair in drawing_order(pairs.values())}
-    rows: dict[str, list[tuple[JudgedPair, Verdict]]] = {
-        g: [] for g in (*group_of.values(), _NOT_DRAWN)
-    }
-    for row_id, label in labels.items():
-        rows[group_of.get(row_id, _NOT_DRAWN)].append((pairs[row_id], label))
-    rows["all"] = [row for group in rows.values() for row in group]
-    return {name: _agreement(group) for name, group in rows.items() if group}
-
-
-def _agreement(rows: Sequence[tuple[JudgedPair, Verdict]]) -> Agreement:
-    model = _share([label == pair.model_picks for pair, label in rows])
-    data = _share([label == pair.letter(pair.chosen) for pair, label in rows])
+    groups: dict[str, list[str]] = {name: [] for name in (*group_of.values(), _NOT_DRAWN)}
+    for id in labels:
+        groups[group_of.get(id, _NOT_DRAWN)].append(id)
+    groups["all"] = list(labels)
     return {
-        "rows": len(rows),
-        "ties": sum(label == "tie" for _, label in rows),
-        "with_model": model.value,
-        "with_model_interval": [model.low, model.high],
-        "with_data": data.value,
-        "with_data_interval": [data.low, data.high],
+        name: _agreement([(pairs[id], labels[id]) for id in ids])
+        for name, ids in groups.items()
+        if ids
     }
 
 
-def _share(agreed: Sequence[bool]) -> Interval:
-    return mean_interval(np.array(agreed, dtype=float), (0.0, 1.0))
+def _agreement(rows: Sequence[tuple[JudgedPair, Verdict]]) -> dict[str, Any]:
+    found: dict[str, Any] = {"rows": len(rows), "ties": sum(label == "tie" for _, label in rows)}
+    with_model = [label == pair.model_picks for pair, label in rows]
+    with_data = [label == pair.letter(pair.chosen) for pair, label in rows]
+    for name, agreed in (("with_model", with_model), ("with_data", with_data)):
+        share = mean_interval(np.array(agreed, dtype=float), (0.0, 1.0))
+        found |= {name: share.value, f"{name}_interval": [share.low, share.high]}
+    return found
 
 
-def _agreement_table(groups: Mapping[str, Agreement]) -> TableView:
+def _agreement_table(groups: Mapping[str, Any]) -> TableView:
     rows = [
         [
             name,
@@ -226,11 +208,9 @@ def write_sheet(path: Path, pairs: Iterable[JudgedPair], seed: int) -> None:
     writer.writerow(_COLUMNS)
     for pair in sorted(pairs, key=lambda pair: digest(seed, pair.id)):
         writer.writerow([pair.id, *map(inert, (pair.prompt, *pair.shown)), "", ""])
-    try:
+    with writing(path, "--out"):
         # Without the mark, Excel takes UTF-8 for the system's code page.
         write_atomically(path, ["\ufeff", output.getvalue()])
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
 
 def inert(text: str) -> str:
@@ -254,7 +234,9 @@ def read_labels(
     labels: dict[str, Verdict] = {}
     ids = set()
     for row in read_rows(path, expected=_COLUMNS, options=options):
-        row_id, given = (_cell(row, column) for column in ("id", "better"))
+        if missing := {"id", "better"} - row.values.keys():
+            raise row.error(f"there is no column {min(missing)!r}. Restore its name in the header.")
+        row_id, given = (fold_name(str(row.values[name] or "")) for name in ("id", "better"))
         if row_id not in known:
             raise row.error(
                 f"the id '{printable(row_id, 40)}' is no pair of this run. Restore the id, or "
@@ -274,10 +256,3 @@ def read_labels(
     if not labels:
         raise UsageError(f"{path} has no labels. Write A, B or tie in the column 'better'.")
     return labels, len(ids) - len(labels)
-
-
-def _cell(row: Row, column: str) -> str:
-    if column not in row.values:
-        raise row.error(f"there is no column {column!r}. Restore its name in the header.")
-    value = row.values[column]
-    return "" if value is None else str(value).strip().casefold()

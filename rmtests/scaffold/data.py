@@ -2,9 +2,8 @@
 
 import os
 import re
-import shlex
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from rmtests.core.samples import Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
 from rmtests.core.text import counted
 from rmtests.data.columns import OtherKindError
-from rmtests.data.label_values import PASS_OR_FAIL, normalise_word
 from rmtests.data.rows import FileOptions, data_files, read_rows
 from rmtests.data.source import fold_name
 from rmtests.registry import BENCHMARKS
@@ -27,15 +25,13 @@ from rmtests.settings import Settings
 from rmtests.stats.gates import parse_gate, resolve_gates
 from rmtests.stats.readings import quantities
 
-_STARTER = "starter"
 _ANY_MODEL = Abilities(scores=True, rates_steps=True)
 _LABELLED_OPTIONS = {"raters", "criteria", "unlabelled", "label_values", "threshold", "epsilon"}
-_OPTION_IN_MESSAGE = re.compile(
-    r"\b(allow_empty|delimiter|encoding|format|label_values|quoted|sheet|unlabelled|winners) = "
-    r'(\{.*?\}|"[^"]*"|\w+)'
+# The readers write their remedies for a config, and there is none yet.
+_FLAG_ADVICE = (
+    "`rmtests init` takes the data's options as flags, and writes them into the config: --column "
+    "PART=COLUMN, --option 'NAME=VALUE', and, for data other than pairs, --kind."
 )
-_LABELLED_KINDS = ("labels", "groups")
-_VERDICT_COLUMN = re.compile(r"label|verdict|grade|pass|correct|accept|human", re.I)
 _RATER_COLUMN = re.compile(r"(rater|annotator|reviewer|labell?er|human)[ _-]?(\d{1,3}|[a-z])", re.I)
 
 
@@ -100,59 +96,38 @@ class DataFlags:
                     "--kind, --name, --column, --slice, --rater and --option describe a data file. "
                     "Name one."
                 )
-            return _load(_STARTER, {}, folder)
+            return _load("starter", {}, folder)
         options = data_options(self.path, folder, self.columns, self.options)
         lists = {"slices": self.slices, "raters": self.raters}
         options |= {key: list(columns) for key, columns in lists.items() if columns}
-        try:
-            return detect_data(options, folder, self.name, self.kind or options.pop("kind", None))
-        except UsageError as error:
-            raise UsageError(f"{error}{_flag_advice(error)}") from None
+        return detect_data(options, folder, self.name, self.kind or options.pop("kind", None))
 
 
 def detect_data(
     options: dict[str, Any], folder: Path, name: str | None = None, kind: str | None = None
 ) -> LoadedData:
-    """Load the data as `kind`, or else as the first kind that it can be read as."""
+    """Load the data as `kind`, or else as the first kind whose columns it has."""
 
     def read_as(kind: str) -> LoadedData:
         table = {"kind": kind, **options}
-        if kind in _LABELLED_KINDS:
+        if kind in ("labels", "groups"):
             table |= _guess_raters(table, folder)
         return _load(name or _benchmark_name(options["path"], kind), table, folder)
 
-    if kind:
-        return read_as(kind)
+    kinds = ["labels"] if options.keys() & _LABELLED_OPTIONS else ["pairs", "steps", "labels"]
     errors: list[UsageError] = []
-    for each in ["labels"] if options.keys() & _LABELLED_OPTIONS else ["pairs", "steps", "labels"]:
-        # Solutions with a bad row must not be taken for labelled responses.
-        if each == "labels" and not all(isinstance(error, OtherKindError) for error in errors):
-            break
+    for each in [kind] if kind else kinds:
         try:
             data = read_as(each)
-        except UsageError as error:
+            is_grouped = not kind and each == "labels" and _has_groups(data.benchmark)
+            return read_as("groups") if is_grouped else data
+        except OtherKindError as error:
             errors.append(error)
-        else:
-            return read_as("groups") if each == "labels" and _has_groups(data.benchmark) else data
-    # Nor must they be reported as pairs that lack their columns.
-    if fault := next((error for error in errors if not isinstance(error, OtherKindError)), None):
-        raise fault
-    raise errors[-1 if _has_verdicts(options, folder) else 0]
-
-
-def _flag_advice(error: UsageError) -> str:
-    """The error's remedy as flags. The readers write it for a config, and there is none yet."""
-    if options := _OPTION_IN_MESSAGE.findall(str(error)):
-        # A message may offer several values for its option, such as two encodings.
-        entries = [f"{name}={value}" for name, value in options if name == options[0][0]]
-        flags = " or ".join(f"--option {shlex.quote(entry)}" for entry in entries)
-        return f"\nHere, give it as {flags}."
-    if "columns = " not in str(error):
-        return ""
-    advice = "\nHere, name each with --column PART=COLUMN, as in --column prompt=question."
-    if "'rejected'" in str(error):
-        advice += " For data other than pairs, add --kind labels, groups or steps."
-    return advice
+        except UsageError as error:
+            # Solutions with a bad row must not be taken for labelled responses.
+            errors = [error]
+            break
+    raise UsageError(f"{errors[0]}\n{_FLAG_ADVICE}")
 
 
 def _benchmark_name(path: str, kind: str) -> str:
@@ -203,29 +178,16 @@ def _guess_raters(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     columns = table.get("columns", {})
     if table.keys() & {"raters", "criteria"} or "rater" in columns:
         return {}
-    first = _first_row(table, folder)
+    file_options = {key: table[key] for key in table.keys() & FileOptions.model_fields.keys()}
+    options = validated(FileOptions, file_options, "--option")
+    file = data_files(folder / table["path"])[0]
+    likely = ["prompt", "response", "label", *map(str, columns.values())]
+    first = next(read_rows(file, likely=likely, options=options)).values
     raters = [name for name in first if _RATER_COLUMN.fullmatch(name.strip())]
     if len(raters) < 2:
         return {}
     label = next((name for name in first if fold_name(name) == "label"), None)
     return {"raters": raters} | ({"columns": {"label": label} | columns} if label else {})
-
-
-def _has_verdicts(table: dict[str, Any], folder: Path) -> bool:
-    """Whether a column seems to hold pass or fail, whatever the others are called."""
-    return any(
-        normalise_word(cell) in PASS_OR_FAIL
-        and (_VERDICT_COLUMN.search(name) or _RATER_COLUMN.fullmatch(name.strip()))
-        for name, cell in _first_row(table, folder).items()
-    )
-
-
-def _first_row(table: dict[str, Any], folder: Path) -> Mapping[str, Any]:
-    file_options = {key: table[key] for key in table.keys() & FileOptions.model_fields.keys()}
-    options = validated(FileOptions, file_options, "--option")
-    file = data_files(folder / table["path"])[0]
-    likely = ["prompt", "response", "label", *map(str, table.get("columns", {}).values())]
-    return next(read_rows(file, likely=likely, options=options)).values
 
 
 def _has_groups(labels: Benchmark) -> bool:

@@ -11,9 +11,9 @@ import shlex
 import textwrap
 import tomllib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import urlsplit
 
 from rmtests.core.errors import UsageError
@@ -36,18 +36,18 @@ from rmtests.scaffold.data import DataFlags, LoadedData, checked_gates, describe
 _GITHUB = ".github/workflows/rmtests.yml"
 _GITLAB = ".gitlab-ci.yml"
 _GITLAB_INCLUDED = ".gitlab/rmtests.yml"
-_IGNORED = f"{RESULTS}/"
 _LOCAL_KINDS = ("hf", "dpo", "prm")
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
 # Credentials before a host. With SSH, that place holds only a user's name.
 _CREDENTIALS = re.compile(r"https?:\\?/\\?/[^/\s\"]*@|://[^/\s\":@]*:[^/\s\"@]*@", re.I)
 _SECRET_OPTION = re.compile(r"^((api|auth|access|hf)_?)?(key|token)$|secret|password|headers", re.I)
+_KEEP_SECRET = "and the workflow is a file that you commit. Use a secret of your CI instead."
 _JUDGE_NAME = "judge"
 _VERDICT_OPTIONS = {"verdict_field", "verdict_pattern", "verdict_labels"}
 _TEMPLATE_OPTIONS = ("template", "rating_template", "critic_template", "stories_template")
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Job:
     """The needs of a CI job beside the config: rmtests, the model, and the model's key."""
 
@@ -72,24 +72,35 @@ def init_project(
     """Nothing is written until all arguments and the data have been checked."""
     folder, config = Path.cwd(), find_config()
     job = _plan_job(model, install, config, folder)
-    choice = _choose_model(model, template, config)
-    job = replace(job, model=choice.spec)
+    models, notes = {}, list[str]()
+    if judge := _judge_options(model, template, config, notes):
+        if _has_null(judge):
+            job.model = json.dumps(judge)
+        else:
+            job.model, models = _JUDGE_NAME, {_JUDGE_NAME: judge}
+            for key in _TEMPLATE_OPTIONS:
+                if isinstance(judge.get(key), str):
+                    judge[key] = Path(os.path.relpath(judge[key], config.folder)).as_posix()
     data = flags.load(config.folder)
-    settings = _config_change(folder, config, data, checked_gates(data, gates), choice.named)
-    ci = ci or ("gitlab" if (folder / _GITLAB).exists() else "github")
-    workflow = [] if ci == "none" else list(_workflow_changes(folder, ci, job))
+    gates = checked_gates(data, gates)
 
     kind, size = data.benchmark.spec.kind, counted(len(data.samples), "sample")
     title = f"{data.name}: {size}, read as {kind}." if data.options else f"{data.name}: {size}."
-    notes = [*describe_labels(kind, data.samples), *data.benchmark.notes, *choice.notes]
+    notes = [*describe_labels(kind, data.samples), *data.benchmark.notes, *notes]
     print(*map(printable, [title, *notes]), "", sep="\n")
-    for change in (settings, *workflow, *_gitignore_changes(folder)):
-        change.apply()
-        print(printable_lines(change.describe()))
+    _write_config(folder, config, data, gates, models)
+    ci = ci or ("gitlab" if (folder / _GITLAB).exists() else "github")
+    workflow = None if ci == "none" else _write_workflow(folder, ci, job)
+    # Results must not be committed: they hold every prompt and reply.
+    ignore = folder / ".gitignore"
+    if not os.path.lexists(ignore):
+        _write(ignore, f"{RESULTS}/\n")
+    elif ignore.is_file() and RESULTS.encode() not in ignore.read_bytes():
+        _keep(ignore, f"{RESULTS}/\n")
     example = job.model or ("SPEC" if kind == "steps" else "baseline:length")
     print(f"\nTry it: pytest --rm-model {shlex.quote(example)}")
-    if any(change.action == "Wrote" for change in workflow):
-        joins_pipeline = any(change.action == "Kept" for change in workflow)
+    if workflow:
+        joins_pipeline = workflow == folder / _GITLAB_INCLUDED
         print(*map(printable, _ci_instructions(job, data, folder, joins_pipeline)), sep="\n")
 
 
@@ -124,41 +135,24 @@ def _ci_instructions(
 # The files.
 
 
-@dataclass(frozen=True)
-class _FileChange:
-    action: Literal["Wrote", "Added to", "Kept"]
-    path: Path
-    # For a file that is kept: the text that its owner may want to add.
-    text: str = ""
-
-    def describe(self) -> str:
-        line = f"{self.action} {os.path.relpath(self.path)}"
-        if self.action != "Kept":
-            return line
-        if not self.text:
-            return f"{line} as it is."
-        return f"{line} as it is. Merge this into it:\n\n{textwrap.indent(self.text, '    ')}"
-
-    def apply(self) -> None:
-        if self.action == "Kept":
-            return
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("xb" if self.action == "Wrote" else "ab") as file:
-                file.write(self.text.encode())
-        except OSError as error:
-            raise UsageError(
-                f"Cannot write {self.path}: {error.strerror}. Fix that, and run it again."
-            ) from None
+def _write(path: Path, text: str, *, append: bool = False) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab" if append else "xb") as file:
+            file.write(text.encode())
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Fix that and retry.") from None
+    print(printable(f"{'Added to' if append else 'Wrote'} {os.path.relpath(path)}"))
 
 
-def _config_change(
-    folder: Path,
-    config: Config,
-    data: LoadedData,
-    gates: list[str],
-    models: dict[str, dict[str, Any]],
-) -> _FileChange:
+def _keep(path: Path, missing: str = "") -> None:
+    advice = f" Merge this into it:\n\n{textwrap.indent(missing, '    ')}" if missing else ""
+    print(printable_lines(f"Kept {os.path.relpath(path)} as it is.{advice}"))
+
+
+def _write_config(
+    folder: Path, config: Config, data: LoadedData, gates: Sequence[str], models: dict[str, Any]
+) -> None:
     """A new table here would hide the gates of one in a folder above."""
     text = _render("config.toml.j2", data=data, gates=gates, models=models)
     if config.where != Config().where:
@@ -169,48 +163,32 @@ def _config_change(
             and set(gates) <= set(settings.gates)
             and all(settings.models.get(name) == options for name, options in models.items())
         )
-        return _FileChange("Kept", config.folder / "pyproject.toml", "" if known else text)
+        return _keep(config.folder / "pyproject.toml", "" if known else text)
     path = folder / "pyproject.toml"
-    if not _exists(path):
-        return _FileChange("Wrote", path, text)
+    if not os.path.lexists(path):
+        return _write(path, text)
     before = path.read_bytes().decode("utf-8-sig") if path.is_file() else "not TOML"
     gap = "\n" if before.endswith("\n") else "\n\n"
     addition = (gap + text).replace("\n", "\r\n" if "\r\n" in before else "\n")
     try:
         tomllib.loads(before + addition)
     except tomllib.TOMLDecodeError:
-        return _FileChange("Kept", path, text)
-    return _FileChange("Added to", path, addition)
+        return _keep(path, text)
+    return _write(path, addition, append=True)
 
 
-def _workflow_changes(folder: Path, ci: str, job: _Job) -> Iterator[_FileChange]:
-    text = _render(f"{ci}.yml.j2", job=job)
-    main = folder / (_GITHUB if ci == "github" else _GITLAB)
-    if ci == "gitlab" and main.is_file() and b"\nrmtests:" not in b"\n" + main.read_bytes():
-        yield _new_file(folder / _GITLAB_INCLUDED, text)
-        included = _GITLAB_INCLUDED.encode() in main.read_bytes()
-        yield _FileChange(
-            "Kept", main, "" if included else f"include:\n  - local: {_GITLAB_INCLUDED}\n"
-        )
-    else:
-        yield _new_file(main, text)
-
-
-def _gitignore_changes(folder: Path) -> Iterator[_FileChange]:
-    """Results must not be committed: they hold every prompt and reply."""
-    path = folder / ".gitignore"
-    if not _exists(path):
-        yield _FileChange("Wrote", path, f"{_IGNORED}\n")
-    elif path.is_file() and _IGNORED.rstrip("/").encode() not in path.read_bytes():
-        yield _FileChange("Kept", path, f"{_IGNORED}\n")
-
-
-def _new_file(path: Path, text: str) -> _FileChange:
-    return _FileChange("Kept", path) if _exists(path) else _FileChange("Wrote", path, text)
-
-
-def _exists(path: Path) -> bool:
-    return path.is_symlink() or path.exists()
+def _write_workflow(folder: Path, ci: str, job: _Job) -> Path | None:
+    """The file that was written, if any. An existing GitLab pipeline gets a file to include."""
+    path = folder / (_GITHUB if ci == "github" else _GITLAB)
+    if ci == "gitlab" and path.is_file() and b"\nrmtests:" not in b"\n" + path.read_bytes():
+        included = _GITLAB_INCLUDED.encode() in path.read_bytes()
+        _keep(path, "" if included else f"include:\n  - local: {_GITLAB_INCLUDED}\n")
+        path = folder / _GITLAB_INCLUDED
+    if os.path.lexists(path):
+        _keep(path)
+        return None
+    _write(path, _render(f"{ci}.yml.j2", job=job))
+    return path
 
 
 def _render(template: str, **values: object) -> str:
@@ -249,31 +227,21 @@ def _toml(value: object) -> str:
 
 
 def _plan_job(model: str | None, install: str | None, config: Config, folder: Path) -> _Job:
-    for flag, value in (("--model", model), ("--install", install)):
-        _check_safe_to_commit(flag, value)
+    given = {"--model": model, "--install": install}
+    for flag, value in given.items():
+        if value is not None and (not value.strip() or not value.isprintable() or "${{" in value):
+            raise UsageError(f"{flag} must be one line of text, without '${{{{'.")
+        if value and _CREDENTIALS.search(value):
+            raise UsageError(f"{flag} has credentials in a URL, {_KEEP_SECRET}")
     spec = None if model is None else parse_spec(model, named=config.settings.models)
     keys = _key_variables(spec, config.settings.base_url) if spec else ["OPENAI_API_KEY"]
     # After `parse_spec`, which learns the secrets in the model's options.
-    for flag, value in (("--model", model), ("--install", install)):
+    for flag, value in given.items():
         if hide_secrets(value) != value:
-            raise UsageError(
-                f"{flag} holds a key, and the workflow is a file that you commit. Remove it, and "
-                "keep it in a secret of your CI. A URL with a key can go in OPENAI_BASE_URL."
-            )
+            advice = "A URL with a key can go in OPENAI_BASE_URL."
+            raise UsageError(f"{flag} holds a key, {_KEEP_SECRET} {advice}")
     extras = "[hf]" if spec and spec.kind in _LOCAL_KINDS else ""
     return _Job(model, install or _own_requirement(extras), keys, _project_requirements(folder))
-
-
-def _check_safe_to_commit(flag: str, value: str | None) -> None:
-    if value is None:
-        return
-    if not value.strip() or not value.isprintable() or "${{" in value:
-        raise UsageError(f"{flag} must be one line of text, without '${{{{'.")
-    if _CREDENTIALS.search(value):
-        raise UsageError(
-            f"{flag} has credentials in a URL, and the workflow is a file that you commit. "
-            "Remove them, and keep them in a secret of your CI."
-        )
 
 
 def _key_variables(spec: ModelSpec, base_url: str | None) -> list[str]:
@@ -324,48 +292,32 @@ def _project_requirements(folder: Path) -> list[str]:
 # The model. A judge with a prompt of its own becomes a named model of the config.
 
 
-@dataclass(frozen=True)
-class _ModelChoice:
-    # For --rm-model.
-    spec: str | None
-    # The tables under [tool.rmtests.models].
-    named: dict[str, dict[str, Any]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-
-def _choose_model(model: str | None, template: str | None, config: Config) -> _ModelChoice:
+def _judge_options(
+    model: str | None, template: str | None, config: Config, notes: list[str]
+) -> dict[str, Any] | None:
+    """The options of a judge with its own prompt, with the verdict format that the prompt shows."""
     spec = None if model is None else parse_spec(model)
     if spec is None or spec.kind != "judge" or spec.target in config.settings.models:
         if template is not None:
             raise UsageError("--template is a judge's prompt. Name the judge's model with --model.")
-        return _ModelChoice(model)
+        return None
     options = {"model": spec.text, **spec.options}
     options |= {} if template is None else {"template": template}
     if not (prompt := options.get("rating_template") or options.get("template")):
-        return _ModelChoice(model)
+        return None
     build_model(parse_spec(options))
-    guessed, notes = (
-        ({}, []) if options.keys() & _VERDICT_OPTIONS else _guess_verdict_format(prompt)
-    )
-    options |= guessed
-    if _has_null(options):
-        return _ModelChoice(json.dumps(options), notes=notes)
-    for key in _TEMPLATE_OPTIONS:
-        if isinstance(options.get(key), str):
-            options[key] = Path(os.path.relpath(options[key], config.folder)).as_posix()
-    return _ModelChoice(_JUDGE_NAME, {_JUDGE_NAME: options}, notes)
-
-
-def _guess_verdict_format(prompt: str | list[dict[str, str]]) -> tuple[dict[str, Any], list[str]]:
+    if options.keys() & _VERDICT_OPTIONS:
+        return options
     text = read_template(Path(prompt)) if isinstance(prompt, str) else json.dumps(prompt)
     # In a list of messages, the JSON that the prompt shows is escaped.
     text = text.replace('\\"', '"').replace('"role"', "").replace('"content"', "")
-    if (name := guess_verdict_field(text)) is None:
-        return {}, []
-    note = f"The judge answers in JSON, and its verdict is read from the field {name!r}."
-    if labels := guess_verdict_labels(text, name):
-        return {"verdict_field": name, "verdict_labels": labels}, [note]
-    return {"verdict_field": name}, [note + verdict_field_advice(text, name)]
+    if (name := guess_verdict_field(text)) is not None:
+        options["verdict_field"] = name
+        note = f"The judge answers in JSON, and its verdict is read from the field {name!r}."
+        if labels := guess_verdict_labels(text, name):
+            options["verdict_labels"] = labels
+        notes.append(note if labels else note + verdict_field_advice(text, name))
+    return options
 
 
 def _has_null(value: Any) -> bool:

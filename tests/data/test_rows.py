@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rmtests.core.errors import UsageError
-from rmtests.data import records, source, tables
+from rmtests.data import rows as readers
+from rmtests.data import source, tables
 from rmtests.data.rows import FileOptions, data_files, read_rows
 
 from .files import AWKWARD_PAIRS, WAYS_TO_SAVE, joined, json_lines, parquet, table, workbook, write
@@ -98,7 +99,7 @@ def test_a_second_table_with_other_columns_is_refused(tmp_path, name, second):
     save=st.sampled_from([json.dumps, json_lines]),
 )
 def test_json_is_the_same_wherever_a_read_ends(tmp_path, monkeypatch, values, chunk, save):
-    monkeypatch.setattr(records, "_CHUNK_CHARACTERS", chunk)
+    monkeypatch.setattr(readers, "_CHUNK_CHARACTERS", chunk)
     rows = [{"chosen": value} for value in values]
     assert read(write(tmp_path / "t.json", save(rows))) == rows
 
@@ -213,7 +214,7 @@ def test_a_workbooks_cells_are_the_texts_that_it_shows(tmp_path):
 
 @pytest.mark.parametrize("name", ["plain.csv", "array.json", "lines.jsonl", "columns.parquet"])
 def test_the_limit_on_a_row(tmp_path, monkeypatch, name):
-    for module in (source, records, tables):
+    for module in (source, readers, tables):
         monkeypatch.setattr(module, "MAX_ROW_CHARACTERS", 300_000)
     rows = [{"prompt": "p", "chosen": "word\n" * words} for words in (40_000, 120_000)]
     assert read(write(tmp_path / name, WAYS_TO_SAVE[name](rows[:1]))) == rows[:1]
