@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, Generic
 
-import pydantic_core
+from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
 from rmtests.core.errors import UsageError
@@ -45,6 +45,7 @@ _KEEP_SPELLING = {"system", "history", "tools", "images", "a", "b", "winner"}
 # These roles may share a column with another role.
 _SHARED_ROLES = {"id", "subset", "group"}
 _MAX_CACHED_HEADERS = 64
+_as_json = partial(to_jsonable_python, bytes_mode="base64", inf_nan_mode="null", fallback=str)
 
 
 class OtherKindError(UsageError):
@@ -82,10 +83,17 @@ class ColumnFinder(Generic[_Layout]):
         """If `exclusive`, a column that the mapping gives to one role can have no other."""
         self.layouts = layouts
         self.mapping = mapping
-        self._mapped_names = {
-            role: _checked_names(role, names, roles, where) for role, names in mapping.items()
-        }
-        self.reserved = _reserved_columns(self._mapped_names, where) if exclusive else set()
+        self._mapped_names = _mapped_names(mapping, roles, where)
+        owners: dict[str, str] = {}
+        for role, names in self._mapped_names.items() if exclusive else ():
+            for name in names:
+                owner = owners.setdefault(name, role)
+                if owner != role and not {role, owner} & _SHARED_ROLES:
+                    raise UsageError(
+                        f"{where}: `columns` gives {name!r} as both {owner} and {role}. "
+                        "Name a column of its own for each."
+                    )
+        self.reserved = set(owners)
         self.names = self.with_mapping(roles)
         self._header: Callable[[tuple[str, ...]], Header[_Layout]] = lru_cache(_MAX_CACHED_HEADERS)(
             partial(Header, self)
@@ -114,28 +122,19 @@ class ColumnFinder(Generic[_Layout]):
         return [name for names in groups for name in names if len(name) > 1]
 
 
-def _checked_names(role: str, names: str | list[str], roles: Roles, where: str) -> tuple[str, ...]:
-    if role not in roles:
-        raise OtherKindError(
-            f"{where}: {role!r} is not a key of `columns`. {suggestion(role, roles)} "
-            'Write each entry as PART = "YOUR COLUMN".'
-        )
-    if isinstance(names, list) and role != "prompt":
-        raise UsageError(f"{where}: only `prompt` can join several columns. Name one for {role}.")
-    return tuple(filter(None, map(fold_name, [names] if isinstance(names, str) else names)))
-
-
-def _reserved_columns(mapped: Roles, where: str) -> set[str]:
-    owners: dict[str, str] = {}
-    for role, names in mapped.items():
-        for name in names:
-            owner = owners.setdefault(name, role)
-            if owner != role and not {role, owner} & _SHARED_ROLES:
-                raise UsageError(
-                    f"{where}: `columns` gives {name!r} as both {owner} and {role}. "
-                    "Name a column of its own for each."
-                )
-    return set(owners)
+def _mapped_names(mapping: ColumnMapping, roles: Roles, where: str) -> dict[str, tuple[str, ...]]:
+    mapped = {}
+    for role, given in mapping.items():
+        if role not in roles:
+            raise OtherKindError(
+                f"{where}: {role!r} is not a key of `columns`. {suggestion(role, roles)} "
+                'Write each entry as PART = "YOUR COLUMN".'
+            )
+        if isinstance(given, list) and role != "prompt":
+            raise UsageError(f"{where}: only `prompt` can join columns. Name one for {role}.")
+        names = map(fold_name, [given] if isinstance(given, str) else given)
+        mapped[role] = tuple(filter(None, names))
+    return mapped
 
 
 class Header(Generic[_Layout]):
@@ -324,12 +323,6 @@ def as_list(value: Any, what: str, example: str, row: Row) -> list[Any]:
     return value
 
 
-def _as_json(value: object) -> Any:
-    return pydantic_core.to_jsonable_python(
-        value, bytes_mode="base64", inf_nan_mode="null", fallback=str
-    )
-
-
 # Suggesting a mapping for a row that fits no layout. A wrong mapping can run and give wrong
 # results, so a column is suggested only if no other could be meant.
 
@@ -349,7 +342,6 @@ _TEXT_ROLES = ("prompt", "context", "chosen", "rejected", "response")
 # Words that a name may have beside its keywords.
 _NEUTRAL_WORDS = {"the", "is", "human", "user", "text", "message", "messages", "overall"}
 _RESPONSE_WORDS = {*_KEYWORDS["response"].split(), "story", "summary", "option", "candidate"}
-_SIDE_WORDS = [("a", "b"), ("1", "2"), ("0", "1"), ("left", "right"), ("first", "second")]
 
 
 def _suggested_mapping(roles: Sequence[str], row: Mapping[str, Any], mapping: ColumnMapping) -> str:
@@ -357,15 +349,11 @@ def _suggested_mapping(roles: Sequence[str], row: Mapping[str, Any], mapping: Co
     guesses = {role: _guess_column(role, row) for role in roles}
     alternative = ""
     if {"chosen", "rejected"} <= guesses.keys() and not (guesses["chosen"] and guesses["rejected"]):
-        if sides := _two_sides(row):
-            guesses = {"prompt": guesses["prompt"]} if "prompt" in guesses else {}
-            guesses |= {"a": sides[0], "b": sides[1], "winner": _guess_column("winner", row)}
-            mapping = {k: v for k, v in mapping.items() if k not in ("chosen", "rejected")}
-        else:
-            alternative = ". For two responses and a vote, name a, b and winner instead"
+        # Alone, a column such as "better" is as likely to hold a vote.
+        guesses |= {"chosen": None, "rejected": None}
+        alternative = ". For two responses and a vote, name a, b and winner instead"
     # Responses that are conversations may hold the prompt.
-    responses = [row.get(str(guesses.get(role))) for role in ("chosen", "a")]
-    if not guesses.get("prompt") and any(isinstance(each, list | dict) for each in responses):
+    if not guesses.get("prompt") and isinstance(row.get(str(guesses.get("chosen"))), list | dict):
         guesses.pop("prompt", None)
     entries = {**mapping, **{role: guess or "YOUR COLUMN" for role, guess in guesses.items()}}
     written = (f"{role} = {json.dumps(name, ensure_ascii=False)}" for role, name in entries.items())
@@ -373,8 +361,6 @@ def _suggested_mapping(roles: Sequence[str], row: Mapping[str, Any], mapping: Co
 
 
 def _guess_column(role: str, row: Mapping[str, Any]) -> str | list[str] | None:
-    if role in ("a", "b"):
-        return dict(zip("ab", _two_sides(row), strict=False)).get(role)
     found = columns_like(role, row)
     if role == "prompt" and found:
         # None of the prompt may be left out.
@@ -400,20 +386,6 @@ def columns_like(role: str, row: Mapping[str, Any]) -> list[str]:
         if (words := {*_words(name)}) & keywords and words <= allowed
         if role not in _TEXT_ROLES or isinstance(value, str | list | dict)
     ]
-
-
-def _two_sides(row: Mapping[str, Any]) -> tuple[str, ...]:
-    """The two columns of responses whose names differ as `reply_1` and `reply_2` do, if any."""
-    known = _RESPONSE_WORDS.union(_NEUTRAL_WORDS, {"conversation"}, *_SIDE_WORDS)
-    texts = (name for name, value in row.items() if isinstance(value, str | list | dict))
-    names = {tuple(_words(name)): name for name in texts if {*_words(name)} <= known}
-    found = [
-        (name, names[other])
-        for words, name in names.items()
-        for first, second in _SIDE_WORDS
-        if first in words and (other := tuple(second if w == first else w for w in words)) in names
-    ]
-    return found[0] if len(found) == 1 else ()
 
 
 def _words(name: str) -> list[str]:

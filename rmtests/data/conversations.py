@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import warnings
+from itertools import chain
 from typing import Any
 
 from rmtests.core.messages import REASONING_FIELDS, Conversation, Message
@@ -128,13 +129,14 @@ class MessageReader:
             self._note_unread_keys(value, {"messages", "tools"})
             self.tools.append(value.get("tools"))
             value = parse_json(value["messages"], self._row)
-        items = [value] if isinstance(value, dict) else value
-        if not isinstance(items, list):
-            raise self._row.error(f"the messages of {what} are not a list. Save them as one.")
+        items = value if isinstance(value, list) else [value]
         turns: list[_Turn] = []
         for number, item in enumerate(items, 1):
             self._add(turns, item, f"message {number} of {what}")
-        return tuple(self._message(turn, what) for turn in turns)
+        messages = tuple(Message.of(turn.pop("role"), turn.pop("content"), turn) for turn in turns)
+        for text in chain.from_iterable(messages):
+            require_text(text, what, self._row)
+        return messages
 
     def _note_unread_keys(self, item: dict[str, Any], known: set[str]) -> None:
         self.unread_keys.update(key for key in item.keys() - known if not is_empty(item[key]))
@@ -151,34 +153,27 @@ class MessageReader:
         turn: _Turn = {"role": role, "content": ""}
         turn |= {key: item[key] for key in _DETAIL_KEYS if not is_empty(item.get(key))}
         if "tool_calls" in turn:
-            turn["tool_calls"] = self._call_list(turn["tool_calls"], what)
+            calls = parse_json(turn["tool_calls"], self._row)
+            if not isinstance(calls, list | dict):
+                raise self._row.error(f"the tool_calls of {what} are not a list. Save them as one.")
+            turn["tool_calls"] = list(calls) if isinstance(calls, list) else [calls]
         if not is_empty(item.get("function_call")):
             self._add_calls(turn, item["function_call"])
         content = item.get("value") if item.get("content") is None else item["content"]
         if role == "tool_call":
-            self._add_call_turn(turns, turn, content)
+            # ShareGPT and ms-swift give each call a turn. Templates want them in the assistant's.
+            self._add_calls(turn, content)
+            only_calls = len(turn) == 3 and not turn["content"]
+            if only_calls and turns and turns[-1]["role"] == "assistant":
+                turns[-1].setdefault("tool_calls", []).extend(turn.get("tool_calls", []))
+            else:
+                turns.append(turn | {"role": "assistant"})
         elif role == "tool" and not _is_text(content):
             turns.append(turn | {"content": json.dumps(content, ensure_ascii=False)})
         elif isinstance(content, list):
             self._add_parts(turns, turn, content, what)
         else:
             turns.append(turn | {"content": require_text(content, what, self._row)})
-
-    def _call_list(self, value: Any, what: str) -> list[Any]:
-        calls = parse_json(value, self._row)
-        if not isinstance(calls, list | dict):
-            raise self._row.error(f"the tool_calls of {what} are not a list. Save them as one.")
-        return list(calls) if isinstance(calls, list) else [calls]
-
-    def _add_call_turn(self, turns: list[_Turn], turn: _Turn, content: Any) -> None:
-        """ShareGPT and ms-swift give each call a turn. Templates want them in the assistant's."""
-        self._add_calls(turn, content)
-        earlier = turns[-1] if turns else {}
-        only_calls = len(turn) == 3 and not turn["content"]
-        if only_calls and earlier.get("role") == "assistant":
-            earlier.setdefault("tool_calls", []).extend(turn.get("tool_calls", []))
-        else:
-            turns.append(turn | {"role": "assistant"})
 
     def _add_calls(self, turn: _Turn, value: Any) -> None:
         """A malformed call is what the model wrote, so it stays, as text."""
@@ -224,12 +219,6 @@ class MessageReader:
         if not keys:
             raise self._row.error(f'{what} has a part without its text. Save it under "text".')
         return require_text(next((part[key] for key in keys if part[key]), ""), what, self._row)
-
-    def _message(self, turn: _Turn, what: str) -> Message:
-        message = Message.of(turn.pop("role"), turn.pop("content"), turn)
-        for text in message:
-            require_text(text, what, self._row)
-        return message
 
 
 def _is_text(content: Any) -> bool:

@@ -158,7 +158,7 @@ class Dataset(ABC):
             self._unread_keys |= fields.messages.unread_keys
         if unseen:
             raise fields.missing_error(unseen, " from every row")
-        if columns := [each.column for each in self._slices if not each.found]:
+        if columns := [c for c in self._source.slices if fold_name(c) not in self._read_as]:
             raise fields.absence_error(columns, " from every row", "Name only these in `slices`.")
 
     def _row_info(self, fields: Fields) -> RowInfo:
@@ -204,11 +204,18 @@ class Dataset(ABC):
             rows = memory_rows(options.rows, f"The rows of {self._name}", expected)
             yield from (("", row) for row in rows)
             return
-        files, likely = self._files(), self._finder.likely()
+        if options.path is not None:
+            files = data_files(self._folder / os.path.expanduser(options.path))  # noqa: PTH111
+        else:
+            from rmtests.data.hub import download_split
+
+            repo = options.dataset or ""
+            commit, files = download_split(repo, options.split, options.config, options.revision)
+            notes.append(f"{repo} at commit {commit[:12]}. For another, set `revision` to its id.")
         if len(files) > 1:
             names = printable(", ".join(file.name for file in files), 200)
             notes.append(f"{counted(len(files), 'file')} were read as one data set: {names}.")
-        root = Path(os.path.commonpath(files))
+        root, likely = Path(os.path.commonpath(files)), self._finder.likely()
         for file in files:
             prefix = f"{file.relative_to(root).as_posix()}/" if len(files) > 1 else ""
             rows = read_rows(file, expected=expected, likely=likely, options=options, notes=notes)
@@ -216,19 +223,6 @@ class Dataset(ABC):
                 if row.number == 1:
                     _check_is_one_row(row)
                 yield prefix, row
-
-    def _files(self) -> list[Path]:
-        options = self._source
-        if options.path is not None:
-            return data_files(self._folder / os.path.expanduser(options.path))  # noqa: PTH111
-        from rmtests.data.hub import download_split
-
-        repo = options.dataset or ""
-        commit, files = download_split(repo, options.split, options.config, options.revision)
-        self._notes.append(
-            f"{repo} at commit {commit[:12]}. For another, set `revision` to its id."
-        )
-        return files
 
 
 def _check_is_one_row(row: Row) -> None:
@@ -247,15 +241,13 @@ def _check_is_one_row(row: Row) -> None:
 
 def as_name(value: Any, column: str, row: Row) -> str:
     """The value as a name, the same whether a file saved it as text, a number or a boolean."""
-    if value is ABSENT or value is None:
+    if value is ABSENT or value is None or value != value:  # A data frame's empty cell is NaN.
         return ""
     if isinstance(value, list | dict):
         raise row.error(
             f"{column!r} holds a list or an object, which cannot name anything. Use a column of "
             "single values, or a key inside this one: COLUMN.KEY."
         )
-    if value != value:  # NaN is how a data frame writes an empty cell.
-        return ""
     text = printable(unicodedata.normalize("NFC", str(value).strip()))
     return text.lower() if text.lower() in ("true", "false") else text
 
@@ -265,13 +257,11 @@ class Categories:
 
     def __init__(self, column: str, remedy: str) -> None:
         self.column = column
-        self.found = False
         self._remedy = remedy
         # Maps each name to itself, so that its rows share one string.
         self._names: dict[str, str] = {}
 
     def add(self, value: Any, row: Row) -> str:
-        self.found = self.found or value is not ABSENT
         name = as_name(value, self.column, row)
         name = self._names.setdefault(name, name)
         if len(self._names) > _MAX_CATEGORIES or len(name) > _MAX_CATEGORY_LENGTH:

@@ -2,7 +2,6 @@
 
 import gzip
 import hashlib
-import io
 import logging
 import os
 import shutil
@@ -12,7 +11,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import platformdirs
@@ -20,9 +18,6 @@ import platformdirs
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
 from rmtests.data.source import MAX_FILE_BYTES
-
-if TYPE_CHECKING:
-    import requests
 
 _RETRIES = 2
 _TIMEOUT_SECONDS = (10, 60)  # To connect, and to read.
@@ -127,11 +122,7 @@ def _fetch(path: str, target: Path, git_blob: str | None = None) -> None:
     def download(url: str, temporary: str, registry: object) -> None:
         file = Path(temporary)
         file.unlink()  # Only its owner could read it, and users may share the folder.
-        with _SizeLimitedFile(io.FileIO(file, "x")) as output, _request_errors():
-            hooks = {"response": _check_response}
-            get = pooch.HTTPDownloader(chunk_size=1 << 16, timeout=_TIMEOUT_SECONDS, hooks=hooks)
-            get(url, output, registry)
-            os.fsync(output.fileno())
+        _save_response(url, file)
         check_digest(file, git_blob)
 
     server = os.environ.get("RMTESTS_GITHUB_URL") or "https://github.com"
@@ -146,45 +137,35 @@ def _fetch(path: str, target: Path, git_blob: str | None = None) -> None:
         pooch.get_logger().removeFilter(mute)
 
 
-class _SizeLimitedFile(io.BufferedWriter):
-    def write(self, data: Any) -> int:
-        _check_size(self.tell() + len(data))
-        return super().write(data)
+def _save_response(url: str, file: Path) -> None:
+    """The messages of `requests` are replaced, since they quote the URL."""
+    import requests
+
+    try:
+        reply = requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS)
+        with reply, file.open("xb") as saved:
+            if (status := reply.status_code) != 200:
+                is_transient = status in (408, 429) or status >= 500
+                raise (_TransientError if is_transient else DownloadError)(f"HTTP {status}")
+            if reply.headers.get("content-type", "").startswith("text/html"):
+                raise DownloadError("a web page came in its place, perhaps from a proxy")
+            length = reply.headers.get("content-length", "")
+            _check_size(int(length) if length.isdecimal() else 0)
+            for chunk in reply.iter_content(1 << 16):
+                _check_size(saved.tell() + len(chunk))
+                saved.write(chunk)
+            saved.flush()
+            os.fsync(saved.fileno())
+    except requests.RequestException as error:
+        if isinstance(error, ValueError):
+            raise DownloadError("the server's address is not an http or https URL") from None
+        name = type(error).__name__
+        raise _TransientError(f"no connection, or the transfer was cut short ({name})") from None
 
 
 def _check_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise DownloadError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
-
-
-def _check_response(response: "requests.Response", **_: object) -> None:
-    if response.is_redirect:
-        return
-    status = response.status_code
-    if status in (408, 429) or status >= 500:
-        raise _TransientError(f"HTTP {status}")
-    if status != 200:
-        raise DownloadError(f"HTTP {status}")
-    if response.headers.get("content-type", "").startswith("text/html"):
-        raise DownloadError("a web page came in its place, perhaps from a proxy")
-    if (length := response.headers.get("content-length", "")).isdecimal():
-        _check_size(int(length))
-
-
-@contextmanager
-def _request_errors() -> Iterator[None]:
-    """Replace the messages of `requests`, which quote the URL."""
-    from requests import exceptions
-
-    try:
-        yield
-    except (exceptions.MissingSchema, exceptions.InvalidSchema, exceptions.InvalidURL):
-        raise DownloadError("the server's address is not an http or https URL") from None
-    except exceptions.ConnectionError as error:
-        reason = getattr(error.args[0], "reason", type(error).__name__)
-        raise _TransientError(f"no connection ({printable(str(reason), 200)})") from None
-    except exceptions.RequestException as error:
-        raise _TransientError(f"the transfer was cut short ({type(error).__name__})") from None
 
 
 def _unpack(archive: Path, folder: str, destination: Path) -> None:

@@ -5,9 +5,9 @@ The prompt may be in a column of its own, at the start of each response, or in b
 """
 
 import json
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from rmtests.core.errors import UsageError
@@ -27,6 +27,8 @@ _TRANSCRIPT = re.compile(r"\s*Human:")
 _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
 _ASSISTANT = "\n\nAssistant:"
 _RESPONSE_ROLES = ("assistant", "tool")
+# OpenAI's preference format keeps the messages and the tools inside `input`.
+_OPENAI_PROMPT = "input.messages"
 
 
 class Exchange(NamedTuple):
@@ -113,10 +115,7 @@ def _join_columns(fields: Fields, first: str, *others: str) -> Conversation:
         if not is_empty(more := fields.read_column(name, "prompt")):
             text = more if isinstance(more, str) else _to_json(more)
             turns = _append_text(turns, require_text(text, repr(name), fields.row))
-    for turn in turns:
-        if not is_blank(turn.content) or turn.details:
-            return turns
-    return ()
+    return turns if any(not is_blank(turn.content) or turn.details for turn in turns) else ()
 
 
 def _append_text(turns: Conversation, text: str) -> Conversation:
@@ -141,22 +140,23 @@ def full_prompt(fields: Fields, prompt: Conversation) -> Conversation:
             raise fields.row.error("the prompt is empty. Fill it in, or remove the row.")
         raise fields.missing_error(["prompt"])
     has_more = fields.header.has_any("system", "history", "tools", "images")
-    if not (has_more or fields.messages.tools or _is_openai(fields)):
+    if not (has_more or fields.messages.tools or _OPENAI_PROMPT in fields.read_as):
         return prompt
-    _refuse_images(fields)
-    system, history = _system(fields), _history(fields)
+    parts: dict[str, Any] = {}
+    for role, read in _PROMPT_PARTS.items():
+        try:
+            parts[role] = read(fields)
+        except UsageError as error:
+            remedy = f'To score the conversation without it, set columns = {{{role} = ""}}.'
+            raise UsageError(f"{error} {remedy}") from None
+    system, history = parts["system"], parts["history"]
     # Some data sets hold these in the conversation too.
     if history and not _starts_with(prompt[:-1], history):
         at = 1 if prompt[0].role == "system" else 0
         prompt = (*prompt[:at], *history, *prompt[at:])
     if system and not _starts_with(prompt, system):
         prompt = system + prompt
-    return with_tools(prompt, _tools(fields))
-
-
-def _is_openai(fields: Fields) -> bool:
-    """OpenAI's preference format keeps the messages and the tools inside `input`."""
-    return "input.messages" in fields.read_as
+    return with_tools(prompt, parts["tools"])
 
 
 def _starts_with(prompt: Conversation, turns: Conversation) -> bool:
@@ -171,9 +171,7 @@ def _optional(fields: Fields, role: str) -> Any:
 
 def _system(fields: Fields) -> Conversation:
     value = parse_messages(_optional(fields, "system"), fields.row)
-    if not isinstance(value, str | list | dict | None):
-        raise _column_error(fields, "system", "is not text")
-    return fields.messages.read(value, "system", "system") if value else ()
+    return () if value is None else fields.messages.read(value, "system", "system")
 
 
 def _history(fields: Fields) -> Conversation:
@@ -181,34 +179,30 @@ def _history(fields: Fields) -> Conversation:
     if is_empty(value):
         return ()
     if not isinstance(value, list):
-        problem = "is not a list of messages or of [user, assistant] pairs"
-        raise _column_error(fields, "history", problem)
+        raise fields.row.error("history is not a list of messages or of [user, assistant] pairs.")
     if all(isinstance(pair, list) and len(pair) == 2 for pair in value):
         turns = (turn for pair in value for turn in zip(("user", "assistant"), pair, strict=True))
         value = [{"role": role, "content": content} for role, content in turns]
-    try:
-        return fields.messages.read(value, "history", "user")
-    except UsageError as error:
-        raise UsageError(f"{error} {_how_to_ignore('history')}") from None
+    return fields.messages.read(value, "history", "user")
 
 
 def _tools(fields: Fields) -> list[Any] | None:
     if fields.mapping.get("tools") == "":
         return None
     given = [_optional(fields, "tools"), *fields.messages.tools]
-    if _is_openai(fields) and fields.lookup("input.tools") is not ABSENT:
+    if _OPENAI_PROMPT in fields.read_as and fields.lookup("input.tools") is not ABSENT:
         given.append(fields.take_column("input.tools", "tools"))
     copies = [tools for value in given if not is_empty(tools := parse_json(value, fields.row))]
     if not copies:
         return None
     first = copies[0]
     if any(tools != first for tools in copies):
-        raise _column_error(fields, "tools", "differ between the parts of the row")
+        raise fields.row.error("the tools differ between the parts of the row.")
     tools = [
         parse_json(tool, fields.row) for tool in (first if isinstance(first, list) else [first])
     ]
     if not all(isinstance(tool, dict) for tool in tools):
-        raise _column_error(fields, "tools", "is not a list of JSON schemas")
+        raise fields.row.error("the tools are not a list of JSON schemas.")
     return list(json.loads(require_text(_to_json(tools), "tools", fields.row)))
 
 
@@ -216,18 +210,10 @@ def _refuse_images(fields: Fields) -> None:
     for name in fields.header.candidates["images"]:
         value = fields.lookup(name)
         if value is not ABSENT and not is_empty(parse_json(value, fields.row)):
-            raise fields.row.error(
-                f"the column {name!r} is not empty, and models get only text. "
-                + _how_to_ignore("images")
-            )
+            raise fields.row.error(f"the column {name!r} is not empty, and models get only text.")
 
 
-def _column_error(fields: Fields, role: str, problem: str) -> UsageError:
-    return fields.row.error(f"{role} {problem}. Fix the row. {_how_to_ignore(role)}")
-
-
-def _how_to_ignore(role: str) -> str:
-    return f'To score the conversation without it, set columns = {{{role} = ""}}.'
+_PROMPT_PARTS = {"images": _refuse_images, "system": _system, "history": _history, "tools": _tools}
 
 
 # Responses that are messages. Each of them is a "side", and may start with the prompt.
@@ -251,7 +237,17 @@ def _from_messages(
     sides = [_read_side(fields, what, value) for what, value in responses.items()]
     if not prompt and not any(map(_opens_with_prompt, sides)):
         prompt = _fallback_prompt(fields)
-    prompt, sides = _strip_repeated_prompt(_strip_response(prompt, sides), _complete_sides(sides))
+    prompt = _strip_response(prompt, sides)
+    # ms-swift: one side is the whole conversation, and the other replaces only its end.
+    if whole := next(filter(_opens_with_prompt, sides), None):
+        for at, side in enumerate(sides):
+            if not _opens_with_prompt(side):
+                sides[at] = (whole[:-1] if len(side) == 1 else _up_to_last_user(whole)) + side
+    # Many data sets hold the prompt in each response, and in a column of its own as well.
+    if all(side[:-1][: len(prompt)] == prompt for side in sides):
+        sides = [side[len(prompt) :] for side in sides]
+    elif _is_copy_of(prompt, _shared_turns(sides)):
+        prompt = ()
     shared = _shared_prompt(sides, pair)
     if any(_opens_with_prompt(side[len(shared) :]) for side in sides):
         raise fields.row.error(
@@ -280,32 +276,11 @@ def _strip_response(prompt: Conversation, sides: Iterable[Conversation]) -> Conv
     return prompt[:-1] if is_answered else prompt
 
 
-def _complete_sides(sides: list[Conversation]) -> list[Conversation]:
-    """ms-swift: one side is the whole conversation, and the other replaces only its end."""
-    whole = next(filter(_opens_with_prompt, sides), None)
-
-    def complete(side: Conversation) -> Conversation:
-        if whole is None or _opens_with_prompt(side):
-            return side
-        return (whole[:-1] if len(side) == 1 else _up_to_last_user(whole)) + side
-
-    return list(map(complete, sides))
-
-
-def _strip_repeated_prompt(
-    prompt: Conversation, sides: list[Conversation]
-) -> tuple[Conversation, list[Conversation]]:
-    """Many data sets hold the prompt in each response, and in a column of its own as well."""
-    if all(side[:-1][: len(prompt)] == prompt for side in sides):
-        return prompt, [side[len(prompt) :] for side in sides]
-    is_text = len(prompt) == 1 and prompt[0].role == "user"
-    is_copy = is_text and _is_copy_of(prompt[0].content, _shared_turns(sides))
-    return () if is_copy else prompt, sides
-
-
-def _is_copy_of(prompt: str, turns: Conversation) -> bool:
-    """Whether the text is one of the user's turns, a part of one, or all as a transcript."""
-    text = " ".join(prompt.split())
+def _is_copy_of(prompt: Conversation, turns: Conversation) -> bool:
+    """Whether the prompt is one of the user's turns, a part of one, or all as a transcript."""
+    if len(prompt) != 1 or prompt[0].role != "user":
+        return False
+    text = " ".join(prompt[0].content.split())
     asked = [" ".join(turn.content.split()) for turn in turns if turn.role == "user"]
     if not asked or not _opens_with_prompt(turns):
         return text in asked
@@ -313,7 +288,7 @@ def _is_copy_of(prompt: str, turns: Conversation) -> bool:
 
 
 def _shared_turns(sides: Sequence[Conversation]) -> Conversation:
-    return tuple(os.path.commonprefix([side[:-1] for side in sides]))  # noqa: RUF071
+    return tuple(commonprefix([side[:-1] for side in sides]))  # noqa: RUF071
 
 
 def _shared_prompt(sides: Sequence[Conversation], pair: bool) -> Conversation:
@@ -339,7 +314,7 @@ def is_transcript(text: str) -> bool:
 
 def split_transcripts(texts: Sequence[str], row: Row) -> Exchange:
     """HH-RLHF: the responses follow the last assistant's marker that all transcripts share."""
-    end = _common_prefix(texts).rfind(_ASSISTANT)
+    end = commonprefix(texts).rfind(_ASSISTANT)  # noqa: RUF071
     if end < 0:
         raise row.error(
             "the transcripts share no turn of the assistant, so their prompt cannot be told. Start "
@@ -356,13 +331,10 @@ def split_transcripts(texts: Sequence[str], row: Row) -> Exchange:
 
 def split_texts(texts: Sequence[str]) -> Exchange:
     """TRL's implicit prompt: what the texts start with, up to the first word that differs."""
-    end = min(len(_common_prefix(texts)), *(len(text.rstrip()) - 1 for text in texts))
+    shared = commonprefix(texts)  # noqa: RUF071
+    end = min(len(shared), *(len(text.rstrip()) - 1 for text in texts))
     while end > 0 and texts[0][end - 1].isascii() and texts[0][end - 1].isalnum():
         end -= 1
     prompt = texts[0][: max(end, 0)].removesuffix(" ")
     turns = () if is_blank(prompt) else user_turn(prompt)
     return Exchange(turns, tuple(text[len(prompt) :] for text in texts))
-
-
-def _common_prefix(texts: Sequence[str]) -> str:
-    return os.path.commonprefix(texts)  # noqa: RUF071

@@ -190,20 +190,16 @@ def choose_files(
 ) -> list[str]:
     """A split's files: by the card, or else with folders as configs and file names as splits."""
     files = sorted(name for name in names if _is_data(PurePosixPath(name)))
-    if not files:
-        raise UsageError(
-            f"The data set {repo} holds no JSON, JSON Lines, CSV, TSV or Parquet file. "
-            "Export it to one of these, and give its path: --rm-bench NAME=PATH."
-        )
-    if configs:
+    splits = {}
+    if files and configs:
         splits = _declared_splits(files, _choose_config(repo, configs, config))
-    else:
+    elif files:
         splits = _splits_by_name(_config_files(repo, files, config))
     splits = {name: members for name, members in splits.items() if members}
     if not splits:
         raise UsageError(
-            f"The card of the data set {repo} names none of its data files. "
-            "Download them yourself, and give their path: --rm-bench NAME=PATH."
+            f"The data set {repo} holds no JSON, JSON Lines, CSV, TSV or Parquet file, or its card "
+            "names none of its data files. Export it, and give its path: --rm-bench NAME=PATH."
         )
     if split is None and len(splits) == 1:
         [split] = splits

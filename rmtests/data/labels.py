@@ -49,6 +49,10 @@ _LabelCells = dict[str, tuple[str, Any]]
 _FINAL = ""
 # A final label may be the raters' own mean, written with one decimal place.
 _ROUNDING = 0.051
+_UNLABELLED_ADVICE = (
+    ' To estimate the pass rate of such rows, set unlabelled = "same" if the labelled rows are a '
+    'random draw of the same traffic, or "other" if they were picked.'
+)
 _RUBRIC_NAME_KEYS = ("criterion", "name", "text")
 _RUBRIC_LABEL_KEYS = ("label", "met", "criteria_met", "pass", "score")
 
@@ -106,16 +110,13 @@ class LabelDataset(Dataset):
     roles, layouts = LABEL_ROLES, LABEL_LAYOUTS
     # The id of a response in a list, from its row's id and its number.
     _id_in_list = "{}/{}"
-    _blank_label_advice = (
-        ' To estimate the pass rate of such rows, set unlabelled = "same" if the labelled rows '
-        'are a random draw of the same traffic, or "other" if they were picked.'
-    )
 
     def __init__(self, name: str, folder: Path, options: GroupOptions) -> None:
         super().__init__(name, folder, options, [*options.raters, *options.criteria])
         self._options = options
         self._label_columns = _LabelColumns(options)
         self._allows_blanks = isinstance(options, LabelOptions) and bool(options.unlabelled)
+        self._needs_label = not (self._allows_blanks or options.raters or options.criteria)
         self._row_per_vote = bool(options.columns.get("rater"))
         self._criteria = Categories("criterion", "Remove `criterion` from `columns`.")
         # The place of the first word for pass or fail, and of the first number beyond 0 and 1.
@@ -160,19 +161,33 @@ class LabelDataset(Dataset):
             raise fields.absence_error(unseen, " from every row", remedy)
         if self._row_per_vote:
             responses = _gather_votes(responses)
-        if self._options.raters:
-            overruled = filter(self._is_overruled, responses)
-            self._faults["overruled_votes"] = [one.info.id for one in overruled]
+        overruled = []
         for one in responses:
+            voted = self._consensus(one)
+            if one.label is None and not (one.votes or self._allows_blanks):
+                advice = _UNLABELLED_ADVICE if isinstance(self._options, LabelOptions) else ""
+                raise UsageError(
+                    f"{one.where}: the label{_for_criterion(one.info.context.criterion)} is blank. "
+                    f"Fill it in, or remove the row.{advice}"
+                )
             if one.label is None:
-                self._label_from_votes(one)
+                one.label = voted
+            elif voted is not None and abs(one.label - voted) > _ROUNDING:
+                overruled.append(one.info.id)
+        if self._options.raters:
+            self._faults["overruled_votes"] = overruled
         self._check_classes(responses)
         return responses
 
     def _responses_in(self, fields: Fields) -> Iterator[_Response]:
         row, is_list = fields.row, fields.header.layout is _LIST
         by_criterion = self._label_columns.take(fields)
-        self._check_columns(fields, is_list, any(cells for _, cells in by_criterion))
+        missing = fields.missing("responses" if is_list else "response")
+        if self._needs_label and not any(cells for _, cells in by_criterion):
+            missing.append("labels" if is_list else "label")
+        if missing:
+            has_prompt = not is_list and isinstance(fields.peek("response"), list)
+            raise fields.missing_error(missing if has_prompt else missing_roles(fields, missing))
         values = (
             take_response_list(fields) if is_list else {"the response": fields.take("response")}
         )
@@ -194,17 +209,6 @@ class LabelDataset(Dataset):
                     info._replace(id=self._id_in_list.format(info.id, number)) if is_list else info
                 )
                 yield _Response(own, prompt, text, label, votes, group, row.where)
-
-    def _check_columns(self, fields: Fields, is_list: bool, has_labels: bool) -> None:
-        missing = fields.missing("responses" if is_list else "response")
-        options = self._options
-        if not (has_labels or self._allows_blanks or options.raters or options.criteria):
-            missing.append("labels" if is_list else "label")
-        if missing:
-            may_hold_prompt = not is_list and isinstance(fields.peek("response"), list)
-            raise fields.missing_error(
-                missing if may_hold_prompt else missing_roles(fields, missing)
-            )
 
     def _parse_labels(self, cells: _LabelCells, row: Row, rater: str) -> dict[str, float]:
         """The labels that are not blank, by rater."""
@@ -252,18 +256,6 @@ class LabelDataset(Dataset):
         if not self.pass_fail:
             return mean
         return None if mean == 0.5 else float(mean > 0.5)
-
-    def _is_overruled(self, one: _Response) -> bool:
-        voted = self._consensus(one)
-        return one.label is not None and voted is not None and abs(one.label - voted) > _ROUNDING
-
-    def _label_from_votes(self, one: _Response) -> None:
-        if not (one.votes or self._allows_blanks):
-            raise UsageError(
-                f"{one.where}: the label{_for_criterion(one.info.context.criterion)} is blank. "
-                f"Fill it in, or remove the row.{self._blank_label_advice}"
-            )
-        one.label = self._consensus(one)
 
     def _check_classes(self, responses: list[_Response]) -> None:
         classes: dict[str, set[float | None]] = {}
@@ -426,14 +418,12 @@ def _take_rubric(fields: Fields, final: _LabelCells) -> dict[str, Any]:
     if not isinstance(value, list | dict) and fields.name_of("rubric"):
         value = parse_json(fields.take("rubric"), fields.row)
     if isinstance(value, list):
-        value = dict(_rubric_item(item) for item in value if isinstance(item, dict))
+        items, value = [item for item in value if isinstance(item, dict)], {}
+        for item in items:
+            names = (name for name in map(item.get, _RUBRIC_NAME_KEYS) if isinstance(name, str))
+            labels = (label for label in map(item.get, _RUBRIC_LABEL_KEYS) if label is not None)
+            value[next(names, None)] = next(labels, None)
     return {fold_name(str(k)): v for k, v in value.items()} if isinstance(value, dict) else {}
-
-
-def _rubric_item(item: dict[str, Any]) -> tuple[str | None, Any]:
-    names = (name for name in map(item.get, _RUBRIC_NAME_KEYS) if isinstance(name, str))
-    labels = (label for label in map(item.get, _RUBRIC_LABEL_KEYS) if label is not None)
-    return next(names, None), next(labels, None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -448,15 +438,14 @@ class GroupDataset(LabelDataset):
     """A sample for each group and criterion, with a `GroupContext`."""
 
     _id_in_list = "{}"
-    _blank_label_advice = ""
 
     def _read_samples(self) -> list[Sample]:
         groups: dict[object, list[_Response]] = {}
         for one in self._read_responses():
             key = (one.info.context.subset, one.info.context.criterion, one.group or one.prompt)
-            members = groups.setdefault(key, [])
-            members.append(one)
-            _check_member(one, members[0])
+            groups.setdefault(key, []).append(one)
+            if problem := _member_problem(one, groups[key][0]):
+                raise UsageError(f"{one.where}: {problem}.")
         alone = sum(len(members) == 1 for members in groups.values())
         if alone == len(groups):
             raise self._error(
@@ -477,19 +466,14 @@ class GroupDataset(LabelDataset):
         return RowInfo(id, GroupContext(first.subset, shared, first.criterion, contexts), slices)
 
 
-def _check_member(one: _Response, first: _Response) -> None:
+def _member_problem(one: _Response, first: _Response) -> str | None:
     if one.label is None:
-        problem = "the raters are evenly split. Settle it in a column `label`, or remove the row"
-    elif one.prompt != first.prompt:
-        problem = (
-            f"the group '{printable(one.group, 60)}' has another prompt in {first.where}. Give "
-            "each prompt a group of its own"
-        )
-    elif columns := _differing_keys(one.info.slices, first.info.slices):
-        problem = (
+        return "the raters are evenly split. Settle it in a column `label`, or remove the row"
+    if one.prompt != first.prompt:
+        return f"its group has another prompt in {first.where}. Give each prompt a group of its own"
+    if columns := _differing_keys(one.info.slices, first.info.slices):
+        return (
             f"{min(columns)!r} has another value in {first.where}, which is in the same group. "
             "Slice by a column that is the same for a whole group"
         )
-    else:
-        return
-    raise UsageError(f"{one.where}: {problem}.")
+    return None

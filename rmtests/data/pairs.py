@@ -105,7 +105,14 @@ class PairDataset(Dataset):
         has_vote = fields.header.layout is VOTES
         sides = take_sides(fields, fields.header.layout, ["winner"] if has_vote else [])
         winner = self._winner(fields) if has_vote else None
-        prompt, responses = self._exchange(fields, sides)
+        (prompt, responses), is_implicit = read_pair(fields, sides)
+        if is_implicit:
+            self._first_implicit_prompt = self._first_implicit_prompt or fields
+        elif fields.has_read("prompt"):
+            self._has_explicit_prompts = True
+        # A row without a prompt among rows that have one is an error, and no implicit prompt.
+        if (implicit := self._first_implicit_prompt) and self._has_explicit_prompts:
+            raise implicit.missing_error(["prompt"], ", though other rows have it")
         prompt = full_prompt(fields, prompt)
         id, context, slices = self._row_info(fields)
         if winner == "tie":
@@ -128,27 +135,11 @@ class PairDataset(Dataset):
         by_column: dict[str | None, _Winner] = {fields.name_of("a"): "a", fields.name_of("b"): "b"}
         if winner := self._winners.get(vote) or usual.get(vote) or by_column.get(vote):
             return winner
-        if vote == "0" and not self._winners:
-            raise fields.row.error(
-                'votes of 0 and 1 are ambiguous. If 0 says that a won, set winners = {"0" = "a", '
-                '"1" = "b"}; if not, give each vote its own meaning: "a", "b" or "tie".'
-            )
         raise fields.row.error(
             f"the vote '{printable(vote, 60)}' is not known. Write a or b, 1 or 2, or tie; or give "
-            'the meaning of every vote, as in winners = {"left" = "a", "right" = "b", "" = "tie"}.'
+            "the meaning of every vote. Votes of 0 and 1 are ambiguous: if 0 says that a won, set "
+            'winners = {"0" = "a", "1" = "b"}.'
         )
-
-    def _exchange(self, fields: Fields, sides: dict[str, Any]) -> Exchange:
-        """A row without a prompt among rows that have one is an error, and no implicit prompt."""
-        exchange, is_implicit = read_pair(fields, sides)
-        if is_implicit:
-            self._first_implicit_prompt = self._first_implicit_prompt or fields
-        elif fields.has_read("prompt"):
-            self._has_explicit_prompts = True
-        if self._first_implicit_prompt and self._has_explicit_prompts:
-            detail = ", though other rows have it"
-            raise self._first_implicit_prompt.missing_error(["prompt"], detail)
-        return exchange
 
     def _pair_notes(self, samples: list[Sample]) -> Iterator[str]:
         if self._first_implicit_prompt:

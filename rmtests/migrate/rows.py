@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from rmtests.core.errors import UsageError
-from rmtests.core.messages import Conversation, Message, user_turn
+from rmtests.core.messages import Conversation, Message
 from rmtests.core.samples import Sample
 from rmtests.data.columns import ABSENT, Fields
 from rmtests.data.conversations import is_blank
@@ -51,8 +51,6 @@ def _pair(given: Any, fields: Fields) -> Exchange:
     # Format 1 knew no layout of ms-swift, and so only the usual names of `chosen`.
     name = fields.first_of(fields.header.finder.names["chosen"])
     values = (fields.lookup(name) if name else ABSENT, fields.peek("rejected"))
-    if all(isinstance(value, str) for value in (given, *values)) and not is_blank(given):
-        return Exchange(user_turn(given), values)
     prompt = _prompt(given)
     chosen, rejected = (_turns(value, "assistant") for value in values)
     shared, texts = chosen[:-1], (chosen[-1].content, rejected[-1].content)

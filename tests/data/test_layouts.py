@@ -313,11 +313,6 @@ def advice(error):
             [ASK],
         ),
         ({"worse": [ASK, RED], "better": [ASK, BLUE]}, [ASK]),
-        (
-            {"task": "Sky?", "reply_1": "Red.", "reply_2": "Blue.", "choice": 2}
-            | {"model_1": "x", "model_2": "y"},
-            [ASK],
-        ),
         ({"question": "Sky?", "response_A": "Red.", "response_B": "Blue.", "vote": "b"}, [ASK]),
     ],
 )
@@ -329,8 +324,9 @@ def test_the_advised_mapping_is_right(tmp_path, row, prompt):
 
 
 def test_a_column_is_not_advised_where_its_name_does_not_tell(tmp_path):
+    row = {"q": "Sky?", "reply_1": "Red.", "reply_2": "Blue.", "better": "2"}
     with pytest.raises(UsageError, match="name a, b and winner instead") as error:
-        loaded(tmp_path, [{"q": "Sky?", "x": "Red.", "y": "Blue."}], columns={"prompt": "q"})
+        loaded(tmp_path, [row], columns={"prompt": "q"})
     assert advice(error) == {"prompt": "q", "chosen": "YOUR COLUMN", "rejected": "YOUR COLUMN"}
 
 
