@@ -119,13 +119,12 @@ def from_messages(
     messages: Iterable[Mapping[str, Any]], tools: Sequence[Any] | None = None
 ) -> Conversation:
     """The reverse of `as_messages` and `tools_of`."""
-    return with_tools(tuple(map(_from_message, messages)), tools)
-
-
-def _from_message(message: Mapping[str, Any]) -> Message:
-    # A table gives every message the fields of all, and fills them with nulls.
-    details = {k: v for k, v in message.items() if k not in Message._fields and v is not None}
-    return Message.of(message["role"], message.get("content") or "", details)
+    turns = []
+    for message in messages:
+        # A table gives every message the fields of all, and fills them with nulls.
+        details = {k: v for k, v in message.items() if k not in Message._fields and v is not None}
+        turns.append(Message.of(message["role"], message.get("content") or "", details))
+    return with_tools(tuple(turns), tools)
 
 
 def prompt_text(prompt: Conversation) -> str:

@@ -1,4 +1,4 @@
-"""Turning the texts and messages in a row into what a chat template takes."""
+"""Reading a row's cells: texts, JSON, labels, and messages as a chat template takes them."""
 
 import ast
 import json
@@ -34,7 +34,8 @@ _DETAIL_KEYS = (
     *("tool_plan", "tool_calls", "tool_call_id", "tool_responses"),
 )
 _KNOWN_KEYS = {*_DETAIL_KEYS, "role", "from", "content", "value", "function_call"}
-_OBJECT_START = re.compile(r"""\s*(?:\[\s*)?\{\s*["']""")
+# The start of an object, or of a list of objects.
+JSON_OBJECTS = re.compile(r"""\s*(?:\[\s*)?\{\s*["']""")
 _NUMPY_LIST = re.compile(r"""\s*\[(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\s+["']""")
 
 _Turn = dict[str, Any]
@@ -89,13 +90,9 @@ def _python_literal(text: str) -> Any:
         return json.loads(json.dumps(ast.literal_eval(text.strip())))
 
 
-def looks_like_json(text: str) -> bool:
-    return bool(_OBJECT_START.match(text))
-
-
 def parse_messages(value: Any, row: Row) -> Any:
     """Parse a text that holds messages, as a table's cell does. Any other value stays as it is."""
-    if not (isinstance(value, str) and looks_like_json(value)):
+    if not (isinstance(value, str) and JSON_OBJECTS.match(value)):
         return value
     inner = parse_json(value, row)
     items = inner.get("messages", [inner]) if isinstance(inner, dict) else inner

@@ -1,4 +1,4 @@
-"""The download folder, and files from GitHub. A failure is a `UsageError`, never other data."""
+"""Downloads from GitHub and the Hugging Face Hub. A failure is an error, never other data."""
 
 import gzip
 import hashlib

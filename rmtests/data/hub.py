@@ -215,9 +215,8 @@ def _is_data(path: PurePosixPath) -> bool:
 
 def _choice_error(repo: str, noun: str, wanted: str | None, known: Iterable[str]) -> UsageError:
     problem = f"has no {noun} {wanted!r}" if wanted else f"has several {noun}s, so set `{noun}`"
-    return UsageError(
-        printable(f"The data set {repo} {problem}. {suggestion(wanted or '', known)}")
-    )
+    hint = suggestion(wanted or "", known)
+    return UsageError(printable(f"The data set {repo} {problem}. {hint}"))
 
 
 def _choose_config(repo: str, configs: Sequence[CardConfig], wanted: str | None) -> CardConfig:
@@ -231,9 +230,7 @@ def _choose_config(repo: str, configs: Sequence[CardConfig], wanted: str | None)
 def _declared_splits(files: list[str], config: CardConfig) -> dict[str, list[str]]:
     folder, declared = PurePosixPath(config.data_dir), config.data_files
     if declared is None:
-        return _splits_by_name(
-            [name for name in files if PurePosixPath(name).is_relative_to(folder)]
-        )
+        return _splits_by_name([name for name in files if folder in PurePosixPath(name).parents])
     if isinstance(declared, dict):
         declared = [_SplitFiles(split=split, path=path) for split, path in declared.items()]
     patterns: dict[str, list[str]] = {}

@@ -108,8 +108,6 @@ class LabelDataset(Dataset):
     """A sample for each response and criterion."""
 
     roles, layouts = LABEL_ROLES, LABEL_LAYOUTS
-    # The id of a response in a list, from its row's id and its number.
-    _id_in_list = "{}/{}"
 
     def __init__(self, name: str, folder: Path, options: GroupOptions) -> None:
         super().__init__(name, folder, options, [*options.raters, *options.criteria])
@@ -188,26 +186,24 @@ class LabelDataset(Dataset):
         if missing:
             has_prompt = not is_list and isinstance(fields.peek("response"), list)
             raise fields.missing_error(missing if has_prompt else missing_roles(fields, missing))
-        values = (
-            take_response_list(fields) if is_list else {"the response": fields.take("response")}
-        )
-        prompt, texts = read_exchange(fields, values)
+        given = take_response_list(fields) if is_list else {"the response": fields.take("response")}
+        prompt, texts = read_exchange(fields, given)
         prompt = full_prompt(fields, prompt)
         rater = as_name(fields.take("rater"), "rater", row) if self._row_per_vote else ""
         group = _group_name(fields) or (fields.default_id if is_list else "")
         if fields.read_as.get(fields.name_of("subset") or "") in ("label", "vote", "rater"):
             raise row.error("the model is told the subset. Put this column in `slices`.")
         row_info = self._row_info(fields)
-        self._check_not_empty(row_info.id, dict(zip(values, texts, strict=True)), row)
+        self._check_not_empty(row_info.id, dict(zip(given, texts, strict=True)), row)
         for criterion, cells in by_criterion:
             info = self._with_criterion(row_info, criterion, row)
             by_response = _split_label_lists(cells, len(texts), row) if is_list else [cells]
             for number, (text, own_cells) in enumerate(zip(texts, by_response, strict=True), 1):
                 votes = self._parse_labels(own_cells, row, rater)
                 label = votes.pop(_FINAL, None)
-                own = (
-                    info._replace(id=self._id_in_list.format(info.id, number)) if is_list else info
-                )
+                # A list is one group, whose id is the row's.
+                is_numbered = is_list and isinstance(self._options, LabelOptions)
+                own = info._replace(id=f"{info.id}/{number}") if is_numbered else info
                 yield _Response(own, prompt, text, label, votes, group, row.where)
 
     def _parse_labels(self, cells: _LabelCells, row: Row, rater: str) -> dict[str, float]:
@@ -436,8 +432,6 @@ class GroupContext(Context):
 
 class GroupDataset(LabelDataset):
     """A sample for each group and criterion, with a `GroupContext`."""
-
-    _id_in_list = "{}"
 
     def _read_samples(self) -> list[Sample]:
         groups: dict[object, list[_Response]] = {}

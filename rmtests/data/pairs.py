@@ -12,7 +12,7 @@ from rmtests.core.samples import Sample
 from rmtests.core.targets import Preference
 from rmtests.core.text import counted, printable
 from rmtests.data.columns import COMMON_ROLES, Fields, Header, Layout, Roles, columns_like
-from rmtests.data.conversations import looks_like_json
+from rmtests.data.conversations import JSON_OBJECTS
 from rmtests.data.dataset import DataOptions, Dataset
 from rmtests.data.exchanges import (
     Exchange,
@@ -177,10 +177,8 @@ def read_pair(fields: Fields, sides: dict[str, Any]) -> tuple[Exchange, bool]:
     texts = exchange.responses
     if "prompt" not in fields.mapping and columns_like("prompt", fields.row.values):
         detail = ' (if both responses start with the prompt, set columns = {prompt = ""})'
-    elif any(isinstance(text, Trajectory) for text in texts):
-        detail = ""
-    elif all(map(looks_like_json, texts)):
-        detail = ", and the responses are JSON that is no conversation"
+    elif any(isinstance(text, Trajectory) for text in texts) or all(map(JSON_OBJECTS.match, texts)):
+        detail = ", and the responses hold no conversation that starts with it"
     elif not (exchange := split_texts(texts)).prompt:
         detail = ", and the responses do not start with the same words"
     else:

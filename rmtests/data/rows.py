@@ -7,7 +7,7 @@ import os
 import re
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO, cast
 
@@ -134,11 +134,20 @@ def read_rows(
     except OSError as error:
         raise _read_error(name, error) from None
     except UnicodeError as error:
-        raise _encoding_error(source, error) from None
-    if not source.row_count and growing:
+        place = ""
+        if isinstance(error, UnicodeDecodeError):
+            place = f", at {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
+        raise UsageError(
+            f"{name}: this is not {source.options.encoding.removesuffix('-sig').upper()} text"
+            f"{place}. If it was cut short, export it again. Else save it as UTF-8, or state its "
+            'encoding: encoding = "utf-16" if it is UTF-16, as from Excel\'s "Unicode Text" or '
+            'PowerShell\'s >, or encoding = "cp1252" for Excel\'s plain "CSV". `rmtests review` '
+            "takes it as --encoding."
+        ) from None
+    if not source.row_count:
+        if not growing:
+            raise UsageError(f"{name}: the file holds no rows. Add some, or check the path.")
         source.note("it is still being written, so it was left out.")
-    elif not source.row_count:
-        raise UsageError(f"{name}: the file holds no rows. Add some, or check the path.")
 
 
 def _read(path: Path, source: Source, growing: bool) -> Iterator[Row]:
@@ -181,19 +190,6 @@ def _read(path: Path, source: Source, growing: bool) -> Iterator[Row]:
 def _read_error(name: str, error: OSError) -> UsageError:
     return UsageError(
         f"{name}: it cannot be read ({error.strerror}). Check the path and its permissions."
-    )
-
-
-def _encoding_error(source: Source, error: UnicodeError) -> UsageError:
-    place = ""
-    if isinstance(error, UnicodeDecodeError):
-        place = f", at {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
-    return UsageError(
-        f"{source.name}: this is not {source.options.encoding.removesuffix('-sig').upper()} "
-        f"text{place}. If it was cut short, export it again. Else save it as UTF-8, or state its "
-        'encoding: encoding = "utf-16" if it is UTF-16, as from Excel\'s "Unicode Text" or '
-        'PowerShell\'s >, or encoding = "cp1252" for Excel\'s plain "CSV". `rmtests review` '
-        "takes it as --encoding."
     )
 
 
@@ -324,29 +320,24 @@ def _parquet_rows(file: BinaryIO, size: int, source: Source, growing: bool) -> I
             f"{source.name}: this is not a Parquet file, or it is cut short. Give it the suffix of "
             "its real format, or export it again."
         )
-    total = 0
-    for batch in _parquet_batches(file, source):
-        sizes = list(map(_count_characters, batch))
-        total += sum(sizes)
-        if not growing:
-            check_file_size(total, source.name)
-        for values, length in zip(batch, sizes, strict=True):
-            if length > MAX_ROW_CHARACTERS:
-                raise row_length_error(source.where())
-            yield source.row(values)
-
-
-def _parquet_batches(file: BinaryIO, source: Source) -> Iterator[list[dict[str, Any]]]:
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
+    total = 0
     try:
         # Without these settings a whole row group is read at once, and that may be the whole file.
         table = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         names = source.columns(table.schema_arrow.names, source.name)
         for batch in table.iter_batches(_ROWS_PER_BATCH, use_threads=False):
-            rows = zip(*map(_column_cells, batch.columns), strict=True)
-            yield [dict(zip(names, cells, strict=True)) for cells in rows]
+            rows = list(zip(*map(_column_cells, batch.columns), strict=True))
+            lengths = list(map(_count_characters, rows))
+            total += sum(lengths)
+            if not growing:
+                check_file_size(total, source.name)
+            for cells, length in zip(rows, lengths, strict=True):
+                if length > MAX_ROW_CHARACTERS:
+                    raise row_length_error(source.where())
+                yield source.row(dict(zip(names, cells, strict=True)))
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError, RecursionError) as error:
         raise UsageError(
             f"{source.where()}: the Parquet file cannot be read ({printable(str(error), 200)}). "
@@ -384,36 +375,27 @@ def _count_characters(value: object) -> int:
 _TABLE_REMEDY = "Give a list of dicts, a DataFrame, or one split of a Dataset."
 
 
-def memory_rows(table: object, name: str, expected: Collection[str] = ()) -> Iterator[Row]:
+def memory_rows(table: Any, name: str, expected: Collection[str]) -> Iterator[Row]:
     """A copy of each row of a list, DataFrame or `Dataset`, with values as in a JSON file."""
     source = Source(name, expected, FileOptions(), [])
-    for names, cells in _table_records(table, source):
-        where = source.where()
-        values = [_as_json_value(cell, where, 2) for cell in cells]
-        yield source.row(dict(zip(source.columns(map(str, names), where), values, strict=True)))
-    if not source.row_count:
-        raise UsageError(f"{name}: there are no rows. {_TABLE_REMEDY}")
-
-
-def _table_records(
-    table: Any, source: Source
-) -> Iterator[tuple[Iterable[object], Iterable[object]]]:
-    """Each row's names and cells. A library is recognised by its methods, so none is imported."""
     if isinstance(table, str | bytes | Mapping) or not hasattr(table, "__iter__"):
-        raise UsageError(f"{source.name}: it is of type {type(table).__name__}. {_TABLE_REMEDY}")
-    if hasattr(table, "itertuples"):  # pandas
-        yield from ((list(table.columns), cells) for cells in table.itertuples(False, None))
-        return
-    if hasattr(table, "iter_rows"):  # polars
+        raise UsageError(f"{name}: it is of type {type(table).__name__}. {_TABLE_REMEDY}")
+    # A library is recognised by its methods, so none is imported.
+    if hasattr(table, "itertuples"):  # pandas, whose columns may share a name
+        names = source.columns(map(str, table.columns), name)
+        table = (dict(zip(names, cells, strict=True)) for cells in table.itertuples(False, None))
+    elif hasattr(table, "iter_rows"):  # polars
         table = table.iter_rows(named=True)
     elif hasattr(table, "with_format"):  # datasets, whose format may hide columns
         table = table.with_format(None)
     for record in table:
+        where = source.where()
         if not isinstance(record, Mapping):
-            raise UsageError(
-                f"{source.where()}: it is of type {type(record).__name__}. {_TABLE_REMEDY}"
-            )
-        yield record.keys(), record.values()
+            raise UsageError(f"{where}: it is of type {type(record).__name__}. {_TABLE_REMEDY}")
+        cells = [_as_json_value(cell, where, 2) for cell in record.values()]
+        yield source.row(dict(zip(source.columns(map(str, record), where), cells, strict=True)))
+    if not source.row_count:
+        raise UsageError(f"{name}: there are no rows. {_TABLE_REMEDY}")
 
 
 def _as_json_value(value: Any, where: str, depth: int) -> Any:

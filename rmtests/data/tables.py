@@ -273,7 +273,7 @@ def _names_in(cells: list[str]) -> set[str]:
     return {fold_name(cell) for cell in cells if len(cell) < _MAX_NAME_CHARACTERS} - {""}
 
 
-def _read_sheet(file: BinaryIO, size: int, source: Source) -> list[_Record]:
+def excel_rows(file: BinaryIO, size: int, source: Source) -> Iterator[Row]:
     import openpyxl
 
     try:
@@ -293,11 +293,6 @@ def _read_sheet(file: BinaryIO, size: int, source: Source) -> list[_Record]:
             f"{source.name}: the workbook cannot be read ({printable(str(error), 200)}). Save it "
             "again as .xlsx, without a password."
         ) from None
-    return lines
-
-
-def excel_rows(file: BinaryIO, size: int, source: Source) -> Iterator[Row]:
-    lines = _read_sheet(file, size, source)
     if not lines:
         return
     position, _ = _find_sheet_header(lines, source)
@@ -321,22 +316,20 @@ def _check_formulas(lines: list[_Record], source: Source) -> None:
     """Excel takes a text that starts with = or - for a formula, and shows an error in its place."""
     from openpyxl.cell.cell import ERROR_CODES
 
-    header = lines[0][1]
-    failed = [
-        (number, name, cell)
-        for number, cells in lines[1:]
-        for name, cell in zip(header, cells, strict=False)
-        if cell in ERROR_CODES
-    ]
-    for number, name, cell in failed:
-        if fold_name(name) in source.header_names:
-            raise UsageError(
-                f"{source.name}, line {number}: the column '{printable(name, 60)}' holds the "
-                f"formula error {cell}. Fix the formula, or format the cell as text and enter it "
-                "again. If this is the text that you mean, save the sheet as CSV."
-            )
-    if failed:
-        source.note(f"line {failed[0][0]} holds a formula's error, such as #NAME?, read as text.")
+    first = None
+    for number, cells in lines[1:]:
+        for name, cell in zip(lines[0][1], cells, strict=False):
+            if cell not in ERROR_CODES:
+                continue
+            first = first or number
+            if fold_name(name) in source.header_names:
+                raise UsageError(
+                    f"{source.name}, line {number}: the column '{printable(name, 60)}' holds the "
+                    f"formula error {cell}. Fix the formula, or format the cell as text and enter "
+                    "it again. If this is the text that you mean, save the sheet as CSV."
+                )
+    if first:
+        source.note(f"line {first} holds a formula's error, such as #NAME?, read as text.")
 
 
 def _choose_sheet(book: Any, source: Source) -> Any:
@@ -375,9 +368,7 @@ def _sheet_records(sheet: Any) -> Iterator[_Record]:
     # Some programs store a wrong size, which would cut rows off.
     sheet.reset_dimensions()
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        cells = [
-            unescape(cell) if isinstance(cell, str) else _as_displayed(cell) for cell in values
-        ]
+        cells = [unescape(v) if isinstance(v, str) else _as_displayed(v) for v in values]
         while cells and not cells[-1]:
             cells.pop()
         if _has_text(cells):
