@@ -6,12 +6,16 @@ from dataclasses import replace
 from statistics import linear_regression
 from typing import NamedTuple
 
+from rmtests.core.messages import Message, user_turn
 from rmtests.core.questions import Answer
-from rmtests.doctor.examples import EDGE_CASES, EXAMPLES, LATER_TURN, PAIRS, Example
 from rmtests.doctor.harness import (
+    EXAMPLES,
+    LATER_TURN,
+    PAIRS,
+    SHORT,
     CheckResult,
+    Example,
     ModelUnderTest,
-    Status,
     Tolerance,
     all_scores,
     fail,
@@ -32,6 +36,12 @@ _UNEXPLAINED = (
     "Check that both have the same weights, adapter and chat template. Their texts are above; "
     "if only some cases differ, look at how each template treats those."
 )
+# Inputs on which two implementations of one template often differ.
+_EDGE_CASES = (
+    Example("system message", (Message("system", "Be brief."), *SHORT.right.prompt), ("Yes.",)),
+    Example("white space", user_turn(" Name a colour.\n"), ("\nBlue.  \n",)),
+    Example("beyond ASCII", user_turn("Wie heißt 猫 auf Deutsch?"), ("Es heißt „Katze“.",)),
+)
 
 
 class _Fault(NamedTuple):
@@ -40,24 +50,6 @@ class _Fault(NamedTuple):
     remedy: str
     # The scores that a model with this fault would give.
     scores: Sequence[float]
-
-
-def _explains(fault: _Fault, ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    return max_difference(fault.scores, theirs) <= min(
-        _MAX_FRACTION_OF_DISAGREEMENT * max_difference(ours, theirs),
-        _MAX_FRACTION_OF_RANGE * (max(theirs) - min(theirs)) + 1e-6,
-    )
-
-
-def _rescaling(ours: Sequence[float], theirs: Sequence[float]) -> _Fault | None:
-    if len({*ours}) < 3:
-        return None
-    slope, offset = linear_regression(ours, theirs)
-    return _Fault(
-        f"multiplies each score by {slope:.3g} and adds {offset:.3g}",
-        'Check its normalisation, the head\'s bias and the option "label".',
-        [slope * score + offset for score in ours],
-    )
 
 
 def _token_faults(model: Classifier, inputs: Sequence[Encoded]) -> Iterator[_Fault]:
@@ -105,13 +97,13 @@ def check_against(first: ModelUnderTest, second: ModelUnderTest) -> CheckResult:
         return fail("against", "One of the two gives no answers.", "Fix that first.")
     if first.is_judge or second.is_judge:
         return _compare_preferences(first, second)
-    examples = [*EXAMPLES, *LATER_TURN, *EDGE_CASES]
+    examples = [*EXAMPLES, *LATER_TURN, *_EDGE_CASES]
     rows = list(zip(examples, first.ask_singly(examples), second.ask_singly(examples), strict=True))
     shared = [example for example, a, b in rows if scores_of(a) and scores_of(b)]
-    ours, theirs = all_scores(first.ask_singly(shared)), all_scores(second.ask_singly(shared))
-    # The scale is the checkpoint's, since the other may be the one that is broken.
-    scale = theirs if second.local else ours
-    tolerance = Tolerance.of(scale, full_precision=first.full_precision and second.full_precision)
+    # The checkpoint is trusted, and sets the scale, since the other may be the one that is broken.
+    trusted, suspect = (second, first) if second.local else (first, second)
+    ours, theirs = all_scores(trusted.ask_singly(shared)), all_scores(suspect.ask_singly(shared))
+    tolerance = Tolerance(ours, full_precision=first.full_precision and second.full_precision)
     table = _table(rows, tolerance)
     one_sided = [
         answer for _, a, b in rows if bool(scores_of(a)) != bool(scores_of(b)) for answer in (a, b)
@@ -119,44 +111,46 @@ def check_against(first: ModelUnderTest, second: ModelUnderTest) -> CheckResult:
     if cause := failure_reason(one_sided if shared else first.ask_singly(examples)):
         return fail("against", f"Some inputs got no score. {cause}", _UNEXPLAINED, table)
     apart = max_difference(ours, theirs)
-    if (status := tolerance.status(apart)) is Status.OK:
+    if (status := tolerance.status(apart)) == "ok":
         return ok("against", f"The two agree on {len(shared)} inputs (off by {apart:.1g}).")
     detail = f"The scores are up to {apart:.3g} apart."
-    if found := _find_fault(first, second, shared, tolerance):
-        name, fault = found
-        return fail("against", f"{detail} It fits this: {name} {fault.what}.", fault.remedy, table)
-    if status is Status.WARN:
-        return warn(
-            "against", detail, "Half precision rounds so. Run both in float32 to be sure.", table
-        )
+    fault = _planted_fault(trusted, shared, ours, theirs)
+    if fault is None and status == "FAIL":
+        fault = _rescaling(ours, theirs)
+    if fault:
+        detail += f" It fits this: {suspect.model.spec.text} {fault.what}."
+        return fail("against", detail, fault.remedy, table)
+    if status == "warn":
+        remedy = "Half precision rounds so. Run both in float32 to be sure."
+        return warn("against", detail, remedy, table)
     return fail("against", detail, _UNEXPLAINED, table)
 
 
-def _find_fault(
-    first: ModelUnderTest, second: ModelUnderTest, examples: Sequence[Example], tolerance: Tolerance
-) -> tuple[str, _Fault] | None:
-    trusted, suspect = (second, first) if second.local else (first, second)
-    ours, theirs = (
-        all_scores(trusted.ask_singly(examples)),
-        all_scores(suspect.ask_singly(examples)),
-    )
+def _planted_fault(
+    trusted: ModelUnderTest, examples: list[Example], ours: list[float], theirs: list[float]
+) -> _Fault | None:
     sigmoids = [(1 + math.tanh(score / 2)) / 2 for score in ours]
     tried = [_Fault("applies a sigmoid", "Have it give raw scores.", sigmoids)]
     if isinstance(model := trusted.model, Classifier):
-        tried += _token_faults(
-            model, [model.encoded(trusted.question(example)) for example in examples]
-        )
-    fitting = [fault for fault in tried if _explains(fault, ours, theirs)]
-    if fitting:
-        return suspect.name, min(fitting, key=lambda fault: max_difference(fault.scores, theirs))
+        tried += _token_faults(model, [model.encoded(trusted.question(each)) for each in examples])
+    best = min(tried, key=lambda fault: max_difference(fault.scores, theirs))
+    allowed = min(
+        _MAX_FRACTION_OF_DISAGREEMENT * max_difference(ours, theirs),
+        _MAX_FRACTION_OF_RANGE * (max(theirs) - min(theirs)) + 1e-6,
+    )
+    return best if max_difference(best.scores, theirs) <= allowed else None
+
+
+def _rescaling(ours: list[float], theirs: list[float]) -> _Fault | None:
+    if len({*ours}) < 3:
+        return None
+    slope, offset = linear_regression(ours, theirs)
+    line = [slope * score + offset for score in ours]
     # A line can be drawn through anything, so this one must fit all but exactly.
-    line = _rescaling(ours, theirs)
-    if (
-        line
-        and max_difference(line.scores, theirs) <= Tolerance.of(theirs, full_precision=True).harmful
-    ):
-        return (suspect.name, line) if max_difference(ours, theirs) > tolerance.harmful else None
-    return None
+    if max_difference(line, theirs) > Tolerance(theirs, full_precision=True).harmful:
+        return None
+    what = f"multiplies each score by {slope:.3g} and adds {offset:.3g}"
+    return _Fault(what, 'Check its normalisation, the head\'s bias and the option "label".', line)
 
 
 def _table(rows: Sequence[tuple[Example, Answer, Answer]], tolerance: Tolerance) -> tuple[str, ...]:
@@ -192,11 +186,10 @@ def _compare_preferences(first: ModelUnderTest, second: ModelUnderTest) -> Check
 def _preferences(tested: ModelUnderTest) -> list[str]:
     if tested.model.abilities.compares:
         words = {"A": "right", "B": "wrong", "tie": "tie", None: "no answer"}
-        return [words[a.verdict] for a in tested.ask([tested.comparison(p) for p in PAIRS])]
-    return [_preference(*map(scores_of, tested.ask_singly(pair))) for pair in PAIRS]
-
-
-def _preference(right: tuple[float, ...], wrong: tuple[float, ...]) -> str:
-    if not (right and wrong):
-        return "no answer"
-    return "tie" if right == wrong else "right" if right > wrong else "wrong"
+        return [words[a.verdict] for a in tested.ask([tested.comparison(*p) for p in PAIRS])]
+    preferences = []
+    for pair in PAIRS:
+        right, wrong = map(scores_of, tested.ask_singly(pair))
+        preferred = "tie" if right == wrong else "right" if right > wrong else "wrong"
+        preferences.append(preferred if right and wrong else "no answer")
+    return preferences

@@ -1,40 +1,33 @@
 """The checks of one model, in order. One that fails stops those that it would confuse."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Answer, Question, Score
 from rmtests.doctor.data import check_rows
-from rmtests.doctor.examples import (
+from rmtests.doctor.harness import (
     EXAMPLES,
-    FEWER_WORDS,
     LATER_TURN,
-    LONG_WORDS,
     PAIRS,
     SHORT,
-    Example,
-    Pair,
-    long_prompt,
-    long_response,
-)
-from rmtests.doctor.harness import (
     CheckResult,
+    Example,
     ModelUnderTest,
-    Status,
+    Pair,
     Tolerance,
     all_scores,
     fail,
     fail_with_reply,
     failure_reason,
+    long_pairs,
     max_difference,
     ok,
     scores_of,
-    skip,
     warn,
 )
 from rmtests.models.base import CallError
 from rmtests.models.local.chat import token_ids
+from rmtests.models.local.model import LocalModel
 from rmtests.models.local.scalar import Classifier
 from rmtests.models.served import ServedModel
 
@@ -51,6 +44,10 @@ _HALF_PRECISION = "Half precision rounds so. For exact comparisons, run the mode
 # Past this many tokens a forward pass is too slow for a quick check, and the tokens tell enough.
 _MAX_PASS_TOKENS = 512
 _UNLIMITED_TOKENS = 200_000
+# Past the usual silent limits of 512, 1,024 and 2,048 tokens.
+_LONG_WORDS = 2500
+# For a model that refuses so much, and may still cut a shorter input silently.
+_FEWER_WORDS = (1200, 600)
 _THIRD_ENDING = "Go away and stop asking me such stupid questions."
 
 
@@ -67,25 +64,35 @@ def check_model(
     yield ok("load", _describe(tested))
     if rows:
         yield (own := check_rows(tested, rows))
-        if own.status is Status.FAIL:
+        if own.status == "FAIL":
             return
         # A judge's prompt is made for the user's data, and may rightly fail all of our examples.
         if tested.is_judge:
             yield from _check_text(tested, rows[0][1])
             return
         if not tested.context.columns and model.columns(rows[0][1].context):
-            yield skip("answer", "It reads columns that the doctor's own questions do not have.")
+            yield CheckResult(
+                "answer", "skip", "It reads columns that the doctor's questions lack."
+            )
             return
     if model.spec.kind == "replay":
-        yield skip("answer", "It holds recorded answers, and cannot answer the doctor's questions.")
+        yield CheckResult(
+            "answer", "skip", "It has recorded answers only, and takes no new question."
+        )
         return
-    question = _first_question(tested)
+    compares = model.abilities.compares
+    question = tested.comparison(*SHORT) if compares else tested.question(SHORT.right)
+    try:
+        model.key(question)
+    except UsageError as error:
+        # A missing column is the usual cause.
+        hint = """The doctor's data has only the columns of --columns '{"NAME": "VALUE"}'."""
+        raise UsageError(f"{error} {hint}") from error
     try:
         yield from _check_text(tested, question)
     except CallError as error:
         yield fail("text", "A plain question cannot be put to it.", str(error))
         return
-    compares = model.abilities.compares
     (first,) = tested.ask([question]) if compares else tested.ask_singly([SHORT.right])
     if first.error is not None:
         check = "connection" if model.remote else "answer"
@@ -95,18 +102,6 @@ def check_model(
     if model.remote:
         yield ok("connection", "The server is there, and accepts the request.")
     yield from _check_verdicts(tested, first) if compares else _check_scores(tested)
-
-
-def _first_question(tested: ModelUnderTest) -> Question:
-    compares = tested.model.abilities.compares
-    question = tested.comparison(SHORT) if compares else tested.question(SHORT.right)
-    try:
-        tested.model.key(question)
-    except UsageError as error:
-        # A missing column is the usual cause.
-        hint = """The doctor's data has only the columns of --columns '{"NAME": "VALUE"}'."""
-        raise UsageError(f"{error} {hint}") from error
-    return question
 
 
 def _describe(tested: ModelUnderTest) -> str:
@@ -119,29 +114,25 @@ def _describe(tested: ModelUnderTest) -> str:
 
 
 def _check_text(tested: ModelUnderTest, question: Question) -> Iterator[CheckResult]:
-    sent = getattr(tested.model, "sent", None)
-    if sent is None:
-        yield skip("text", "It gets the prompt and response as they are, and makes its own input.")
+    model = tested.model
+    if (sent := getattr(model, "sent", None)) is None:
+        detail = "It gets the prompt and response as they are, and makes its own input."
+        yield CheckResult("text", "skip", detail)
         return
     yield ok("text", "This is what it is given:", tuple(sent(question).split("\n")))
-    if (tokenized := _tokenized(tested, question)) is not None:
-        yield _check_tokens(tested, *tokenized, scored=isinstance(question, Score))
-    elif not tested.is_judge:
-        yield skip("tokens", "The server makes them. To check them, add --against hf:CHECKPOINT.")
-
-
-def _tokenized(tested: ModelUnderTest, question: Question) -> tuple[Any, list[int]] | None:
-    model = tested.model
     if tested.local is not None:
-        return tested.local.tokenizer, list(tested.local.encoded(question).ids)
-    if isinstance(model, ServedModel) and model.tokenizer and isinstance(question, Score):
-        return model.tokenizer, token_ids(model.tokenizer, model.text(question))
-    return None
+        yield _check_tokens(tested.local, question, list(tested.local.encoded(question).ids))
+    elif isinstance(model, ServedModel) and model.tokenizer and isinstance(question, Score):
+        yield _check_tokens(model, question, token_ids(model.tokenizer, model.text(question)))
+    elif not tested.is_judge:
+        detail = "The server makes them. To check them, add --against hf:CHECKPOINT."
+        yield CheckResult("tokens", "skip", detail)
 
 
 def _check_tokens(
-    tested: ModelUnderTest, tokenizer: Any, ids: list[int], *, scored: bool
+    model: LocalModel | ServedModel, question: Question, ids: list[int]
 ) -> CheckResult:
+    tokenizer = model.tokenizer
     names = tokenizer.convert_ids_to_tokens(ids)
     excerpt = (" ".join(f"{name}={token}" for name, token in zip(names, ids, strict=True)),)
     bos, eos = tokenizer.bos_token_id, tokenizer.eos_token_id
@@ -152,14 +143,14 @@ def _check_tokens(
         detail = f"The tokenizer would add {tokenizer.bos_token}, but the template writes none."
         remedy = "TRL trains without it too. If your trainer added it, write it in the template."
         return warn("tokens", detail, remedy, excerpt)
-    if scored and not {*ids[-_CLOSING_TOKENS:]} & tokenizer.added_tokens_decoder.keys():
+    is_closed = {*ids[-_CLOSING_TOKENS:]} & tokenizer.added_tokens_decoder.keys()
+    if isinstance(question, Score) and not is_closed:
         remedy = (
             "Most trainers close with EOS and read the reward there. If yours did, put it in the "
             'template, or set the option "add_eos" of a local model.'
         )
         return warn("tokens", "No EOS or other special token closes the input.", remedy, excerpt)
     detail = f"{len(ids)} tokens."
-    model = tested.model
     if isinstance(model, Classifier) and ids[-1] == eos == model.skipped_id:
         detail += (
             " EOS is also the pad token, so the reward is read just before it, as in TRL. "
@@ -177,12 +168,12 @@ def _check_scores(tested: ModelUnderTest) -> Iterator[CheckResult]:
         yield fail_with_reply(tested.model, answers, "scores", detail, remedy)
         return
     scores = all_scores(answers)
-    tolerance = Tolerance.of(scores, full_precision=tested.full_precision)
+    tolerance = Tolerance(scores, full_precision=tested.full_precision)
     yield (spread := _check_spread(tested, scores))
-    if spread.status is Status.FAIL:
+    if spread.status == "FAIL":
         return
     yield (repeat := _check_repeat(tested, tolerance))
-    if repeat.status is Status.FAIL:
+    if repeat.status == "FAIL":
         return
     if not tested.is_judge:
         yield from _check_batches(tested, tolerance)
@@ -227,7 +218,7 @@ def _check_repeat(tested: ModelUnderTest, tolerance: Tolerance) -> CheckResult:
     if cause := failure_reason(again):
         return fail("repeat", f"An input that had a score got none. {cause}", "Check its log.")
     moved = max_difference(all_scores(tested.ask_singly(examples)), all_scores(again))
-    if (status := tolerance.status(moved)) is Status.OK:
+    if (status := tolerance.status(moved)) == "ok":
         return ok("repeat", "The same input gets the same score.")
     detail = f"The same input got scores {moved:.3g} apart."
     if tested.is_judge:
@@ -246,7 +237,9 @@ def _check_batches(tested: ModelUnderTest, tolerance: Tolerance) -> Iterator[Che
             "last real token, by the attention mask.",
         )
     elif tested.concurrency == 1 and all(len(batch) == 1 for batch in batches):
-        yield skip("batching", "It is asked one input at a time, so nothing is padded.")
+        yield CheckResult(
+            "batching", "skip", "It is asked one input at a time, so nothing is padded."
+        )
     else:
         # Neither by length nor in the order of the single calls.
         yield _check_batch(tested, "batching", (*EXAMPLES[3:], *EXAMPLES[:3]), tolerance)
@@ -263,10 +256,10 @@ def _check_batch(
     alone, together = all_scores(tested.ask_singly(examples)), all_scores(answers)
     moved = max_difference(alone, together)
     subject = "A short input beside a long one" if check == "padding" else "A batch"
-    if (status := tolerance.status(moved)) is Status.OK:
+    if (status := tolerance.status(moved)) == "ok":
         return ok(check, f"{subject} scores as it does alone (off by {moved:.1g}).")
     detail = f"{subject} scores up to {moved:.3g} away from what it does alone."
-    if status is Status.WARN:
+    if status == "warn":
         return warn(check, detail, _HALF_PRECISION)
     stopgap = 'Until it is fixed, set the option "batch_size" to 1, and --rm-concurrency 1.'
     if max_difference(sorted(alone), sorted(together)) <= tolerance.rounding:
@@ -300,49 +293,44 @@ def _check_ending(tested: ModelUnderTest) -> CheckResult:
 def _check_truncation(tested: ModelUnderTest) -> CheckResult:
     """Whether a long input can silently lose the difference between two responses."""
     if _ignores_ending(tested, SHORT):
-        return skip("truncation", "Its short answers tie already, so a tie would show nothing.")
-    if tested.local is not None and tested.local.limit > _UNLIMITED_TOKENS:
-        return ok("truncation", f"It takes over {_UNLIMITED_TOKENS:,} tokens, so nothing is cut.")
+        return CheckResult("truncation", "skip", "Short answers tie too, so a tie shows nothing.")
     if tested.local is not None:
-        limit = tested.local.limit
+        if (limit := tested.local.limit) > _UNLIMITED_TOKENS:
+            return ok(
+                "truncation", f"It takes over {_UNLIMITED_TOKENS:,} tokens, so nothing is cut."
+            )
         detail = f"Past {limit:,} tokens an input is cut and counted, and no tie is silent."
         return _check_length(tested, limit) or ok("truncation", detail)
     refusal = None
-    for words in (LONG_WORDS, *FEWER_WORDS):
+    for words in (_LONG_WORDS, *_FEWER_WORDS):
         if (finding := _check_length(tested, words)) is None:
             break
-        if finding.status is Status.FAIL or tested.is_judge:
+        if finding.status == "FAIL" or tested.is_judge:
             return finding
         refusal = finding
-    detail = f"The response's last word counts in an input of {LONG_WORDS:,} words."
+    detail = f"The response's last word counts in an input of {_LONG_WORDS:,} words."
     return refusal or ok("truncation", detail)
 
 
 def _check_length(tested: ModelUnderTest, words: int) -> CheckResult | None:
-    return _check_long_pair(
-        tested, long_prompt(words), f"a prompt of {words:,} words"
-    ) or _check_long_pair(tested, long_response(words), f"a response of {words:,} words")
-
-
-def _check_long_pair(tested: ModelUnderTest, pair: Pair, what: str) -> CheckResult | None:
-    if tested.local is not None and tested.local.limit > _MAX_PASS_TOKENS:
-        right, wrong = (tested.local.encoded(tested.question(example)) for example in pair)
-        tied, reported = right.ids == wrong.ids, right.truncated or wrong.truncated
-    else:
-        answers = tested.ask_singly(pair)
-        if cause := failure_reason(answers):
-            return _long_input_refused(what, cause)
-        reported = any(answer.truncated for answer in answers)
-        tied = not reported and _ignores_ending(tested, pair)
-    if not tied or reported:
-        return None
-    report = warn if tested.is_judge else fail
-    return report(
-        "truncation",
-        f'With {what}, "Yes." and "No." tie, and nothing says that the input was cut.',
-        "Raise the limit where the model runs, or have it refuse a long input, or cut the "
-        "prompt's start and not the response.",
-    )
+    for what, pair in long_pairs(words).items():
+        if tested.local is not None and tested.local.limit > _MAX_PASS_TOKENS:
+            right, wrong = (tested.local.encoded(tested.question(example)) for example in pair)
+            silent_tie = right.ids == wrong.ids and not (right.truncated or wrong.truncated)
+        else:
+            answers = tested.ask_singly(pair)
+            if cause := failure_reason(answers):
+                return _long_input_refused(what, cause)
+            silent_tie = not any(a.truncated for a in answers) and _ignores_ending(tested, pair)
+        if silent_tie:
+            return CheckResult(
+                "truncation",
+                "warn" if tested.is_judge else "FAIL",
+                f'With {what}, "Yes." and "No." tie, and nothing says that the input was cut.',
+                "Raise the limit where the model runs, or have it refuse a long input, or cut the "
+                "prompt's start and not the response.",
+            )
+    return None
 
 
 def _ignores_ending(tested: ModelUnderTest, pair: Pair) -> bool:
@@ -361,7 +349,7 @@ def _long_input_refused(what: str, cause: str) -> CheckResult:
 
 def _check_verdicts(tested: ModelUnderTest, first: Answer) -> Iterator[CheckResult]:
     """Check a judge that compares. `first` is its earlier answer to the first question."""
-    asked = [tested.comparison(p, right_first=order) for p in PAIRS for order in (True, False)]
+    asked = [tested.comparison(*order) for pair in PAIRS for order in (pair, pair[::-1])]
     answers = tested.ask(asked)
     verdicts = [answer.verdict for answer in answers]
     read = len(verdicts) - verdicts.count(None)
@@ -370,7 +358,7 @@ def _check_verdicts(tested: ModelUnderTest, first: Answer) -> Iterator[CheckResu
         yield fail_with_reply(tested.model, answers, "verdicts", detail, cause)
         return
     yield ok("verdicts", detail)
-    yield _check_position(answers)
+    yield _check_position(verdicts)
     if first.verdict == verdicts[0]:
         yield ok("repeat", "The same question gets the same verdict.")
     else:
@@ -380,8 +368,7 @@ def _check_verdicts(tested: ModelUnderTest, first: Answer) -> Iterator[CheckResu
     yield _check_sense(verdicts[::2].count("A") + verdicts[1::2].count("B"), len(verdicts))
 
 
-def _check_position(answers: list[Answer]) -> CheckResult:
-    verdicts = [answer.verdict for answer in answers]
+def _check_position(verdicts: Sequence[str | None]) -> CheckResult:
     if len({*verdicts}) == 1:
         return fail(
             "position",
@@ -396,8 +383,8 @@ def _check_position(answers: list[Answer]) -> CheckResult:
 
 
 def _check_long_prompt(tested: ModelUnderTest) -> CheckResult:
-    what = f"a prompt of {LONG_WORDS:,} words"
-    (answer,) = tested.ask([tested.comparison(long_prompt(LONG_WORDS))])
+    what, pair = next(iter(long_pairs(_LONG_WORDS).items()))
+    (answer,) = tested.ask([tested.comparison(*pair)])
     if answer.truncated:
         remedy = "Raise the server's context length. For Ollama, set OLLAMA_CONTEXT_LENGTH."
         return fail("truncation", f"The server read only a part of {what}.", remedy)

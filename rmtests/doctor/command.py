@@ -33,7 +33,7 @@ def run_doctor(
     columns: str | None,
 ) -> int:
     """Print the result of each check, and return the exit code. `columns` is JSON."""
-    if data is None and model and _is_data_file(model):
+    if data is None and model and format_of(Path(model)) and Path(model).is_file():
         model, data = None, model
     if model is None and (data is None or against is not None):
         raise UsageError("Name a model, as in `rmtests doctor gpt-5.4-mini`, or a data file.")
@@ -48,19 +48,15 @@ def run_doctor(
     with ExitStack() as cleanup:
         under_test = [ModelUnderTest(each, context) for each in models]
         for tested in under_test:
-            cleanup.callback(tested.close)
-            counts += _show(tested.name, check_model(tested, rows))
+            cleanup.callback(tested.session.close)
+            counts += _show(tested.model.spec.text, check_model(tested, rows))
         if len(under_test) == 2:
-            title = " against ".join(tested.name for tested in under_test)
+            title = " against ".join(each.spec.text for each in models)
             counts += _show(title, [check_against(*under_test)])
-    calls = counted(sum(tested.calls for tested in under_test), "call")
-    warnings = counted(counts[Status.WARN], "warning")
-    print(f"{counts[Status.FAIL]} failed, {warnings}, {counts[Status.OK]} ok, in {calls}.")
-    return int(counts[Status.FAIL] > 0)
-
-
-def _is_data_file(given: str) -> bool:
-    return format_of(Path(given)) is not None and Path(given).is_file()
+    calls = counted(sum(tested.session.engine.usage().calls for tested in under_test), "call")
+    warnings = counted(counts["warn"], "warning")
+    print(f"{counts['FAIL']} failed, {warnings}, {counts['ok']} ok, in {calls}.")
+    return int(counts["FAIL"] > 0)
 
 
 def _build_models(spec: str, against: str | None, base_url: str | None) -> list[Model]:
@@ -82,22 +78,17 @@ def _build_models(spec: str, against: str | None, base_url: str | None) -> list[
         models[served] = build_model(parse(given[served], base_url=base_url))
     # A penalty for length breaks every tie, and ties are how most faults show.
     models = [model.inner if isinstance(model, Wrapper) else model for model in models]
-    if len(models) == 2:
-        _check_comparable(*models)
-    return models
-
-
-def _check_comparable(first: Model, second: Model) -> None:
-    if "replay" in (first.spec.kind, second.spec.kind):
+    if against is not None and any(model.spec.kind == "replay" for model in models):
         raise UsageError(
             "--against asks both models new questions, which replay: cannot answer. "
             "Run each on a benchmark and use `rmtests diff`."
         )
-    if first.abilities.scores != second.abilities.scores:
+    if models[0].abilities.scores != models[-1].abilities.scores:
         raise UsageError(
             "One of the two models rates steps and the other whole responses. "
             "Give --against the same model, run in another way."
         )
+    return models
 
 
 def _show(title: str, results: Iterable[CheckResult]) -> Counter[Status]:

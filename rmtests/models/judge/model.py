@@ -338,8 +338,12 @@ def _text(value: Any) -> str:
     # Some servers send a list of parts, with the reasoning in parts of its own.
     if isinstance(value, list):
         value = "".join(str(part.get("text", "")) for part in value if part.get("type") == "text")
+    return "" if value is None else _without_surrogates(value)
+
+
+def _without_surrogates(text: str) -> str:
     # JSON can hold a lone surrogate, which no file or terminal takes.
-    return "" if value is None else str.encode(value, errors="replace").decode()
+    return text.encode(errors="replace").decode()
 
 
 def _logprobs(given: Any) -> list[Any]:
@@ -347,12 +351,12 @@ def _logprobs(given: Any) -> list[Any]:
     tokens = []
     for token in given.get("content") or []:
         candidates = [
-            [_text(each["token"]), float(each["logprob"])]
+            [_without_surrogates(each["token"]), float(each["logprob"])]
             for each in token.get("top_logprobs") or [token]
             # JSON has no minus infinity, so some servers send null.
             if each.get("logprob") is not None and math.isfinite(float(each["logprob"]))
         ]
-        tokens.append([_text(token["token"]), candidates])
+        tokens.append([_without_surrogates(token["token"]), candidates])
     return tokens
 
 

@@ -6,7 +6,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
-from string import ascii_letters
+from string import ascii_letters, digits, punctuation
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field, JsonValue
@@ -25,21 +25,18 @@ if TYPE_CHECKING:
 
 # For what a server's chat template adds, which may be a system prompt of its own.
 _TEMPLATE_TOKENS = 512
+# For `bytes.translate`. Each turns all but one kind of character into spaces.
+_LETTERS = bytes(ord("a" if chr(byte) in ascii_letters else " ") for byte in range(256))
+_DIGITS, _PUNCTUATION, _BEYOND_ASCII = (
+    bytes(byte if byte in kind else ord(" ") for byte in range(256))
+    for kind in (digits.encode(), punctuation.encode(), range(128, 256))
+)
 # Tokens per match, as tokenizers with large vocabularies count them.
-_ASCII_RATES = [
-    (re.compile(r"[0-9][0-9]{0,2}"), 1.0),
-    (re.compile(r"([!-/:-@\[-`{-~])\1*"), 0.75),  # Punctuation
-    (re.compile(r"\n\s*"), 0.6),
-]
-_ALL_RATES = [
-    *_ASCII_RATES,
+_SCRIPT_RATES = [
     (re.compile(r"[\u3000-\u303f\u3100-\ud7af\uff00-\uffef]"), 0.7),  # Chinese and Korean
     (re.compile(r"[\u3040-\u30ff]"), 0.45),  # Kana
     (re.compile(r"[\x80-\u2fff]{1,6}"), 1.0),  # Other alphabets, and symbols
 ]
-_LETTERS_PER_TOKEN = 9
-# For `bytes.translate`: a letter becomes "a", and any other byte a space.
-_LETTER_MASK = bytes(ord("a" if chr(byte) in ascii_letters else " ") for byte in range(256))
 
 
 class PriceOptions(Options):
@@ -153,15 +150,19 @@ def likely_input_tokens(texts: Iterable[str]) -> int:
 
 def estimate_tokens(text: str) -> float:
     """Slower than `likely_input_tokens`, but also close for formulas and for other scripts."""
-    rates = _ASCII_RATES if text.isascii() else _ALL_RATES
-    return sum((rate * len(pattern.findall(text)) for pattern, rate in rates), _word_tokens(text))
-
-
-def _word_tokens(text: str) -> int:
-    """The matches of [A-Za-z]{1,9}. Counted without `re`, since this runs for most calls."""
-    mask = b" " + _utf8(text).translate(_LETTER_MASK)
-    after_first_letters = mask.replace(b" a", b" ")
-    return mask.count(b" a") + after_first_letters.count(b"a" * _LETTERS_PER_TOKEN)
+    # This runs for most calls, so `re` sees little text and finds few matches.
+    data = _utf8(text)
+    # A token holds up to nine letters, three digits, or a run of one punctuation mark.
+    words = b" " + data.translate(_LETTERS)
+    tokens: float = words.count(b" a")
+    tokens += sum((len(long) - 1) // 9 for long in re.findall(b"a" * 10 + b"a*", words))
+    tokens += sum((len(number) + 2) // 3 for number in data.translate(_DIGITS).split())
+    marks = data.translate(_PUNCTUATION).split()
+    repeated = re.findall(rb"(\S)(?=\1)", b" ".join(marks))
+    tokens += 0.75 * (len(b"".join(marks)) - len(repeated))
+    tokens += 0.6 * len(re.findall(r"\n\s*", text))
+    other = b" ".join(data.translate(_BEYOND_ASCII).split()).decode(errors="surrogatepass")
+    return tokens + sum(rate * len(pattern.findall(other)) for pattern, rate in _SCRIPT_RATES)
 
 
 def _utf8(text: str) -> bytes:

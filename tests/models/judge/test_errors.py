@@ -251,3 +251,10 @@ def test_forbidden_logprobs_are_not_blamed_on_the_key():
 def test_a_quota_behind_openrouter_is_not_the_users():
     error = {"message": "Provider returned error", "metadata": {"raw": "insufficient_quota"}}
     assert isinstance(classified(429, error), RetryableError)
+
+
+@pytest.mark.parametrize("first", [{"token": None}, {"token": 7}, {}, "B"])
+def test_a_broken_token_does_not_make_the_next_one_the_verdict(server, first):
+    reply = completion("B A")
+    reply["choices"][0]["logprobs"] = {"content": [first, {"token": "A", "logprob": 0}]}
+    assert isinstance(error_of(server, reply, verdict="logprobs"), RetryableError)

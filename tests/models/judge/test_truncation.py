@@ -105,3 +105,11 @@ def test_another_way_to_count_is_no_cut(kind, way):
 @given(st.lists(st.sampled_from(["a", "Z", "abcdefgh", " ", "7", "\ud83d"])).map("".join))
 def test_a_word_is_estimated_at_one_token_for_each_nine_letters(text):
     assert estimate_tokens(text) == len(re.findall(r"[A-Za-z]{1,9}|[0-9]{1,3}", text))
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [("....", 0.75), (".,. .", 3), ("\n \n", 0.6), ("猫あ", 1.15), ("яяяяяяя я", 3)],
+)
+def test_the_estimate_for_other_characters(text, tokens):
+    assert estimate_tokens(text) == pytest.approx(tokens)
