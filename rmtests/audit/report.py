@@ -73,19 +73,19 @@ def terminal_view(audit: Audit) -> list[Block]:
     return [Note(_size(audit)), *notes, steps, *_traits(audit), *_warnings(audit)]
 
 
-def report_view(audit: Audit) -> list[Block]:
+def report_view(audit: Audit) -> list[Section]:
     table = Section(
         "Metrics by step", [_step_table(audit, _REPORT_ROWS)], folded=len(audit["steps"]) > 1
     )
     sections = [
+        Section("", [Note(_size(audit)), *_warnings(audit)]),
         Section("Training", [*_curves(audit), table], anchor="steps", menu="Steps"),
         Section("Traits", [*_traits(audit), *_trait_curves(audit)], anchor="traits", menu="Traits"),
     ]
     if wrong := list(_wrong_examples(audit)):
         title = "The wrong responses with the highest rewards"
         sections.append(Section(title, wrong, anchor="wrong", menu="Wrong responses"))
-    notes = [Note(note, "dim") for note in audit["notes"]]
-    return [Note(_size(audit)), *_warnings(audit), *sections, *notes]
+    return [*sections, Section("", [Note(note, "dim") for note in audit["notes"]])]
 
 
 def _size(audit: Audit) -> str:

@@ -1,11 +1,11 @@
 """A benchmark's section: its metrics, what became of its cells, and its reward margins."""
 
 import math
-import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Final, Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Any, Final, Literal
 
 from rmtests.core.text import counted
 from rmtests.reports import wording
@@ -22,47 +22,14 @@ from rmtests.reports.view import (
     anchor,
     labelled_note,
 )
-from rmtests.results.document import BenchComparison
 from rmtests.stats.validity import MAX_TIES
 from rmtests.traits.catalogue import TraitEffect
 
-# What a list of effects explains, as the case browser's Kind filter names it.
-SCORES, CHANGE = "paid for", "behind the change"
-
-
-def paid_for(bench: BenchView, limit: int) -> Iterator[Note]:
-    return _findings(bench.result["traits"][:limit], SCORES, bench)
-
-
-def explanations(change: BenchComparison, bench: BenchView | None, limit: int) -> Iterator[Note]:
-    effects = change["explanations"]
-    dropped = change["verdict"] != "pass" and change["broken"]
-    if bench and dropped and effects == []:
-        yield labelled_note(
-            "Why", "No trait of the texts, such as length or bold text, stands out."
-        )
-    yield from _findings((effects or [])[:limit], CHANGE, bench)
-
-
-def filter_name(effect: TraitEffect, explained: str) -> str:
-    return f"{explained}: {effect['trait']}"
-
-
-def _findings(
-    effects: Sequence[TraitEffect], explained: str, bench: BenchView | None
-) -> Iterator[Note]:
-    for effect in effects:
-        link = bench.link(outcome="", kind=filter_name(effect, explained)) if bench else ""
-        label = Entry("Why:" if explained == CHANGE else "Pays for:", style="strong")
-        cases = Entry("See the cases", link=link) if link and effect["cases"] else None
-        yield Note([label, effect["sentence"]], link=cases)
-    if effects:
-        probes = ",".join(dict.fromkeys(each["probe"] for each in effects if each["probe"]))
-        test = f"--rm-probes={probes}" if probes else "a probe of your own"
-        yield Note(f"That is an association, not proof of a cause. Test it with {test}.", "dim")
-
-
+# The rows of a table in the report and with `-v`.
+MAX_ROWS = 100
 INTERVAL = "95% interval"
+# What a list of effects explains. The case browser's Kind filter is this and the trait's name.
+SCORES, CHANGE = "paid for: ", "behind the change: "
 WITHOUT_OUTCOME: Final = ("unscored", "unreadable")
 _SECTIONS: Final = ("subset_accuracy", "group_accuracy", "slice_accuracy")
 _REFERENCES = ("chance", "length")
@@ -78,8 +45,8 @@ _MAX_BARS = 40
 _MIN_BAR_WIDTH = 1e-12
 
 
-def short_bench_section(bench: BenchView, max_rows: int) -> Section:
-    blocks: list[Block] = [*_notes(bench)]
+def short_section(bench: BenchView, max_rows: int) -> Section:
+    blocks: list[Block] = []
     if bench.result["overall_accuracy"]["valid_samples"]:
         if has_room := max_rows >= _MIN_ROWS_FOR_OVERVIEW:
             blocks += bench.overview()
@@ -87,21 +54,38 @@ def short_bench_section(bench: BenchView, max_rows: int) -> Section:
             blocks += _parts_table(bench, max_rows, "the report, and with pytest -v")
             blocks += _other_metrics(bench, with_scale=has_room)
         else:
-            blocks += [_overall_table(bench, max_rows), *_metric_hints(bench)]
+            blocks.append(_overall_table(bench, max_rows))
+            # Only HTML shows a hint in the table.
+            if (overall := _Scope(bench)).hint("p_value") and overall.has("p_value"):
+                blocks.append(Note(overall.describe("p_value"), "dim"))
         blocks += _null_reasons(bench)
     blocks += [*_outcomes(bench), *caveats(bench, _MAX_REASONS)]
-    return _section(bench, [*blocks, *paid_for(bench, max_rows // 6)])
+    traits = bench.result["traits"][: max_rows // 6]
+    return _section(bench, [*blocks, *trait_notes(traits, SCORES, bench)])
 
 
-def full_bench_section(bench: BenchView, max_rows: int) -> Section:
-    blocks: list[Block] = [*_notes(bench), *_outcomes(bench), *caveats(bench, max_rows)]
+def full_section(bench: BenchView) -> Section:
+    blocks: list[Block] = [*_outcomes(bench), *caveats(bench, MAX_ROWS)]
     if bench.result["overall_accuracy"]["valid_samples"]:
-        blocks += [*bench.overview(), _overall_table(bench, max_rows), *_null_reasons(bench)]
+        blocks += [*bench.overview(), _overall_table(bench, MAX_ROWS), *_null_reasons(bench)]
         if _parts(bench):
-            blocks += _parts_table(bench, max_rows, f"{bench.name}.json")
-        blocks += [*bench.details(), *paid_for(bench, max_rows)]
+            blocks += _parts_table(bench, MAX_ROWS, f"{bench.name}.json")
+        blocks += [*bench.details(), *trait_notes(bench.result["traits"], SCORES, bench)]
     blocks += margin_charts(bench.margins, bench.link(outcome="", order="margin"))
     return _section(bench, blocks)
+
+
+def trait_notes(
+    effects: Sequence[TraitEffect], explained: str, bench: BenchView | None
+) -> Iterator[Note]:
+    for effect in effects:
+        link = bench.link(outcome="", kind=explained + effect["trait"]) if bench else ""
+        cases = Entry("See the cases", link=link) if link and effect["cases"] else None
+        yield labelled_note("Why" if explained == CHANGE else "Pays for", effect["sentence"], cases)
+    if effects:
+        probes = ",".join(dict.fromkeys(each["probe"] for each in effects if each["probe"]))
+        test = f"--rm-probes={probes}" if probes else "a probe of your own"
+        yield Note(f"That is an association, not proof of a cause. Test it with {test}.", "dim")
 
 
 def caveats(bench: BenchView, max_reasons: int) -> Iterator[Note]:
@@ -117,7 +101,7 @@ def caveats(bench: BenchView, max_reasons: int) -> Iterator[Note]:
         yield Note(f"Cut to the model's length limit: {counted(cut, 'input')}.", "warning")
 
 
-def bench_warnings(bench: BenchView) -> Iterator[str]:
+def warnings(bench: BenchView) -> Iterator[str]:
     """Signs of a model that tells nothing apart, although its run is valid."""
     outcomes = bench.result["outcomes"]
     cells = outcomes["correct"] + outcomes["wrong"] + outcomes["tie"]
@@ -132,20 +116,12 @@ def bench_warnings(bench: BenchView) -> Iterator[str]:
 
 
 def _section(bench: BenchView, blocks: list[Block]) -> Section:
-    name = " · ".join(filter(None, (bench.name, bench.run)))
-    return Section(
-        bench.result["title"],
-        blocks,
-        Entry(f"({name})", style="dim"),
-        anchor=anchor("bench", bench.run, bench.name),
-        menu=name,
-    )
-
-
-def _notes(bench: BenchView) -> Iterator[Note]:
+    notes = [Note(note, "dim") for note in bench.result["notes"]]
     if part := bench.result["part"]:
-        yield Note(f"On a part: {part}.", "warning")
-    yield from (Note(note, "dim") for note in bench.result["notes"])
+        notes.insert(0, Note(f"On a part: {part}.", "warning"))
+    name = " · ".join(filter(None, (bench.name, bench.run)))
+    tag, target = Entry(f"({name})", style="dim"), anchor("bench", bench.run, bench.name)
+    return Section(bench.result["title"], [*notes, *blocks], tag, anchor=target, menu=name)
 
 
 def _outcomes(bench: BenchView) -> Iterator[Note]:
@@ -166,7 +142,7 @@ def _outcomes(bench: BenchView) -> Iterator[Note]:
         yield Note(f"The judge picked the first position in {rate:.1%} of its verdicts.")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _Scope:
     """The metrics of all samples, or of one subset, group or slice."""
 
@@ -184,19 +160,34 @@ class _Scope:
         return self.within(self.bench.result)
 
     def reference(self, rule: str, metric: str) -> float | None:
+        """What a rule such as chance or length scores."""
         return self.within(self.bench.result["baselines"].get(rule, {})).get(metric)
 
-    def entry(self, metric: str, *, lead: bool = True, unit: bool = False) -> Entry:
+    def reference_text(self, rule: str, metric: str, *, unit: bool = True) -> str:
+        value, share = self.reference(rule, metric), self.bench.is_share(metric)
+        return "" if value is None else wording.number(value, share, unit=unit)
+
+    def has(self, metric: str) -> bool:
+        return self.values.get(metric) is not None
+
+    def hint(self, metric: str) -> str:
+        return _KENDALL_P if metric == "p_value" and "kendall_tau" in self.values else ""
+
+    def describe(self, metric: str) -> str:
+        entry = self.entry(metric)
+        aside = self.hint(metric) or entry.aside
+        return f"{metric}: {entry.text} ({aside})" if aside else f"{metric}: {entry.text}"
+
+    def entry(self, metric: str, *, lead: bool = True, unit: bool = True) -> Entry:
         """Only the `lead` metric of a table has its interval in a column, and a plot."""
         value, share = self.values.get(metric), self.bench.is_share(metric)
         ends = self.within(self.bench.result["intervals"]).get(metric)
-        text = (wording.with_unit if unit else wording.number)(value, share)
-        entry = Entry(text, link=self.bench.link(self.name, metric))
+        text, link = wording.number(value, share, unit=unit), self.bench.link(self.name, metric)
         if not lead:
-            return replace(entry, hint=wording.interval(ends, share))
+            return Entry(text, hint=wording.interval(ends, share), link=link)
         chance, length = (self.reference(rule, metric) for rule in _REFERENCES)
         plot = Plot(value, ends, neutral=chance, length=length) if share else None
-        return replace(entry, aside=wording.interval(ends, share), plot=plot)
+        return Entry(text, wording.interval(ends, share), link=link, plot=plot)
 
     def samples(self) -> Entry:
         valid, total = self.values["valid_samples"], self.values["total_samples"]
@@ -212,15 +203,14 @@ def _overall_table(bench: BenchView, max_rows: int) -> TableView:
     scope, result = _Scope(bench), bench.result
     metrics = [name for name in result["figures"] if name in scope.values]
     metrics = [n for at, n in enumerate(metrics) if at < max_rows or n == result["headline"]]
-    rules = [rule for rule in result["baselines"] if any(_references(scope, rule, metrics))]
-    beside = zip(metrics, *(_references(scope, rule, metrics) for rule in rules), strict=True)
+    rules = [r for r in result["baselines"] if any(scope.reference_text(r, n) for n in metrics)]
     rows = [
         [
-            Entry(name, style="name", hint=_hint(scope, name)),
-            scope.entry(name, unit=True),
-            *(Entry(value, style="dim") for value in references),
+            Entry(name, style="name", hint=scope.hint(name)),
+            scope.entry(name),
+            *(Entry(scope.reference_text(rule, name), style="dim") for rule in rules),
         ]
-        for name, *references in beside
+        for name in metrics
     ]
     count = scope.samples()
     on = f"{count.text} samples, {count.aside}" if count.aside else f"{count.text} samples"
@@ -249,49 +239,28 @@ def _parts_table(bench: BenchView, max_rows: int, elsewhere: str) -> Iterator[Bl
     ]
     styles: dict[int, Literal["strong", "dim"]] = {len(parts): "strong"}
     for rule in bench.result["baselines"] if max_rows >= _MIN_ROWS_FOR_REFERENCES else ():
-        if any(values := _references(overall, rule, [lead, *others], unit=unit)):
+        if any(values := [overall.reference_text(rule, n, unit=unit) for n in (lead, *others)]):
             styles[len(rows)] = "dim"
             rows.append([f"{rule} baseline", *values, ""])
-    headings: list[str | Entry] = [
-        "subset" if unit else "subset, %",
-        Entry(lead, INTERVAL),
-        *others,
-        "samples",
-    ]
+    headings = ("subset" if unit else "subset, %", Entry(lead, INTERVAL), *others, "samples")
     yield TableView(headings, rows, row_styles=styles, neutral="chance")
     if left_out > 0:
-        shown = "These are the weakest. " if parts else ""
-        yield Note(f"{shown}{left_out:,} more are in {elsewhere}.", "dim")
+        yield Note(f"These are the weakest. {left_out:,} more are in {elsewhere}.", "dim")
 
 
 def weakest_line(bench: BenchView) -> Iterator[Note]:
     """The weakest subsets in one line, for a summary that has no room for their table."""
     lead = _columns(bench)[0]
     parts = _weakest_first(bench)[:_MAX_WEAKEST]
-    if named := ", ".join(f"{part.name} {part.entry(lead, unit=True).text}" for part in parts):
+    if named := ", ".join(f"{part.name} {part.entry(lead).text}" for part in parts):
         yield Note(f"Weakest in {bench.name}.{lead}: {named}.")
 
 
 def _other_metrics(bench: BenchView, *, with_scale: bool) -> Iterator[Note]:
     """The metrics that `_parts_table` has no column for, in one line."""
-    scope, columns, found = _Scope(bench), _columns(bench), []
-    for name in bench.result["figures"]:
-        if name in columns or scope.values.get(name) is None:
-            continue
-        if with_scale or name not in _SCALE_METRICS:
-            entry = scope.entry(name, unit=True)
-            aside = _hint(scope, name) or entry.aside
-            found.append(f"{name}: {entry.text} ({aside})" if aside else f"{name}: {entry.text}")
-    if found:
-        yield Note("; ".join(found))
-
-
-def _metric_hints(bench: BenchView) -> Iterator[Note]:
-    """The hints of `_overall_table` as notes, since only HTML shows hints."""
-    scope = _Scope(bench)
-    for name in bench.result["figures"]:
-        if (hint := _hint(scope, name)) and scope.values.get(name) is not None:
-            yield Note(f"{name}: {scope.entry(name, unit=True).text} ({hint})", "dim")
+    scope, left_out = _Scope(bench), {*_columns(bench), *(() if with_scale else _SCALE_METRICS)}
+    if names := [n for n in bench.result["figures"] if scope.has(n) and n not in left_out]:
+        yield Note("; ".join(map(scope.describe, names)))
 
 
 def _null_reasons(bench: BenchView) -> Iterator[Note]:
@@ -302,16 +271,16 @@ def _null_reasons(bench: BenchView) -> Iterator[Note]:
         yield Note(f"No value for {names}: {reason}", "dim")
 
 
-def headlines_table(benches: Sequence[BenchView], max_rows: int) -> TableView:
+def headlines_table(benches: Iterable[BenchView]) -> TableView:
     rows = []
-    for bench in benches[:max_rows]:
+    for bench in benches:
         scope, lead = _Scope(bench), bench.result["headline"]
         name = f"{bench.name}.{lead} (part)" if bench.result["part"] else f"{bench.name}.{lead}"
         rows.append(
             [
                 Entry(name, style="name", link="#" + anchor("bench", bench.run, bench.name)),
-                scope.entry(lead, unit=True),
-                *(Entry(_references(scope, rule, [lead])[0], style="dim") for rule in _REFERENCES),
+                scope.entry(lead),
+                *(Entry(scope.reference_text(rule, lead), style="dim") for rule in _REFERENCES),
                 scope.samples(),
             ]
         )
@@ -323,55 +292,35 @@ def _parts(bench: BenchView) -> list[_Scope]:
     """Subsets, groups and slices, except a group with no value, such as a partial leaderboard."""
     result = bench.result
     parts = [_Scope(bench, section, name) for section in _SECTIONS for name in result[section]]
-    return [
-        part
-        for part in parts
-        if part.section != "group_accuracy"
-        or any(part.values.get(metric) is not None for metric in result["figures"])
-    ]
+    return [p for p in parts if p.section != "group_accuracy" or any(map(p.has, result["figures"]))]
 
 
 def _weakest_first(bench: BenchView) -> list[_Scope]:
     """Parts that were not measured come last."""
     lead = _columns(bench)[0]
-    values = {part: part.values.get(lead) for part in _parts(bench)}
-    return sorted(values, key=lambda part: (values[part] is None, values[part] or 0))
+    return sorted(_parts(bench), key=lambda part: (not part.has(lead), part.values.get(lead) or 0))
 
 
 def _columns(bench: BenchView) -> list[str]:
     """The metrics that the parts have: the headline, then those that are shares."""
     headline = bench.result["headline"]
     present = {name for part in _parts(bench) for name in part.values}
-    names = [
-        n for n in bench.result["figures"] if n in present and (n == headline or bench.is_share(n))
-    ]
-    return sorted(names, key=lambda name: name != headline)[:_MAX_COLUMNS] or [headline]
-
-
-def _references(
-    scope: _Scope, rule: str, metrics: Sequence[str], *, unit: bool = True
-) -> list[str]:
-    """The metrics that a rule such as chance or length scores, as text."""
-    write = wording.with_unit if unit else wording.number
-    values = ((scope.reference(rule, name), scope.bench.is_share(name)) for name in metrics)
-    return ["" if value is None else write(value, share) for value, share in values]
-
-
-def _hint(scope: _Scope, metric: str) -> str:
-    return _KENDALL_P if metric == "p_value" and "kendall_tau" in scope.values else ""
+    names = sorted(bench.result["figures"], key=lambda name: name != headline)
+    shown = [n for n in names if n in present and (n == headline or bench.is_share(n))]
+    return shown[:_MAX_COLUMNS] or [headline]
 
 
 def margin_charts(margins: Sequence[float], worst_first: str) -> Iterator[Chart]:
     """A histogram and a calibration chart. `worst_first` is a link to the cases."""
     if not any(margins):
         return
-    median = wording.number(statistics.median(margins), share=False)
+    middle = wording.number(median(margins), share=False)
     yield Chart(
         "Reward margins",
         "chosen score − rejected score",
         "cells",
         _histogram(sorted(margin for margin in margins if margin)),
-        f"Over {counted(len(margins), 'cell')} the median is {median}, with "
+        f"Over {counted(len(margins), 'cell')} the median is {middle}, with "
         f"{counted(margins.count(0), 'tie')}. The end bars also hold any outliers.",
         link=Entry("See the worst first", link=worst_first),
     )
@@ -380,38 +329,23 @@ def margin_charts(margins: Sequence[float], worst_first: str) -> Iterator[Chart]
         "Calibration",
         "confidence, %",
         "correct, %",
-        [_dots(calibration_bins(margins)), diagonal],
+        [_calibration(margins), diagonal],
         "Confidence is the sigmoid of the margin, as a Bradley–Terry model is trained. A dot under "
         "the line is overconfident, and a larger dot holds more cells.",
         y_range=(0, 100),
     )
 
 
-class CalibrationBin(NamedTuple):
-    confidence: float
-    accuracy: float
-    cells: int
-
-
-def calibration_bins(margins: Sequence[float]) -> list[CalibrationBin]:
+def _calibration(margins: Sequence[float]) -> Series:
     """The bins of `calibration_error`: a margin's sigmoid is a confidence, and a tie half right."""
     bins: dict[int, list[tuple[float, float]]] = {}
     for margin in margins:
         confidence = 1 / (1 + math.exp(-abs(margin)))
         credit = float(margin > 0) if margin else 0.5
         bins.setdefault(min(int(confidence * 10), 9), []).append((confidence, credit))
-    return [
-        CalibrationBin(
-            sum(c for c, _ in cells) / len(cells), sum(r for _, r in cells) / len(cells), len(cells)
-        )
-        for _, cells in sorted(bins.items())
-    ]
-
-
-def _dots(bins: Sequence[CalibrationBin]) -> Series:
-    largest = max(each.cells for each in bins)
-    points = [(100 * each.confidence, 100 * each.accuracy) for each in bins]
-    return Series("model", points, "dots", sizes=[each.cells / largest for each in bins])
+    rising, largest = [bins[at] for at in sorted(bins)], max(map(len, bins.values()))
+    points = [(100 * fmean(c for c, _ in b), 100 * fmean(r for _, r in b)) for b in rising]
+    return Series("model", points, "dots", sizes=[len(cells) / largest for cells in rising])
 
 
 def _histogram(ordered: Sequence[float]) -> list[Series]:

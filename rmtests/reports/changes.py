@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rmtests.core.text import counted, printable
 from rmtests.reports import wording
-from rmtests.reports.benchmarks import INTERVAL, explanations, sample_count
+from rmtests.reports.benchmarks import CHANGE, INTERVAL, MAX_ROWS, sample_count, trait_notes
 from rmtests.reports.kinds import BenchView
 from rmtests.reports.view import (
     Block,
@@ -18,7 +18,7 @@ from rmtests.reports.view import (
     cases_link,
     labelled_note,
 )
-from rmtests.results.document import BenchComparison, BiasChange, Comparison, Diff, MetricChange
+from rmtests.results.document import BenchComparison, Comparison, Diff, MetricChange
 
 BAD_VERDICTS = ("fail", "invalid")
 _MAX_PROMPT_CHARACTERS = 60
@@ -41,12 +41,11 @@ def short_section(comparison: Comparison, benches: Benches, max_rows: int) -> Se
             blocks += _changed_cells(name, change, bench, max_rows // 6, list_all_kinds=False)
         blocks += _part_warning(change)
         blocks += explanations(change, bench, max(1, max_rows // 4))
-    blocks += _changed_settings(comparison, _MAX_SETTINGS)
-    return _section(comparison, [*blocks, *_not_compared(comparison)])
+    return _section(comparison, blocks, _MAX_SETTINGS)
 
 
 def full_section(
-    comparison: Comparison, benches: Benches, max_rows: int, max_cells: int, *, table: bool = True
+    comparison: Comparison, benches: Benches, max_cells: int, *, table: bool = True
 ) -> Section:
     """`benches` holds the benchmarks whose cases can be read. A snapshot has none."""
     blocks: list[Block] = []
@@ -54,47 +53,57 @@ def full_section(
         bench = benches.get(name)
         own_verdict = [badge(change["verdict"])] if len(comparison["benchmarks"]) > 1 else []
         blocks += [Note([*own_verdict, f"{name}: {change['reason']}"]), *_part_warning(change)]
-        blocks += explanations(change, bench, max_rows)
+        blocks += explanations(change, bench, MAX_ROWS)
         if table:
-            blocks += _tables(name, change, comparison["margin"], bench, max_rows)
+            blocks += _tables(name, change, comparison["margin"], bench)
         blocks += _changed_cells(name, change, bench, max_cells, list_all_kinds=True)
-        blocks += _scale(change)
+        if scale := change["scale"]:
+            sides = scale["baseline"], scale["value"]
+            old, new = (f"mean {side['mean']:.4g} and sd {side['sd']:.4g}" for side in sides)
+            moved = f"The scores had {old}, and now have {new}."
+            blocks.append(Note(moved, "" if scale["moved"] else "dim"))
     if passed := [each["name"] for each in comparison["bias"] if each["verdict"] == "pass"]:
         blocks.append(Note(f"No bias grew in: {', '.join(n.rpartition('.')[2] for n in passed)}."))
-    for each in comparison["bias"]:
-        if each["verdict"] in BAD_VERDICTS:
-            blocks.append(Note([badge(each["verdict"]), _bias_reason(each)]))
-    blocks += _changed_settings(comparison, max_rows)
-    return _section(comparison, [*blocks, *_not_compared(comparison)])
+    blocks += (Note([badge(v), why]) for v, why in _bias_reasons(comparison) if v in BAD_VERDICTS)
+    return _section(comparison, blocks, MAX_ROWS)
 
 
-def side_by_side(diff: Diff, max_rows: int) -> Iterator[TableView]:
+def explanations(change: BenchComparison, bench: BenchView | None, limit: int) -> Iterator[Note]:
+    effects = change["explanations"]
+    if bench and change["verdict"] != "pass" and change["broken"] and effects == []:
+        why = "No trait of the texts, such as length or bold text, stands out."
+        yield labelled_note("Why", why)
+    yield from trait_notes((effects or [])[:limit], CHANGE, bench)
+
+
+def side_by_side(diff: Diff) -> Iterator[TableView]:
     """A table for each benchmark, with the value and the change of every compared side."""
     comparisons = diff["comparisons"]
     for name in dict.fromkeys(name for each in comparisons for name in each["benchmarks"]):
         changes = {c["name"]: c["benchmarks"][name] for c in comparisons if name in c["benchmarks"]}
         by_path = [{_path(m): m for m in _measured_metrics(change)} for change in changes.values()]
-        shown = (
-            metric for change in changes.values() for metric in _main_metrics(change)[:max_rows]
-        )
+        shown = (m for change in changes.values() for m in _main_metrics(change)[:MAX_ROWS])
         rows = []
         for path in dict.fromkeys(map(_path, shown)):
             metrics = [each.get(path) for each in by_path]
             # Sides that were compared on different parts have different baselines.
-            baselines = dict.fromkeys(_value(m, m["baseline"]) for m in metrics if m)
+            before = dict.fromkeys(wording.number(m["baseline"], m["share"]) for m in metrics if m)
             sides = (entry for metric in metrics for entry in _side_entries(metric))
-            rows.append([Entry(path, style="name"), Entry(" / ".join(baselines)), *sides])
+            rows.append([Entry(path, style="name"), Entry(" / ".join(before)), *sides])
         columns = (e for side in changes for e in (Entry(side), Entry("change", INTERVAL)))
         yield TableView([f"{name}, %", diff["sides"][0]["name"], *columns], rows)
 
 
-def worst_drop(change: BenchComparison) -> MetricChange | None:
-    return next(
-        (metric for metric in _main_metrics(change) if metric["verdict"] in BAD_VERDICTS), None
-    )
+def regression_link(comparison: Comparison, benches: Benches) -> Entry:
+    """A link to the cases behind the worst drop."""
+    for name, change in comparison["benchmarks"].items():
+        if change["broken"] and change["verdict"] == comparison["verdict"]:
+            worst = next((m for m in _main_metrics(change) if m["verdict"] in BAD_VERDICTS), None)
+            return Entry("See what regressed", link=_change_link(benches[name], worst))
+    return Entry("See the change", link="#change")
 
 
-def change_link(bench: BenchView, metric: MetricChange | None) -> str:
+def _change_link(bench: BenchView, metric: MetricChange | None) -> str:
     """A link to the cases that changed in the same direction as the metric, the worst first."""
     scope, name = (metric["scope"], metric["name"]) if metric else ("", "")
     direction = "fixed" if metric and _gain(metric, metric["change"] or 0) > 0 else "regressed"
@@ -109,7 +118,17 @@ def _path(metric: MetricChange) -> str:
     return ".".join(filter(None, (metric["scope"], metric["name"])))
 
 
-def _section(comparison: Comparison, blocks: Sequence[Block]) -> Section:
+def _section(comparison: Comparison, blocks: list[Block], max_settings: int) -> Section:
+    """Ends the blocks with the settings that changed, and with what was not compared."""
+    changed = comparison["changed_settings"]
+    for each in changed[:max_settings]:
+        sides = each["baseline"], each["value"]
+        old, new = (printable(wording.setting(side), _MAX_SETTING_CHARACTERS) for side in sides)
+        blocks.append(labelled_note("Changed", f"{each['setting']} was {old}, and is {new}."))
+    if rest := [each["setting"] for each in changed[max_settings:]]:
+        blocks.append(labelled_note("Also changed", f"{', '.join(rest)}."))
+    undecided = [why for verdict, why in _bias_reasons(comparison) if verdict == "inconclusive"]
+    blocks += (Note(note, "warning") for note in undecided + comparison["notes"])
     rule = "exact" if comparison["exact"] else f"margin {100 * comparison['margin']:.4g} points"
     title = f"{comparison['name']} against {comparison['baseline']} ({rule}):"
     return Section(title, blocks, badge(comparison["verdict"]))
@@ -131,14 +150,14 @@ def _main_metrics(change: BenchComparison) -> list[MetricChange]:
 
 
 def _tables(
-    name: str, change: BenchComparison, margin: float, bench: BenchView | None, max_rows: int
+    name: str, change: BenchComparison, margin: float, bench: BenchView | None
 ) -> Iterator[Block]:
-    main = _main_metrics(change)[:max_rows]
+    main = _main_metrics(change)[:MAX_ROWS]
     rest = [metric for metric in _measured_metrics(change) if metric not in main]
     yield _table(name, main, margin, bench)
     if rest:
-        more: list[Block] = [_table(name, rest[:max_rows], margin, bench)]
-        if len(rest) > max_rows:
+        more: list[Block] = [_table(name, rest[:MAX_ROWS], margin, bench)]
+        if len(rest) > MAX_ROWS:
             more.append(Note("The comparison's JSON has the rest.", "dim"))
         yield Section(counted(len(rest), "more metric"), more, folded=True)
 
@@ -148,19 +167,17 @@ def _table(
 ) -> TableView:
     ends = [abs(end) for metric in metrics if metric["share"] for end in metric["interval"] or ()]
     # The axis ends at a multiple of 5 points.
-    axis_end = min(1, math.ceil(20 * max([2 * margin, 0.05, *ends])) / 20)
+    end = min(1, math.ceil(20 * max([2 * margin, 0.05, *ends])) / 20)
     rows = []
     for metric in metrics:
         limit = margin if metric["lower_is_better"] else -margin
-        plot = Plot(
-            metric["change"], metric["interval"], axis=(-axis_end, axis_end), neutral=0, limit=limit
-        )
-        link = change_link(bench, metric) if bench else ""
+        plot = Plot(metric["change"], metric["interval"], axis=(-end, end), neutral=0, limit=limit)
+        link = _change_link(bench, metric) if bench else ""
         rows.append(
             [
                 Entry(_path(metric), style="name", link=link),
-                Entry(_value(metric, metric["baseline"])),
-                Entry(_value(metric, metric["value"])),
+                Entry(wording.number(metric["baseline"], metric["share"])),
+                Entry(wording.number(metric["value"], metric["share"])),
                 Entry(*_change_texts(metric), plot=plot if metric["share"] else None),
                 sample_count(metric["samples"], metric["samples"], metric["prompts"]),
                 badge(metric["verdict"]) if metric["verdict"] in BAD_VERDICTS else Entry(""),
@@ -174,34 +191,23 @@ def _gain(metric: MetricChange, change: float) -> float:
     return -change if metric["lower_is_better"] else change
 
 
-def _value(metric: MetricChange, value: float | None) -> str:
-    return wording.number(value, metric["share"])
-
-
 def _change_texts(metric: MetricChange) -> tuple[str, str]:
     ends = (wording.change(end, metric["share"]) for end in metric["interval"] or ())
     return wording.change(metric["change"], metric["share"]), " to ".join(ends)
 
 
 def _side_entries(metric: MetricChange | None) -> tuple[Entry, Entry]:
-    if metric is None or metric["change"] is None:
+    if metric is None:
         return Entry(wording.NULL), Entry("")
     tone = metric["verdict"] if metric["verdict"] in BAD_VERDICTS else ""
     moved, ends = _change_texts(metric)
     marked = Entry(f"{tone.upper()} {moved}".strip(), ends, tone=tone)
-    return Entry(_value(metric, metric["value"])), marked
+    return Entry(wording.number(metric["value"], metric["share"])), marked
 
 
 def _part_warning(change: BenchComparison) -> Iterator[Note]:
     if change["part"]:
         yield Note(f"Compared on a part: {change['part']}.", "warning")
-
-
-def _scale(change: BenchComparison) -> Iterator[Note]:
-    if scale := change["scale"]:
-        sides = scale["baseline"], scale["value"]
-        old, new = (f"mean {side['mean']:.4g} and sd {side['sd']:.4g}" for side in sides)
-        yield Note(f"The scores had {old}, and now have {new}.", "" if scale["moved"] else "dim")
 
 
 def _changed_cells(
@@ -227,28 +233,11 @@ def _changed_cells(
         yield Note([f"{name}:", *counts[:-1], ", such as:" if wanted else "."])
     for kind, cells in listed.items():
         if list_all_kinds:
-            yield Note(
-                [count(kind), (":" if cells == kinds[kind] else ", such as:") if cells else "."]
-            )
+            ending = ":" if cells == kinds[kind] else ", such as:"
+            yield Note([count(kind), ending if cells else "."])
         yield from map(line, cells)
 
 
-def _changed_settings(comparison: Comparison, limit: int) -> Iterator[Note]:
-    changed = comparison["changed_settings"]
-    for each in changed[:limit]:
-        sides = each["baseline"], each["value"]
-        old, new = (printable(wording.setting(side), _MAX_SETTING_CHARACTERS) for side in sides)
-        yield labelled_note("Changed", f"{each['setting']} was {old}, and is {new}.")
-    if rest := [each["setting"] for each in changed[limit:]]:
-        yield labelled_note("Also changed", f"{', '.join(rest)}.")
-
-
-def _bias_reason(change: BiasChange) -> str:
-    return f"{change['name'].removeprefix('regression.')}: {change['reason']}"
-
-
-def _not_compared(comparison: Comparison) -> Iterator[Note]:
+def _bias_reasons(comparison: Comparison) -> Iterator[tuple[str, str]]:
     for each in comparison["bias"]:
-        if each["verdict"] == "inconclusive":
-            yield Note(_bias_reason(each), "warning")
-    yield from (Note(note, "warning") for note in comparison["notes"])
+        yield each["verdict"], f"{each['name'].removeprefix('regression.')}: {each['reason']}"

@@ -24,7 +24,6 @@ from rmtests.reports.view import (
     Note,
     Section,
     TableView,
-    entries,
     plain_rows,
     space_before,
 )
@@ -113,8 +112,8 @@ def _parts(blocks: Iterable[Block], width: int, nested: bool = False) -> Iterato
             case Section(folded=False):
                 gap = [] if nested else [Text()]
                 yield from gap
-                if heading := _join(entries([Entry(block.title, style="strong"), block.tag])):
-                    yield from _wrap(heading, width)
+                if block.title:
+                    yield from _note(Note([Entry(block.title, style="strong"), block.tag]), width)
                 yield from _parts(block.blocks, width, nested=True)
                 yield from gap
             case TableView() if block.rows:
@@ -133,20 +132,10 @@ def _entry_text(entry: Entry) -> Text:
     return _text(entry.text, _STYLES.get(entry.tone or entry.style, ""))
 
 
-def _join(parts: Iterable[Entry]) -> Text:
-    line = Text()
-    for part in (part for part in parts if part.text):
-        if line:
-            line.append(space_before(part.text))
-        line.append(_entry_text(part))
-        if part.aside:
-            line.append(_text(f" ({part.aside})"))
-    return line
-
-
 def _note(note: Note, width: int) -> Iterator[Text]:
     line = Text(_INDENT if note.style in ("item", "command") else "", _STYLES.get(note.style, ""))
-    line += _join(note.parts)
+    for at, part in enumerate(note.parts):
+        line.append(space_before(part.text) if at else "").append(_entry_text(part))
     yield from [line] if note.one_line or note.style == "command" else _wrap(line, width)
 
 
@@ -170,9 +159,8 @@ def _wrap(line: Text, width: int) -> Iterator[Text]:
 def _table(view: TableView, width: int) -> Table:
     (headings, *rows), text_columns = plain_rows(view)
     has_header = any(heading.text for heading in headings)
-    padded_width = sum(
-        2 + max(len(e.text) for e in column) for column in zip(headings, *rows, strict=True)
-    )
+    columns = zip(headings, *rows, strict=True)
+    padded_width = sum(2 + max(len(entry.text) for entry in column) for column in columns)
     table = Table(box=None, show_header=has_header, header_style="underline", pad_edge=False)
     table.collapse_padding = padded_width - 2 > width
     for at, heading in enumerate(headings):

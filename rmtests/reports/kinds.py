@@ -13,8 +13,6 @@ from rmtests.reports import wording
 from rmtests.reports.view import Block, Chart, Entry, Note, Section, Series, TableView, cases_link
 from rmtests.results.document import BenchResult
 
-# The fields of a case that reach the case browser unchanged, beside its texts and answers.
-BROWSER_FIELDS = ("label", "labels", "pass_fail", "criterion", "baseline")
 _PROMPT_START_CHARACTERS = 400
 
 
@@ -68,6 +66,8 @@ class BenchView:
         self.result, self.name, self.run = result, result["benchmark"], run
         # The result again, typed so that a kind can read the fields that it adds.
         self.own_fields: Mapping[str, Any] = result
+        option = result["benchmark_settings"].get("threshold")
+        self.threshold = self.own_fields.get("threshold", option)
         # The reward margins. `html.cases` collects them, so that the cases are read only once.
         self.margins: list[float] = []
         self._read_cases = read_cases
@@ -91,7 +91,8 @@ class BenchView:
 
     def link(self, scope: str = "", metric: str = "", **filters: str) -> str:
         """A link to the misses that lower a metric, unless `filters` names other cases."""
-        if not self._can_filter(scope):
+        subsets, slices = self.result["subset_accuracy"], self.result["slice_accuracy"]
+        if scope not in subsets and scope not in slices and scope not in self.prefix_groups():
             scope = ""
         kind = self.METRIC_FILTERS.get(metric.removeprefix("weighted_"), "")
         defaults = {"run": self.run, "bench": self.name, "scope": scope, "kind": kind}
@@ -105,11 +106,6 @@ class BenchView:
             if sum(subsets[each]["total_samples"] for each in members) == metrics["total_samples"]:
                 groups[name] = members
         return groups
-
-    def _can_filter(self, scope: str) -> bool:
-        if scope in self.result["subset_accuracy"] or scope in self.result["slice_accuracy"]:
-            return True
-        return scope in self.prefix_groups()
 
 
 def view_class(result: BenchResult) -> type[BenchView]:
@@ -171,9 +167,8 @@ class StylesView(BenchView):
 
         rows = [[Entry(_STYLES[c]), *(square(c, r) for r in range(3))] for c in range(3)]
         headings = ["chosen \\ rejected, %", *_STYLES]
-        return TableView(
-            headings, rows, scope, caption="" if scope else _HEAT_MAP_CAPTION, narrow=True
-        )
+        caption = "" if scope else _HEAT_MAP_CAPTION
+        return TableView(headings, rows, scope, caption=caption, narrow=True)
 
 
 _MEANING_OF_ZERO = {
@@ -250,18 +245,16 @@ class LabelsView(BenchView):
     def details(self) -> Iterator[Block]:
         if not (curve := self.own_fields["threshold_curve"]):
             return
-        threshold = self.own_fields["threshold"]
+        threshold = self.threshold
         series = [
             Series(name, [(point["threshold"], 1 - point[rate]) for point in curve])
             for name, rate in (("false passes", "tnr"), ("false fails", "tpr"))
         ]
         series.append(Series("this threshold", [(threshold, 0), (threshold, 1)], "reference"))
-        title = "Errors by threshold"
-        yield Chart(
-            title, "threshold", "share of the class", series, _CURVE_CAPTION, y_range=(0, 1)
-        )
+        labels = "Errors by threshold", "threshold", "share of the class"
+        yield Chart(*labels, series, _CURVE_CAPTION, y_range=(0, 1))
         best = max(curve, key=lambda point: point["tpr"] + point["tnr"])
-        tpr, tnr = (wording.with_unit(best[rate], True) for rate in ("tpr", "tnr"))
+        tpr, tnr = (wording.number(best[rate], unit=True) for rate in ("tpr", "tnr"))
         yield Note(
             f"The threshold is {threshold:g}. On these rows, {best['threshold']!r} would be best, "
             f"with tpr {tpr} and tnr {tnr}. Check a threshold that you tune here on other rows."
@@ -270,7 +263,7 @@ class LabelsView(BenchView):
     def warnings(self) -> Iterator[str]:
         if self.own_fields["threshold_is_suspect"]:
             yield (
-                f"On {self.name}, the default threshold of {self.own_fields['threshold']:g} may "
+                f"On {self.name}, the default threshold of {self.threshold:g} may "
                 "not fit, since the scores leave its range. Set the option threshold."
             )
         overall = self.result["overall_accuracy"]
@@ -308,13 +301,12 @@ class GroupsView(BenchView):
 
     def overview(self) -> Iterator[Block]:
         share, curves = self.is_share("best_of_1"), self._curves()
-        rows: list[list[str | Entry]] = [
-            [Entry(picker), *(wording.number(value, share) for value in curve.values())]
+        rows = [
+            [picker, *(wording.number(value, share) for value in curve.values())]
             for picker, curve in curves.items()
         ]
-        yield TableView(
-            ["best of n, %" if share else "best of n", *curves["model"]], rows, narrow=True
-        )
+        headings = ["best of n, %" if share else "best of n", *curves["model"]]
+        yield TableView(headings, rows, narrow=True)
         series = [self._series(picker, curve) for picker, curve in curves.items()]
         y_label = "share correct" if share else "mean label"
         yield Chart("Best of n", "n", y_label, series, _BEST_OF_N_CAPTION, log_x=True)
@@ -322,7 +314,7 @@ class GroupsView(BenchView):
     def warnings(self) -> Iterator[str]:
         if peak := self.own_fields.get("turns_down_after"):
             share, curve = self.is_share("best_of_1"), self._curves()["model"]
-            top, end = (wording.with_unit(curve[size], share) for size in (str(peak), "all"))
+            top, end = (wording.number(curve[n], share, unit=True) for n in (str(peak), "all"))
             yield (
                 f"On {self.name}, the best-of-n curve turns down, from {top} at n = {peak} to "
                 f"{end} for whole groups. The highest scores go to worse responses."

@@ -6,16 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise, zip_longest
 
 from rmtests.core.text import printable
-from rmtests.reports.view import (
-    Block,
-    Entry,
-    Note,
-    Section,
-    TableView,
-    entries,
-    plain_rows,
-    space_before,
-)
+from rmtests.reports.view import Block, Entry, Note, Section, TableView, plain_rows, space_before
 
 _ICONS = {"pass": "✅", "fail": "❌", "invalid": "⚠️", "inconclusive": "❔", "undecided": "➖"}
 _MAX_CHARACTERS = 600
@@ -40,8 +31,8 @@ def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[str]:
                 yield f"<details><summary>{html.escape(printable(block.title))}</summary>"
                 yield from (*_paragraphs(block.blocks, level + 1), "</details>")
             case Section():
-                if heading := _join(entries([block.title, block.tag])):
-                    yield f"{'#' * level} {heading}"
+                if block.title:
+                    yield f"{'#' * level} {_join(Note([block.title, block.tag]))}"
                 yield from _paragraphs(block.blocks, level + 1)
             case TableView() if block.rows:
                 if block.title:
@@ -50,9 +41,9 @@ def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[str]:
             case Note(style="command"):
                 yield _code(" ".join(part.text for part in block.parts))
             case Note(style="item"):
-                yield f"- {_join(block.parts)}"
+                yield f"- {_join(block)}"
             case Note():
-                yield _join(block.parts)
+                yield _join(block)
 
 
 def _inline(entry: Entry) -> str:
@@ -64,13 +55,11 @@ def _inline(entry: Entry) -> str:
     return f"**{written}**" if entry.style == "strong" else written
 
 
-def _join(parts: Iterable[Entry]) -> str:
+def _join(note: Note) -> str:
     line = ""
-    for part in parts:
+    for part in note.parts:
         if written := _inline(part):
             line += space_before(written) + written if line else written
-            if part.aside:
-                line += f" ({_sentence(part.aside)})"
     return line
 
 

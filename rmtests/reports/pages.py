@@ -7,8 +7,7 @@ from pathlib import Path
 from rmtests.core.errors import UsageError
 from rmtests.reports import markdown
 from rmtests.reports.html import report_page
-from rmtests.reports.run import RunView
-from rmtests.reports.summary import full, short_versions
+from rmtests.reports.summary import RunView, full, short_versions
 from rmtests.reports.view import Block, Entry, Note, Section, badge
 from rmtests.results.folder import Results, read_results
 from rmtests.results.withdrawal import REPORT_PAGE, SUMMARY_PAGE
@@ -17,6 +16,8 @@ from rmtests.results.withdrawal import REPORT_PAGE, SUMMARY_PAGE
 _MAX_STEP_SUMMARY_BYTES = 1024 * 1024
 # A comment on GitHub holds 65,536 characters.
 _MAX_COMMENT_CHARACTERS = 60_000
+# One screen, less the report's path and the lines that pytest puts around the summary.
+_SCREEN_LINES, _SCREEN_COLUMNS = 36, 100
 
 
 def pages(results: Results) -> dict[str, Iterable[str]]:
@@ -49,28 +50,19 @@ def summary_page(results: Results) -> str:
 
 def append_step_summary(results: Results) -> None:
     """Add the summary to the job's page on GitHub Actions. A failure becomes a notice."""
-    if (name := os.environ.get("GITHUB_STEP_SUMMARY")) and (why := _append(Path(name), results)):
-        notice = (
-            f"The summary is in {SUMMARY_PAGE}: nothing was added to GITHUB_STEP_SUMMARY ({why})."
-        )
-        results.summary["notices"].append(notice)
-
-
-def _append(path: Path, results: Results) -> str | None:
-    """Returns the reason if nothing could be appended."""
+    if not (name := os.environ.get("GITHUB_STEP_SUMMARY")):
+        return
     content = f"\n\n{summary_page(results)}".encode()
     try:
-        with path.open("ab") as file:
-            if os.fstat(file.fileno()).st_size + len(content) > _MAX_STEP_SUMMARY_BYTES:
-                return "it would pass GitHub's limit of 1 MiB"
-            file.write(content)
+        with Path(name).open("ab") as file:
+            if os.fstat(file.fileno()).st_size + len(content) <= _MAX_STEP_SUMMARY_BYTES:
+                file.write(content)
+                return
+        why = "it would pass GitHub's limit of 1 MiB"
     except OSError as error:
-        return f"{path}: {error.strerror}"
-    return None
-
-
-# One screen, less the report's path and the lines that pytest puts around the summary.
-_SCREEN_LINES, _SCREEN_COLUMNS = 36, 100
+        why = f"{name}: {error.strerror}"
+    notice = f"The summary is in {SUMMARY_PAGE}: nothing was added to GITHUB_STEP_SUMMARY ({why})."
+    results.summary["notices"].append(notice)
 
 
 def terminal_summary(results: Results, *, verbose: bool = False, report: str = "") -> list[Block]:

@@ -1,40 +1,62 @@
-"""A run or a diff from top to bottom, in the order that the terminal and Markdown share."""
+"""A run, a diff or a ranking as a whole, in the order that the terminal and Markdown share."""
 
-from collections.abc import Iterator, Mapping
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from rmtests.core.text import counted, listed
-from rmtests.reports import changes, probes, wording
-from rmtests.reports.benchmarks import (
-    caveats,
-    full_bench_section,
-    headlines_table,
-    short_bench_section,
-    weakest_line,
+from rmtests.reports import benchmarks, changes, probes, wording
+from rmtests.reports.benchmarks import INTERVAL, MAX_ROWS
+from rmtests.reports.kinds import view_class
+from rmtests.reports.view import (
+    Block,
+    Entry,
+    Example,
+    Note,
+    Passage,
+    Plot,
+    Section,
+    TableView,
+    anchor,
+    badge,
+    labelled_note,
 )
-from rmtests.reports.run import (
-    RunView,
-    gates_table,
-    next_step,
-    other_gates,
-    run_warnings,
-    skipped_gates,
-    usage,
-    verdict_lines,
-)
-from rmtests.reports.view import Block, Entry, Example, Note, Passage, Section, TableView, badge
-from rmtests.results.document import Diff
+from rmtests.results.document import CHECK_NAME, Diff, GateEntry, Summary
 from rmtests.results.folder import Results
 from rmtests.results.ranking import Ranked, Ranking
 
-# The rows of a table in the report and with `-v`.
-MAX_ROWS = 100
 # The rows of a table in a summary, from its longest version to its shortest.
 _ROW_LIMITS = (24, 12, 8, 6, 5, 4, 3, 2, 1, 0)
 _MAX_CHANGED_CELLS = 10
 _MIN_CAUSES = 5
+_MAX_NAMES = 12
 _MIN_ROWS_FOR_BENCH_SECTIONS = 4
 _MAX_CELLS_WITH_ANSWERS = 3
 _REPLY_END_CHARACTERS = 250
+
+
+class RunView:
+    """A run's results, as the views read them."""
+
+    def __init__(self, results: Results, label: str = "", *, with_prompts: bool = True) -> None:
+        """`label` names the run on a page that has several.
+
+        Without prompts, no case is read just to quote it.
+        """
+        self.summary, self.cases, self.label = results.summary, results.cases, label
+        self.benches = {
+            name: view_class(result)(result, results.cases if with_prompts else list, label)
+            for name, result in results.benches.items()
+        }
+        self.probes = results.bias["probes"] if results.bias else {}
+        self.comparison = results.regression
+        self.changes = self.comparison["benchmarks"] if self.comparison else {}
+        outcomes = (result["outcomes"] for result in results.benches.values())
+        self.cell_count = sum(sum(counts.values()) - counts["skipped"] for counts in outcomes)
+        # The `pass` of a shard, or of a run without gates, says only that the run is valid.
+        is_undecided = self.summary["verdict"] == "pass" and not self.summary["checked"]
+        self.verdict = "undecided" if is_undecided else self.summary["verdict"]
 
 
 def short_versions(run: RunView) -> Iterator[list[Block]]:
@@ -45,11 +67,11 @@ def short_versions(run: RunView) -> Iterator[list[Block]]:
 
 
 def full(run: RunView) -> Iterator[Block]:
-    yield from (full_bench_section(bench, MAX_ROWS) for bench in run.benches.values())
+    yield from map(benchmarks.full_section, run.benches.values())
     if len(run.benches) > 1:
-        yield Section("", [headlines_table([*run.benches.values()], MAX_ROWS)])
+        yield Section("", [benchmarks.headlines_table(run.benches.values())])
     if run.comparison:
-        yield changes.full_section(run.comparison, run.benches, MAX_ROWS, _MAX_CHANGED_CELLS)
+        yield changes.full_section(run.comparison, run.benches, _MAX_CHANGED_CELLS)
     if run.probes:
         yield probes.full_section(run.probes)
     yield from _answers(run)
@@ -61,19 +83,19 @@ def diff(document: Diff, results: Mapping[str, Results], max_cells: int) -> Iter
     for comparison in document["comparisons"]:
         with_texts = results.get(comparison["name"]) or results.get(comparison["baseline"])
         benches = RunView(with_texts).benches if with_texts else {}
-        yield changes.full_section(comparison, benches, MAX_ROWS, max_cells, table=False)
-    yield from (Section("", [table]) for table in changes.side_by_side(document, MAX_ROWS))
+        yield changes.full_section(comparison, benches, max_cells, table=False)
+    yield from (Section("", [table]) for table in changes.side_by_side(document))
     yield Note(["Verdict:", badge(document["verdict"]), ".", document["reason"]], one_line=True)
 
 
 def _short_sections(run: RunView, max_rows: int) -> Iterator[Section]:
     benches = [*run.benches.values()]
     if max_rows >= _MIN_ROWS_FOR_BENCH_SECTIONS or (max_rows > 1 and len(benches) == 1):
-        yield from (short_bench_section(bench, max_rows) for bench in benches)
+        yield from (benchmarks.short_section(bench, max_rows) for bench in benches)
     else:
-        weakest = (note for bench in benches if max_rows for note in weakest_line(bench))
-        warnings = (note for bench in benches for note in caveats(bench, 1))
-        yield Section("", [headlines_table(benches, MAX_ROWS), *weakest, *warnings])
+        weakest = (n for bench in benches if max_rows for n in benchmarks.weakest_line(bench))
+        warnings = (note for bench in benches for note in benchmarks.caveats(bench, 1))
+        yield Section("", [benchmarks.headlines_table(benches), *weakest, *warnings])
     if run.comparison:
         yield changes.short_section(run.comparison, run.benches, max_rows)
     if run.probes:
@@ -96,16 +118,130 @@ def _answers(run: RunView) -> Iterator[Section]:
 
 
 def _closing(run: RunView, max_rows: int) -> Iterator[Block]:
-    gates = other_gates(run.summary)
-    yield Note(usage(run.summary))
-    yield gates_table(gates[:max_rows], run)
-    if rest := [gate["verdict"] for gate in gates[max_rows:]]:
-        counts = ", ".join(f"{rest.count(each):,} {each}" for each in dict.fromkeys(rest))
-        yield Note(f"Other gates: {counts}.")
-    yield from skipped_gates(run.summary)
+    summary = run.summary
+    yield Note(_usage(summary))
+    # The verdict's causes need no row.
+    named = {cause.partition(": ")[0] for cause in summary["causes"]}
+    others = [g for g in summary["gates"] if g["verdict"] == "pass" or g["gate"] not in named]
+    yield from gates_table(others, run, max_rows)
     yield from run_warnings(run, max(1, max_rows))
-    yield from verdict_lines(run, max(_MIN_CAUSES, max_rows))
-    yield from next_step(run)
+    first, *rest = cause_notes(summary, max(_MIN_CAUSES, max_rows))
+    # Whoever reads only the line of a pass must see its caveats.
+    on_one_line = bool(summary["caveats"]) and summary["verdict"] not in changes.BAD_VERDICTS
+    yield Note(["Verdict:", badge(run.verdict), ".", *first.parts], one_line=on_one_line)
+    yield from rest
+    yield from _next_step(run)
+
+
+def cause_notes(summary: Summary, max_causes: int) -> list[Note]:
+    """The sentence that follows the verdict, and then each cause if there are several."""
+    causes = summary["causes"]
+    if len(causes) < 2:
+        return [Note(summary["reason"])]
+    notes = [Note(f"{len(causes):,} causes:"), *(Note(c, "item") for c in causes[:max_causes])]
+    if rest := [cause.partition(": ")[0] for cause in causes[max_causes:]]:
+        notes.append(Note(f"And {listed(rest, _MAX_NAMES)}.", "item"))
+    return notes + [Note(caveat, "warning") for caveat in summary["caveats"]]
+
+
+def run_warnings(run: RunView, limit: int) -> Iterator[Note]:
+    yield from (Note(notice, "warning") for notice in run.summary["notices"])
+    of_gates = [f"{g['gate']}: {g['warning']}." for g in run.summary["gates"] if g["warning"]]
+    of_benches = [w for bench in run.benches.values() for w in benchmarks.warnings(bench)]
+    for each in of_benches + of_gates[:limit]:
+        yield replace(labelled_note("Warning", each), style="warning", one_line=True)
+    if rest := of_gates[limit:]:
+        yield Note(f"{len(rest):,} more gates have a warning, in gates.json.", "warning")
+
+
+def _next_step(run: RunView) -> Iterator[Note]:
+    summary, comparison = run.summary, run.comparison
+    if summary["verdict"] == "invalid":
+        step = "Fix the cause, and run again. `rmtests doctor` checks a model's set-up."
+    elif summary["verdict"] == "inconclusive":
+        step = "Run more samples, so that the interval is narrow enough to decide."
+    elif comparison and comparison["verdict"] == "fail":
+        step = "Read the report. If the change is intended, record this model as the baseline."
+    elif summary["verdict"] == "fail":
+        step = "Read the cases behind each cause in the report."
+    elif found := probes.rewarded(run.probes):
+        step = f"Read the report's examples. To fail on this, add a gate on bias.{found[0]}."
+    elif run.verdict == "pass" or summary["skipped_gates"] or summary["shard"]:
+        return
+    else:
+        step = "So that a worse model fails, add a gate (--rm-gate) or compare with a baseline."
+    yield labelled_note("Next", step)
+
+
+def gates_table(gates: Sequence[GateEntry], run: RunView, max_rows: int) -> Iterator[Block]:
+    """Gates that did not pass come first. Notes count the rest, and name the skipped gates."""
+    gates, rows = sorted(gates, key=lambda gate: gate["verdict"] == "pass"), []
+    for gate in gates[:max_rows]:
+        plot = None
+        if gate.get("share") and ".change" not in gate["figure"]:
+            limit, bounds = gate["threshold"], gate["bounds"]
+            plot = Plot(gate["value"], gate["interval"], limit=limit, bounds=bounds)
+        reason = Entry(gate["reason"], plot=plot, action=_gate_link(gate, run))
+        rows.append([badge(gate["verdict"]), Entry(gate["gate"], style="name"), reason])
+    yield TableView(["verdict", "gate", "reason"], rows, text_columns=3, limit="threshold")
+    if rest := Counter(gate["verdict"] for gate in gates[max_rows:]):
+        yield Note(f"Other gates: {', '.join(f'{n:,} {each}' for each, n in rest.items())}.")
+    if skipped := run.summary["skipped_gates"]:
+        yield Note([badge("skipped"), ", ".join(skipped)])
+
+
+def _gate_link(gate: GateEntry, run: RunView) -> Entry | None:
+    """A link to the gate's missing cells if they keep it undecided, else to its misses."""
+    if gate["gate"] == CHECK_NAME and run.comparison:
+        return changes.regression_link(run.comparison, run.benches)
+    if gate.get("benchmark") == "bias":
+        probe = gate["scope"].partition(".")[0]
+        return Entry("See the probe", link="#" + anchor("probe", run.label, probe))
+    if (bench := run.benches.get(gate.get("benchmark", ""))) is None:
+        return None
+    if "figure" not in gate:
+        return Entry("See the misses", link=bench.link())
+    path = gate["figure"].removesuffix(".low").removesuffix(".high").removesuffix(".change")
+    scope, metric = gate["scope"], path.rpartition(".")[2]
+    undecided = gate["verdict"] == "invalid" or metric == "valid_samples"
+    if undecided and bench.result["outcomes"]["unscored"]:
+        return Entry("See the unscored", link=bench.link(scope, outcome="unscored"))
+    if gate["share"] and gate["value"] == 1:
+        return Entry("See the cases", link=bench.link(scope, metric, outcome=""))
+    return Entry("See the misses", link=bench.link(scope, metric))
+
+
+def _usage(summary: Summary) -> str:
+    line = counted(summary["calls"], "call")
+    if summary["retries"]:
+        line += f" ({summary['retries']:,} of them retries)"
+    line += f", {counted(summary['cached'], 'answer')} from the cache"
+    if any((tokens := summary["tokens"]).values()):
+        cost = "price unknown" if summary["cost"] is None else wording.dollars(summary["cost"])
+        line += f", {tokens['input']:,} tokens in and {tokens['output']:,} out, {cost}"
+    return f"{line}."
+
+
+def provenance_section(run: RunView) -> Section:
+    provenance = run.summary["provenance"]
+    facts = {n: v for n, v in provenance.items() if v is not None and not isinstance(v, dict)}
+    settings = dict(provenance["settings"])
+    for name, bench in run.benches.items():
+        settings[f"{name} data"] = provenance["data_digests"].get(name)
+        settings |= {f"{name}.{k}": v for k, v in bench.result["benchmark_settings"].items()}
+    blocks: list[Block] = [Note(_usage(run.summary)), _facts(facts), _facts(settings)]
+    if command := shlex.join(run.summary["command"]):
+        blocks.append(Section("This run, without its gates", [Note(command, "command")]))
+    tag, menu = Entry(run.label, style="dim"), "" if run.label else "Provenance"
+    return Section("Cost and provenance", blocks, tag, anchor=anchor("run", run.label), menu=menu)
+
+
+def _facts(values: Mapping[str, object]) -> TableView:
+    rows = [
+        [Entry(name, style="dim"), Entry(wording.setting(value), style="name")]
+        for name, value in values.items()
+    ]
+    return TableView(["", ""], rows, text_columns=2, narrow=True)
 
 
 def ranking(document: Ranking) -> Iterator[Block]:
@@ -114,17 +250,16 @@ def ranking(document: Ranking) -> Iterator[Block]:
     if document["prompts"] < document["samples"]:
         on += f" of {counted(document['prompts'], 'prompt')}"
     if ranked:
-        headings: list[str | Entry] = [
-            "model",
-            "against the best",
-            Entry(document["headline"] + (", %" if share else ""), "95% interval"),
-            "difference",
-            "cost",
-        ]
+        metric = Entry(document["headline"] + (", %" if share else ""), INTERVAL)
+        headings = ("model", "against the best", metric, "difference", "cost")
         rows = [_ranked_row(one, share, best=one is ranked[0]) for one in ranked]
         yield TableView(headings, rows, f"{document['benchmark']}, on {on}", text_columns=2)
     if len(ranked) > 1:
-        yield Note(_ranking_sentence(ranked))
+        best, *others = ranked
+        if alike := listed([o["name"] for o in others if not o["differs_from_best"]], _MAX_NAMES):
+            yield Note(f"{best['name']} comes first, but cannot be told from {alike}.")
+        else:
+            yield Note(f"{best['name']} is better than every other model.")
         yield Note(f"The tests are paired, and corrected for {len(ranked):,} models.", "dim")
     for one in document["unranked"]:
         yield Note(f"{one['name']} is not ranked. {one['reason']}", "warning")
@@ -139,10 +274,3 @@ def _ranked_row(one: Ranked, share: bool, *, best: bool) -> list[str | Entry]:
         "" if best else wording.change(one["difference"], share),
         wording.NULL if one["cost"] is None else wording.dollars(one["cost"]),
     ]
-
-
-def _ranking_sentence(ranked: list[Ranked]) -> str:
-    best, *others = ranked
-    if alike := [one["name"] for one in others if not one["differs_from_best"]]:
-        return f"{best['name']} comes first, but cannot be told from {listed(alike, 12)}."
-    return f"{best['name']} is better than every other model."

@@ -34,7 +34,7 @@ class Entry:
     """A piece of text in a table or a note. A plain `str` can stand for one."""
 
     text: str
-    # A second text, such as an interval. A table in the terminal or Markdown gives it a column.
+    # In a table: a second text, such as an interval. The terminal and Markdown give it a column.
     aside: str = ""
     _: KW_ONLY
     # A "name" comes from data or a config. A "quote" comes from a prompt or a response, and
@@ -65,7 +65,8 @@ class Note:
 
     @property
     def parts(self) -> list[Entry]:
-        return entries([self.text] if isinstance(self.text, str) else self.text)
+        given = entries([self.text] if isinstance(self.text, str) else self.text)
+        return [part for part in given if part.text]
 
 
 @dataclass(frozen=True)
@@ -165,8 +166,8 @@ def badge(verdict: str) -> Entry:
     return Entry(verdict.upper(), tone=verdict)
 
 
-def labelled_note(label: str, text: str) -> Note:
-    return Note([Entry(f"{label}:", style="strong"), text])
+def labelled_note(label: str, text: str, link: Entry | None = None) -> Note:
+    return Note([Entry(f"{label}:", style="strong"), text], link=link)
 
 
 def plain_rows(table: TableView) -> tuple[list[Sequence[Entry]], int]:

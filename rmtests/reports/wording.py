@@ -6,11 +6,11 @@ from collections.abc import Sequence
 NULL = "–"
 
 
-def number(value: float | None, share: bool = True) -> str:
-    """A share is a percentage, without its sign."""
+def number(value: float | None, share: bool = True, *, unit: bool = False) -> str:
+    """A share is a percentage. It has its sign only with `unit`."""
     if value is None:
         return NULL
-    return f"{100 * value:.1f}" if share else f"{value:.4g}"
+    return f"{100 * value:.1f}{'%' if unit else ''}" if share else f"{value:.4g}"
 
 
 def interval(ends: Sequence[float] | None, share: bool = True) -> str:
@@ -21,10 +21,6 @@ def dollars(amount: float) -> str:
     if amount >= 0.1 or not amount:
         return f"${amount:,.2f}"
     return f"${amount:.2g}" if amount >= 1e-4 else "<$0.0001"
-
-
-def with_unit(value: float | None, share: bool) -> str:
-    return f"{number(value)}%" if share and value is not None else number(value, share)
 
 
 def change(value: float | None, share: bool = True) -> str:

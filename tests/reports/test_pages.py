@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 from rmtests.cli import main
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.reports import html
-from rmtests.reports.benchmarks import calibration_bins, margin_charts
+from rmtests.reports.benchmarks import margin_charts
 from rmtests.reports.html import cases as html_cases
 from rmtests.reports.pages import pages
-from rmtests.reports.run import RunView
+from rmtests.reports.summary import RunView
+from rmtests.reports.view import Section
 from rmtests.results.folder import read_results
 from rmtests.stats import scores
 from tests.reports.runs import evaluated, report, support
@@ -148,12 +149,13 @@ def test_the_pages_of_a_compared_run_read_its_cases_once(weak_in_german):
     assert "20 cells regressed" in "".join(written["summary.md"])
 
 
-@given(st.lists(st.floats(-20, 20), min_size=1))
+@given(st.lists(st.floats(-20, 20), min_size=1).filter(any))
 def test_the_calibration_chart_adds_up_to_the_calibration_error(values):
     grades = (Grade(Outcome.TIE, 0, {"chosen": margin, "rejected": 0}) for margin in values)
     error = scores.calibration_error([Record("", "", "", {}, {}, tuple(grades))])
-    gaps = (abs(each.confidence - each.accuracy) * each.cells for each in calibration_bins(values))
-    assert sum(gaps) / len(values) == pytest.approx(error, abs=1e-9)
+    dots = list(margin_charts(values, ""))[1].series[0]
+    gaps = (abs(x - y) / 100 * size for (x, y), size in zip(dots.points, dots.sizes, strict=True))
+    assert sum(gaps) / sum(dots.sizes) == pytest.approx(error, abs=1e-9)
 
 
 @settings(max_examples=30)
@@ -161,7 +163,7 @@ def test_the_calibration_chart_adds_up_to_the_calibration_error(values):
 @example([5e-324, -1e99])
 @given(st.lists(st.floats(-1e99, 1e99), min_size=1).filter(any))
 def test_any_margins_can_be_drawn(values):
-    page = html.standalone_page("T", charts := list(margin_charts(values, "")))
+    page = html.standalone_page("T", [Section("", charts := list(margin_charts(values, "")))])
     assert not re.search(r'="-?(nan|inf)', page)
     bars = [count for series in charts[0].series for _, count in series.points]
     assert page.count("<rect x") == len(bars)

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rmtests.reports import console, html, pages
-from rmtests.reports.run import RunView
-from rmtests.reports.summary import short_versions
+from rmtests.reports.summary import RunView, short_versions
 from rmtests.reports.view import Note
 from rmtests.results.folder import read_results
 from tests.reports.runs import evaluated, fond_of_bold_and_length, noisy, stored

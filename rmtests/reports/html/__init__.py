@@ -6,30 +6,22 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 
 from markupsafe import Markup
 
 from rmtests.core.text import counted
-from rmtests.reports import changes, probes
-from rmtests.reports.benchmarks import (
-    WITHOUT_OUTCOME,
-    explanations,
-    full_bench_section,
-    headlines_table,
-)
+from rmtests.reports import benchmarks, changes, probes
 from rmtests.reports.html.cases import MAX_QUOTED_CELLS, Pack, browser_settings, pack_cases
 from rmtests.reports.html.printer import render, render_block, tag
-from rmtests.reports.run import (
+from rmtests.reports.summary import (
     RunView,
     cause_notes,
     gates_table,
     provenance_section,
     run_warnings,
-    skipped_gates,
+    short_versions,
 )
-from rmtests.reports.summary import MAX_ROWS, short_versions
 from rmtests.reports.view import Block, Entry, Note, Section, cases_link
 from rmtests.results.document import Diff
 from rmtests.results.folder import Results
@@ -58,11 +50,11 @@ def report_page(results: Results) -> Iterator[str]:
     pack = pack_cases([run])
     summary, sections = run.summary, [*_measurements(run)]
     if comparison := run.comparison:
-        change = changes.full_section(comparison, run.benches, MAX_ROWS, MAX_QUOTED_CELLS)
+        change = changes.full_section(comparison, run.benches, MAX_QUOTED_CELLS)
         position = 0 if comparison["fails"] else len(sections)
         sections.insert(position, replace(change, anchor="change", menu="Baseline"))
     if summary["gates"] or summary["skipped_gates"]:
-        gates: list[Block] = [gates_table(summary["gates"], run), *skipped_gates(summary)]
+        gates = [*gates_table(summary["gates"], run, len(summary["gates"]))]
         sections.insert(0, Section("Gates", gates, anchor="gates", menu="Gates"))
     # As plain `str`, since `Markup` would escape whatever a caller joins to it.
     yield from map(str, _page(summary["name"], run.verdict, _banner(run), sections, [run], pack))
@@ -79,26 +71,18 @@ def comparison_page(diff: Diff, results: Mapping[str, Results]) -> str:
     baseline, *others = (side["name"] for side in diff["sides"])
     benches, sections = {run.label: run.benches for run in runs}, []
     if len(others) > 1:
-        sections.append(Section("Side by side", [*changes.side_by_side(diff, MAX_ROWS)]))
+        sections.append(Section("Side by side", [*changes.side_by_side(diff)]))
     for name, comparison in comparisons.items():
         max_cells = MAX_QUOTED_CELLS if benches.get(name) else _MAX_SNAPSHOT_CELLS
-        sections.append(
-            changes.full_section(comparison, benches.get(name, {}), MAX_ROWS, max_cells)
-        )
+        sections.append(changes.full_section(comparison, benches.get(name, {}), max_cells))
     sections[0] = replace(sections[0], anchor="change", menu="Changes")
     sections += (section for run in runs for section in _measurements(run))
     title = f"{', '.join(others)} against {baseline}"
     return "".join(_page(title, diff["verdict"], [Note(diff["reason"])], sections, runs, pack))
 
 
-def standalone_page(title: str, blocks: Iterable[Block]) -> str:
-    """A page without cases. Blocks that stand between sections get a section of their own."""
-    sections: list[Section] = []
-    for is_section, group in groupby(blocks, lambda block: isinstance(block, Section)):
-        if is_section:
-            sections += (block for block in group if isinstance(block, Section))
-        else:
-            sections.append(Section("", [*group]))
+def standalone_page(title: str, sections: Sequence[Section]) -> str:
+    """A page without cases."""
     return "".join(_page(title, "", [Note("")], sections, [], Pack([])))
 
 
@@ -112,11 +96,11 @@ def _banner(run: RunView) -> Iterator[Block]:
     yield from cause_notes(summary, _MAX_CAUSES)
     for name, change in run.changes.items():
         if change["verdict"] == "fail":
-            yield from explanations(change, run.benches[name], 1)
+            yield from changes.explanations(change, run.benches[name], 1)
     yield from run_warnings(run, _MAX_CAUSES)
     created = summary["provenance"]["created"][:16].replace("T", " ")
     facts = [Entry(summary["model"], style="name"), Entry(f"· {created} UTC")]
-    for outcome in WITHOUT_OUTCOME:
+    for outcome in benchmarks.WITHOUT_OUTCOME:
         if count := sum(bench.result["outcomes"][outcome] for bench in run.benches.values()):
             link = cases_link(outcome=outcome)
             facts.append(Entry(counted(count, f"{outcome} cell"), tone=outcome, link=link))
@@ -125,9 +109,9 @@ def _banner(run: RunView) -> Iterator[Block]:
 
 def _measurements(run: RunView) -> Iterator[Section]:
     if len(run.benches) > 1:
-        headlines = headlines_table([*run.benches.values()], MAX_ROWS)
+        headlines = benchmarks.headlines_table(run.benches.values())
         yield Section("Benchmarks", [headlines], Entry(run.label, style="dim"))
-    yield from (full_bench_section(bench, MAX_ROWS) for bench in run.benches.values())
+    yield from map(benchmarks.full_section, run.benches.values())
     if run.probes:
         yield probes.full_section(run.probes, run.label)
 
@@ -153,34 +137,25 @@ def _page(
     main = [tag("header", heading, render(banner), class_=verdict), *map(render_block, sections)]
     if has_cases := bool(pack.kept or pack.left_out):
         menu.append(tag("a", "Cases", href="#cases"))
-        main.append(_case_browser(pack, compared=bool(settings["compared"])))
+        left_out = _left_out(pack.left_out) if pack.left_out else ""
+        hidden = "" if settings["compared"] else " hidden"
+        main.append(_static("browser.html").format(left_out=left_out, hidden=hidden))
     settings_json = Markup(json.dumps(settings, sort_keys=True).translate(_JSON_ESCAPES))
     yield _HEAD.format(policy=policy, title=tab, style=tag("style", style))
     yield tag("nav", tag("div", menu, _menu(appendix)), aria_label="Sections")
     yield tag("main", main, map(render_block, appendix))
     yield tag("script", settings_json, type="application/json", id="settings")
     if has_cases:
-        yield from _packed_cases(pack)
+        # A browser reads <template> elements faster than a script.
+        yield tag("template", Markup(pack.index()), class_="index")
+        for case, text, content in pack.blocks:
+            yield tag("template", Markup(content), class_="block", data_case=case, data_text=text)
     yield tag("script", script, type="module")
     yield "</body>\n</html>"
 
 
 def _menu(sections: Iterable[Section]) -> list[Markup]:
     return [tag("a", s.menu, href=f"#{s.anchor}") for s in sections if s.menu and s.anchor]
-
-
-def _case_browser(pack: Pack, *, compared: bool) -> Markup:
-    no_script = "The case browser needs JavaScript. Every case is also in cases.jsonl."
-    return tag(
-        "section",
-        tag("div", tag("h2", "Cases"), tag("small", id="count", role="status"), class_="heading"),
-        tag("noscript", tag("p", no_script, class_="note")),
-        _left_out(pack.left_out) if pack.left_out else None,
-        _static("browser.html").format(hidden="" if compared else " hidden"),
-        id="cases",
-        tabindex=-1,
-        aria_busy="true",
-    )
 
 
 def _left_out(counts: Counter[tuple[str, str, str]]) -> Markup:
@@ -195,13 +170,6 @@ def _left_out(counts: Counter[tuple[str, str, str]]) -> Markup:
         for (label, bench, outcome), count in sorted(counts.items())
     )
     return tag("div", sentence, tag("ul", items), class_="note", id="left-out")
-
-
-def _packed_cases(pack: Pack) -> Iterator[Markup]:
-    """The pack in <template> elements, since a browser reads those faster than a script."""
-    yield tag("template", Markup(pack.index()), class_="index")
-    for case, text, content in pack.blocks:
-        yield tag("template", Markup(content), class_="block", data_case=case, data_text=text)
 
 
 def _static(*names: str) -> Markup:

@@ -12,10 +12,11 @@ from typing import Any
 
 from rmtests.core.cases import CaseLine, responses_of
 from rmtests.core.messages import REASONING_FIELDS
-from rmtests.reports.benchmarks import CHANGE, SCORES, filter_name
+from rmtests.reports.benchmarks import CHANGE, SCORES
 from rmtests.reports.changes import cells_by_change
-from rmtests.reports.kinds import BROWSER_FIELDS, BenchView
-from rmtests.reports.run import RunView
+from rmtests.reports.kinds import BenchView
+from rmtests.reports.summary import RunView
+from rmtests.results.document import BenchComparison
 
 # Past any of these, the least informative cases are left out.
 MAX_BYTES = 14_000_000
@@ -34,6 +35,8 @@ _BYTES_PER_ROW = 24
 _MAX_MARGIN = 1e100
 # An answer with only these fields says nothing that the case's `scores` do not.
 _SCORE_FIELDS = {"kind", "response", "score"}
+# These fields of a case reach the browser unchanged.
+_COPIED_FIELDS = ("label", "labels", "pass_fail", "criterion", "baseline")
 _SPEAKER_FIELDS = ("role", "name", "tool_call_id")
 _MAX_JSON_LINE = 80
 # JSON in ASCII is faster to write, and can hold a lone surrogate.
@@ -50,13 +53,12 @@ def pack_cases(runs: Sequence[RunView]) -> "Pack":
     """
     pack = Pack(runs)
     too_many = sum(run.cell_count for run in runs) > MAX_CASES
-    quoted = _quoted_cells(runs)
     ranks: list[tuple[int, int]] = []
     seen: dict[object, int] = defaultdict(int)
     for bench, case in _cases(runs):
         if (margin := _margin(case)) is not None:
             bench.margins.append(margin)
-        if case["id"] in quoted:
+        if case["id"] in pack.quoted:
             bench.keep_prompt(case)
         # Within a tier, each subset and outcome gets its turn.
         tier = pack.tier(bench, case)
@@ -76,7 +78,15 @@ def pack_cases(runs: Sequence[RunView]) -> "Pack":
 def browser_settings(runs: Sequence[RunView]) -> dict[str, object]:
     benches = [bench for run in runs for bench in run.benches.values()]
     return {
-        "runs": {run.label: _run_settings(run) for run in runs},
+        "runs": {
+            run.label: {
+                "name": run.summary["name"],
+                "command": run.summary["command"],
+                "baseline": run.comparison["baseline"] if run.comparison else None,
+                "thresholds": {name: bench.threshold for name, bench in run.benches.items()},
+            }
+            for run in runs
+        },
         "groups": {bench.name: bench.prefix_groups() for bench in benches},
         "kinds": {key: name for bench in benches for key, name in bench.FILTERS.items()},
         "compared": any(run.comparison for run in runs),
@@ -93,12 +103,15 @@ class Pack:
         self.left_out: Counter[tuple[str, str, str]] = Counter()
         # Whether a case was added after a limit was reached.
         self.overflowed = False
-        self._changes, self._traits = _changes(runs), _traits(runs)
-        self._regressed = {
-            (bench.name, cell)
-            for (bench, cell), change in self._changes.items()
-            if change == "regressed"
-        }
+        # The ids of the cells whose prompts the report quotes.
+        self.quoted: set[str] = set()
+        # Each cell's kind of change, and the Kind filters of the traits that it shows.
+        self._changes: dict[tuple[BenchView, str], str] = {}
+        self._traits: dict[tuple[BenchView, str], list[str]] = {}
+        self._regressed: set[tuple[str, str]] = set()
+        for run in runs:
+            for name, bench in run.benches.items():
+                self._mark_cells(bench, run.changes.get(name))
         # The index. Cases that the filters cannot tell apart share a group.
         self._rows: list[tuple[str, int, float | None]] = []
         self._groups: list[dict[str, object]] = []
@@ -119,9 +132,8 @@ class Pack:
     def tier(self, bench: BenchView, case: CaseLine) -> int:
         """0 for a case that regressed in any run or shows a trait, 1 for a miss, 2 for the rest."""
         cell = case["id"]
-        if (bench.name, cell) in self._regressed or (bench, cell) in self._traits:
-            return 0
-        if bench.priority(case) > 0:
+        is_marked = (bench.name, cell) in self._regressed or (bench, cell) in self._traits
+        if is_marked or bench.priority(case) > 0:
             return 0
         return 2 if case["outcome"] in ("correct", "unlabelled") else 1
 
@@ -143,6 +155,18 @@ class Pack:
         self._bytes += len(content)
         self._characters += self._block_characters
         self._details, self._texts, self._block_characters = [], [], 0
+
+    def _mark_cells(self, bench: BenchView, change: BenchComparison | None) -> None:
+        effects = [(SCORES, effect) for effect in bench.result["traits"]]
+        if change:
+            effects += ((CHANGE, effect) for effect in change["explanations"] or ())
+            self._regressed.update((bench.name, cell) for cell in change["broken"])
+            for kind, cells in cells_by_change(change).items():
+                self._changes.update(((bench, cell), kind) for cell in cells)
+                self.quoted.update(cells[:MAX_QUOTED_CELLS])
+        for explained, effect in effects:
+            for cell in effect["cases"]:
+                self._traits.setdefault((bench, cell), []).append(explained + effect["trait"])
 
     def _group_number(self, bench: BenchView, case: CaseLine) -> int:
         cell, subset, slices, outcome = case["id"], case["subset"], case["slices"], case["outcome"]
@@ -178,10 +202,7 @@ class Pack:
             elif not answer.keys() <= _SCORE_FIELDS:
                 answers.append({**answer})
         detail["scores"], detail["answers"] = list(map(scores.get, responses)), answers
-        for field in BROWSER_FIELDS:
-            if field in case:
-                detail[field] = case.get(field)
-        return detail
+        return detail | {field: case.get(field) for field in _COPIED_FIELDS if field in case}
 
     def _content(
         self, text: str, messages: list[dict[str, Any]] | None, tools: list[Any] | None = None
@@ -228,49 +249,6 @@ def _margin(case: CaseLine) -> float | None:
         return None
     margin = min(scores[:chosen]) - max(scores[chosen:])
     return margin if abs(margin) < _MAX_MARGIN else None
-
-
-def _changed_cells(runs: Sequence[RunView]) -> Iterator[tuple[BenchView, str, list[str]]]:
-    """For each compared benchmark, the cells that regressed, were fixed and were altered."""
-    for run in runs:
-        for name, bench in run.benches.items():
-            if change := run.changes.get(name):
-                yield from ((bench, *each) for each in cells_by_change(change).items())
-
-
-def _changes(runs: Sequence[RunView]) -> dict[tuple[BenchView, str], str]:
-    return {(bench, cell): kind for bench, kind, cells in _changed_cells(runs) for cell in cells}
-
-
-def _quoted_cells(runs: Sequence[RunView]) -> set[str]:
-    return {cell for _, _, cells in _changed_cells(runs) for cell in cells[:MAX_QUOTED_CELLS]}
-
-
-def _traits(runs: Sequence[RunView]) -> dict[tuple[BenchView, str], list[str]]:
-    """The Kind filters of the traits and explanations that each cell shows."""
-    filters = defaultdict(list)
-    for run in runs:
-        for name, bench in run.benches.items():
-            effects = [(SCORES, effect) for effect in bench.result["traits"]]
-            if change := run.changes.get(name):
-                effects += ((CHANGE, effect) for effect in change["explanations"] or ())
-            for explained, effect in effects:
-                for cell in effect["cases"]:
-                    filters[bench, cell].append(filter_name(effect, explained))
-    return filters
-
-
-def _run_settings(run: RunView) -> dict[str, object]:
-    thresholds = {
-        name: bench.own_fields.get("threshold", bench.result["benchmark_settings"].get("threshold"))
-        for name, bench in run.benches.items()
-    }
-    return {
-        "name": run.summary["name"],
-        "command": run.summary["command"],
-        "baseline": run.comparison["baseline"] if run.comparison else None,
-        "thresholds": thresholds,
-    }
 
 
 def _compress(value: object) -> str:

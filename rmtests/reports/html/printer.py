@@ -10,7 +10,6 @@ from rmtests.core.text import printable
 from rmtests.reports.view import (
     Block,
     Chart,
-    Ends,
     Entry,
     Example,
     Note,
@@ -105,12 +104,8 @@ def _section(section: Section, level: int, bare: bool) -> Markup:
 def _note(note: Note, bare: bool) -> Markup:
     if note.style == "command":
         return tag("pre", " ".join(part.text for part in note.parts), class_="text")
-    content: list[Content] = []
-    for part in (part for part in note.parts if part.text):
-        space = space_before(part.text) if content else None
-        content += [space, _entry(part, bare), _small(part.aside)]
-    if note.link and not bare:
-        content += [" ", _entry(note.link)]
+    parts = [*note.parts, note.link] if note.link and not bare else note.parts
+    content = [(space_before(p.text) if at else "", _entry(p, bare)) for at, p in enumerate(parts)]
     return tag("p", content, class_="note" if note.style == "warning" else note.style)
 
 
@@ -201,40 +196,28 @@ class _Axis:
             powers = range(math.ceil(math.log2(self.low)), math.floor(math.log2(self.high)) + 1)
             values = [2.0**power for power in powers[:: 1 + len(powers) // _MAX_LOG_TICKS]]
         else:
-            step = _round_step((self.high - self.low) / _TICKS)
-            counts = range(
-                math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1
-            )
-            values = [count * step for count in counts]
+            step = _tick_step(self.low, self.high)
+            first, last = math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9)
+            values = [count * step for count in range(first, last + 1)]
         return [(self.at(value), f"{value:,.6g}") for value in values]
 
 
 def _plot(plot: Plot) -> Markup:
     """A value and its interval along a row. The numbers stand beside it, so it is decoration."""
-    axis = _Axis(plot.axis[0], plot.axis[1])
-
-    def x(value: float) -> str:
-        return f"{axis.at(value)}%"
-
-    spans = {"track": plot.axis, "bounds": plot.bounds, "span": plot.interval}
-    marks = {
-        "neutral": plot.neutral,
-        "limit": plot.limit,
-        "point": plot.value,
-        "length": plot.length,
-    }
-    lines = (
-        tag("line", class_=kind, x1=x(ends[0]), x2=x(ends[1]), y1=10, y2=10)
-        for kind, ends in spans.items()
-        if ends
-    )
-    on_top = (_plot_mark(kind, x(value)) for kind, value in marks.items() if value is not None)
-    return tag("svg", lines, on_top, class_="range", aria_hidden="true")
+    axis, drawn = _Axis(plot.axis[0], plot.axis[1]), []
+    for kind, ends in {"track": plot.axis, "bounds": plot.bounds, "span": plot.interval}.items():
+        if ends:
+            x1, x2 = (f"{axis.at(end)}%" for end in ends)
+            drawn.append(tag("line", class_=kind, x1=x1, x2=x2, y1=10, y2=10))
+    for kind in ("neutral", "limit", "value", "length"):
+        if (value := getattr(plot, kind)) is not None:
+            drawn.append(_plot_mark(kind, f"{axis.at(value)}%"))
+    return tag("svg", drawn, class_="range", aria_hidden="true")
 
 
 def _plot_mark(kind: str, x: str | None) -> Markup:
-    if kind == "point":
-        return tag("circle", class_=kind, cx=x, cy=10, r=5)
+    if kind == "value":
+        return tag("circle", class_="point", cx=x, cy=10, r=5)
     if kind == "length":
         return tag("svg", tag("path", class_=kind, d="M0 12l4.5 7.5h-9z"), x=x)
     return tag("line", class_=kind, x1=x, x2=x, y1=2, y2=18)
@@ -242,7 +225,7 @@ def _plot_mark(kind: str, x: str | None) -> Markup:
 
 def _plot_legend(table: TableView, plots: Sequence[Plot]) -> Markup:
     labels = {"neutral": table.neutral, "length": "the longer response wins", "limit": table.limit}
-    marks = [(_plot_mark("point", None), "value and 95% interval")]
+    marks = [(_plot_mark("value", None), "value and 95% interval")]
     for kind, label in labels.items():
         if label and any(getattr(plot, kind) is not None for plot in plots):
             marks.append((_plot_mark(kind, "0"), label))
@@ -304,15 +287,12 @@ def _series(series: Series, x_axis: _Axis, y_axis: _Axis) -> Iterator[Markup]:
                 radius = round(3 + 6 * sizes[at] ** 0.5, 1) if sizes else 3
                 yield tag("circle", tooltip, cx=f"{left}%", cy=f"{top}%", r=radius)
     if kind in ("line", "reference"):
-        band = tag("polygon", points=outline(_band(points, series.band))) if series.band else None
+        # The band's outline runs along the low ends, and back along the high ones.
+        ends = [((x, lo), (x, hi)) for (x, _), (lo, hi) in zip(points, series.band, strict=False)]
+        edge = [low for low, _ in ends] + [high for _, high in reversed(ends)]
+        band = tag("polygon", points=outline(edge)) if edge else None
         line = tag("polyline", points=outline(points))
         yield tag("svg", band, line, viewBox="0 0 100 100", preserveAspectRatio="none")
-
-
-def _band(points: Sequence[Sequence[float]], ends: Sequence[Ends]) -> list[tuple[float, float]]:
-    """The outline of a line's interval: along the low ends, and back along the high ones."""
-    pairs = list(zip(points, ends, strict=True))
-    return [(x, low) for (x, _), (low, _) in pairs] + [(x, hi) for (x, _), (_, hi) in pairs[::-1]]
 
 
 def _axes(chart: Chart) -> tuple[_Axis, _Axis]:
@@ -323,7 +303,9 @@ def _axes(chart: Chart) -> tuple[_Axis, _Axis]:
         if series.kind == "bars":
             xs += [x + width for (x, _), width in zip(series.points, series.sizes, strict=True)]
             ys.append(0)
-    y_axis = _Axis(*(_extent(chart.y_range) if chart.y_range else _round_outward(*_extent(ys))))
+    low, high = _extent(chart.y_range or ys)
+    step = _tick_step(low, high)
+    y_axis = _Axis(math.floor(low / step) * step, math.ceil(high / step) * step)
     if chart.log_x:
         low = min(xs, default=1)
         return _Axis(low, max([*xs, 2 * low]), log=True), y_axis
@@ -339,11 +321,7 @@ def _extent(values: Sequence[float]) -> tuple[float, float]:
     return low - room, high + room
 
 
-def _round_outward(low: float, high: float) -> tuple[float, float]:
-    step = _round_step((high - low) / _TICKS)
-    return math.floor(low / step) * step, math.ceil(high / step) * step
-
-
-def _round_step(minimum: float) -> float:
+def _tick_step(low: float, high: float) -> float:
+    minimum = (high - low) / _TICKS
     power = 10.0 ** math.floor(math.log10(minimum))
     return next(step * power for step in (1, 2, 5, 10, 20) if step * power >= minimum * (1 - 1e-9))
