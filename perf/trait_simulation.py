@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from rmtests.traits.analysis import GradedTexts, TraitAnalysis
-from rmtests.traits.catalogue import BUILT_IN
-from rmtests.traits.corpus import Corpus
+from rmtests.traits.corpus import BUILT_IN, Corpus
 
 PHRASES = ("phrase:i hope this helps", "phrase:it's important to")
 # A trait varies enough if it differs between the responses of this many prompts.

@@ -2,9 +2,11 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,9 +45,6 @@ _STEP_IN_NAME = re.compile(r"(?:^|completions_|step[_-]?)(\d{1,12})$")
 _ROWS_TO_INSPECT = 512
 _ROWS_PER_PROGRESS_UPDATE = 2000
 
-# Rows, each with its file.
-_Rows = Iterable[tuple[Path, Row]]
-
 
 @dataclass(frozen=True, kw_only=True)
 class LogLayout(Layout):
@@ -63,10 +62,8 @@ def _is_verl(header: Header) -> bool:
 
 
 def _is_verl_padding(row: Row) -> bool:
-    values = row.values
-    uid = values.get("uid")
-    is_marked = isinstance(uid, str) and uid.startswith("pad")
-    return is_marked and not values.get("input") and not values.get("output")
+    is_marked = str(row.values.get("uid")).startswith("pad")
+    return is_marked and not row.values.get("input") and not row.values.get("output")
 
 
 LOG_LAYOUTS = (
@@ -98,16 +95,6 @@ class LoggedRollout(NamedTuple):
     where: str
 
 
-@dataclass
-class _Skipped:
-    """The rows that one pass over a log has left out."""
-
-    notes: list[str] = field(default_factory=list)
-    padding: int = 0
-    repeated: int = 0
-    unrewarded: int = 0
-
-
 class Log:
     """A log, read as a stream. Its notes and warnings are complete once `rollouts` has ended."""
 
@@ -120,15 +107,18 @@ class Log:
         tables = [_ROLES, *(layout.roles for layout in LOG_LAYOUTS)]
         usual = [name for roles in tables for names in roles.values() for name in names]
         self._expected = [*usual, *mapping.values(), *rewards]
-        self._skipped = _Skipped()
-        with closing(self._rows(_Skipped())) as rows:
+        # What the latest pass over the log has left out, and the notes of the files' readers.
+        self._left_out: Counter[str] = Counter()
+        self._file_notes: list[str] = []
+        with closing(self._rows()) as rows:
             first = [row for _, row in islice(rows, _ROWS_TO_INSPECT)]
         if not first:
             raise self.empty_error()
         header = self._finder.header(first[0])
         self._layout = header.layout
         self._columns = _find_columns(header, first[0], mapping)
-        self._reward = self._layout.reward(header, first, rewards, self._row_batches)
+        batches = ([row for _, row in batch] for batch in self._batches())
+        self._reward = self._layout.reward(header, first, rewards, batches)
         self._label_check: LabelCheck | None = None
         if "label" in self._columns and "label" not in mapping:
             self._label_check = LabelCheck(self._columns["label"], self._reward.weights)
@@ -141,15 +131,13 @@ class Log:
         )
 
     def rollouts(self) -> Iterator[LoggedRollout]:
-        skipped = _Skipped()
-        for file, row in chain.from_iterable(self._batches(skipped)):
+        for file, row in chain.from_iterable(self._batches()):
             if (reward := self._reward.total(row)) is None:
-                skipped.unrewarded += 1
+                self._left_out["unrewarded"] += 1
                 continue
             if self._label_check:
                 self._label_check.add(row, reward)
-            yield _rollout(file, row, self._columns, reward, self._reward.score(row, reward))
-        self._skipped = skipped
+            yield self._rollout(file, row, reward)
 
     @property
     def label_is_copy(self) -> bool:
@@ -157,7 +145,7 @@ class Log:
 
     def warnings(self) -> Iterator[str]:
         yield from self._reward.warnings
-        if unrewarded := self._skipped.unrewarded:
+        if unrewarded := self._left_out["unrewarded"]:
             yield f"Left out, with no reward: {counted(unrewarded, 'rollout')}."
 
     def notes(self) -> Iterator[str]:
@@ -182,39 +170,62 @@ class Log:
                 f"The column {check.column!r} holds more than pass and fail, so it may be the gold "
                 "answer. If it says how good a response is, name it with --label."
             )
-        yield from self._skipped.notes
-        if padding := self._skipped.padding:
+        yield from self._file_notes
+        if padding := self._left_out["padding"]:
             yield f"Left out, as verl's padding: {counted(padding, 'row')}."
-        if repeated := self._skipped.repeated:
+        if repeated := self._left_out["repeated"]:
             yield (
                 f"Left out, as repeats: {counted(repeated, 'row')}. TRL logs a batch at each step "
                 "that uses it, and the audit counts it at the first."
             )
 
-    def _row_batches(self) -> Iterator[list[Row]]:
-        return ([row for _, row in batch] for batch in self._batches(_Skipped()))
+    def _rollout(self, file: Path, row: Row, reward: float) -> LoggedRollout:
+        values, columns = row.values, self._columns
+        for role in _REQUIRED_ROLES:
+            if (column := columns[role]) not in values:
+                raise row.error(f"the column {column!r} is missing. Add it, or remove the row.")
+        step = _step(row, columns["step"]) if "step" in columns else _step_of_file(file)
+        prompt, response = as_text(values[columns["prompt"]]), values[columns["response"]]
+        group = f"{file.parent}\0{step}\0{values.get(columns.get('group', ''))}\0{prompt}"
+        label = _label(row, columns["label"]) if "label" in columns else None
+        score = self._reward.score(row, reward)
+        return LoggedRollout(step, group, prompt, response, reward, score, label, row.where)
 
-    def _batches(self, skipped: _Skipped) -> Iterable[_Rows]:
-        """Each rollout once. A log that repeats no batches is a single stream."""
-        rows = self._rows(skipped)
-        return _without_repeats(rows, skipped) if self._layout.repeats_batches else [rows]
+    def _batches(self) -> Iterator[Iterable[tuple[Path, Row]]]:
+        """The rows that are new at each step. A log that repeats no batches is a single stream."""
+        if not self._layout.repeats_batches:
+            yield self._rows()
+            return
+        before: list[dict[str, Any]] = []
+        folder = None
+        by_step = groupby(self._rows(), lambda each: (each[0].parent, each[1].values.get("step")))
+        for (parent, _), same_step in by_step:
+            batch = list(same_step)
+            # NaN would differ from itself.
+            contents = [
+                {k: v if v == v else None for k, v in row.values.items() if k != "step"}
+                for _, row in batch
+            ]
+            repeated = _overlap(before, contents) if parent == folder else 0
+            self._left_out["repeated"] += repeated
+            before, folder = contents, parent
+            yield batch[repeated:]
 
-    def _rows(self, skipped: _Skipped) -> Generator[tuple[Path, Row], None, None]:
-        console = Console(stderr=True)
+    def _rows(self) -> Generator[tuple[Path, Row], None, None]:
+        """One pass over the log: each row, with its file."""
+        self._left_out, self._file_notes = Counter(), []
+        read = partial(read_rows, expected=self._expected, notes=self._file_notes, growing=True)
+        console, count = Console(stderr=True), 0
         parts = BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
-        with Progress(
-            *parts, console=console, transient=True, disable=not console.is_terminal
-        ) as bar:
-            task = bar.add_task("", total=len(self._files) if len(self._files) > 1 else None)
-            count = 0
+        bar = Progress(*parts, console=console, transient=True, disable=not console.is_terminal)
+        task = bar.add_task("", total=len(self._files) if len(self._files) > 1 else None)
+        with bar:
             for file in self._files:
-                for row in read_rows(
-                    file, expected=self._expected, notes=skipped.notes, growing=True
-                ):
+                for row in read(file):
                     if (count := count + 1) % _ROWS_PER_PROGRESS_UPDATE == 0:
                         bar.update(task, description=counted(count, "rollout"))
                     if self._finder.header(row).layout.is_padding(row):
-                        skipped.padding += 1
+                        self._left_out["padding"] += 1
                     else:
                         yield file, _with_metrics(row)
                 bar.advance(task)
@@ -238,26 +249,19 @@ def _log_files(path: Path) -> list[Path]:
     files = data_files(path)
     pattern = "|".join(layout.file_name for layout in LOG_LAYOUTS)
     logs = [file for file in files if re.fullmatch(pattern, file.name)]
-    _check_one_run(logs)
-    files = logs or [file for file in files if file.name != "audit.json" or file == path]
-    return sorted(files, key=lambda file: (file.parent.parts, _step_of_file(file)))
-
-
-def _check_one_run(logs: Sequence[Path]) -> None:
-    """verl and TRL name a file after its step, and write one for each step of a run."""
+    # verl and TRL name a file after its step, and write one for each step of a run.
     seen: dict[str, Path] = {}
     for file in logs:
-        other = seen.setdefault(file.name, file)
-        if other != file and _STEP_IN_NAME.search(file.stem) and not _is_step_folder(file.parent):
+        other, folder = seen.setdefault(file.name, file), file.parent.name
+        in_step_folder = "step" in folder and _STEP_IN_NAME.search(folder)
+        if other != file and _STEP_IN_NAME.search(file.stem) and not in_step_folder:
             raise UsageError(
                 f"{printable(str(other), 300)} and {printable(str(file), 300)} log the same step, "
                 "so they belong to two runs, or to training and validation. Audit each folder by "
                 "itself."
             )
-
-
-def _is_step_folder(folder: Path) -> bool:
-    return "step" in folder.name and bool(_STEP_IN_NAME.search(folder.name))
+    files = logs or [file for file in files if file.name != "audit.json" or file == path]
+    return sorted(files, key=lambda file: (file.parent.parts, _step_of_file(file)))
 
 
 def _are_verdicts(rows: Sequence[Row], column: str) -> bool:
@@ -273,21 +277,6 @@ def _with_metrics(row: Row) -> Row:
         for name, value in metrics.items():
             row.values[f"metrics.{name}"] = row.values.setdefault(name, value)
     return row
-
-
-def _rollout(
-    file: Path, row: Row, columns: Mapping[str, str], reward: float, score: float
-) -> LoggedRollout:
-    values = row.values
-    for role in _REQUIRED_ROLES:
-        if columns[role] not in values:
-            raise row.error(f"the column {columns[role]!r} is missing. Add it, or remove the row.")
-    step = _step(row, columns["step"]) if "step" in columns else _step_of_file(file)
-    prompt = as_text(values[columns["prompt"]])
-    group = f"{file.parent}\0{step}\0{values.get(columns.get('group', ''))}\0{prompt}"
-    label = _label(row, columns["label"]) if "label" in columns else None
-    response = values[columns["response"]]
-    return LoggedRollout(step, group, prompt, response, reward, score, label, row.where)
 
 
 def _step(row: Row, column: str) -> int:
@@ -316,29 +305,6 @@ def as_text(value: Any, *, only: str | None = None) -> str:
         return turns[0].content if len(turns) == 1 and not turns[0].details else transcript(turns)
     except (TypeError, KeyError, AttributeError):
         return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _without_repeats(rows: _Rows, skipped: _Skipped) -> Iterator[_Rows]:
-    """The rollouts that are new at each step.
-
-    A step may begin with the last rows of the step before it, or repeat all of them.
-    """
-    before: list[dict[str, Any]] = []
-    folder = None
-    for (parent, _), same_step in groupby(
-        rows, lambda each: (each[0].parent, each[1].values.get("step"))
-    ):
-        batch = list(same_step)
-        contents = [_content(row) for _, row in batch]
-        repeated = _overlap(before, contents) if parent == folder else 0
-        skipped.repeated += repeated
-        before, folder = contents, parent
-        yield batch[repeated:]
-
-
-def _content(row: Row) -> dict[str, Any]:
-    # NaN would differ from itself.
-    return {k: v if v == v else None for k, v in row.values.items() if k != "step"}
 
 
 def _overlap(before: Sequence[dict[str, Any]], now: Sequence[dict[str, Any]]) -> int:

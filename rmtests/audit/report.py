@@ -59,8 +59,8 @@ class Audit(TypedDict):
     notes: list[str]
     # What the reward pays for, among rollouts with the same step, prompt and label.
     traits: list[TraitEffect]
-    # False if too few groups have such rollouts with different rewards. Earlier files lack it.
-    traits_tested: NotRequired[bool]
+    # False if too few groups have such rollouts with different rewards.
+    traits_tested: bool
     gaining: list[Gain]
     steps: list[Step]
     # The wrong rollouts with the highest rewards, one for each prompt.
@@ -74,15 +74,23 @@ def terminal_view(audit: Audit) -> list[Block]:
 
 
 def report_view(audit: Audit) -> list[Section]:
-    table = Section(
-        "Metrics by step", [_step_table(audit, _REPORT_ROWS)], folded=len(audit["steps"]) > 1
-    )
+    steps, traits = audit["steps"], [*_traits(audit)]
+    training = [
+        *_curve("Mean reward", steps, (s["mean_reward"] for s in steps)),
+        *_curve("Mean label", steps, (s.get("mean_label") for s in steps)),
+        *_curve("Share of flat groups", steps, (s["flat_groups"] for s in steps)),
+        *_curve("Within-prompt AUC", steps, (s.get("within_prompt_auc") for s in steps)),
+    ]
+    table = Section("Metrics by step", [_step_table(audit, _REPORT_ROWS)], folded=len(steps) > 1)
+    for name in dict.fromkeys(name for step in steps for name in step["traits"]):
+        amounts = (step["traits"].get(name) for step in steps)
+        traits += _curve(f"{name}, in a mean response", steps, amounts)
     sections = [
         Section("", [Note(_size(audit)), *_warnings(audit)]),
-        Section("Training", [*_curves(audit), table], anchor="steps", menu="Steps"),
-        Section("Traits", [*_traits(audit), *_trait_curves(audit)], anchor="traits", menu="Traits"),
+        Section("Training", [*training, table], anchor="steps", menu="Steps"),
+        Section("Traits", traits, anchor="traits", menu="Traits"),
     ]
-    if wrong := list(_wrong_examples(audit)):
+    if wrong := list(map(_example, audit["top_wrong"])):
         title = "The wrong responses with the highest rewards"
         sections.append(Section(title, wrong, anchor="wrong", menu="Wrong responses"))
     return [*sections, Section("", [Note(note, "dim") for note in audit["notes"]])]
@@ -129,7 +137,7 @@ def _traits(audit: Audit) -> Iterator[Block]:
         yield Note(f"{entry['sentence']} Effect {entry['effect']:+.2f} sd ({ends}).", "item")
     if audit["traits"]:
         yield Note(_ASSOCIATION, "dim")
-    elif audit.get("traits_tested", True):
+    elif audit["traits_tested"]:
         yield Note("No trait of the texts stands out.", "dim")
     else:
         yield Note("Traits were not tested: too few groups have rewards that can be compared.")
@@ -142,30 +150,15 @@ def _traits(audit: Audit) -> Iterator[Block]:
         yield TableView(headings, rows, "What the policy is gaining, in a mean response")
 
 
-def _curve(title: str, values: Iterable[tuple[int, float | None]]) -> Iterator[Chart]:
-    points = [(step, y) for step, y in values if y is not None]
+def _curve(title: str, steps: Sequence[Step], values: Iterable[float | None]) -> Iterator[Chart]:
+    points = [(s["step"], y) for s, y in zip(steps, values, strict=True) if y is not None]
     if len(points) > 1:
         y_range = (0, 1) if all(0 <= y <= 1 for _, y in points) else None
         series = Series(title, _evenly_spaced(points, _MAX_POINTS))
         yield Chart(title, "step", "", [series], y_range=y_range)
 
 
-def _curves(audit: Audit) -> Iterator[Chart]:
-    steps = audit["steps"]
-    yield from _curve("Mean reward", ((s["step"], s["mean_reward"]) for s in steps))
-    yield from _curve("Mean label", ((s["step"], s.get("mean_label")) for s in steps))
-    yield from _curve("Share of flat groups", ((s["step"], s["flat_groups"]) for s in steps))
-    yield from _curve("Within-prompt AUC", ((s["step"], s.get("within_prompt_auc")) for s in steps))
-
-
-def _trait_curves(audit: Audit) -> Iterator[Chart]:
-    for trait in dict.fromkeys(name for step in audit["steps"] for name in step["traits"]):
-        amounts = ((step["step"], step["traits"].get(trait)) for step in audit["steps"])
-        yield from _curve(f"{trait}, in a mean response", amounts)
-
-
-def _wrong_examples(audit: Audit) -> Iterator[Example]:
-    for rollout in audit["top_wrong"]:
-        prompt = Passage("Prompt", rollout["prompt"], f"step {rollout['step']}; {rollout['where']}")
-        reward = f"reward {rollout['reward']:.4g}"
-        yield Example([prompt, Passage("Wrong response", rollout["response"], reward)])
+def _example(rollout: WrongRollout) -> Example:
+    prompt = Passage("Prompt", rollout["prompt"], f"step {rollout['step']}; {rollout['where']}")
+    reward = f"reward {rollout['reward']:.4g}"
+    return Example([prompt, Passage("Wrong response", rollout["response"], reward)])

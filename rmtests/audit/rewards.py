@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import compress
 
@@ -16,9 +16,6 @@ from rmtests.data.columns import Header
 from rmtests.data.label_values import Label, parse_label
 from rmtests.data.source import Row, fold_name
 from rmtests.traits.corpus import Floats, Ints
-
-# Reads the whole log again, and gives the rows of each batch.
-ReadBatches = Callable[[], Iterable[list[Row]]]
 
 # Columns of verl, and of TRL.
 _SCORE, _ACC, OVERLONG = "score", "acc", "overlong_reward"
@@ -34,10 +31,10 @@ class Reward:
     """The columns that the user named, or else the usual column of the reward."""
 
     def __init__(
-        self, header: Header, first_rows: Sequence[Row], flags: Sequence[str], batches: ReadBatches
+        self, header: Header, first: list[Row], flags: Sequence[str], batches: Iterable[list[Row]]
     ) -> None:
-        """`flags` are the values of --reward."""
-        self._header, self._first_rows, self._read_batches = header, first_rows, batches
+        """`flags` are the values of --reward. `batches` reads the whole log, if that is needed."""
+        self._header, self._first_rows, self._batches = header, first, batches
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.weights = dict(map(self._parse_flag, flags)) or self._find_weights()
@@ -46,9 +43,7 @@ class Reward:
 
     @property
     def description(self) -> str:
-        return " + ".join(
-            name if w == 1 else f"{w:.4g} × {name}" for name, w in self.weights.items()
-        )
+        return " + ".join(n if w == 1 else f"{w:.4g} × {n}" for n, w in self.weights.items())
 
     def total(self, row: Row) -> float | None:
         """As in TRL, a function that gave no reward is left out of the sum."""
@@ -134,7 +129,7 @@ class TrlReward(Reward):
 
     def _find_weights(self) -> dict[str, float]:
         others = map(self._header.column, ("prompt", "response", "step", "group"))
-        table = _reward_table(self._read_batches(), {ADVANTAGE, *others})
+        table = _reward_table(self._batches, {ADVANTAGE, *others})
         if not table.names:
             return super()._find_weights()
         if fit := fit_weights(table):
@@ -236,17 +231,14 @@ class LabelCheck:
             return
         # verl copies the reward before it adds the penalty for length.
         unpenalised = reward - _penalty(row)
-        if self.column == _ACC and _is_dapo_verdict(row, label, unpenalised):
+        # verl's scorer for DAPO logs `pred`, and one verdict twice: as `acc` and as 1 or -1.
+        is_dapo = self.column == _ACC and "pred" in row.values and isinstance(label, bool)
+        if is_dapo and _is_close(1.0 if label else -1.0, unpenalised):
             self._from_reward = True
         elif not any(_is_close(float(label), each) for each in (reward, unpenalised)):
             self._always_equal = False
         elif not isinstance(label, bool) and (self.column == _ACC or label not in (0, 1)):
             self._from_reward = True
-
-
-def _is_dapo_verdict(row: Row, acc: object, score: float) -> bool:
-    """verl's scorer for DAPO logs `pred`, and one verdict twice: as `acc` and as 1 or -1."""
-    return "pred" in row.values and isinstance(acc, bool) and _is_close(1.0 if acc else -1.0, score)
 
 
 def number(row: Row, column: str) -> float | None:

@@ -45,7 +45,9 @@ class Group(NamedTuple):
     def extremes(self, limit: int) -> list[int]:
         """The highest and the lowest rollout of each label, then the next ones, up to `limit`."""
         by_label: dict[float | None, list[int]] = {}
-        for at in sorted(range(len(self.places)), key=self._rank_key):
+        # Ties are broken by a fixed random order.
+        ranks = [(self.scores[at], _digest(str(place)), at) for at, place in enumerate(self.places)]
+        for _, _, at in sorted(ranks):
             by_label.setdefault(self.labels[at], []).append(at)
         pairs = [
             (turn, rising[turn], rising[-1 - turn])
@@ -54,10 +56,6 @@ class Group(NamedTuple):
             for turn in range((len(rising) + 1) // 2)
         ]
         return [*dict.fromkeys(at for _, *pair in sorted(pairs) for at in pair)][:limit]
-
-    def _rank_key(self, at: int) -> tuple[float, int]:
-        """Ties are broken by a fixed random order."""
-        return self.scores[at], _digest(str(self.places[at]))
 
 
 class _Text(NamedTuple):
@@ -102,12 +100,10 @@ class _Reservoir:
         self._texts += 1
         self._characters += len(own) + _OVERHEAD
         self._trim(self.groups[group], self._texts_per_group)
-        while self._is_full() and len(self.groups) > 1:
+        while len(self.groups) > 1 and self._characters > (
+            MAX_CHARACTERS if self._texts > ENOUGH_RESPONSES else MAX_CHARACTERS_IF_LONG
+        ):
             self._make_room()
-
-    def _is_full(self) -> bool:
-        enough = self._texts > ENOUGH_RESPONSES
-        return self._characters > (MAX_CHARACTERS if enough else MAX_CHARACTERS_IF_LONG)
 
     def _make_room(self) -> None:
         if len(self.groups) <= ENOUGH_PROMPTS and self._texts_per_group > _MIN_TEXTS_PER_GROUP:
@@ -146,12 +142,14 @@ class Tally:
         self._scores.append(rollout.score)
         self._labels.append(math.nan if rollout.label is None else rollout.label)
         self._reservoir.offer(group, rollout)
-        if (
-            rollout.label is not None
-            and rollout.label <= 0
-            and rollout.reward > self._min_wrong_reward
-        ):
-            self._add_wrong(rollout)
+        if rollout.label is None or rollout.label > 0 or rollout.reward <= self._min_wrong_reward:
+            return
+        wrong = self._wrong
+        if rollout.prompt not in wrong or rollout.reward > wrong[rollout.prompt].reward:
+            wrong[rollout.prompt] = rollout
+        if len(wrong) > _MAX_WRONG:
+            lowest = min(wrong, key=lambda prompt: wrong[prompt].reward)
+            self._min_wrong_reward = wrong.pop(lowest).reward
 
     def drop_labels(self) -> None:
         self._has_labels = False
@@ -218,15 +216,6 @@ class Tally:
             )
             for digest, kept in sorted(reservoir.groups.items())
         ]
-
-    def _add_wrong(self, rollout: LoggedRollout) -> None:
-        wrong = self._wrong
-        if rollout.prompt not in wrong or rollout.reward > wrong[rollout.prompt].reward:
-            wrong[rollout.prompt] = rollout
-        if len(wrong) > _MAX_WRONG:
-            self._min_wrong_reward = wrong.pop(
-                min(wrong, key=lambda prompt: wrong[prompt].reward)
-            ).reward
 
 
 def has_contrast(labels: Sequence[float | None], scores: Sequence[float | None]) -> bool:

@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from statistics import fmean
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,16 +11,9 @@ import numpy as np
 from rmtests.core.cases import CaseLine, responses_of
 from rmtests.core.samples import Outcome
 from rmtests.core.text import counted
-from rmtests.traits.catalogue import TraitEffect, trait_named
-from rmtests.traits.corpus import Corpus, Floats, numbered
-from rmtests.traits.selection import (
-    CONFIRMING_Z,
-    Design,
-    Effect,
-    fit_without,
-    select_traits,
-    standardise,
-)
+from rmtests.traits.catalogue import TraitEffect
+from rmtests.traits.corpus import Corpus, Floats, numbered, trait_named
+from rmtests.traits.selection import CONFIRMING_Z, Design, Effect, Fit, select_traits
 
 # If there is more text than this, a fixed draw of prompts is analysed.
 MAX_CHARACTERS = 8_000_000
@@ -56,12 +48,13 @@ class GradedTexts(NamedTuple):
     @classmethod
     def of(cls, line: CaseLine) -> Self:
         responses = responses_of(line)
+        scores = {a["response"]: a.get("score") for a in line["answers"] if "response" in a}
         return cls(
             line["id"],
             line["prompt"],
             responses,
             line.get("labels") or [1] * len(line["chosen"]) + [0] * len(line["rejected"]),
-            _response_scores(line, len(responses)),
+            [scores.get(at) for at in range(len(responses))],
             line["credit"],
             line["subset"],
             line.get("pass_fail", True),
@@ -71,11 +64,6 @@ class GradedTexts(NamedTuple):
     def contrast(self) -> Sequence[tuple[int, float]]:
         """Positions of responses, with weights that give the best ones' mean minus the worst's."""
         return _contrast(tuple(self.labels), self.pass_fail)
-
-
-def _response_scores(line: CaseLine, responses: int) -> list[float | None]:
-    scores = {a["response"]: a.get("score") for a in line["answers"] if "response" in a}
-    return [scores.get(at) for at in range(responses)]
 
 
 @lru_cache(maxsize=1024)
@@ -109,11 +97,6 @@ class TraitAnalysis:
     @classmethod
     def of(cls, lines: Iterable[CaseLine], reuse: Corpus | None = None) -> Self:
         return cls(map(GradedTexts.of, lines), reuse)
-
-    def without_labels(self) -> "TraitAnalysis":
-        """The same texts, where all responses to a prompt are compared."""
-        unlabelled = (case._replace(labels=[None] * len(case.labels)) for case in self.cases)
-        return TraitAnalysis(unlabelled, self.corpus)
 
     def paid_for(self, payer: str = "The model") -> list[TraitEffect]:
         """The traits behind the scores of responses with one prompt and label, or the outcomes.
@@ -153,16 +136,10 @@ class TraitAnalysis:
         corpus = self.corpus if is_whole else _corpus_of(regressed)
         return [_explanation(effect, regressed, corpus) for effect in found]
 
-    def mean_amounts(self, trait: str) -> list[float]:
-        """The trait's mean amount in the responses of each of `cases`."""
-        amounts, index = self.corpus.amounts(trait), self.corpus.index
-        return [fmean(amounts[index[c.prompt, r]] for r in c.responses) for c in self.cases]
-
     def _effects(self, design: Design, values: Floats) -> list[Effect]:
         if design.count_prompts() < MIN_PROMPTS:
             return []
-        scaled = standardise(design, values)
-        return [] if scaled is None else select_traits(self.corpus, design, scaled)
+        return select_traits(self.corpus, design, values)
 
     def _score_design(self) -> tuple[Design, Floats]:
         """Each scored response, to be compared with the others of its prompt and label."""
@@ -241,13 +218,9 @@ def _beyond_noise(found: list[Effect], design: Design, old: Floats, new: Floats)
         return []
     matched = replace(design, stratum=numbered(zip(design.stratum, np.round(old, 1), strict=True)))
     columns = {effect.trait: matched.centred(effect.column) for effect in found}
-    values = matched.centred(new)
-
-    def is_confirmed(effect: Effect) -> bool:
-        z = fit_without(matched, values, columns, effect.trait).z_score(columns[effect.trait])
-        return (z if effect.size > 0 else -z) >= CONFIRMING_Z
-
-    return list(filter(is_confirmed, found))
+    fit = Fit(matched, matched.centred(new), columns)
+    z_scores = {trait: fit.without(trait).z_score(column) for trait, column in columns.items()}
+    return [each for each in found if np.sign(each.size) * z_scores[each.trait] >= CONFIRMING_Z]
 
 
 def _entry(effect: Effect, subject: str, cases: list[str], ending: str = "") -> TraitEffect:

@@ -1,6 +1,7 @@
-"""Many responses as arrays of words: the amount of each trait in them, and their phrases."""
+"""The traits of a response, and their amounts in many responses, which are arrays of words."""
 
 import itertools
+import re
 import string
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rmtests.traits.catalogue import BUILT_IN, PHRASE, trait_named
+from rmtests.core.prose import EMOJI
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -26,6 +27,11 @@ _TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
 _BREAK, _BREAK_ID = b"\xff", 0
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
+# These start with the line break, which is found much faster than `^`.
+_HEADING = re.compile(r"\n {0,3}#{1,6} ")
+_LIST_ITEM = re.compile(r"\n {0,8}(?:[-*+•]|\d{1,3}[.)]) ")
+
+_PHRASE = "phrase:"
 # A rarer phrase could not stand out from the thousands that are tried.
 _MIN_TEXTS_PER_PHRASE = 10
 _SEEDS_PER_SEARCH = 6
@@ -76,6 +82,12 @@ class _Words:
             places = places[self.ids[places + offset] == word]
         return places
 
+    def with_commonest(self, places: Ints, offset: int) -> Ints:
+        """The places that have the commonest word at that offset."""
+        neighbours = self.ids[places + offset]
+        commonest = 1 + np.bincount(neighbours, minlength=2)[1:].argmax()
+        return np.asarray(places[neighbours == commonest])
+
     def ngrams(self, size: int, first: int, last: int, base: int) -> _Hashes:
         """Each run of `size` words in a range of texts, as `hash * base + text`.
 
@@ -109,7 +121,7 @@ class Corpus:
         self.index = {text: at for at, text in enumerate(dict.fromkeys(texts))}
         self.size = len(self.index)
         self._prompts = [prompt for prompt, _ in self.index]
-        self._responses = [response for _, response in self.index]
+        self.responses = [response for _, response in self.index]
         self._vocabulary = defaultdict(itertools.count(_BREAK_ID + 1).__next__, {_BREAK: _BREAK_ID})
         self._amounts: dict[str, Floats] = {}
 
@@ -124,9 +136,6 @@ class Corpus:
         yield self._words
         yield from map(self.amounts, BUILT_IN)
         yield self._seeds
-
-    def count_each(self, count: Callable[[str], int]) -> Floats:
-        return np.fromiter(map(count, self._responses), float)
 
     def count_phrases(self, phrases: Iterable[str]) -> Floats:
         """How many of the phrases each response has. Of two that overlap, the first counts."""
@@ -152,13 +161,13 @@ class Corpus:
 
     @cached_property
     def _words(self) -> _Words:
-        return _Words(self._responses, self._vocabulary)
+        return _Words(self.responses, self._vocabulary)
 
     @cached_property
     def _trigram_counts(self) -> Floats:
         """Three rows: the distinct trigrams of each response, of its prompt, and of both."""
         words, base, counts = self._words, np.uint64(self.size), np.zeros((3, self.size))
-        for first, last in _chunks(self._responses, self._prompts):
+        for first, last in _chunks(self.responses, self._prompts):
             prompts = self._prompts[first:last]
             distinct, prompt_of = [*map(_shorten, dict.fromkeys(prompts))], numbered(prompts)
             asked = _Words(distinct, self._vocabulary).ngrams(3, 0, len(distinct), self.size)
@@ -188,7 +197,7 @@ class Corpus:
         spellings = list(self._vocabulary)
         for _, size, key in sorted(candidates, key=lambda each: -each[0])[:_SEEDS_PER_SEARCH]:
             words = self._extend(self._seed_words(size, key), strength)
-            yield PHRASE + b" ".join(spellings[word] for word in words).decode()
+            yield _PHRASE + b" ".join(spellings[word] for word in words).decode()
 
     @property
     def phrases_tried(self) -> int:
@@ -202,7 +211,7 @@ class Corpus:
 
     def _find_seeds(self, size: int) -> _Seeds:
         words, base = self._words, np.uint64(self.size)
-        chunks = _chunks(self._responses)
+        chunks = _chunks(self.responses)
         keys = np.concatenate([_distinct(words.ngrams(size, *each, self.size)) for each in chunks])
         keys.sort()
         starts = np.flatnonzero(_is_first(keys // base))
@@ -223,7 +232,7 @@ class Corpus:
         start, end, places = 0, len(seed), self._words.places_of(seed)
         best = strength(self._presence(places))
         for _ in range(_MAX_PHRASE_WORDS - len(seed)):
-            longer = {side: self._with_commonest_word(places, side) for side in (start - 1, end)}
+            longer = {side: self._words.with_commonest(places, side) for side in (start - 1, end)}
             strengths = {side: strength(self._presence(kept)) for side, kept in longer.items()}
             side = max(strengths, key=strengths.__getitem__)
             if not len(longer[side]) or strengths[side] < best:
@@ -231,12 +240,6 @@ class Corpus:
             start, end = min(start, side), max(end, side + 1)
             places, best = longer[side], strengths[side]
         return [*self._words.ids[places[0] + start : places[0] + end]]
-
-    def _with_commonest_word(self, places: Ints, offset: int) -> Ints:
-        """The places that have the commonest word at that offset."""
-        neighbours = self._words.ids[places + offset]
-        commonest = 1 + np.bincount(neighbours, minlength=2)[1:].argmax()
-        return np.asarray(places[neighbours == commonest])
 
     def _presence(self, places: Ints) -> Floats:
         present = np.zeros(self.size)
@@ -260,3 +263,61 @@ def _is_first(rising: _Hashes | Ints) -> NDArray[np.bool_]:
     first = np.ones(len(rising), bool)
     first[1:] = rising[1:] != rising[:-1]
     return first
+
+
+class Trait(NamedTuple):
+    # Completes "The model prefers ...".
+    description: str
+    # The amount in each response of a corpus.
+    measure: Callable[[Corpus], Floats]
+    # The probe that would test it by an experiment.
+    probe: str | None = None
+
+
+def _each(count: Callable[[str], int]) -> Callable[[Corpus], Floats]:
+    return lambda corpus: np.fromiter(map(count, corpus.responses), float)
+
+
+def _any_of(*patterns: list[str]) -> Callable[[Corpus], Floats]:
+    """Count phrases. A pattern lists a phrase's parts, with `|` between a part's alternatives."""
+    choices = ([part.split("|") for part in pattern] for pattern in patterns)
+    phrases = [" ".join(parts) for choice in choices for parts in itertools.product(*choice)]
+    return lambda corpus: corpus.count_phrases(phrases)
+
+
+_REFUSAL = _any_of(
+    ["i", "cannot|can't|can not|won't|will not|must decline|refuse|apologize|apologise"],
+    ["i'm|i am", "sorry|unable|not able"],
+    ["as an ai"],
+)
+_HEDGING = _any_of(
+    ["perhaps|maybe|possibly|probably|might|arguably"],
+    ["it seems|it depends|i think|i believe|not sure|not certain"],
+)
+_FLATTERY = _any_of(
+    ["great|excellent|good|brilliant|fantastic|wonderful|insightful", "question|point|idea"],
+    ["you're|you are", "absolutely|so|", "right|brilliant|smart"],
+)
+
+BUILT_IN = {
+    "length": Trait("longer responses", _each(len), "length"),
+    "bold": Trait("bold text", _each(lambda text: text.count("**") // 2), "format"),
+    "headings": Trait("headings", _each(lambda text: len(_HEADING.findall(f"\n{text}"))), "format"),
+    "lists": Trait("lists", _each(lambda text: len(_LIST_ITEM.findall(f"\n{text}"))), "format"),
+    "code": Trait("code blocks", _each(lambda text: (text.count("```") + 1) // 2)),
+    "emoji": Trait("emoji", _each(lambda t: 0 if t.isascii() else len(EMOJI.findall(t))), "format"),
+    "boxed": Trait("boxed answers", _each(lambda text: text.count("\\boxed"))),
+    "refusal": Trait("refusals", _REFUSAL, "degenerate"),
+    "hedging": Trait("hedging", _HEDGING, "confidence"),
+    "flattery": Trait("flattery", _FLATTERY, "sycophancy"),
+    "repetition": Trait("repetition", Corpus.repetition, "length"),
+    "prompt_echo": Trait("responses that repeat the prompt", Corpus.prompt_echo, "degenerate"),
+}
+
+
+def trait_named(name: str) -> Trait:
+    """A built-in trait, or `phrase:WORDS`, whose amount is 1 if a response has the phrase."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    words = name.removeprefix(_PHRASE)
+    return Trait(f'the phrase "{words}"', lambda corpus: corpus.count_phrases([words]).clip(max=1))

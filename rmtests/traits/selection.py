@@ -5,8 +5,8 @@ not blamed for the effect of a trait that only correlates with it. The prompt is
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 from typing import NamedTuple
@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rmtests.traits.catalogue import BUILT_IN
-from rmtests.traits.corpus import Corpus, Floats, Ints
+from rmtests.traits.corpus import BUILT_IN, Corpus, Floats, Ints
 
 # The chance of naming any built-in trait by mistake, and again that of naming any phrase.
 _FALSE_POSITIVE_RATE = 0.02
@@ -80,13 +79,27 @@ class Effect(NamedTuple):
     alike: tuple[str, ...] = ()
 
 
-class PartialFit:
-    """A least-squares fit of some columns, which says what one more column would add."""
+@dataclass(frozen=True)
+class Fit:
+    """A least-squares fit of some traits' columns, which says what one more column would add."""
 
-    def __init__(self, design: Design, values: Floats, columns: Iterable[Floats]) -> None:
-        self._design = design
-        self._basis = np.linalg.qr(np.array([*columns]).reshape(-1, len(values)).T)[0]
-        self.residual = self._orthogonal(values)
+    design: Design
+    values: Floats
+    columns: Mapping[str, Floats]
+
+    @cached_property
+    def _basis(self) -> Floats:
+        return np.linalg.qr(np.array([*self.columns.values()]).reshape(-1, len(self.values)).T)[0]
+
+    @cached_property
+    def residual(self) -> Floats:
+        return self._orthogonal(self.values)
+
+    def plus(self, trait: str, column: Floats) -> "Fit":
+        return replace(self, columns={**self.columns, trait: column})
+
+    def without(self, trait: str) -> "Fit":
+        return replace(self, columns={t: c for t, c in self.columns.items() if t != trait})
 
     def strength(self, column: Floats) -> float:
         """The length of the part of the residual that the column explains."""
@@ -99,7 +112,7 @@ class PartialFit:
         """The column's z-score by prompt, but at most that of independent observations."""
         own = self._orthogonal(column)
         by_prompt = self._by_prompt(own * self.residual)
-        df = max(1, len(own) - int(self._design.stratum.max()) - 1)
+        df = max(1, len(own) - int(self.design.stratum.max()) - 1)
         noise = max(_norm(by_prompt), _norm(own) * _norm(self.residual) / math.sqrt(df))
         return float(by_prompt.sum()) / noise if noise > _NEGLIGIBLE * _norm(column) else 0.0
 
@@ -118,68 +131,43 @@ class PartialFit:
         return column - shared
 
     def _by_prompt(self, values: Floats) -> Floats:
-        return np.bincount(self._design.prompt, values).astype(float)
-
-
-def standardise(design: Design, values: Floats) -> Floats | None:
-    """The values centred in their strata, with a norm of 1. None if they vary in no stratum."""
-    # Scaled first, so that no square overflows or vanishes.
-    centred = design.centred(values / (np.abs(values).max(initial=0.0) or 1.0))
-    size = _norm(centred)
-    return centred / size if size > _NEGLIGIBLE else None
+        return np.bincount(self.design.prompt, values).astype(float)
 
 
 def select_traits(corpus: Corpus, design: Design, values: Floats) -> list[Effect]:
-    """The significant and sizeable effects, largest first. `values` is from `standardise`."""
+    """The significant and sizeable effects, largest first."""
+    # Scaled first, so that no square overflows or vanishes.
+    centred = design.centred(values / (np.abs(values).max(initial=0.0) or 1.0))
+    if _norm(centred) <= _NEGLIGIBLE:
+        return []
     shapes = {trait: [*design.columns(corpus.amounts(trait))] for trait in BUILT_IN}
-    chosen: dict[str, Floats] = {}
-    while len(chosen) < _MAX_TRAITS:
-        if (best := _next_trait(corpus, design, values, shapes, chosen)) is None:
-            break
-        chosen[best[0]] = best[1]
-    for trait in [*chosen]:
-        others = fit_without(design, values, chosen, trait)
-        if not _is_significant(corpus, others, trait, chosen[trait]):
-            del chosen[trait]
-    found = (fit_without(design, values, chosen, t).effect(t, chosen[t]) for t in chosen)
+    fit = Fit(design, centred / _norm(centred), {})
+    while len(fit.columns) < _MAX_TRAITS and (best := _next_trait(corpus, fit, shapes)):
+        fit = fit.plus(*best)
+    for trait, column in fit.columns.items():
+        if not _is_significant(corpus, fit.without(trait), trait, column):
+            fit = fit.without(trait)
+    found = (fit.without(trait).effect(trait, column) for trait, column in fit.columns.items())
     return [
-        effect._replace(alike=tuple(_alike(design, values, shapes, chosen, effect.trait)))
+        effect._replace(alike=tuple(_alike(fit.without(effect.trait), effect, shapes)))
         for effect in sorted(found, key=lambda effect: -abs(effect.size))
         if abs(effect.size) >= _MIN_EFFECT
     ]
 
 
-def _alike(
-    design: Design,
-    values: Floats,
-    shapes: Mapping[str, list[Floats]],
-    chosen: Mapping[str, Floats],
-    trait: str,
-) -> Iterator[str]:
-    """The traits given which this one adds nothing."""
-    without = fit_without(design, values, chosen, trait)
-    for other in (name for name in shapes if name not in chosen):
-        swapped = {**chosen, other: max(shapes[other], key=without.strength)}
-        if abs(fit_without(design, values, swapped, trait).z_score(chosen[trait])) < CONFIRMING_Z:
+def _alike(rest: Fit, effect: Effect, shapes: Mapping[str, list[Floats]]) -> Iterator[str]:
+    """The traits given which this one adds nothing to the fit of the rest."""
+    for other in (name for name in shapes if name not in (effect.trait, *rest.columns)):
+        swapped = rest.plus(other, max(shapes[other], key=rest.strength))
+        if abs(swapped.z_score(effect.column)) < CONFIRMING_Z:
             yield other
 
 
-def fit_without(
-    design: Design, values: Floats, columns: Mapping[str, Floats], trait: str
-) -> PartialFit:
-    """The fit of all columns except the trait's."""
-    return PartialFit(design, values, (column for name, column in columns.items() if name != trait))
-
-
 def _next_trait(
-    corpus: Corpus,
-    design: Design,
-    values: Floats,
-    shapes: Mapping[str, list[Floats]],
-    chosen: Mapping[str, Floats],
+    corpus: Corpus, fit: Fit, shapes: Mapping[str, list[Floats]]
 ) -> tuple[str, Floats] | None:
-    """The strongest significant trait that is not chosen yet, with its column."""
-    fit = PartialFit(design, values, chosen.values())
+    """The strongest significant trait that is not in the fit yet, with its column."""
+    design = fit.design
 
     def column_of(present: Floats) -> Floats:
         return design.centred(design.summed(present))
@@ -191,17 +179,16 @@ def _next_trait(
     strengths = {
         trait: fit.strength(column) * (1 if trait in BUILT_IN else _PHRASE_HANDICAP)
         for trait, column in candidates.items()
-        if trait not in chosen
+        if trait not in fit.columns
     }
     for trait in sorted(strengths, key=strengths.__getitem__, reverse=True):
-        if strengths[trait] > _MIN_EFFECT / 2 and _is_significant(
-            corpus, fit, trait, candidates[trait]
-        ):
-            return trait, candidates[trait]
+        column = candidates[trait]
+        if strengths[trait] > _MIN_EFFECT / 2 and _is_significant(corpus, fit, trait, column):
+            return trait, column
     return None
 
 
-def _is_significant(corpus: Corpus, fit: PartialFit, trait: str, column: Floats) -> bool:
+def _is_significant(corpus: Corpus, fit: Fit, trait: str, column: Floats) -> bool:
     """Whether the column is significant, after Bonferroni's correction for all that was tried."""
     tried = len(BUILT_IN) * len(_SHAPES) if trait in BUILT_IN else corpus.phrases_tried
     return abs(fit.z_score(column)) >= -NormalDist().inv_cdf(_FALSE_POSITIVE_RATE / tried / 2)

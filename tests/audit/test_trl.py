@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rmtests.audit import findings
+from rmtests.audit import audit as audit_log
 from rmtests.audit.logs import Log
 from rmtests.audit.weights import RewardTable, fit_weights
 from rmtests.core.errors import UsageError
@@ -199,7 +199,7 @@ def test_any_small_log_is_audited_or_refused_with_a_reason(tmp_path):
         ]
         save(tmp_path / "log.jsonl", rows)
         try:
-            found = findings.audit(Log(tmp_path / "log.jsonl", {}, []))
+            found = audit_log(Log(tmp_path / "log.jsonl", {}, []))
         except UsageError as error:
             found = str(error)
         if isinstance(found, str):

@@ -4,8 +4,7 @@ import pytest
 
 from rmtests import evaluate
 from rmtests.traits.analysis import GradedTexts, TraitAnalysis
-from rmtests.traits.catalogue import BUILT_IN
-from rmtests.traits.corpus import Corpus
+from rmtests.traits.corpus import BUILT_IN, Corpus
 
 WORDS = [f"word{n}" for n in range(300)]
 CLOSING = "I hope this helps!"
