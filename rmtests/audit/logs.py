@@ -116,7 +116,14 @@ class Log:
             raise self.empty_error()
         header = self._finder.header(first[0])
         self._layout = header.layout
-        self._columns = _find_columns(header, first[0], mapping)
+        # The column of each role but the reward, for the whole log.
+        self._columns = {r: name for r in _ROLES if r != "reward" and (name := header.column(r))}
+        for role in _ROLES:
+            if role not in self._columns and (mapping.get(role) or role in _REQUIRED_ROLES):
+                raise first[0].error(
+                    f"it has no column {mapping.get(role, _ROLES[role][0])!r}, only "
+                    f"{header.listing()}. Name the column of the {role} with --{role}."
+                )
         batches = ([row for _, row in batch] for batch in self._batches())
         self._reward = self._layout.reward(header, first, rewards, batches)
         self._label_check: LabelCheck | None = None
@@ -184,7 +191,11 @@ class Log:
         for role in _REQUIRED_ROLES:
             if (column := columns[role]) not in values:
                 raise row.error(f"the column {column!r} is missing. Add it, or remove the row.")
-        step = _step(row, columns["step"]) if "step" in columns else _step_of_file(file)
+        step = number(row, columns["step"]) if "step" in columns else _step_of_file(file)
+        if step is None or step % 1 or abs(step) > 2**53:
+            advice = "Fix it, or name another with --step."
+            raise row.error(f"{columns['step']!r} is not a whole number. {advice}")
+        step = int(step)
         prompt, response = as_text(values[columns["prompt"]]), values[columns["response"]]
         group = f"{file.parent}\0{step}\0{values.get(columns.get('group', ''))}\0{prompt}"
         label = _label(row, columns["label"]) if "label" in columns else None
@@ -231,20 +242,6 @@ class Log:
                 bar.advance(task)
 
 
-def _find_columns(header: Header, row: Row, mapping: Mapping[str, str]) -> dict[str, str]:
-    """The column of each role but the reward, for the whole log."""
-    columns = {}
-    for role in (role for role in _ROLES if role != "reward"):
-        if column := header.column(role):
-            columns[role] = column
-        elif mapping.get(role) or role in _REQUIRED_ROLES:
-            raise row.error(
-                f"it has no column {mapping.get(role, _ROLES[role][0])!r}, only "
-                f"{header.listing()}. Name the column of the {role} with --{role}."
-            )
-    return columns
-
-
 def _log_files(path: Path) -> list[Path]:
     files = data_files(path)
     pattern = "|".join(layout.file_name for layout in LOG_LAYOUTS)
@@ -277,13 +274,6 @@ def _with_metrics(row: Row) -> Row:
         for name, value in metrics.items():
             row.values[f"metrics.{name}"] = row.values.setdefault(name, value)
     return row
-
-
-def _step(row: Row, column: str) -> int:
-    step = number(row, column)
-    if step is None or not step.is_integer() or abs(step) > 2**53:
-        raise row.error(f"{column!r} is not a whole number. Fix it, or name another with --step.")
-    return int(step)
 
 
 def _step_of_file(file: Path) -> int:

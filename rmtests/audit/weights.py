@@ -58,10 +58,6 @@ class _ScaleEquations(NamedTuple):
     rows: Floats
     targets: Floats
 
-    @classmethod
-    def of(cls, divisors: Floats, expected: Floats, relative_error: Floats) -> "_ScaleEquations":
-        return cls(divisors / (expected * relative_error)[:, None], 1 / relative_error)
-
     def misfit(self, weights: Floats) -> float:
         return float(np.sqrt(np.mean((self.rows @ weights - self.targets) ** 2)))
 
@@ -174,19 +170,16 @@ def _scale_equations(
         if short.min() > -_MAX_MISFIT and np.median(short) < _NEARLY_ONE:
             clear = (short > 30 * _ROUNDING) & (short < 1 / 2)
             errors = _ROUNDING / short[clear] + _MAX_MISFIT
-            return ratios, _ScaleEquations.of(
-                ratios.divisors[clear], _EPSILON / short[clear], errors
-            )
+            rows = ratios.divisors[clear] / (_EPSILON / short[clear] * errors)[:, None]
+            return ratios, _ScaleEquations(rows, 1 / errors)
     spreads = by_group.deviations(centred.advantages)
-    if (
-        spreads.min() > 1
-        and np.ptp(spreads) < _NEARLY_ONE
-        and np.bincount(centred.groups).max() > 2
-    ):
+    has_one_spread = spreads.min() > 1 and np.ptp(spreads) < _NEARLY_ONE
+    if has_one_spread and np.bincount(centred.groups).max() > 2:
         # Groups of more than two hardly all have one spread, unless another formula scaled them.
         return by_group, None
-    ones = np.ones(len(by_batch.divisors))
-    return by_batch, _ScaleEquations.of(by_batch.divisors, ones, _MAX_MISFIT * ones)
+    # Rewards that were not scaled have the divisor 1.
+    targets = np.full(len(by_batch.divisors), 1 / _MAX_MISFIT)
+    return by_batch, _ScaleEquations(by_batch.divisors / _MAX_MISFIT, targets)
 
 
 def _standardised_deviations(

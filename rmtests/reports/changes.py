@@ -153,9 +153,8 @@ def _tables(
     name: str, change: BenchComparison, margin: float, bench: BenchView | None
 ) -> Iterator[Block]:
     main = _main_metrics(change)[:MAX_ROWS]
-    rest = [metric for metric in _measured_metrics(change) if metric not in main]
     yield _table(name, main, margin, bench)
-    if rest:
+    if rest := [metric for metric in _measured_metrics(change) if metric not in main]:
         more: list[Block] = [_table(name, rest[:MAX_ROWS], margin, bench)]
         if len(rest) > MAX_ROWS:
             more.append(Note("The comparison's JSON has the rest.", "dim"))

@@ -6,7 +6,7 @@ A new kind is a subclass of `BenchView`, and a line in `view_class`.
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice, product
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from rmtests.core.cases import AnswerEntry, CaseLine
 from rmtests.reports import wording
@@ -23,6 +23,8 @@ class BenchView:
     FILTERS: ClassVar[Mapping[str, str]] = {}
     # For a metric that counts only some cases, the filter that keeps those.
     METRIC_FILTERS: ClassVar[Mapping[str, str]] = {}
+    # The filter whose cases the browser lists first, and a full page keeps first.
+    FIRST_FILTER = ""
 
     def overview(self) -> Iterable[Block]:
         """Blocks before the metrics, such as a heat map. A summary has them if there is room."""
@@ -39,10 +41,6 @@ class BenchView:
     def filters_of(self, case: CaseLine) -> Sequence[str]:
         """The keys of `FILTERS` that keep the case."""
         return ()
-
-    def priority(self, case: CaseLine) -> int:
-        """The case browser lists a higher priority first, and a full page keeps it first."""
-        return 0
 
     def describe_answer(self, case: CaseLine, answer: AnswerEntry) -> str:
         def name(position: int) -> str:
@@ -67,7 +65,7 @@ class BenchView:
         # The result again, typed so that a kind can read the fields that it adds.
         self.own_fields: Mapping[str, Any] = result
         option = result["benchmark_settings"].get("threshold")
-        self.threshold = self.own_fields.get("threshold", option)
+        self.threshold: Any = self.own_fields.get("threshold", option)
         # The reward margins. `html.cases` collects them, so that the cases are read only once.
         self.margins: list[float] = []
         self._read_cases = read_cases
@@ -219,6 +217,7 @@ class LabelsView(BenchView):
         "tnr": "labelled fail",
         "precision": "labelled fail",
     }
+    FIRST_FILTER = "false pass"
 
     def filters_of(self, case: CaseLine) -> list[str]:
         if (value := case["labels"][0]) is None:
@@ -226,9 +225,6 @@ class LabelsView(BenchView):
         label, other = ("pass", "fail") if value else ("fail", "pass")
         verdict = {"correct": label, "wrong": other}.get(case["outcome"])
         return [f"labelled {label}", *([_SQUARES[label, verdict]] if verdict else [])]
-
-    def priority(self, case: CaseLine) -> int:
-        return int("false pass" in self.filters_of(case))
 
     def overview(self) -> Iterator[Block]:
         matrix = self.own_fields["confusion_matrix"]
@@ -307,7 +303,13 @@ class GroupsView(BenchView):
         ]
         headings = ["best of n, %" if share else "best of n", *curves["model"]]
         yield TableView(headings, rows, narrow=True)
-        series = [self._series(picker, curve) for picker, curve in curves.items()]
+        series, intervals = [], self.result["intervals"]["overall_accuracy"]
+        for picker, curve in curves.items():
+            known = {n: value for n, value in curve.items() if value is not None and n != "all"}
+            points = [(float(n), value) for n, value in known.items()]
+            band = [intervals[_BEST_OF + n] for n in known if picker == "model"]
+            kind: Literal["line", "reference"] = "reference" if picker == "oracle" else "line"
+            series.append(Series(picker, points, kind, band=band if all(band) else ()))
         y_label = "share correct" if share else "mean label"
         yield Chart("Best of n", "n", y_label, series, _BEST_OF_N_CAPTION, log_x=True)
 
@@ -326,14 +328,6 @@ class GroupsView(BenchView):
         if longest := self.result["baselines"].get("length"):
             curves["longest"] = _curve(longest["overall_accuracy"], _BEST_OF)
         return {picker: curve for picker, curve in curves.items() if curve}
-
-    def _series(self, picker: str, curve: Mapping[str, float | None]) -> Series:
-        known = {n: value for n, value in curve.items() if value is not None and n != "all"}
-        points = [(float(n), value) for n, value in known.items()]
-        if picker != "model":
-            return Series(picker, points, "reference" if picker == "oracle" else "line")
-        band = [self.result["intervals"]["overall_accuracy"][_BEST_OF + n] for n in known]
-        return Series(picker, points, band=band if all(band) else ())
 
 
 def _curve(metrics: Mapping[str, Any], prefix: str) -> dict[str, Any]:

@@ -61,9 +61,19 @@ class RunView:
 
 def short_versions(run: RunView) -> Iterator[list[Block]]:
     """Ever shorter summaries. A caller takes the first that fits, or else the last."""
-    answers = [*_answers(run)]
+    answers, benches = [*_answers(run)], run.benches.values()
     for max_rows in _ROW_LIMITS:
-        yield [*_short_sections(run, max_rows), *answers, *_closing(run, max_rows)]
+        if max_rows >= _MIN_ROWS_FOR_BENCH_SECTIONS or (max_rows > 1 and len(benches) == 1):
+            sections = [benchmarks.short_section(bench, max_rows) for bench in benches]
+        else:
+            notes = [n for bench in benches if max_rows for n in benchmarks.weakest_line(bench)]
+            notes += (note for bench in benches for note in benchmarks.caveats(bench, 1))
+            sections = [Section("", [benchmarks.headlines_table(benches), *notes])]
+        if run.comparison:
+            sections.append(changes.short_section(run.comparison, run.benches, max_rows))
+        if run.probes:
+            sections.append(probes.short_section(run.probes, max_rows))
+        yield [*sections, *answers, *_closing(run, max_rows)]
 
 
 def full(run: RunView) -> Iterator[Block]:
@@ -86,20 +96,6 @@ def diff(document: Diff, results: Mapping[str, Results], max_cells: int) -> Iter
         yield changes.full_section(comparison, benches, max_cells, table=False)
     yield from (Section("", [table]) for table in changes.side_by_side(document))
     yield Note(["Verdict:", badge(document["verdict"]), ".", document["reason"]], one_line=True)
-
-
-def _short_sections(run: RunView, max_rows: int) -> Iterator[Section]:
-    benches = [*run.benches.values()]
-    if max_rows >= _MIN_ROWS_FOR_BENCH_SECTIONS or (max_rows > 1 and len(benches) == 1):
-        yield from (benchmarks.short_section(bench, max_rows) for bench in benches)
-    else:
-        weakest = (n for bench in benches if max_rows for n in benchmarks.weakest_line(bench))
-        warnings = (note for bench in benches for note in benchmarks.caveats(bench, 1))
-        yield Section("", [benchmarks.headlines_table(benches), *weakest, *warnings])
-    if run.comparison:
-        yield changes.short_section(run.comparison, run.benches, max_rows)
-    if run.probes:
-        yield probes.short_section(run.probes, max_rows)
 
 
 def _answers(run: RunView) -> Iterator[Section]:
@@ -229,19 +225,15 @@ def provenance_section(run: RunView) -> Section:
     for name, bench in run.benches.items():
         settings[f"{name} data"] = provenance["data_digests"].get(name)
         settings |= {f"{name}.{k}": v for k, v in bench.result["benchmark_settings"].items()}
-    blocks: list[Block] = [Note(_usage(run.summary)), _facts(facts), _facts(settings)]
+    blocks: list[Block] = [Note(_usage(run.summary))]
+    for values in (facts, settings):
+        texts = {name: wording.setting(value) for name, value in values.items()}
+        rows = [[Entry(n, style="dim"), Entry(text, style="name")] for n, text in texts.items()]
+        blocks.append(TableView(["", ""], rows, text_columns=2, narrow=True))
     if command := shlex.join(run.summary["command"]):
         blocks.append(Section("This run, without its gates", [Note(command, "command")]))
     tag, menu = Entry(run.label, style="dim"), "" if run.label else "Provenance"
     return Section("Cost and provenance", blocks, tag, anchor=anchor("run", run.label), menu=menu)
-
-
-def _facts(values: Mapping[str, object]) -> TableView:
-    rows = [
-        [Entry(name, style="dim"), Entry(wording.setting(value), style="name")]
-        for name, value in values.items()
-    ]
-    return TableView(["", ""], rows, text_columns=2, narrow=True)
 
 
 def ranking(document: Ranking) -> Iterator[Block]:

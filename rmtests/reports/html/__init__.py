@@ -135,7 +135,7 @@ def _page(
     settings, appendix = browser_settings(runs), [provenance_section(run) for run in runs]
     menu = [tag("a", "rmtests", href="#top"), *_menu(sections)]
     main = [tag("header", heading, render(banner), class_=verdict), *map(render_block, sections)]
-    if has_cases := bool(pack.kept or pack.left_out):
+    if has_cases := bool(pack.rows or pack.left_out):
         menu.append(tag("a", "Cases", href="#cases"))
         left_out = _left_out(pack.left_out) if pack.left_out else ""
         hidden = "" if settings["compared"] else " hidden"

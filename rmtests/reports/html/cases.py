@@ -70,7 +70,7 @@ def pack_cases(runs: Sequence[RunView]) -> "Pack":
     if too_many:
         pack = _pack_best(runs, ranks, MAX_CASES)
     while pack.overflowed:
-        pack = _pack_best(runs, ranks, pack.kept)
+        pack = _pack_best(runs, ranks, len(pack.rows))
     pack.end_block()
     return pack
 
@@ -113,7 +113,7 @@ class Pack:
             for name, bench in run.benches.items():
                 self._mark_cells(bench, run.changes.get(name))
         # The index. Cases that the filters cannot tell apart share a group.
-        self._rows: list[tuple[str, int, float | None]] = []
+        self.rows: list[tuple[str, int, float | None]] = []
         self._groups: list[dict[str, object]] = []
         self._group_numbers: dict[object, int] = {}
         self._text_numbers: dict[str, int] = {}
@@ -122,26 +122,23 @@ class Pack:
         self._texts: list[str] = []
         self._block_characters = self._characters = self._bytes = 0
 
-    @property
-    def kept(self) -> int:
-        return len(self._rows)
-
     def index(self) -> str:
-        return _compress({"groups": self._groups, "cases": self._rows})
+        return _compress({"groups": self._groups, "cases": self.rows})
 
     def tier(self, bench: BenchView, case: CaseLine) -> int:
         """0 for a case that regressed in any run or shows a trait, 1 for a miss, 2 for the rest."""
+        is_first = bench.FIRST_FILTER and bench.FIRST_FILTER in bench.filters_of(case)
         cell = case["id"]
-        is_marked = (bench.name, cell) in self._regressed or (bench, cell) in self._traits
-        if is_marked or bench.priority(case) > 0:
+        if is_first or (bench.name, cell) in self._regressed or (bench, cell) in self._traits:
             return 0
         return 2 if case["outcome"] in ("correct", "unlabelled") else 1
 
     def add(self, bench: BenchView, case: CaseLine, margin: float | None) -> None:
-        if self.kept >= MAX_CASES or self._bytes >= MAX_BYTES or self._characters >= MAX_CHARACTERS:
+        is_too_large = self._bytes >= MAX_BYTES or self._characters >= MAX_CHARACTERS
+        if is_too_large or len(self.rows) >= MAX_CASES:
             self.overflowed = True
             return
-        self._rows.append((case["id"], self._group_number(bench, case), margin))
+        self.rows.append((case["id"], self._group_number(bench, case), margin))
         self._details.append(self._detail(case))
         self._bytes += len(case["id"]) + _BYTES_PER_ROW
         self._block_characters += _BYTES_PER_ROW * len(case["answers"])
@@ -151,7 +148,7 @@ class Pack:
     def end_block(self) -> None:
         content = _compress({"details": self._details, "texts": self._texts})
         first_text = len(self._text_numbers) - len(self._texts)
-        self.blocks.append((self.kept - len(self._details), first_text, content))
+        self.blocks.append((len(self.rows) - len(self._details), first_text, content))
         self._bytes += len(content)
         self._characters += self._block_characters
         self._details, self._texts, self._block_characters = [], [], 0
@@ -170,14 +167,14 @@ class Pack:
 
     def _group_number(self, bench: BenchView, case: CaseLine) -> int:
         cell, subset, slices, outcome = case["id"], case["subset"], case["slices"], case["outcome"]
-        change, priority = self._changes.get((bench, cell), ""), bench.priority(case)
+        change = self._changes.get((bench, cell), "")
         kinds = (*bench.filters_of(case), *self._traits.get((bench, cell), ()))
-        key = bench, subset, tuple(slices.items()), outcome, change, kinds, priority
+        key = bench, subset, tuple(slices.items()), outcome, change, kinds
         if (number := self._group_numbers.get(key)) is None:
             number = self._group_numbers[key] = len(self._groups)
             where = {"bench": bench.name, "subset": subset, "slices": slices, "outcome": outcome}
             group = where | {"run": bench.run, "change": change, "kinds": kinds}
-            self._groups.append({**group, "priority": priority})
+            self._groups.append({**group, "priority": int(bench.FIRST_FILTER in kinds)})
             self._bytes += len(repr(self._groups[-1]))
         return number
 

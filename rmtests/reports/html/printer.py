@@ -86,10 +86,6 @@ def _entry(entry: Entry, bare: bool = False) -> Markup:
     return tag("span", entry.text, class_=style)
 
 
-def _small(text: str) -> Content:
-    return [" ", tag("small", text)] if text else None
-
-
 def _section(section: Section, level: int, bare: bool) -> Markup:
     body = render(section.blocks, level + 1, bare=bare)
     if section.folded:
@@ -129,7 +125,8 @@ def _table(table: TableView, bare: bool) -> Markup:
     def head() -> Iterator[Markup]:
         for at, heading in enumerate(headings):
             style = "number" if at >= table.text_columns else None
-            yield tag("th", heading.text, _small(heading.aside), scope="col", class_=style)
+            aside = (" ", tag("small", heading.aside)) if heading.aside else None
+            yield tag("th", heading.text, aside, scope="col", class_=style)
             if at in plotted:
                 ends = (tag("span", f"{100 * end:.4g}") for end in plots[0].axis if style)
                 yield tag("th", tag("span", ends, class_="ends"), class_="plot")
@@ -169,7 +166,7 @@ def _cell(entry: Entry, heading: str | None, is_number: bool, wide: bool, bare: 
     return tag(
         "th" if heading is None else "td",
         _entry(entry, bare) if entry.text else None,
-        map(_small, (entry.aside, entry.hint)),
+        ((" ", tag("small", text)) for text in (entry.aside, entry.hint) if text),
         class_=" ".join(styles),
         scope="row" if heading is None else None,
         data_heading=heading,
@@ -242,10 +239,15 @@ def _chart(chart: Chart) -> Markup:
     def hue(series: Series) -> str:
         return f"hue-{coloured.index(series) % _HUES}" if series in coloured else "reference"
 
-    drawn = (tag("g", _series(each, x_axis, y_axis), class_=hue(each)) for each in chart.series)
-    svg = tag(
-        "svg", _grid(x_axis, y_axis), drawn, class_="chart", role="img", aria_label=chart.title
-    )
+    drawn = []
+    for at, label in y_axis.ticks():
+        y = f"{round(100 - at, 2)}%"
+        drawn.append(tag("line", x2="100%", y1=y, y2=y))
+        drawn.append(tag("text", label, x=-8, y=y, dy=4, text_anchor="end"))
+    for at, label in x_axis.ticks():
+        drawn.append(tag("text", label, x=f"{at}%", y="100%", dy=18, text_anchor="middle"))
+    drawn += (tag("g", _series(each, x_axis, y_axis), class_=hue(each)) for each in chart.series)
+    svg = tag("svg", drawn, class_="chart", role="img", aria_label=chart.title)
     legend = [tag("span", each.name, class_=f"swatch {hue(each)}") for each in chart.series]
     return tag(
         "figure",
@@ -257,15 +259,6 @@ def _chart(chart: Chart) -> Markup:
         tag("figcaption", chart.caption, " ", _entry(chart.link) if chart.link else None),
         class_="stack narrow",
     )
-
-
-def _grid(x_axis: _Axis, y_axis: _Axis) -> Iterator[Markup]:
-    for at, label in y_axis.ticks():
-        y = f"{round(100 - at, 2)}%"
-        yield tag("line", x2="100%", y1=y, y2=y)
-        yield tag("text", label, x=-8, y=y, dy=4, text_anchor="end")
-    for at, label in x_axis.ticks():
-        yield tag("text", label, x=f"{at}%", y="100%", dy=18, text_anchor="middle")
 
 
 def _series(series: Series, x_axis: _Axis, y_axis: _Axis) -> Iterator[Markup]:
