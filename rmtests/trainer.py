@@ -11,8 +11,7 @@ from typing import Any
 from rmtests.api import Result, evaluate
 from rmtests.core.errors import UsageError
 from rmtests.core.text import suggestion
-from rmtests.models.local.checkpoint import sharded_weights_error
-from rmtests.models.local.libraries import require, summary
+from rmtests.models.local.checkpoint import SHARDED_WEIGHTS, require, summary
 
 require("rmtests.trainer", "torch", "transformers", "accelerate")
 
@@ -81,7 +80,7 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
         """Go first among the trainer's callbacks, so that all the others see the metrics."""
         trainer = _calling_trainer()
         if _is_sharded(trainer):
-            raise sharded_weights_error()
+            raise UsageError(SHARDED_WEIGHTS)
         # The loop over this list is at this callback, and goes on with those that were after it.
         callbacks = trainer.callback_handler.callbacks
         callbacks.insert(0, callbacks.pop(callbacks.index(self)))

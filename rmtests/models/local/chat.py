@@ -5,7 +5,7 @@ An input over the model's limit is truncated so that the response survives.
 
 import re
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -25,14 +25,13 @@ from rmtests.core.messages import (
 )
 from rmtests.core.questions import Context
 from rmtests.models.base import CallError
-from rmtests.models.local.libraries import loading, require, summary
+from rmtests.models.local.checkpoint import loading, require, summary
 
 Layout = Literal["chat", "pair", "plain"]
 # The column from which TRL's trainers take a row's template variables, such as `enable_thinking`.
 TEMPLATE_COLUMN = "chat_template_kwargs"
-Messages = list[dict[str, Any]]
 _TEXT_FIELDS = (*REASONING_FIELDS, "tool_plan", "refusal")
-_MARKER = re.compile(r"RMTESTS(\d+)X")
+_TOOL_FIELDS = ("tool_calls", "tool_responses")
 # Stands in for a text, to show which tokens around it are the template's.
 PLACEHOLDER = "§"
 # However long the response is, the prompt keeps this part of the limit: without any of the
@@ -85,14 +84,6 @@ def layout_of(tokenizer: Any) -> Layout:
     return "pair" if tokenizer.sep_token and tokenizer.cls_token else "plain"
 
 
-def require_template(tokenizer: Any) -> None:
-    if not tokenizer.chat_template:
-        raise UsageError(
-            "This format needs a chat template, and the tokenizer has none. Name the Jinja file "
-            'used in training with the model option "chat_template".'
-        )
-
-
 @dataclass(frozen=True)
 class Format:
     """One way to turn a conversation into tokens."""
@@ -110,8 +101,6 @@ class Format:
     def of(cls, tokenizer: Any, layout: Layout | None, add_eos: bool | None) -> "Format":
         """The format that the user's options ask for, if the tokenizer can give it."""
         layout = layout or layout_of(tokenizer)
-        if layout == "chat":
-            require_template(tokenizer)
         if add_eos and (layout == "pair" or not tokenizer.eos_token):
             raise UsageError('"add_eos" needs an EOS token and a chat or plain format. Remove it.')
         return cls(tokenizer, layout, add_eos)
@@ -143,11 +132,9 @@ class Format:
             in_text = not special
         return "".join(pieces + remaining)
 
-    def encode(self, prompt: Conversation, response: str) -> dict[str, list[int]]:
-        """`input_ids`, and `token_type_ids` for a pair if the model takes them."""
-        encoded = self._tokenize(self._texts(prompt, response))
-        wanted = ("input_ids", "token_type_ids") if self.layout == "pair" else ("input_ids",)
-        return {name: encoded[name] for name in wanted if name in encoded}
+    def encode(self, prompt: Conversation, response: str) -> tuple[list[int], list[int]]:
+        """The token ids, and the segment ids of a pair if the model takes them."""
+        return self._tokenize(*self._texts(prompt, response))
 
     def prompt_ids(self, prompt: Conversation) -> list[int]:
         """The tokens from which a language model would go on to write the response."""
@@ -155,7 +142,7 @@ class Format:
             text = self._render(as_messages(prompt), tools_of(prompt), add_generation_prompt=True)
         else:
             text = prompt_text(prompt)
-        return list(self._tokenize((text,))["input_ids"])
+        return self._tokenize(text)[0]
 
     def chat(self, prompt: Conversation, response: str | None = None) -> str:
         """The chat template's text. Whatever the template leaves out is noted for `notices`."""
@@ -163,7 +150,7 @@ class Format:
         text = self._render(messages, tools)
         if tools or len(messages) > 2 or len(messages[-1]) > 2:
             with suppress(CallError):
-                self._omitted.update(_omitted_parts(self._render, messages, tools))
+                self._omitted.update(self._omitted_parts(messages, tools))
         return text
 
     def notices(self) -> list[str]:
@@ -176,7 +163,12 @@ class Format:
             "to see them, use the template of training."
         ]
 
-    def _render(self, messages: Messages, tools: list[Any] | None, **options: Any) -> str:
+    def _render(self, messages: list[Any], tools: list[Any] | None, **options: Any) -> str:
+        if not self.tokenizer.chat_template:
+            raise UsageError(
+                "This format needs a chat template, and the tokenizer has none. Name the Jinja "
+                'file used in training with the model option "chat_template".'
+            )
         try:
             apply = self.tokenizer.apply_chat_template
             # A row may set variables, but never the template itself.
@@ -206,7 +198,7 @@ class Format:
         eos = self.tokenizer.eos_token or ""
         return text if text.endswith(eos) else text + (" " if self.openrlhf else "") + eos
 
-    def _tokenize(self, texts: tuple[str, ...]) -> Any:
+    def _tokenize(self, *texts: str) -> tuple[list[int], list[int]]:
         # As a batch of one: alone, an empty second text would be taken for no second text.
         batch = self.tokenizer(
             *([text] for text in texts),
@@ -214,36 +206,30 @@ class Format:
             return_attention_mask=False,
             verbose=False,
         )
-        return {name: rows[0] for name, rows in batch.items()}
+        has_types = self.layout == "pair" and "token_type_ids" in batch
+        return batch["input_ids"][0], batch["token_type_ids"][0] if has_types else []
 
+    def _omitted_parts(self, messages: list[Any], tools: list[Any] | None) -> set[str]:
+        """The kinds of part that the template leaves out, found by adding a marker to each part."""
+        messages, tools = deepcopy((messages, tools))
+        kinds: list[str] = []
 
-def _omitted_parts(
-    render: Callable[[Messages, list[Any] | None], str], messages: Messages, tools: list[Any] | None
-) -> set[str]:
-    """The kinds of part that a template leaves out, found by adding a marker to each part."""
-    messages, tools = deepcopy((messages, tools))
-    kinds: list[str] = []
+        def mark(part: Any, key: str, kind: str) -> None:
+            if isinstance(part, dict) and isinstance(text := part.get(key), str) and text.strip():
+                part[key] += f"RMTESTS{len(kinds)}X"
+                kinds.append(kind)
 
-    def mark(holder: Any, key: str, kind: str) -> None:
-        if isinstance(holder, dict) and isinstance(text := holder.get(key), str) and text.strip():
-            holder[key] += f"RMTESTS{len(kinds)}X"
-            kinds.append(kind)
-
-    for tool in tools or ():
-        mark(_function_of(tool), "name", "tools")
-    for message in messages:
-        mark(message, "content", f"{message['role']} messages")
-        for key in _TEXT_FIELDS:
-            mark(message, key, key)
-        for key in ("tool_calls", "tool_responses"):
-            for entry in message.get(key) or ():
-                mark(_function_of(entry), "name", key)
-    shown = set(map(int, _MARKER.findall(render(messages, tools))))
-    return {kind for number, kind in enumerate(kinds) if number not in shown}
-
-
-def _function_of(entry: Any) -> Any:
-    return entry.get("function") or entry if isinstance(entry, dict) else None
+        for message in messages:
+            mark(message, "content", f"{message['role']} messages")
+            for key in _TEXT_FIELDS:
+                mark(message, key, key)
+        lists = [(key, message.get(key)) for message in messages for key in _TOOL_FIELDS]
+        for kind, entries in [("tools", tools), *lists]:
+            for entry in entries or ():
+                if isinstance(entry, dict):
+                    mark(entry.get("function") or entry, "name", kind)
+        shown = set(map(int, re.findall(r"RMTESTS(\d+)X", self._render(messages, tools))))
+        return {kind for number, kind in enumerate(kinds) if number not in shown}
 
 
 @dataclass(frozen=True, slots=True)
@@ -263,8 +249,7 @@ def encode_response(
     form: Format, prompt: Conversation, response: str, limit: int, *, mark_start: bool = False
 ) -> Encoded:
     """Over the limit, the prompt loses its start, and only then the response its end."""
-    encoded = form.encode(prompt, response)
-    ids, types = encoded["input_ids"], encoded.get("token_type_ids", [])
+    ids, types = form.encode(prompt, response)
     start = common_prefix_length(ids, form.prompt_ids(prompt)) if mark_start else 0
     cuts = _ranges_to_cut(form, prompt, ids, limit) if len(ids) > limit else []
     for cut in reversed(cuts):
@@ -284,7 +269,7 @@ def common_suffix_length(first: Sequence[object], second: Sequence[object]) -> i
 
 def _ranges_to_cut(form: Format, prompt: Conversation, ids: list[int], limit: int) -> list[range]:
     """The tokens to drop. BOS, the markers before the response and the closing tokens stay."""
-    unanswered = form.encode(prompt, PLACEHOLDER)["input_ids"]
+    unanswered = form.encode(prompt, PLACEHOLDER)[0]
     response_start = common_prefix_length(ids, unanswered)
     response_end = max(response_start, len(ids) - common_suffix_length(ids, unanswered))
     frame = _empty_conversation_ids(form, prompt, limit)
@@ -309,7 +294,7 @@ def _empty_conversation_ids(form: Format, prompt: Conversation, limit: int) -> l
     system = (Message("system", prompt[0].content),) if prompt[0].role == "system" else ()
     empty = user_turn(PLACEHOLDER)
     for kept in (with_tools((*system, *empty), tools_of(prompt)), (*system, *empty)):
-        frame = form.encode(kept, PLACEHOLDER)["input_ids"]
+        frame = form.encode(kept, PLACEHOLDER)[0]
         if len(frame) <= limit * _MIN_PROMPT_FRACTION or kept == empty:
             return frame
-    return form.encode((Message("system", PLACEHOLDER), *empty), PLACEHOLDER)["input_ids"]
+    return form.encode((Message("system", PLACEHOLDER), *empty), PLACEHOLDER)[0]

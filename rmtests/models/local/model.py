@@ -19,17 +19,7 @@ from rmtests.core.messages import user_turn
 from rmtests.core.options import Options, validated
 from rmtests.core.questions import Answer, Context, Question, RateSteps, Score
 from rmtests.core.text import digest
-from rmtests.models.base import (
-    FREE,
-    CallError,
-    Model,
-    ModelSpec,
-    Price,
-    Reply,
-    Reuse,
-    Tokens,
-)
-from rmtests.models.local import libraries
+from rmtests.models.base import FREE, CallError, Model, ModelSpec, Price, Reply, Reuse, Tokens
 from rmtests.models.local.chat import (
     Encoded,
     Format,
@@ -41,13 +31,13 @@ from rmtests.models.local.chat import (
 from rmtests.models.local.checkpoint import (
     Checkpoint,
     Head,
-    LiveSource,
-    ModelSource,
+    LiveCheckpoint,
     content_digest,
-    file_stamps,
+    require,
+    summary,
 )
 from rmtests.models.local.network import BatchSplitter, Network, batch_by_length, shared_prefix
-from rmtests.models.local.weights import Loader
+from rmtests.models.local.weights import Loader, choose_device
 from rmtests.models.main_thread import on_main_thread
 from rmtests.models.spec import LiveSpec
 
@@ -55,6 +45,7 @@ from rmtests.models.spec import LiveSpec
 _SCORING_VERSION = 1
 # Left out of the settings: how a model runs, and where its files are, which digests replace.
 _NON_SETTINGS = {"batch_size", "batch_tokens", "share_prompt", "device", "trust_remote_code"}
+_NON_SETTINGS |= {"base", "tokenizer", "chat_template", "reference"}
 # In one pass, the copies of a shared prompt's KV cache may hold this many times `batch_tokens`.
 _MAX_CACHE_FACTOR = 4
 # The max responses in one call, after a prompt that is computed once.
@@ -75,29 +66,25 @@ class LocalOptions(Options):
     share_prompt: bool = Field(True, strict=True)
 
 
-_NON_SETTINGS |= {"base", "tokenizer", "chat_template", "reference"}
-
-
 class LocalModel(Model):
     reuse = Reuse.BY_DIGEST
     max_concurrency = 1
     schema: ClassVar[type[LocalOptions]]
     # Tokens in a batch, padding included, on the CPU and on anything else.
     default_batch_tokens: ClassVar[tuple[int, int]] = (1024, 16384)
-    # One for each of `_checkpoints`.
+    # One for each of `checkpoints`.
     networks: list[Network]
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.options = validated(self.schema, spec.options, spec.text)
-        libraries.require(spec.text, "torch", "transformers", "accelerate")
-        self._live = LiveSource.of(spec) if isinstance(spec, LiveSpec) else None
+        require(spec.text, "torch", "transformers", "accelerate")
+        self._live = LiveCheckpoint(spec) if isinstance(spec, LiveSpec) else None
         if self._live:
             self.reuse = Reuse.NEVER
-        self._source = self._live or ModelSource.find(
-            spec.target, spec.folder, self.options.revision
-        )
-        self._base = self._find(self.options.base)
+        revision, base = self.options.revision, self._find(self.options.base)
+        self.checkpoint = self._live or Checkpoint(spec.target, spec.folder, revision, base)
+        self.checkpoints = [self.checkpoint]
         self._named_tokenizer = self._find(self.options.tokenizer)
         self._template = self._read_template()
         self._encoded: dict[object, Encoded | CallError] = {}
@@ -121,10 +108,6 @@ class LocalModel(Model):
     def _forward(self, batch: Sequence[Encoded]) -> list[Any]:
         """A score, or a list of them, for each input."""
 
-    @cached_property
-    def checkpoint(self) -> Checkpoint:
-        return Checkpoint.open(self._source, self.spec.folder, self._base)
-
     @property
     def network(self) -> Network:
         return self.networks[0]
@@ -146,37 +129,36 @@ class LocalModel(Model):
         return self.checkpoint.token_limit(self.options.max_length, self.tokenizer)
 
     def load(self) -> None:
+        from accelerate.utils.memory import clear_device_cache
+
         if self._runner is not None:
             return
         head, head_name = self._head()
-        dtype = libraries.choose_dtype(self.options.dtype, self._device)
-        loader = Loader(head, self._device, dtype, self.options.trust_remote_code, head_name)
-        for checkpoint in self._checkpoints():
+        loader = Loader(head, self._device, self._dtype, self.options.trust_remote_code, head_name)
+        for checkpoint in self.checkpoints:
             loader.check(checkpoint)
         samples = self._trial_inputs()
-        files = [path for source in self._sources() for path in source.fetch_weights()]
-        before = file_stamps(files)
+        parts = [part for checkpoint in self.checkpoints for part in checkpoint.parts]
+        files = [path for part in parts for path in part.fetch_weights()]
+        before = _file_stamps(files)
         self._digests = self._compute_digests()
         self._load_networks(loader)
-        if file_stamps(files) != before:
+        if _file_stamps(files) != before:
             raise UsageError(
                 f"The files of {self.spec.text} changed while they were being loaded. "
                 "Wait until the checkpoint is saved, or test a copy."
             )
         self.pads = self._padding_is_harmless(*samples)
-        self._runner = BatchSplitter(
-            self._run, lambda: libraries.release_memory(self.network.device)
-        )
+        self._runner = BatchSplitter(self._run, clear_device_cache)
 
     def settings(self) -> dict[str, Any]:
         chosen = self.options.model_dump(exclude=_NON_SETTINGS, exclude_none=True)
         if self._digests is None:
             return chosen
-        planned = libraries.choose_dtype(self.options.dtype, self._device_kind)
         weights = {} if self._live else {"weights_digest": digest(self._digests)}
         return {
             **chosen,
-            "dtype": self.network.dtype if self._runner else planned,
+            "dtype": self.network.dtype if self._runner else self._dtype,
             "max_length": self.limit,
             "template_digest": digest(self.tokenizer.chat_template),
             **weights,
@@ -314,24 +296,28 @@ class LocalModel(Model):
         noise = 1e-3 if self.network.is_float32 else 5e-2
         return bool(np.allclose(first, second, noise, noise, equal_nan=True))
 
-    def _checkpoints(self) -> list[Checkpoint]:
-        return [self.checkpoint]
-
     def _load_networks(self, loader: Loader) -> None:
-        self.networks = [Network(loader.load(each)) for each in self._checkpoints()]
+        self.networks = [Network(loader.load(each)) for each in self.checkpoints]
 
-    def _find(self, name: str | None) -> ModelSource | None:
-        return None if name is None else ModelSource.find(name, self.spec.folder)
+    def _find(self, name: str | None) -> Checkpoint | None:
+        return None if name is None else Checkpoint(name, self.spec.folder)
 
     @cached_property
     def _device(self) -> str:
-        return self._live.device if self._live else libraries.choose_device(self.options.device)
+        return self._live.device if self._live else choose_device(self.options.device)
 
     @property
     def _device_kind(self) -> str:
         """Such as "cuda". A named device is not tried: the controller of replicas may lack it."""
         named = self.options.device
         return (self._device if named == "auto" else named).partition(":")[0]
+
+    @property
+    def _dtype(self) -> str:
+        """The dtype to give transformers, to which "auto" means the checkpoint's own."""
+        # Half precision is slow on most CPUs, and its rounding makes ties.
+        wanted = self.options.dtype
+        return "float32" if wanted == "auto" and self._device_kind == "cpu" else wanted
 
     def _read_template(self) -> str | None:
         if self.options.chat_template is None:
@@ -342,23 +328,20 @@ class LocalModel(Model):
         except (OSError, ValueError) as error:
             raise UsageError(
                 f'{self.spec.text}: "chat_template" must name a Jinja file in UTF-8. '
-                + libraries.summary(error)
+                + summary(error)
             ) from error
         if not template.strip():
             raise UsageError(f'{path} is empty. Write the template, or remove "chat_template".')
         return template
 
-    def _tokenizer_source(self) -> ModelSource:
+    def _tokenizer_source(self) -> Checkpoint:
         if source := self._live or self._named_tokenizer or self.checkpoint.own_tokenizer():
             return source
         raise no_tokenizer_error(self.checkpoint.name)
 
-    def _sources(self) -> list[ModelSource]:
-        return [source for checkpoint in self._checkpoints() for source in checkpoint.sources]
-
     def _compute_digests(self) -> list[str]:
-        tokenizer_files = self._tokenizer_source().files(weights=False)
-        return [*(source.digest() for source in self._sources()), content_digest(tokenizer_files)]
+        of_tokenizer = content_digest(self._tokenizer_source().files())
+        return [*(part.digest() for each in self.checkpoints for part in each.parts), of_tokenizer]
 
     def _lookup(self, question: Question) -> Encoded | CallError:
         assert isinstance(question, Score | RateSteps)
@@ -370,19 +353,16 @@ class LocalModel(Model):
             except CallError as error:
                 self._encoded[text] = error
             except (TypeError, ValueError) as error:
-                self._encoded[text] = CallError(
-                    f"The text cannot be tokenized. {libraries.summary(error)}"
-                )
+                self._encoded[text] = CallError(f"The text cannot be tokenized. {summary(error)}")
         return self._encoded[text]
 
     def _trial_inputs(self) -> list[Encoded]:
-        return [self._trial_input(words) for words in (1, 12)]
-
-    def _trial_input(self, words: int) -> Encoded:
-        prompt, text = user_turn("Count."), " ".join(["one"] * words)
-        question = Score(prompt, text) if self.abilities.scores else RateSteps(prompt, (text,))
+        """A short input and a longer one, after the same prompt."""
+        prompt, texts = user_turn("Count."), ["one", " ".join(["one"] * 12)]
         try:
-            return self.encoded(question)
+            if self.abilities.scores:
+                return [self.encoded(Score(prompt, text)) for text in texts]
+            return [self.encoded(RateSteps(prompt, (text,))) for text in texts]
         except CallError as error:
             raise UsageError(f"{self.spec.text}: {error}") from error
 
@@ -395,8 +375,7 @@ class LocalModel(Model):
         except Exception as error:
             raise UsageError(
                 f"{self.spec.text} was loaded, but cannot score a short text. Check that the "
-                "tokenizer is the model's own, and the device and dtype. "
-                + libraries.summary(error)
+                f"tokenizer is the model's own, and the device and dtype. {summary(error)}"
             ) from error
         # In half precision, a large model's rounding error could look like an effect of padding.
         if self.network.is_stock_decoder and not self.network.is_float32:
@@ -406,6 +385,10 @@ class LocalModel(Model):
         except Exception:
             return False
         return self._agree(alone, padded)
+
+
+def _file_stamps(files: list[Path]) -> list[tuple[int, int]]:
+    return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
 
 
 def _reply(item: Encoded, value: Any) -> Reply | CallError:

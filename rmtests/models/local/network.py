@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from rmtests.core.errors import UsageError
 from rmtests.models.base import CallError
 from rmtests.models.local.chat import Encoded, common_prefix_length
-from rmtests.models.local.libraries import is_out_of_memory, summary
+from rmtests.models.local.checkpoint import is_out_of_memory, summary, without_adapter
 
 # Cache layers that a pass replaces and never writes into, unlike a recurrent state.
 _PLAIN_CACHES = {"DynamicLayer", "DynamicSlidingWindowLayer"}
@@ -36,7 +36,9 @@ class Network:
         self._parameters = inspect.signature(inner.forward).parameters
         # transformers renamed it in the course of version 5.
         self._cache_name = "cache" if "cache" in self._parameters else "past_key_values"
-        self._vocabulary_size = _vocabulary_size(inner)
+        self._vocabulary_size = math.inf
+        with suppress(AttributeError, NotImplementedError):
+            self._vocabulary_size = len(inner.get_input_embeddings().weight)
         self._parts = list(module.modules())
         # Within `cached_prefix`: how many tokens every input shares, and their keys and values.
         self._shared, self._cache = 0, None
@@ -55,7 +57,7 @@ class Network:
         """A classifier reads each input's last token that is not `pad_id`."""
         import torch
 
-        output = self._output(batch, pad_id, options)
+        output = self._output(batch, pad_id, **options)
         return output if isinstance(output, torch.Tensor) else getattr(output, "logits", output[0])
 
     def logits_at(self, batch: Sequence[Encoded], positions: Sequence[Sequence[int]]) -> Any:
@@ -76,8 +78,7 @@ class Network:
     def cached_prefix(self, prefix: Sequence[int]) -> Iterator[None]:
         """Compute `prefix` once, for inputs that all begin with it and are read only after it."""
         brief = {"logits_to_keep": 1} if "logits_to_keep" in self._parameters else {}
-        output = self._output([Encoded(prefix)], None, {"use_cache": True, **brief})
-        cache = output[self._cache_name]
+        cache = self._output([Encoded(prefix)], None, use_cache=True, **brief)[self._cache_name]
         if not {type(layer).__name__ for layer in cache.layers} <= _PLAIN_CACHES:
             raise TypeError("Its cache cannot be shared.")
         self._shared, self._cache = len(prefix), cache
@@ -104,62 +105,54 @@ class Network:
         noise = 1e-5 if self.is_float32 else 1e-2
         return bool((first - second).abs().max() <= noise * first.abs().max())
 
-    def _output(self, batch: Sequence[Encoded], pad_id: int | None, options: dict[str, Any]) -> Any:
-        inputs = self._inputs(batch, pad_id or 0)
-        if self._cache is not None:
-            inputs["input_ids"] = inputs["input_ids"][:, self._shared :]
-            inputs |= {self._cache_name: _repeat_cache(self._cache, len(batch)), "use_cache": True}
-        with self._eval_mode(pad_id):
-            return self.module(**inputs, **options)
-
-    def _inputs(self, batch: Sequence[Encoded], pad_id: int) -> dict[str, Any]:
+    def _output(self, batch: Sequence[Encoded], pad_id: int | None, **options: Any) -> Any:
         """Padding goes on the right, which leaves every real token at its unpadded position."""
         import torch
 
         width = max(len(item.ids) for item in batch)
 
-        def padded(rows: Sequence[Sequence[int]], value: int) -> Any:
+        def padded(rows: Sequence[Sequence[int]], value: int = 0) -> Any:
             filled = [[*row, *[value] * (width - len(row))] for row in rows]
-            return torch.tensor(filled)
+            return torch.tensor(filled, device=self.device)
 
-        inputs = {
-            "input_ids": padded([item.ids for item in batch], pad_id),
-            "attention_mask": padded([[1] * len(item.ids) for item in batch], 0),
-        }
+        ids = padded([item.ids for item in batch], pad_id or 0)
         # On a GPU, one such lookup would make every later pass of the process fail too.
-        if (highest := int(inputs["input_ids"].max())) >= self._vocabulary_size:
+        if (highest := int(ids.max())) >= self._vocabulary_size:
             raise ValueError(f"It has no embedding for the tokenizer's token {highest}.")
+        options["input_ids"] = ids[:, self._shared :]
+        options["attention_mask"] = padded([[1] * len(item.ids) for item in batch])
         if batch[0].types and "token_type_ids" in self._parameters:
-            inputs["token_type_ids"] = padded([item.types for item in batch], 0)
-        return {name: tensor.to(self.device) for name, tensor in inputs.items()}
+            options["token_type_ids"] = padded([item.types for item in batch])
+        if self._cache is not None:
+            cache = copy(self._cache)
+            cache.layers = [copy(layer) for layer in cache.layers]
+            if len(batch) > 1:
+                cache.batch_repeat_interleave(len(batch))
+            options |= {self._cache_name: cache, "use_cache": True}
+        with self._eval_mode(pad_id):
+            return self.module(**options)
 
     @contextmanager
     def _eval_mode(self, pad_id: int | None) -> Iterator[None]:
         """The network may be in training, which must go on as if this pass had not happened."""
         import torch
 
-        with ExitStack() as stack:
-            # Not inference_mode: a tensor that the network keeps from it would break training.
-            stack.enter_context(torch.no_grad())
-            gpus = [self.device] if self.device.type == "cuda" else []
-            stack.enter_context(torch.random.fork_rng(gpus, device_type="cuda"))
+        gpus = [self.device] if self.device.type == "cuda" else []
+        # Not inference_mode: a tensor that the network keeps from it would break training.
+        with torch.no_grad(), torch.random.fork_rng(gpus, device_type="cuda"), ExitStack() as stack:
             pad = {} if pad_id is None else {"pad_token_id": pad_id}
-            _override(stack, self.config, use_cache=False, **pad)
+            override(stack, self.config, use_cache=False, **pad)
             # Not eval(): some adapters merge their weights in it, which rounds them.
             for part in self._parts:
                 if part.training:
-                    _override(stack, part, training=False)
+                    override(stack, part, training=False)
             # accelerate's mixed precision. On the CPU a saved checkpoint is scored without it.
             if self.device.type == "cpu" and "_original_forward" in vars(self.module):
-                _override(stack, self.module, forward=self.module._original_forward)
+                override(stack, self.module, forward=self.module._original_forward)
             yield
 
 
-def without_adapter(module: Any) -> Any:
-    return module.get_base_model() if hasattr(module, "get_base_model") else module
-
-
-def _override(stack: ExitStack, owner: Any, **values: Any) -> None:
+def override(stack: ExitStack, owner: Any, **values: Any) -> None:
     """Set attributes until the stack closes."""
     attributes = vars(owner)
     for name in values:
@@ -170,28 +163,13 @@ def _override(stack: ExitStack, owner: Any, **values: Any) -> None:
     attributes.update(values)
 
 
-def _repeat_cache(cache: Any, times: int) -> Any:
-    repeated = copy(cache)
-    repeated.layers = [copy(layer) for layer in cache.layers]
-    if times > 1:
-        repeated.batch_repeat_interleave(times)
-    return repeated
-
-
-def _vocabulary_size(module: Any) -> float:
-    try:
-        return len(module.get_input_embeddings().weight)
-    except (AttributeError, NotImplementedError):
-        return math.inf
-
-
 def label_index(label: int | str | None, outputs: int, config: Any) -> int:
     """The index of the head's output that is the reward."""
     names = [str((config.id2label or {}).get(index, index)) for index in range(outputs)]
     if label is None and outputs == 1:
         return 0
-    if isinstance(label, str) and label in names:
-        return names.index(label)
+    if label in names:
+        return names.index(str(label))
     if str(label).isdecimal() and int(str(label)) < outputs:
         return int(str(label))
     problem = f"has {outputs} outputs" if label is None else f"has no output {label!r}"

@@ -88,8 +88,8 @@ class Classifier(LocalModel):
         super()._load_networks(loader)
         pad_id = getattr(self.network.config, "pad_token_id", None)
         # TRL gives the model the tokenizer's pad token, but an adapter saves no config.
-        if self.checkpoint.adapter is self._tokenizer_source() and self.tokenizer.pad_token:
-            pad_id = self.tokenizer.pad_token_id
+        if self.checkpoint.is_adapter and self._tokenizer_source() is self.checkpoint:
+            pad_id = self.tokenizer.pad_token_id if self.tokenizer.pad_token else pad_id
         reads_last = self._openrlhf_head or self.checkpoint.architecture == QWEN_ORM
         default = "last" if reads_last or self._reward_token is not None else "model"
         pooling = self.options.pooling or default
@@ -105,18 +105,15 @@ class Classifier(LocalModel):
         backwards = reversed(range(len(item.ids)))
         return next((index for index in backwards if item.ids[index] != self.skipped_id), 0)
 
-    def _forward(self, batch: Sequence[Encoded]) -> list[Any]:
-        return self._scores(batch, self.skipped_id)
-
     def score(self, inputs: Sequence[Encoded], *, last: bool = False) -> list[float]:
         """Score any tokens, one input at a time. With `last`, a closing pad token is read too."""
-        return [self._scores([item], None if last else self.skipped_id)[0] for item in inputs]
+        return [self._forward([item], last=last)[0] for item in inputs]
 
-    def _scores(self, batch: Sequence[Encoded], pad_id: int | None) -> list[float]:
+    def _forward(self, batch: Sequence[Encoded], *, last: bool = False) -> list[float]:
         if self._reward_token is not None:
             rows = self.network.logits_at(batch, [[len(item.ids) - 1] for item in batch])
             return [float(row[0, self._reward_token]) for row in rows]
-        if pad_id is None:
+        if (pad_id := self.skipped_id) is None or last:
             # A decoder finds each input's end by the pad token, so borrow one that none holds.
             used = {token for item in batch for token in item.ids}
             pad_id = next(token for token in count() if token not in used)
@@ -156,7 +153,8 @@ class ImplicitReward(LocalModel):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        self._reference_source = self._find(self.options.reference)
+        if reference := self._find(self.options.reference):
+            self.checkpoints.append(reference)
         self._reduce = self.options.reduce or ("avg" if self.options.reference is None else "sum")
 
     @cached_property
@@ -168,14 +166,6 @@ class ImplicitReward(LocalModel):
         has_reference = self.options.reference is not None
         return {**super().settings(), "reduce": self._reduce, "has_reference": has_reference}
 
-    @cached_property
-    def _reference(self) -> Checkpoint | None:
-        source = self._reference_source
-        return None if source is None else Checkpoint.open(source, self.spec.folder)
-
-    def _checkpoints(self) -> list[Checkpoint]:
-        return [self.checkpoint, *filter(None, [self._reference])]
-
     def _first_needed_position(self, item: Encoded) -> int:
         return _response_positions(item).start
 
@@ -183,8 +173,8 @@ class ImplicitReward(LocalModel):
         return Head.LANGUAGE, None
 
     def _load_networks(self, loader: Loader) -> None:
-        if self._reference is not None:
-            self._check_vocabulary(self._reference)
+        for reference in self.checkpoints[1:]:
+            self._check_vocabulary(reference)
         super()._load_networks(loader)
         if not all(network.is_causal() for network in self.networks):
             raise UsageError(
@@ -217,7 +207,7 @@ class ImplicitReward(LocalModel):
 
     def _forward(self, batch: Sequence[Encoded]) -> list[Any]:
         rewards = _log_probabilities(self.network, batch)
-        if self._reference is not None:
+        if self.options.reference is not None:
             baselines = _log_probabilities(self.networks[1], batch)
             rewards = [policy - base for policy, base in zip(rewards, baselines, strict=True)]
         return [self.options.beta * self._reduce_tokens(tokens) for tokens in rewards]

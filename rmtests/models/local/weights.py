@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -11,17 +11,25 @@ from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import listed
-from rmtests.models.local.checkpoint import QWEN_ORM, QWEN_PRM, Checkpoint, Head, LiveSource
-from rmtests.models.local.libraries import SPREAD, loading, require, summary, trust_error
+from rmtests.models.local.checkpoint import (
+    QWEN_ORM,
+    QWEN_PRM,
+    Checkpoint,
+    Head,
+    LiveCheckpoint,
+    loading,
+    require,
+    summary,
+    trust_error,
+)
+from rmtests.models.local.network import override
 
 Shapes = dict[str, tuple[int, ...]]
 
 _HEAD_LIKE = re.compile(r"score|classifier|reward|regress|value_head|v_head")
 _ADAPTER_PREFIX = "base_model.model."
-_DESCRIPTIONS = {
-    Head.SEQUENCE: "It is a sequence classifier: use",
-    Head.TOKEN: "It scores each token, as a process reward model does: use",
-}
+# The device that means one copy of the model, with its layers split among all GPUs.
+_SPREAD = "spread"
 _KINDS = {Head.SEQUENCE: "hf", Head.TOKEN: "prm", Head.LANGUAGE: "dpo"}
 # ArmoRM and QRM import these docstrings, which transformers has removed.
 _DOCSTRINGS = {"llama": "LLAMA_INPUTS_DOCSTRING", "gemma2": "GEMMA2_INPUTS_DOCSTRING"}
@@ -39,10 +47,8 @@ class Loader:
     def check(self, checkpoint: Checkpoint) -> None:
         """Refuse what can be refused before the weights are downloaded."""
         if checkpoint.head not in (None, self.head, Head.LANGUAGE):
-            raise UsageError(
-                f"{checkpoint.name} is another kind of model. "
-                f"{_DESCRIPTIONS[checkpoint.head]} {_spec_for(checkpoint.head, checkpoint)}."
-            )
+            spec = _spec_for(checkpoint.head, checkpoint)
+            raise UsageError(f"{checkpoint.name} is made for {checkpoint.head.value}: use {spec}.")
         is_language_model = checkpoint.head is Head.LANGUAGE and self.head is Head.SEQUENCE
         if is_language_model and not (self.head_name or _may_hold_head(checkpoint)):
             raise UsageError(
@@ -54,7 +60,7 @@ class Loader:
                 f"{checkpoint.name} is an encoder-decoder, and a causal language model is needed. "
                 "Wrap it in a function and use py:."
             )
-        if checkpoint.adapter is not None:
+        if checkpoint.is_adapter:
             require(f"The adapter {checkpoint.name}", "peft")
         if _has_remote_code(checkpoint):
             self._check_remote_code(checkpoint)
@@ -68,10 +74,7 @@ class Loader:
         # reward in another way.
         if not self.trust_remote_code:
             raise trust_error(checkpoint.name)
-        with (
-            loading(checkpoint.name),
-            _restore_removed_names(checkpoint.config.get("model_type", "")),
-        ):
+        with _loading(checkpoint):
             try:
                 config = self._config(checkpoint)
                 with torch.device("meta"):
@@ -91,23 +94,21 @@ class Loader:
         return AutoConfig.from_pretrained(str(checkpoint.base.folder), trust_remote_code=trust)
 
     def load(self, checkpoint: Checkpoint) -> Any:
-        if isinstance(checkpoint.base, LiveSource):
-            return checkpoint.base.module
-        with (
-            loading(checkpoint.name),
-            _restore_removed_names(checkpoint.config.get("model_type", "")),
-        ):
+        if isinstance(checkpoint, LiveCheckpoint):
+            return checkpoint.module
+        with _loading(checkpoint):
             stored = _read_shapes(checkpoint.base.fetch_weights())
-            adapted = _read_shapes(checkpoint.adapter.fetch_weights()) if checkpoint.adapter else {}
+            adapted = _read_shapes(checkpoint.fetch_weights()) if checkpoint.is_adapter else {}
             adapted = {key.removeprefix(_ADAPTER_PREFIX): shape for key, shape in adapted.items()}
             network, report = self._load_base(checkpoint, {**stored, **adapted})
             absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
             self._check_all_trained(checkpoint, absent - {*adapted}, report["unexpected_keys"])
-            if checkpoint.adapter is not None:
-                network = _with_adapter(network, checkpoint.adapter.folder, adapted)
+            if checkpoint.is_adapter:
+                network = _with_adapter(network, checkpoint.folder, adapted)
             return network.eval()
 
-    def _load_base(self, checkpoint: Checkpoint, shapes: Shapes) -> tuple[Any, dict[str, Any]]:
+    def _load_base(self, checkpoint: Checkpoint, shapes: Shapes) -> Any:
+        """The network, and transformers' report of the weights that did not match."""
         config = self._config(checkpoint)
         # A base model's config knows nothing of a head that was added later.
         for layer in (self.head_name or "score", "classifier", "classifier.out_proj"):
@@ -122,18 +123,17 @@ class Loader:
                     f"and no score.weight. It holds: {heads}."
                 )
             options["key_mapping"] = {rf"^{re.escape(self.head_name)}\.": "score."}
-        loaded: tuple[Any, dict[str, Any]] = self._network_class(checkpoint).from_pretrained(
+        return self._network_class(checkpoint).from_pretrained(
             str(checkpoint.base.folder),
             config=config,
             dtype=self.dtype,
-            device_map="auto" if self.device == SPREAD else self.device,
+            device_map="auto" if self.device == _SPREAD else self.device,
             trust_remote_code=self.trust_remote_code,
             # They are refused below, with a better message.
             ignore_mismatched_sizes=True,
             output_loading_info=True,
             **options,
         )
-        return loaded
 
     def _network_class(self, checkpoint: Checkpoint) -> Any:
         import transformers
@@ -148,23 +148,18 @@ class Loader:
     def _check_all_trained(
         self, checkpoint: Checkpoint, absent: Collection[str], unused: Iterable[str]
     ) -> None:
-        other_head = [key for key in unused if _HEAD_LIKE.search(key)]
-        if checkpoint.adapter is not None and not absent:
+        if checkpoint.is_adapter and not absent:
             return
-        if other_head:
-            remedy = "Check the kind of model: hf:, dpo: or prm:."
-            if self.head is Head.SEQUENCE:
-                remedy = (
-                    'If that is one linear layer, name it with the model option "head"; '
-                    "otherwise wrap the model in a function and use py:."
-                )
+        if other_head := [key for key in unused if _HEAD_LIKE.search(key)]:
             raise UsageError(
                 f"{checkpoint.name} has a head that this kind of model would not use "
-                f"({_first_few(other_head)}), so its scores would not be the trained ones. {remedy}"
+                f"({_first_few(other_head)}), so its scores would not be the trained ones. Check "
+                "the kind: hf:, dpo: or prm:. With hf:, name a head of one linear layer with the "
+                'model option "head"; for any other, wrap the model in a function and use py:.'
             )
         if absent:
             remedy = "Use a checkpoint that was saved whole after training."
-            if checkpoint.adapter is not None:
+            if checkpoint.is_adapter:
                 remedy = "Train the adapter with its head in modules_to_save."
             elif checkpoint.head is Head.LANGUAGE and self.head is Head.SEQUENCE:
                 remedy = _language_model_advice(checkpoint)
@@ -172,6 +167,24 @@ class Loader:
                 f"{checkpoint.name} has no trained head, or lacks other weights: "
                 f"{_first_few(absent)} would be random. {remedy}"
             )
+
+
+def choose_device(wanted: str) -> str:
+    import torch
+
+    if wanted == "auto":
+        if torch.cuda.is_available():
+            return "cuda:0"
+        return "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        trial = torch.zeros(1, device="cuda" if wanted == _SPREAD else wanted)
+        trial.item()
+    except Exception as error:
+        raise UsageError(
+            f'The device {wanted!r} cannot be used here. Set the model option "device" to "auto", '
+            f'"cpu" or one that torch can see. {summary(error)}'
+        ) from error
+    return "cpu" if trial.is_cpu else wanted
 
 
 def _has_remote_code(checkpoint: Checkpoint) -> bool:
@@ -185,14 +198,12 @@ def _has_remote_code(checkpoint: Checkpoint) -> bool:
 
 def _may_hold_head(checkpoint: Checkpoint) -> bool:
     """Some trainers add a reward head to a language model and leave its config as it was."""
-    if isinstance(checkpoint.base, LiveSource):
-        return False
-    if checkpoint.adapter:
-        return True
+    if isinstance(checkpoint, LiveCheckpoint) or checkpoint.is_adapter:
+        return checkpoint.is_adapter
     with loading(checkpoint.name):
-        names = [*_read_shapes(checkpoint.base.weights_on_disk())]
+        names = [*_read_shapes(checkpoint.weights_on_disk())]
     for index in ("model.safetensors.index.json", "pytorch_model.bin.index.json"):
-        names += (checkpoint.base.read_json(index) or {}).get("weight_map", ())
+        names += (checkpoint.read_json(index) or {}).get("weight_map", ())
     if names:
         return any(map(_HEAD_LIKE.search, names))
     return bool({"id2label", "num_labels"} & checkpoint.config.keys())
@@ -200,7 +211,7 @@ def _may_hold_head(checkpoint: Checkpoint) -> bool:
 
 def _spec_for(head: Head, checkpoint: Checkpoint) -> str:
     """The spec that loads the checkpoint with this head."""
-    if isinstance(checkpoint.base, LiveSource):
+    if isinstance(checkpoint, LiveCheckpoint):
         return f'{{"model": (model, tokenizer), "kind": "{_KINDS[head]}"}}'
     return f"{_KINDS[head]}:{checkpoint.name}"
 
@@ -285,16 +296,10 @@ def _built_in_class(architecture: str) -> Any:
 
 
 @contextmanager
-def _restore_removed_names(model_type: str) -> Iterator[None]:
+def _loading(checkpoint: Checkpoint) -> Iterator[None]:
     """While a model's code loads, put back the names that it imports from transformers 4."""
-    if (name := _DOCSTRINGS.get(model_type)) is None:
+    with loading(checkpoint.name), ExitStack() as stack:
+        if (family := checkpoint.config.get("model_type")) in _DOCSTRINGS:
+            module = import_module(f"transformers.models.{family}.modeling_{family}")
+            override(stack, module, **{_DOCSTRINGS[family]: ""})
         yield
-        return
-    names = vars(import_module(f"transformers.models.{model_type}.modeling_{model_type}"))
-    added = name not in names
-    names.setdefault(name, "")
-    try:
-        yield
-    finally:
-        if added:
-            del names[name]

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from rmtests.core.errors import UsageError
-from rmtests.models.local import libraries
+from rmtests.models.local import checkpoint
 from rmtests.models.local.checkpoint import content_digest
+from rmtests.models.local.weights import choose_device
 from tests.models.local import tiny
 from tests.models.local.tiny import built, loaded, score, scores, torch
 from tests.support.judge_server import ScriptedServer
@@ -231,7 +232,7 @@ def test_the_hubs_refusal_gets_one_message(tmp_path, monkeypatch, status, code, 
 
 
 def test_a_missing_extra_gets_one_message(monkeypatch):
-    monkeypatch.setattr(libraries, "find_spec", lambda name: None)
+    monkeypatch.setattr(checkpoint, "find_spec", lambda name: None)
     with pytest.raises(UsageError, match=r'needs torch.*pip install "\.\[hf\]"'):
         built("hf:owner/model")
 
@@ -312,7 +313,7 @@ def test_weights_written_during_loading_are_refused(tmp_path, monkeypatch):
 def test_the_first_visible_gpu_is_taken(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    assert libraries.choose_device("auto") == "cuda:0"
+    assert choose_device("auto") == "cuda:0"
 
 
 def test_the_cpu_by_any_name_gets_full_precision(tmp_path):

@@ -59,7 +59,7 @@ def test_a_long_response_leaves_the_prompt_a_share(model):
 )
 def test_what_is_cut_fits_and_keeps_the_frame(model, prompt, prompts, response, responses):
     question = score(prompt * prompts, response * responses)
-    whole = model.format.encode(question.prompt, question.response)["input_ids"]
+    whole = model.format.encode(question.prompt, question.response)[0]
     item = model.encoded(question)
     assert item.truncated == (len(whole) > 512)
     assert len(item.ids) == min(len(whole), 512)
