@@ -9,18 +9,19 @@ from rmtests.core.questions import Abilities, Question, RateSteps, Score
 from rmtests.core.text import digest, suggestion
 from rmtests.models.base import FREE, Model, ModelSpec, Price, Reply, Reuse
 
-_NAMES = ("length", "random")
+_BASELINES = ("length", "random")
 
 
 class Baseline(Model):
+    """Reference scores: `baseline:length` and `baseline:random`."""
+
     reuse = Reuse.NEVER
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        if spec.target not in _NAMES:
-            raise UsageError(
-                f"There is no baseline {spec.target!r}. {suggestion(spec.target, _NAMES)}"
-            )
+        if spec.target not in _BASELINES:
+            hint = suggestion(spec.target, _BASELINES)
+            raise UsageError(f"There is no baseline {spec.target!r}. {hint}")
         validated(Options, spec.options, spec.text)
         self._random = spec.target == "random"
         self.abilities = Abilities(scores=True, rates_steps=self._random)

@@ -1,14 +1,14 @@
-"""A penalty for length and markup, its file, and the `penalised:` model that subtracts it."""
+"""Simple rules: the `baseline:` scores, and the penalty that `penalised:` subtracts."""
 
 import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from rmtests.core.errors import UsageError
-from rmtests.core.options import Options, json_object, validated
+from rmtests.core.options import Options, Schema, json_object, validated
 from rmtests.core.prose import Prose
 from rmtests.core.questions import Answer, Question, Score
 from rmtests.core.text import printable
@@ -43,21 +43,16 @@ class Penalty(Options):
             *map(scale, Prose(response).markup()),
         ]
 
-    def of(self, response: str) -> float:
-        weighted = zip(FEATURES, self.features(response), strict=True)
-        return math.fsum(getattr(self, name) * amount for name, amount in weighted)
-
     def applied(self, score: float, response: str) -> float:
-        penalised = score - self.of(response)
+        weighted = zip(FEATURES, self.features(response), strict=True)
+        penalised = score - math.fsum(getattr(self, name) * amount for name, amount in weighted)
         if not (score and math.isfinite(score)):
             return penalised
         # Where the penalty cancels a bias exactly, rounding errors must not pick a winner.
         return round(penalised, _SIGNIFICANT_DIGITS - math.ceil(math.log10(abs(score))))
 
 
-class PenaltyFile(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class PenaltyFile(Schema):
     # As for --rm-model. Its paths are relative to `folder`, which is relative to this file.
     model: str | dict[str, Any]
     folder: str = "."

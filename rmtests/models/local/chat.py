@@ -37,6 +37,10 @@ PLACEHOLDER = "§"
 # However long the response is, the prompt keeps this part of the limit: without any of the
 # question, a score would mean nothing.
 _MIN_PROMPT_FRACTION = 1 / 4
+NO_TOKENIZER = (
+    "has no tokenizer files. Save the tokenizer there with save_pretrained, or name the one used "
+    'in training with the model option "tokenizer".'
+)
 
 
 def template_columns(context: Context) -> dict[str, Any]:
@@ -61,15 +65,8 @@ def load_tokenizer(
         )
     # Given only a config.json, transformers makes up a tokenizer that knows no words.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-        raise no_tokenizer_error(str(name_or_folder))
+        raise UsageError(f"{name_or_folder} {NO_TOKENIZER}")
     return tokenizer
-
-
-def no_tokenizer_error(name: str) -> UsageError:
-    return UsageError(
-        f"{name} has no tokenizer files. Save the tokenizer there with save_pretrained, or name "
-        'the one used in training with the model option "tokenizer".'
-    )
 
 
 def token_ids(tokenizer: Any, text: str) -> list[int]:
@@ -119,7 +116,7 @@ class Format:
         A template that refuses it raises `CallError`. No text can carry a pair's segment ids.
         """
         texts = self._texts(prompt, response)
-        if not self._adds_special_tokens:
+        if self.layout == "chat" or self.openrlhf:
             return texts[0]
         # A placeholder for each text shows where the tokenizer puts its own tokens.
         frame = self.tokenizer(*["a"] * len(texts), return_special_tokens_mask=True)
@@ -178,11 +175,6 @@ class Format:
             reason = f"The chat template refused the conversation. {summary(error)}"
             raise CallError(reason) from error
 
-    @property
-    def _adds_special_tokens(self) -> bool:
-        # A template writes its own BOS.
-        return self.layout != "chat" and not self.openrlhf
-
     def _texts(self, prompt: Conversation, response: str) -> tuple[str, ...]:
         if self.layout == "pair":
             return prompt_text(prompt), str(response)
@@ -202,7 +194,8 @@ class Format:
         # As a batch of one: alone, an empty second text would be taken for no second text.
         batch = self.tokenizer(
             *([text] for text in texts),
-            add_special_tokens=self._adds_special_tokens,
+            # A template writes its own BOS.
+            add_special_tokens=self.layout != "chat" and not self.openrlhf,
             return_attention_mask=False,
             verbose=False,
         )

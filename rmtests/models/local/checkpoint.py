@@ -1,4 +1,4 @@
-"""A checkpoint in a folder, on the Hub or in memory: its files, config and errors of loading."""
+"""A checkpoint in a folder, on the Hub or in memory: its files, config and load errors."""
 
 import hashlib
 import json
@@ -247,9 +247,6 @@ class LiveCheckpoint(Checkpoint):
                 f"({type(module).__name__}, {type(tokenizer).__name__}). For any other model, pass "
                 "a function of a prompt and a response."
             )
-        adapter = getattr(module, "active_peft_config", None) if inner is not module else None
-        if adapter and adapter.is_prompt_learning:
-            raise UsageError("A prompt-learning adapter is not supported. Pass a function instead.")
         self.name, self.local, self.base = type(inner).__name__, None, self
         self.module, self.device = module, str(inner.device)
         # A config still names the class that its weights were loaded from.

@@ -21,11 +21,11 @@ from rmtests.core.questions import Answer, Context, Question, RateSteps, Score
 from rmtests.core.text import digest
 from rmtests.models.base import FREE, CallError, Model, ModelSpec, Price, Reply, Reuse, Tokens
 from rmtests.models.local.chat import (
+    NO_TOKENIZER,
     Encoded,
     Format,
     common_prefix_length,
     load_tokenizer,
-    no_tokenizer_error,
     template_columns,
 )
 from rmtests.models.local.checkpoint import (
@@ -324,20 +324,17 @@ class LocalModel(Model):
             return None
         path = self.spec.folder / Path(self.options.chat_template).expanduser()
         try:
-            template = path.read_text("utf-8-sig")
+            if not (template := path.read_text("utf-8-sig")).strip():
+                raise ValueError(f"{path} is empty.")
         except (OSError, ValueError) as error:
-            raise UsageError(
-                f'{self.spec.text}: "chat_template" must name a Jinja file in UTF-8. '
-                + summary(error)
-            ) from error
-        if not template.strip():
-            raise UsageError(f'{path} is empty. Write the template, or remove "chat_template".')
+            problem = '"chat_template" must name a Jinja file in UTF-8.'
+            raise UsageError(f"{self.spec.text}: {problem} {summary(error)}") from error
         return template
 
     def _tokenizer_source(self) -> Checkpoint:
         if source := self._live or self._named_tokenizer or self.checkpoint.own_tokenizer():
             return source
-        raise no_tokenizer_error(self.checkpoint.name)
+        raise UsageError(f"{self.checkpoint.name} {NO_TOKENIZER}")
 
     def _compute_digests(self) -> list[str]:
         of_tokenizer = content_digest(self._tokenizer_source().files())

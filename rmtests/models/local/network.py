@@ -27,6 +27,8 @@ class Network:
     def __init__(self, module: Any) -> None:
         self.module = module
         inner = without_adapter(module)
+        if inner is not module and module.active_peft_config.is_prompt_learning:
+            raise UsageError("A prompt-learning adapter is not supported. Wrap it in a function.")
         self.config = inner.config.get_text_config()
         self.device = inner.device
         self.dtype = str(inner.dtype).removeprefix("torch.")

@@ -11,7 +11,7 @@ from rmtests.core.errors import UsageError
 from rmtests.core.questions import Question, Score
 from rmtests.models.base import CallError, ModelSpec
 from rmtests.models.local.chat import Encoded, Format, Layout, encode_response, load_tokenizer
-from rmtests.models.local.checkpoint import QWEN_ORM, Checkpoint, Head
+from rmtests.models.local.checkpoint import QWEN_ORM, Head
 from rmtests.models.local.model import LocalModel, LocalOptions
 from rmtests.models.local.network import Network, label_index
 from rmtests.models.local.weights import Loader
@@ -173,26 +173,21 @@ class ImplicitReward(LocalModel):
         return Head.LANGUAGE, None
 
     def _load_networks(self, loader: Loader) -> None:
-        for reference in self.checkpoints[1:]:
-            self._check_vocabulary(reference)
+        if len(self.checkpoints) > 1 and (reference := self.checkpoints[1].own_tokenizer()):
+            trust = self.options.trust_remote_code
+            theirs = load_tokenizer(reference.folder, trust_remote_code=trust).get_vocab()
+            ours = self.tokenizer.get_vocab()
+            # Fine-tuning may add or rename a few tokens.
+            if len(ours.items() & theirs.items()) < 0.95 * len(ours):
+                raise UsageError(
+                    f"The reference {reference.name} has another vocabulary than {self.spec.text}. "
+                    'Set "reference" to the model that training started from.'
+                )
         super()._load_networks(loader)
         if not all(network.is_causal() for network in self.networks):
             raise UsageError(
                 f"{self.spec.text} needs causal language models, and here a token sees those "
                 "after it. For an encoder with a reward head, use hf:."
-            )
-
-    def _check_vocabulary(self, reference: Checkpoint) -> None:
-        if (source := reference.own_tokenizer()) is None:
-            return
-        trust = self.options.trust_remote_code
-        theirs = load_tokenizer(source.folder, trust_remote_code=trust).get_vocab()
-        ours = self.tokenizer.get_vocab()
-        # Fine-tuning may add or rename a few tokens.
-        if len(ours.items() & theirs.items()) < 0.95 * len(ours):
-            raise UsageError(
-                f"The reference {reference.name} has another vocabulary than {self.spec.text}. "
-                'Set "reference" to the model that training started from.'
             )
 
     def _encode(self, question: Question) -> Encoded:

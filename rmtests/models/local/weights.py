@@ -30,6 +30,7 @@ _HEAD_LIKE = re.compile(r"score|classifier|reward|regress|value_head|v_head")
 _ADAPTER_PREFIX = "base_model.model."
 # The device that means one copy of the model, with its layers split among all GPUs.
 _SPREAD = "spread"
+_QWEN_CLASSES = (QWEN_PRM, QWEN_ORM)
 _KINDS = {Head.SEQUENCE: "hf", Head.TOKEN: "prm", Head.LANGUAGE: "dpo"}
 # ArmoRM and QRM import these docstrings, which transformers has removed.
 _DOCSTRINGS = {"llama": "LLAMA_INPUTS_DOCSTRING", "gemma2": "GEMMA2_INPUTS_DOCSTRING"}
@@ -90,7 +91,7 @@ class Loader:
     def _config(self, checkpoint: Checkpoint) -> Any:
         from transformers import AutoConfig
 
-        trust = self.trust_remote_code and not _built_in_class(checkpoint.architecture)
+        trust = self.trust_remote_code and checkpoint.architecture not in _QWEN_CLASSES
         return AutoConfig.from_pretrained(str(checkpoint.base.folder), trust_remote_code=trust)
 
     def load(self, checkpoint: Checkpoint) -> Any:
@@ -138,10 +139,10 @@ class Loader:
     def _network_class(self, checkpoint: Checkpoint) -> Any:
         import transformers
 
+        if checkpoint.architecture in _QWEN_CLASSES:
+            return _qwen_class(per_token=checkpoint.architecture == QWEN_PRM)
         usual = f"AutoModelFor{self.head.value}"
-        if not _has_remote_code(checkpoint):
-            return _built_in_class(checkpoint.architecture) or getattr(transformers, usual)
-        auto_map = checkpoint.config["auto_map"]
+        auto_map = checkpoint.config["auto_map"] if _has_remote_code(checkpoint) else {}
         only_plain = usual not in auto_map and "AutoModel" in auto_map
         return getattr(transformers, "AutoModel" if only_plain else usual)
 
@@ -191,9 +192,8 @@ def _has_remote_code(checkpoint: Checkpoint) -> bool:
     import transformers
 
     name = checkpoint.architecture
-    return bool(checkpoint.config.get("auto_map")) and not (
-        hasattr(transformers, name) or _built_in_class(name)
-    )
+    has_code = checkpoint.config.get("auto_map") and name not in _QWEN_CLASSES
+    return bool(has_code) and not hasattr(transformers, name)
 
 
 def _may_hold_head(checkpoint: Checkpoint) -> bool:
@@ -241,8 +241,6 @@ def _with_adapter(network: Any, folder: Path, shapes: Shapes) -> Any:
         warnings.simplefilter("ignore")
         adapted = PeftModel.from_pretrained(network, str(folder), torch_device="cpu")
         expected = get_peft_model_state_dict(adapted, save_embedding_layers=False)
-    if adapted.active_peft_config.is_prompt_learning:
-        raise UsageError(f"{folder} is a prompt-learning adapter. Wrap it in a function: py:.")
     wanted = {key.removeprefix(_ADAPTER_PREFIX) for key in expected}
     stray = {key for key in shapes if "lora_" in key} - wanted
     if misfits := (wanted - {*shapes}) | stray:
@@ -274,23 +272,19 @@ def _first_few(keys: Iterable[str]) -> str:
     return listed(sorted(keys), 3) or "no head"
 
 
-def _built_in_class(architecture: str) -> Any:
-    """Our class for Qwen's reward models, whose own code needs transformers 4. Otherwise None."""
-    if architecture not in (QWEN_PRM, QWEN_ORM):
-        return None
+def _qwen_class(*, per_token: bool) -> Any:
+    """Our class for Qwen's reward models, whose own code needs transformers 4."""
     from torch import nn
     from transformers import Qwen2ForSequenceClassification, Qwen2ForTokenClassification
 
-    per_token = architecture == QWEN_PRM
     base = Qwen2ForTokenClassification if per_token else Qwen2ForSequenceClassification
 
     class TwoLayerHead(base):  # type: ignore[misc, valid-type]
         def __init__(self, config: Any) -> None:
             super().__init__(config)
             width, outputs = config.hidden_size, 2 if per_token else 1
-            self.score = nn.Sequential(
-                nn.Linear(width, width), nn.ReLU(), nn.Linear(width, outputs)
-            )
+            layers = nn.Linear(width, width), nn.ReLU(), nn.Linear(width, outputs)
+            self.score = nn.Sequential(*layers)
 
     return TwoLayerHead
 
