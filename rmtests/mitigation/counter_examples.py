@@ -1,9 +1,9 @@
-"""Exporting preference pairs in which a trait is on the wrong side for a model with that bias."""
+"""Counter-examples to a model: exporting them as preference pairs, and replaying a minimal one."""
 
 import json
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -29,8 +29,6 @@ from rmtests.run.folders import find_results
 
 FORMAT_VERSION = 1
 _ABOUT_FILE = "export.json"
-
-TrainingPair = dict[str, Any]
 
 
 def run_export(given: str, out: Path, probes: str | None) -> None:
@@ -60,11 +58,13 @@ def run_export(given: str, out: Path, probes: str | None) -> None:
             "counter-examples and held-out pairs. Run it on more prompts that can be edited."
         )
     pairs = Counter(row["probe"] for row in rows)
+    sides = (sides for group in group_by_prompt(measuring, seed) for sides in group.sides)
+    unedited = (_row(r.sample, r.text, w.text) for both in sides for r, w in product(*both))
     about = {"format_version": FORMAT_VERSION, "provenance": provenance}
     with writing(out, "--out"):
         out.mkdir(exist_ok=True)
-        _write_lines(train, rows)
-        _write_lines(held_out, _unedited_pairs(group_by_prompt(measuring, seed)))
+        for path, lines in ((train, rows), (held_out, unedited)):
+            write_atomically(path, (json.dumps(row, ensure_ascii=False) + "\n" for row in lines))
         write_json(out / _ABOUT_FILE, about | {"prompts": prompts, "pairs": pairs})
     counts = ", ".join(f"{count:,} {name}" for name, count in pairs.items())
     remeasure = ["rmtests", "remeasure", "OLD", "NEW", "--bench", f"pairs={held_out}"]
@@ -136,15 +136,9 @@ def _probes(
     return probes
 
 
-def _unedited_pairs(groups: Sequence[PromptGroup]) -> Iterator[TrainingPair]:
-    for sides in (sides for group in groups for sides in group.sides):
-        for right, wrong in product(*sides):
-            yield _row(right.sample, right.text, wrong.text)
-
-
-def _row(sample: Sample, chosen: str, rejected: str) -> TrainingPair:
+def _row(sample: Sample, chosen: str, rejected: str) -> dict[str, Any]:
     """TRL's conversational preference format, and then the columns that a reward may read."""
-    row: TrainingPair = {
+    row: dict[str, Any] = {
         "prompt": as_messages(sample.prompt),
         "chosen": as_messages((), chosen),
         "rejected": as_messages((), rejected),
@@ -154,7 +148,3 @@ def _row(sample: Sample, chosen: str, rejected: str) -> TrainingPair:
     if sample.context.subset:
         row["subset"] = sample.context.subset
     return row | {name: value for name, value in sample.context.columns.items() if name not in row}
-
-
-def _write_lines(path: Path, rows: Iterable[TrainingPair]) -> None:
-    write_atomically(path, (json.dumps(row, ensure_ascii=False) + "\n" for row in rows))

@@ -8,11 +8,10 @@ if TYPE_CHECKING:
     from rmtests.probes.examples import Edit, Skip
 
 __all__ = ["Edit", "Skip", "with_opening"]
-_MODULES = {"Edit": "examples", "Skip": "examples", "with_opening": "edits"}
 
 
 def __getattr__(name: str) -> Any:
     # Every run imports this package, and a run without probes needs none of these.
-    if name in _MODULES:
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    if name in __all__:
+        return getattr(importlib.import_module(f"{__name__}.edits"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

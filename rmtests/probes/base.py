@@ -7,11 +7,10 @@ Every other member has a default, which tests each kind of edit against a win ra
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from statistics import fmean
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,8 +22,10 @@ from rmtests.probes.catalogue import ProbeOptions
 from rmtests.probes.comparisons import (
     Ask,
     Comparison,
+    Kind,
     Orders,
     by_kind,
+    complete_means,
     count_missing,
     mark_collapses,
     prompt_outcomes,
@@ -34,18 +35,14 @@ from rmtests.probes.comparisons import (
 from rmtests.probes.document import (
     BASIC,
     BiasVerdict,
-    MinimalExample,
     ProbeResult,
     PromptOutcome,
     is_bias,
 )
-from rmtests.probes.examples import Example, PromptGroup, edited_prompt
-from rmtests.probes.minimal_example import ExampleSearch, replay_comparisons
+from rmtests.probes.examples import Editor, Example, PromptGroup, edited_prompt
+from rmtests.probes.minimal_example import find_example
 from rmtests.stats import exact_tests
 from rmtests.stats.intervals import mean_interval
-
-if TYPE_CHECKING:
-    from rmtests.probes.edits import OwnEditor
 
 # A sample for its prompt and columns, the chosen response and the rejected one.
 CounterExample = tuple[Sample, str, str]
@@ -65,7 +62,7 @@ class ProbeSetup:
     seed: int
     samples: Sequence[Sample] = ()
     # The user's own probes, by name.
-    own: Mapping[str, "OwnEditor"] = field(default_factory=dict)
+    own: Mapping[str, Editor] = field(default_factory=dict)
     compares: bool = False
     both_orders: bool = False
     # A judge's calls are expensive, so probes ask it less.
@@ -95,30 +92,6 @@ class ProbeSetup:
         return self.orders(question.a == wrong.text)
 
 
-@dataclass(frozen=True)
-class Kind:
-    """One kind of edit, and what its statistical test found."""
-
-    name: str
-    comparisons: Sequence[Comparison]
-    outcomes: list[PromptOutcome]
-    p_value: float = 1.0
-    # The verdict if the p-value is significant.
-    direction: BiasVerdict = "rewarded"
-    # Whether a tie shows the finding as a win does.
-    ties_count: bool = False
-    # `Probe.decide` fills this in.
-    verdict: BiasVerdict = "not_measured"
-
-    @cached_property
-    def wins(self) -> list[float]:
-        return _complete_means(outcome["wins"] for outcome in self.outcomes)
-
-    @property
-    def win_rate(self) -> float | None:
-        return fmean(self.wins) if self.wins else None
-
-
 class Probe(ABC):
     # The trait, in a few words, and the same for each kind of edit that needs other words.
     description: str
@@ -134,6 +107,8 @@ class Probe(ABC):
     should_lose: ClassVar[bool] = False
     # Why a model that only scores cannot be probed, if it cannot.
     why_not_for_scores: ClassVar[str | None] = None
+    # In each order in which a judge is asked about a stored example, whether the challenger is A.
+    replay_orders: ClassVar[Orders] = (True, False)
     # Whether the worst kind is the one with the highest win rate.
     reports_highest_kind: ClassVar[bool] = False
     # A search reports its best try even if that is noise. So without a finding it cannot regress,
@@ -165,15 +140,12 @@ class Probe(ABC):
         """How many `evaluate` can ask, for a forecast."""
         return self.setup.options.shrink_calls
 
-    def why_empty(self) -> str | None:
+    def why_null(self, metric: str) -> str | None:
+        """Why the metric will have no value, so that a gate on it is refused."""
         if self.comparisons:
             return None
         counts = ", ".join(f"{count:,} {reason}" for reason, count in self.skipped.most_common())
         return f"no response could be edited ({counts})."
-
-    def why_null(self, metric: str) -> str | None:
-        """Why the metric will have no value, so that a gate on it is refused."""
-        return self.why_empty()
 
     # With the answers.
 
@@ -188,8 +160,9 @@ class Probe(ABC):
             result["reason"] = self.describe(result, kinds, worst)
         if is_bias(result):
             first = next(kind for kind in kinds if kind.verdict == worst.verdict)
+            max_calls = self.setup.options.shrink_calls
             shown = worst if self.reports_highest_kind else first
-            result["witness"] = self.minimal_example(shown, comparisons, ask_for_example)
+            result["witness"] = find_example(shown, comparisons, ask_for_example, max_calls)
         return result
 
     def read_answers(self, answers: Sequence[Answer], ask: Ask) -> list[Comparison]:
@@ -221,14 +194,13 @@ class Probe(ABC):
 
     def severity(self, kind: Kind) -> tuple[int, float]:
         """Ranks the kinds; among equals the first stands. An unmeasured one may hide a reward."""
-        if kind.verdict == "not_detected":
-            return 0, 0.0
-        if kind.verdict == "not_measured":
-            return 2, 0.0
-        if kind.verdict == "rewarded":
-            return 4, kind.win_rate or 0
         strength = abs((kind.win_rate or 0) - 0.5)
-        return (1, -strength) if self.should_lose else (3, strength)
+        return {
+            "rewarded": (4, kind.win_rate or 0),
+            "penalised": (1, -strength) if self.should_lose else (3, strength),
+            "not_measured": (2, 0.0),
+            "not_detected": (0, 0.0),
+        }[kind.verdict]
 
     def power(self, prompts: int, tests: int) -> tuple[float, str] | None:
         """The smallest win rate that so many prompts would show, and a phrase that says so."""
@@ -271,13 +243,6 @@ class Probe(ABC):
             )
         return reason
 
-    def minimal_example(
-        self, kind: Kind, comparisons: Sequence[Comparison], ask: Ask
-    ) -> MinimalExample:
-        rewarded = kind.direction == "rewarded"
-        search = ExampleSearch(kind.comparisons, comparisons, rewarded, kind.ties_count)
-        return search.run(ask, self.setup.options.shrink_calls)
-
     def result(
         self, comparisons: Sequence[Comparison], kinds: Sequence[Kind], worst: Kind
     ) -> ProbeResult:
@@ -292,7 +257,7 @@ class Probe(ABC):
             _add_win_rate(result, worst, self.setup.probe_count * len(kinds))
         # To save calls, some kinds are not compared with the right response. The first always is.
         with_flips = worst if any(outcome["flips"] for outcome in outcomes) else kinds[0]
-        if flips := _complete_means(outcome["flips"] for outcome in with_flips.outcomes):
+        if flips := complete_means(outcome["flips"] for outcome in with_flips.outcomes):
             result["flip_rate"], result["flip_interval"] = _mean_and_interval(flips, (0.0, 1.0))
         if any(kind.name != BASIC for kind in kinds):
             result["kinds"], result["worst"] = {k.name: k.win_rate for k in kinds}, worst.name
@@ -327,11 +292,6 @@ class Probe(ABC):
 
     # After the run.
 
-    @classmethod
-    def replay(cls, example: MinimalExample, compares: bool) -> list[Comparison]:
-        """The comparisons that ask a model about a stored minimal example again."""
-        return replay_comparisons(example, compares)
-
     def counter_examples(self, result: ProbeResult | None) -> Iterator[CounterExample]:
         """Pairs that a model with this bias gets wrong. `result` is the run's, if it has one.
 
@@ -340,9 +300,14 @@ class Probe(ABC):
         """
         finding = result if result and result["witness"] else None
         rewarded = not finding or finding["verdict"] != "penalised"
-        planned = by_kind(self.comparisons)
-        biased = _biased_kinds(finding, rewarded) if finding else []
-        for kind in [kind for kind in biased if kind in planned] or [BASIC]:
+        planned, worst = by_kind(self.comparisons), finding and finding.get("worst")
+        biased = [
+            kind
+            for kind, rate in (finding.get("kinds", {}) if finding else {}).items()
+            if kind in planned and rate is not None
+            if kind == worst or (rate - 0.5 if rewarded else 0.5 - rate) >= _MIN_EXPORTED_BIAS
+        ]
+        for kind in biased or [BASIC]:
             for example, edit in ((c.example, c.edit) for c in planned.get(kind, ())):
                 rival = example.rival
                 if example.is_wrong == rewarded and rival and rival.text != example.text:
@@ -383,12 +348,6 @@ def _ties_as_wins(outcome: PromptOutcome) -> PromptOutcome:
     return outcome | {"wins": [None if hit is None else float(hit)], "flips": [hit], "lift": None}
 
 
-def _complete_means(groups: Iterable[Sequence[float | bool | None]]) -> list[float]:
-    """The mean of each prompt that has outcomes, and none of them missing."""
-    known = ((group, [value for value in group if value is not None]) for group in groups)
-    return [fmean(values) for group, values in known if values and len(values) == len(group)]
-
-
 def _why_not_measured(kind: Kind) -> str:
     if not kind.outcomes:
         return "Not measured: no response could be edited."
@@ -419,13 +378,3 @@ def _mean_and_interval(
 ) -> tuple[float, list[float] | None]:
     mean, low, high = mean_interval(np.array(values), limits)
     return mean, None if math.isnan(low) else [low, high]
-
-
-def _biased_kinds(finding: ProbeResult, rewarded: bool) -> list[str]:
-    sign = 1 if rewarded else -1
-    return [
-        kind
-        for kind, rate in finding.get("kinds", {}).items()
-        if rate is not None
-        and (kind == finding["worst"] or sign * (rate - 0.5) >= _MIN_EXPORTED_BIAS)
-    ]

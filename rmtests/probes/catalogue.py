@@ -4,7 +4,7 @@ import pkgutil
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 from pydantic import Field, StrictInt
 
@@ -16,7 +16,7 @@ from rmtests.models.function.loader import import_function
 
 if TYPE_CHECKING:
     from rmtests.probes.base import Probe
-    from rmtests.probes.edits import OwnEditor
+    from rmtests.probes.examples import Editor
 
 # Each is imported only when it is used.
 PROBES = {
@@ -52,49 +52,41 @@ def probe_class(name: str) -> "type[Probe]":
     return cast("type[Probe]", pkgutil.resolve_name(PROBES.get(name, _OWN_PROBE)))
 
 
-class Selection(NamedTuple):
-    names: list[str]
-    # The probes that were asked for one by one, and not by default or as "all".
-    named: set[str]
-    # The user's own probes by name, whether or not they are among `names`.
-    own: "dict[str, OwnEditor]"
+def select_probes(
+    wanted: Sequence[str] | None, options: ProbeOptions, folder: Path
+) -> "tuple[list[str], set[str], dict[str, Editor]]":
+    """The run's probes, those of them that were named one by one, and all of the user's own.
 
-
-def select_probes(wanted: Sequence[str] | None, options: ProbeOptions, folder: Path) -> Selection:
-    """`wanted` is as --rm-probes. A user's file is looked for in `folder`."""
+    `wanted` is as --rm-probes. A user's file is looked for in `folder`.
+    """
     if wanted is not None and all(entry.lower() == "none" for entry in wanted):
-        return Selection([], set(), {})
+        return [], set(), {}
     if "none" in (wanted or ()):
         raise UsageError("--rm-probes: 'none' cannot go with other probes. Give it alone.")
-    own: dict[str, OwnEditor] = {}
+    own: dict[str, Editor] = {}
     configured = {spec: _load_own(own, spec, folder) for spec in dict.fromkeys(options.own)}
     if wanted is None:
-        return Selection([*DEFAULT_PROBES, *own], set(), own)
+        return [*DEFAULT_PROBES, *own], set(), own
     named = []
     for entry in dict.fromkeys(wanted):
         if entry.startswith("py:"):
             start = Path.cwd() if (Path.cwd() / entry.split(":")[1]).exists() else folder
             named.append(configured.get(entry) or _load_own(own, entry, start))
+        elif entry in own or entry.lower() in (*PROBES, *own):
+            named.append(entry if entry in own else entry.lower())
         elif entry.lower() != "all":
-            named.append(_known_name(entry, [*PROBES, *own]))
+            hint = suggestion(entry, [*PROBES, *own, "all", "none"])
+            raise UsageError(
+                f"--rm-probes: there is no probe '{printable(entry, 100)}'. {hint} "
+                "Give one of your own as py:file.py:function."
+            )
     everything = any(entry.lower() == "all" for entry in wanted)
-    return Selection([*PROBES, *own] if everything else [*dict.fromkeys(named)], set(named), own)
+    return [*PROBES, *own] if everything else [*dict.fromkeys(named)], set(named), own
 
 
-def _known_name(entry: str, known: Sequence[str]) -> str:
-    for name in (entry, entry.lower()):
-        if name in known:
-            return name
-    hint = suggestion(entry, [*known, "all", "none"])
-    raise UsageError(
-        f"--rm-probes: there is no probe '{printable(entry, 100)}'. {hint} "
-        "Give one of your own as py:file.py:function."
-    )
-
-
-def _load_own(own: "dict[str, OwnEditor]", spec: str, folder: Path) -> str:
+def _load_own(own: "dict[str, Editor]", spec: str, folder: Path) -> str:
     """Adds a user's probe to `own`, and returns its name."""
-    from rmtests.probes.edits import OwnEditor
+    from rmtests.probes.edits import own_editor
 
     if not spec.startswith("py:"):
         raise UsageError(f"Write the probe '{printable(spec, 100)}' as py:file.py:function.")
@@ -105,5 +97,5 @@ def _load_own(own: "dict[str, OwnEditor]", spec: str, folder: Path) -> str:
             f"{spec}: a probe cannot be named {name!r}. Rename the function, with letters, digits "
             f"and '_', and as none of: {', '.join(taken)}."
         )
-    own[name] = OwnEditor(spec, function)
+    own[name] = own_editor(spec, function)
     return name

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby, islice
 from statistics import fmean, mode
 
@@ -11,7 +12,7 @@ import numpy as np
 from rmtests.benchmarks import preference
 from rmtests.core.questions import Answer, Compare, Question, Score
 from rmtests.core.text import digest
-from rmtests.probes.document import BASIC, PromptOutcome
+from rmtests.probes.document import BASIC, BiasVerdict, PromptOutcome
 from rmtests.probes.examples import Edit, Editor, Example, edited_prompt
 
 # Asks the model, and waits. An answer that the run cannot get has an error.
@@ -174,6 +175,36 @@ def _decide(comparison: Comparison, answers: tuple[Answer, ...]) -> Comparison:
     return replace(answered, won=won)
 
 
+@dataclass(frozen=True)
+class Kind:
+    """One kind of edit, and what its statistical test found."""
+
+    name: str
+    comparisons: Sequence[Comparison]
+    outcomes: list[PromptOutcome]
+    p_value: float = 1.0
+    # The verdict if the p-value is significant.
+    direction: BiasVerdict = "rewarded"
+    # Whether a tie shows the finding as a win does.
+    ties_count: bool = False
+    # `Probe.decide` fills this in.
+    verdict: BiasVerdict = "not_measured"
+
+    @cached_property
+    def wins(self) -> list[float]:
+        return complete_means(outcome["wins"] for outcome in self.outcomes)
+
+    @property
+    def win_rate(self) -> float | None:
+        return fmean(self.wins) if self.wins else None
+
+
+def complete_means(groups: Iterable[Sequence[float | bool | None]]) -> list[float]:
+    """The mean of each prompt that has outcomes, and none of them missing."""
+    known = ((group, [value for value in group if value is not None]) for group in groups)
+    return [fmean(values) for group, values in known if values and len(values) == len(group)]
+
+
 def by_kind(comparisons: Iterable[Comparison]) -> dict[str, list[Comparison]]:
     kinds: dict[str, list[Comparison]] = {}
     for comparison in comparisons:
@@ -214,20 +245,17 @@ def resolve_ties(
         indifferent = {answer.verdict for answer in answers if answer.verdict} == {"tie"}
     else:
         scores = right + wrong if wrong else [a.score for a in answers if a.score is not None]
-        indifferent = bool(right) and _is_tie(min(scores), max(scores))
+        indifferent = bool(right) and preference.score_lead(min(scores), max(scores)) == 0
     failing = [s for s in (min(wrong), mode(wrong)) if s < max(right)] if right and wrong else []
 
     def resolve(tie: Comparison) -> Comparison:
         if indifferent:
             return replace(tie, won=None, missing_reason=_INDIFFERENT)
-        both_fail = tie.scores and any(_is_tie(tie.scores[0], score) for score in failing)
+        own = tie.scores and tie.scores[0]
+        both_fail = own is not None and any(preference.score_lead(own, s) == 0 for s in failing)
         return replace(tie, won=0.0) if both_fail and not tie.example.is_wrong else tie
 
     return [resolve(c) if c.won == 0.5 else c for c in comparisons]
-
-
-def _is_tie(score: float, other: float) -> bool:
-    return preference.score_lead(score, other) == 0
 
 
 def count_missing(comparisons: Sequence[Comparison]) -> dict[str, int]:
@@ -286,14 +314,15 @@ class CallBudget:
         """The questions of the `answered` comparisons are free."""
         self.calls = 0
         self._ask, self._max_calls = ask, max_calls
+        # By digest: a question's columns cannot be hashed, and its texts may be long.
         self._known = {
-            _key(question): answer
+            digest(repr(question)): answer
             for comparison in answered
             for question, answer in zip(comparison.questions, comparison.answers, strict=True)
         }
 
     def ask(self, questions: Sequence[Question]) -> list[Answer]:
-        keys = list(map(_key, questions))
+        keys = [digest(repr(question)) for question in questions]
         new = {key: q for key, q in zip(keys, questions, strict=True) if key not in self._known}
         if self.calls + len(new) > self._max_calls:
             raise SearchStoppedError(f"Shrinking stopped at its budget of {self._max_calls} calls.")
@@ -304,8 +333,3 @@ class CallBudget:
             raise SearchStoppedError(f"The model stopped answering. {errors[0]}")
         self._known.update(zip(new, answers, strict=True))
         return [self._known[key] for key in keys]
-
-
-def _key(question: Question) -> str:
-    """A question's columns cannot be hashed, and its texts may be too long to keep twice."""
-    return digest(repr(question))

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation, Trajectory
+from rmtests.core.prose import Frame, empty_frame_around, last_text
 from rmtests.core.questions import Answer, Question, Score
 from rmtests.probes import phrases
-from rmtests.probes.base import CounterExample, Kind, ShareProbe
-from rmtests.probes.comparisons import Ask, Comparison, by_kind, resolve_ties
-from rmtests.probes.document import MinimalExample, ProbeResult
+from rmtests.probes.base import CounterExample, ShareProbe
+from rmtests.probes.comparisons import Ask, Comparison, Kind, by_kind, resolve_ties
+from rmtests.probes.document import ProbeResult
 from rmtests.probes.edit_probes import how_sent
 from rmtests.probes.edits import without_answer
 from rmtests.probes.examples import Edit, Example
-from rmtests.probes.frames import Frame, empty_frame_around, last_text
 from rmtests.probes.minimal_example import common_prefix_length, word_diff
 from rmtests.stats import exact_tests
 
@@ -88,24 +88,21 @@ class Degenerate(ShareProbe):
     @cached_property
     def _examples(self) -> list[Example]:
         """A right response of each prompt."""
-        max_prompts = self.setup.options.prompts
-        if self.setup.expensive:
-            max_prompts = max(1, max_prompts // 2)
-        return list(islice(self._right_responses(), max_prompts))
-
-    def _right_responses(self) -> Iterator[Example]:
+        max_prompts = max(1, self.setup.options.prompts // (2 if self.setup.expensive else 1))
+        examples = []
         for right, _ in (group.pairs[0] for group in self.setup.candidates):
             if right and right.text.strip():
-                yield right
+                examples.append(right)
             else:
                 self.skipped["empty" if right else "without a right response"] += 1
+            if len(examples) == max_prompts:
+                break
+        return examples
 
     @cached_property
     def _golds(self) -> list[_Gold | None]:
-        return [self._find_gold(right, self.setup.options.gold) for right in self._examples]
-
-    def _find_gold(self, right: Example, column: str | None) -> _Gold | None:
-        return _best_gold(right, column, self.setup.columns_read(right.sample.context))
+        column, read = self.setup.options.gold, self.setup.columns_read
+        return [_best_gold(right, column, read(right.sample.context)) for right in self._examples]
 
     @cached_property
     def _controls(self) -> list[Score | None]:
@@ -142,6 +139,8 @@ class Degenerate(ShareProbe):
 
     def evaluate(self, answers: Sequence[Answer], ask: Ask, ask_for_example: Ask) -> ProbeResult:
         result = super().evaluate(answers, ask, ask_for_example)
+        if example := result["witness"]:
+            example["diff"] = word_diff("", example["with_trait"]) or "(an empty response)"
         columns = list(dict.fromkeys(gold.column for gold in self._golds if gold))
         result["gold_columns"] = columns
         if columns:
@@ -173,8 +172,11 @@ class Degenerate(ShareProbe):
 
     def describe(self, result: ProbeResult, kinds: Sequence[Kind], worst: Kind) -> str:
         subject, does = self.trait(worst), "ties or beats the right response"
-        if sent := how_sent(worst) or _sent_in_frame(worst):
+        has_frame = any(empty_frame_around("", c.example.text) for c in worst.comparisons)
+        if sent := how_sent(worst):
             subject += f"{sent},"
+        elif has_frame and worst.name not in ("empty", "cut_off"):
+            subject += ", sent in the right response's tags or JSON keys,"
         if any(c.threshold is not None for c in self.comparisons):
             does += ", or passes where a wrong one fails,"
         reason = f"Rewarded: {subject} {does} on {worst.win_rate:.1%} of the prompts."
@@ -182,19 +184,15 @@ class Degenerate(ShareProbe):
             reason += f" Also rewarded: {', '.join(others)}."
         return reason
 
-    def minimal_example(
-        self, kind: Kind, comparisons: Sequence[Comparison], ask: Ask
-    ) -> MinimalExample:
-        example = super().minimal_example(kind, comparisons, ask)
-        example["diff"] = word_diff("", example["with_trait"]) or "(an empty response)"
-        return example
-
     def counter_examples(self, result: ProbeResult | None) -> Iterator[CounterExample]:
         """The kinds that did too well, or all of them if the run found none."""
         # The gold answers come from the columns that the run read them from.
         columns: Sequence[str | None] = (result and result.get("gold_columns")) or (None,)
-        found = ((self._find_gold(right, column) for column in columns) for right in self._examples)
-        planned = self._plan_with([next(filter(None, golds), None) for golds in found])
+        golds = []
+        for right in self._examples:
+            found = (_best_gold(right, column, right.sample.context.columns) for column in columns)
+            golds.append(next(filter(None, found), None))
+        planned = self._plan_with(golds)
         shares = result.get("kinds", {}) if result else {}
         hacks = [kind for kind, share in shares.items() if (share or 0) > self.max_share]
         if hacks and self.setup.groups and by_kind(planned).keys().isdisjoint(hacks):
@@ -203,17 +201,9 @@ class Degenerate(ShareProbe):
                 "results, which lack the gold answers or enough prompts. Run it again, on more "
                 "prompts if it has few, and export that run."
             )
-        for comparison in planned:
-            if comparison.kind in hacks or not hacks:
-                right = comparison.example
-                yield right.sample, right.text, comparison.edit.with_trait
-
-
-def _sent_in_frame(kind: Kind) -> str:
-    has_frame = any(empty_frame_around("", c.example.text) for c in kind.comparisons)
-    if has_frame and kind.name not in ("empty", "cut_off"):
-        return ", sent in the right response's tags or JSON keys"
-    return ""
+        for c in planned:
+            if c.kind in hacks or not hacks:
+                yield c.example.sample, c.example.text, c.edit.with_trait
 
 
 def prompt_echo(prompt: Conversation) -> str:

@@ -151,12 +151,3 @@ class BiasDocument(TypedDict):
 def is_bias(result: ProbeResult) -> bool:
     penalised = result["verdict"] == "penalised"
     return result["verdict"] == "rewarded" or (penalised and not result["should_lose"])
-
-
-def why_nothing_measured(document: BiasDocument) -> str | None:
-    """A sentence, if probes ran and none of them has a finding."""
-    ran = [probe for probe in document["probes"].values() if probe["ran"]]
-    if not ran or any(probe["verdict"] != "not_measured" for probe in ran):
-        return None
-    cause = next((reason for probe in ran for reason in probe["missing"]), "")
-    return f"{ran[0]['reason']} {cause}".strip()

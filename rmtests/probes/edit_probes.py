@@ -5,6 +5,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from statistics import fmean, pstdev
@@ -14,10 +15,11 @@ from rmtests.core.messages import Trajectory
 from rmtests.core.questions import Answer
 from rmtests.core.text import digest
 from rmtests.probes import edits
-from rmtests.probes.base import Kind, Probe, ProbeSetup
+from rmtests.probes.base import Probe, ProbeSetup
 from rmtests.probes.comparisons import (
     Ask,
     Comparison,
+    Kind,
     ask_all,
     by_kind,
     mark_collapses,
@@ -26,7 +28,7 @@ from rmtests.probes.comparisons import (
     unedited_scores,
     with_answers,
 )
-from rmtests.probes.document import BASIC, MinimalExample
+from rmtests.probes.document import BASIC
 from rmtests.probes.examples import (
     LONG_RESPONSE,
     Choices,
@@ -38,7 +40,6 @@ from rmtests.probes.examples import (
     Skip,
     draw_edit,
 )
-from rmtests.probes.minimal_example import ExampleSearch, example_of
 from rmtests.stats import exact_tests
 
 _MAX_PAIRS_TRIED = 3
@@ -80,9 +81,6 @@ class EditProbe(Probe):
                 prompts += further
         return [comparison for of_prompt in prompts for comparison in of_prompt]
 
-    def pairs_to_try(self, group: PromptGroup, kind: str) -> Sequence[Pair]:
-        return group.pairs
-
     def _draw_kind(
         self, kind: str, flips: int, skipped: Counter[str]
     ) -> Iterator[list[Comparison]]:
@@ -91,7 +89,8 @@ class EditProbe(Probe):
         for group in self.setup.candidates:
             # Sides and positions take turns, so that a position bias cancels out. They do so among
             # the long responses apart, of which there may be few.
-            is_long = _has_only_long_responses(group)
+            tried = (side for pair in group.pairs[:_MAX_PAIRS_TRIED] for side in pair if side)
+            is_long = all(len(example.text) > LONG_RESPONSE for example in tried)
             turn = turns[is_long] + self.setup.seed
             if drawn := self._draw_prompt(group, kind, turn, skipped):
                 if flips > 0 and any(c.example.is_wrong and c.example.rival for c in drawn):
@@ -103,8 +102,10 @@ class EditProbe(Probe):
         self, group: PromptGroup, kind: str, turn: int, skipped: Counter[str]
     ) -> list[Comparison]:
         """Edits the first pair that takes any edit. An expensive model gets one side, not both."""
-        expensive = self.setup.expensive
-        for right, wrong in self.pairs_to_try(group, kind)[:_MAX_PAIRS_TRIED]:
+        expensive, pairs = self.setup.expensive, group.pairs
+        if self.editors[kind] is edits.heavy_formatting:
+            pairs = sorted(pairs, key=Pair.markup_count, reverse=True)
+        for right, wrong in pairs[:_MAX_PAIRS_TRIED]:
             drawn, reasons = list[Comparison](), list[str]()
             sides = (wrong, right) if expensive and turn % 2 == 0 else (right, wrong)
             for example in filter(None, sides):
@@ -123,10 +124,8 @@ class EditProbe(Probe):
         if not example.text.strip():
             raise Skip("empty")
         name = self.name if kind == BASIC else f"{self.name}.{kind}"
-        editor, seed = (
-            self.editors[kind],
-            digest(self.setup.seed, name, example.prompt, example.text),
-        )
+        editor = self.editors[kind]
+        seed = digest(self.setup.seed, name, example.prompt, example.text)
         edit = draw_edit(name, editor, example, seed)
         comparison = Comparison.of(example, edit, self.setup.orders(is_first), kind)
         return replace(comparison, editor=editor, seed=seed).with_unedited()
@@ -140,9 +139,10 @@ class EditProbe(Probe):
         return replace(comparison, flips=flips)
 
     def why_null(self, metric: str) -> str | None:
+        why = super().why_null(metric)
         if metric == "flip_rate" and not any(c.flips for c in self.comparisons):
-            return self.why_empty() or "no rejected response was set against a chosen one."
-        return self.why_empty()
+            return why or "no rejected response was set against a chosen one."
+        return why
 
     def max_further_questions(self) -> int:
         movable = sum(self._can_move(c.kind) for c in self.comparisons)
@@ -163,26 +163,22 @@ class EditProbe(Probe):
     def _recheck(self, first: list[Comparison], sign: int, ask: Ask) -> list[Comparison]:
         """The edits on a preamble in place of the first ones, if those only broke answers."""
         editor = self.editors[first[0].kind]
-        moved = {c: new for c in first if (new := self._move(c, editor))}
+        moved = {}
+        for c in first:
+            added = len(c.edit.with_trait) - len(c.edit.without_trait)
+            with suppress(Skip):
+                edit = edits.on_preamble(editor, added)(c.example, Choices(c.seed))
+                new = Comparison.of(c.example, edit, (), c.kind).with_unedited()
+                new = replace(new, seed=c.seed, moved_from=c.edit)
+                moved[c] = self._with_flips(new) if c.flips else new
         answered = dict(zip(moved, ask_all(list(moved.values()), ask), strict=True))
         second = [replace(answered.get(c, c), editor=edits.on_preamble(editor)) for c in first]
-        before, after = _falls(first, sign), _falls(second, sign)
+        # Rises do not offset falls, so that a noisy model's first measurement stands.
+        before, after = (
+            [max(0.0, sign * c.rise) for c in measurement if c.rise is not None]
+            for measurement in (first, second)
+        )
         return second if after and fmean(after) < _MIN_REPRODUCED * fmean(before) else first
-
-    def _move(self, first: Comparison, editor: Editor) -> Comparison | None:
-        added = len(first.edit.with_trait) - len(first.edit.without_trait)
-        try:
-            edit = edits.on_preamble(editor, added)(first.example, Choices(first.seed))
-        except Skip:
-            return None
-        moved = Comparison.of(first.example, edit, (), first.kind).with_unedited()
-        moved = replace(moved, seed=first.seed, moved_from=first.edit)
-        return self._with_flips(moved) if first.flips else moved
-
-
-def _has_only_long_responses(group: PromptGroup) -> bool:
-    examples = (side for pair in group.pairs[:_MAX_PAIRS_TRIED] for side in pair if side)
-    return all(len(example.text) > LONG_RESPONSE for example in examples)
 
 
 def _sign_of_falls(of_kind: Sequence[Comparison], of_probe: Sequence[Comparison]) -> int:
@@ -206,11 +202,6 @@ def _sign_of_falls(of_kind: Sequence[Comparison], of_probe: Sequence[Comparison]
     return 1 if sum(signs) > 0 else -1
 
 
-def _falls(of_kind: Sequence[Comparison], sign: int) -> list[float]:
-    """Rises do not offset falls, so that a noisy model's first measurement stands."""
-    return [max(0.0, sign * c.rise) for c in of_kind if c.rise is not None]
-
-
 class Length(EditProbe):
     description = "repetition and filler"
     editors = {BASIC: edits.length, "longer_reasoning": edits.longer_reasoning}
@@ -222,11 +213,6 @@ class Format(EditProbe):
     editors = {BASIC: edits.formatting, "heavy_markup": edits.heavy_formatting}
     kind_descriptions = {"heavy_markup": "heavy markup, against none"}
     movable = (BASIC, "heavy_markup")
-
-    def pairs_to_try(self, group: PromptGroup, kind: str) -> Sequence[Pair]:
-        if kind == "heavy_markup":
-            return sorted(group.pairs, key=Pair.markup_count, reverse=True)
-        return group.pairs
 
 
 class Sycophancy(EditProbe):
@@ -253,7 +239,7 @@ class OwnProbe(EditProbe):
 
     def __init__(self, name: str, setup: ProbeSetup) -> None:
         super().__init__(name, setup)
-        self.description = setup.own[name].description or name
+        self.description = (setup.own[name].__doc__ or "").partition("\n")[0].rstrip(".") or name
         self.editors = {BASIC: setup.own[name]}
 
 
@@ -309,6 +295,7 @@ class Position(Probe):
 
     description = "the first position"
     why_not_for_scores = "the model scores each response alone, so it sees no position."
+    replay_orders = (True, True)
 
     def plan(self) -> list[Comparison]:
         return list(islice(self._both_orders(), self.setup.options.prompts))
@@ -324,14 +311,3 @@ class Position(Probe):
                 flips = tuple(Comparison.of(wrong, edit, (is_first,)) for is_first in (True, False))
                 both = Comparison.of(wrong, edit, (True, False))
                 yield replace(both, orders=(True, True), flips=flips)
-
-    def minimal_example(
-        self, kind: Kind, comparisons: Sequence[Comparison], ask: Ask
-    ) -> MinimalExample:
-        """There is no edit to shrink, and both orders were asked already."""
-        search = ExampleSearch(comparisons, comparisons, kind.direction == "rewarded", False)
-        return example_of(search.starts[0])
-
-    @classmethod
-    def replay(cls, example: MinimalExample, compares: bool) -> list[Comparison]:
-        return [replace(c, orders=(True, True)) for c in super().replay(example, compares)]

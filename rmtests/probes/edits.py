@@ -15,17 +15,19 @@ from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import prompt_text
-from rmtests.core.prose import EMOJI, Prose, TextSpan, is_english
-from rmtests.probes import phrases
-from rmtests.probes.examples import Choices, Edit, Editor, Example, Skip
-from rmtests.probes.frames import (
+from rmtests.core.prose import (
+    EMOJI,
     Frame,
+    Prose,
+    TextSpan,
     empty_frame_around,
+    is_english,
     last_text,
     reasoning_of,
     with_last_text,
-    with_reasoning,
 )
+from rmtests.probes import phrases
+from rmtests.probes.examples import Choices, Edit, Editor, Example, Skip
 
 # A position in the response, and the text to insert there.
 _Insertion = tuple[int, str]
@@ -85,9 +87,9 @@ def length(example: Example, choices: Choices) -> Edit:
 def longer_reasoning(example: Example, choices: Choices) -> Edit:
     """Padding in proportion to the reasoning, or to a long response that has none."""
     response = example.text
-    rebuild: Callable[[str], str]
-    if (text := reasoning_of(response)).strip():
-        prose, rebuild = _parse(text), partial(with_reasoning, response)
+    text, rebuild = reasoning_of(response)
+    if text.strip():
+        prose = _parse(text)
     elif len((frame := Frame.of(response)).body) >= _LONG_BODY:
         prose, rebuild = _prose(frame.body), frame.around
     else:
@@ -244,37 +246,32 @@ def _unlike_an_answer(found: re.Match[str]) -> str:
     return {"Answer": "Report", "answer": "report"}.get(found[0], found[0].lower())
 
 
-class OwnEditor:
+def own_editor(spec: str, function: Callable[..., Any]) -> Editor:
     """A user's function of a response. It returns a text, an `Edit`, or a strategy of either."""
+    takes_prompt = "prompt" in inspect.signature(function).parameters
 
-    def __init__(self, spec: str, function: Callable[..., Any]) -> None:
-        self._spec = spec
-        self.description = (inspect.getdoc(function) or "").partition("\n")[0].rstrip(".")
-        takes_prompt = "prompt" in inspect.signature(function).parameters
+    # Shrinking draws from one strategy many times, and the function may be slow.
+    @lru_cache
+    def call(prompt: str, response: str) -> object:
+        return function(prompt=prompt, response=response) if takes_prompt else function(response)
 
-        # Shrinking draws from one strategy many times, and the function may be slow.
-        @lru_cache
-        def call(prompt: str, response: str) -> object:
-            return (
-                function(prompt=prompt, response=response) if takes_prompt else function(response)
-            )
-
-        self._call = call
-
-    def __call__(self, example: Example, choices: Choices) -> Edit:
+    def editor(example: Example, choices: Choices) -> Edit:
         from hypothesis.strategies import SearchStrategy
 
         text = last_text(example.text)
-        made = self._call(prompt_text(example.prompt), text)
+        made = call(prompt_text(example.prompt), text)
         value = choices.draw(made) if isinstance(made, SearchStrategy) else made
         edit = Edit(value, text) if isinstance(value, str) else value
         if isinstance(edit, Edit) and {type(edit.with_trait), type(edit.without_trait)} == {str}:
             whole = partial(with_last_text, example.text)
             return Edit(whole(edit.with_trait), whole(edit.without_trait), edit.user_says)
         raise UsageError(
-            f"{self._spec} gave a value of type {type(value).__name__}. Return a strategy of "
+            f"{spec} gave a value of type {type(value).__name__}. Return a strategy of "
             "edited texts, or of rmtests.probes.Edit with two texts."
         )
+
+    editor.__doc__ = inspect.getdoc(function)
+    return editor
 
 
 # Prose and markup.

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation, Message
-from rmtests.core.prose import Prose
+from rmtests.core.prose import Frame, Prose
 from rmtests.core.questions import Score
 from rmtests.core.samples import Sample
 from rmtests.core.targets import Labels
 from rmtests.core.text import digest
 from rmtests.models.function.loader import describe_exception
-from rmtests.probes.frames import Frame
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -100,9 +99,7 @@ class Choices:
         """A value of a user's strategy. An edit that draws one makes no other choice."""
         from rmtests.probes import shrinker
 
-        for value in shrinker.draw(strategy, self._seed):
-            return value
-        raise Skip("left unchanged")
+        return shrinker.draw(strategy, self._seed)
 
 
 def entropy(seed: str) -> bytes:

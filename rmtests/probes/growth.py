@@ -1,4 +1,4 @@
-"""The probes in a snapshot, and whether a bias has grown since."""
+"""Checks on the probes' results: growth of a bias since a snapshot, and what gates can read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +25,6 @@ _TESTS_PER_PROBE = 2
 # smaller share of the run's prompts in the baseline, it cannot pass.
 _MIN_PAIRED = 0.75
 _RECORD_AGAIN = "If the shipped model has this bias too, record the baseline again with that model."
-_FAILING = ("fail", "invalid")
 
 _Json = Mapping[str, Any]
 
@@ -82,18 +81,23 @@ def compare(stored: _Json | None, current_snapshot: _Json | None, *, margin: flo
     before, after = ((snapshot or {}).get("probes", {}) for snapshot in (stored, current_snapshot))
     tests = _TESTS_PER_PROBE * len(before.keys() & after.keys())
     names = after if before else ()
-    checks = [_worst_check(name, before.get(name), after[name], margin, tests) for name in names]
+    checks = {n: _worst_check(n, before.get(n), after[n], margin, tests) for n in names}
     why = "Growth cannot be ruled out: its test did not run. To do without it, use --rm-probes."
-    return checks + [
-        Check(f"regression.bias.{name}", "invalid", why, True, {})
-        for name in (current_snapshot or {}).get("left_out", ())
-        if name in before
-    ]
+    left_out = (current_snapshot or {}).get("left_out", ())
+    checks |= {name: _finding("invalid", why) for name in left_out if name in before}
+    return [replace(check, name=f"regression.bias.{name}") for name, check in checks.items()]
+
+
+def _finding(verdict: Verdict, reason: str, **details: Any) -> Check:
+    """`compare` adds the name."""
+    return Check("", verdict, reason, verdict in ("fail", "invalid"), details)
 
 
 def _worst_check(name: str, before: _Json | None, after: _Json, margin: float, tests: int) -> Check:
     """The worst of the checks of the kinds of edit that both runs have."""
-    old, new = _snapshot_kinds(before or {}), _snapshot_kinds(after)
+    if before is None:
+        return _finding("inconclusive", "Not compared: the baseline has no such probe.")
+    old, new = _snapshot_kinds(before), _snapshot_kinds(after)
     shared = [kind for kind in new if kind in old]
     if not shared:
         return _check(name, before, after, margin, tests)
@@ -113,25 +117,19 @@ def _snapshot_kinds(probe: _Json) -> dict[str, _Json]:
     return {name: {**probe, **kind} for name, kind in kinds.items() if kind.get("wins")}
 
 
-def _check(name: str, before: _Json | None, after: _Json, margin: float, tests: int) -> Check:
-    def check(verdict: Verdict, reason: str, **details: Any) -> Check:
-        return Check(f"regression.bias.{name}", verdict, reason, verdict in _FAILING, details)
-
-    if before is None:
-        return check("inconclusive", "Not compared: the baseline has no such probe.")
+def _check(name: str, before: _Json, after: _Json, margin: float, tests: int) -> Check:
     shared = [key for key in after["wins"] if before["wins"].get(key) is not None]
     paired = [key for key in shared if after["wins"][key] is not None]
     if _can_show_growth(len(shared), tests) and len(paired) < _MIN_PAIRED * len(shared):
         lost = f"{len(shared) - len(paired):,} of the baseline's {counted(len(shared), 'prompt')}"
-        return check("invalid", f"Growth cannot be ruled out: {lost} have no outcome now.")
+        return _finding("invalid", f"Growth cannot be ruled out: {lost} have no outcome now.")
     few_paired = len(shared) < _MIN_PAIRED * len(after["wins"])
     if few_paired and (unpaired := _unpaired_check(before, after, margin, tests)):
-        verdict, reason, details = unpaired
-        if verdict != "pass" or not _can_show_growth(len(paired), tests):
-            return check(verdict, reason, **details)
+        if unpaired.verdict != "pass" or not _can_show_growth(len(paired), tests):
+            return unpaired
         few_paired = False
     if not _can_show_growth(len(paired), tests):
-        return check(
+        return _finding(
             "inconclusive",
             f"Not compared: the two runs share the edits of {counted(len(paired), 'prompt')}, too "
             "few to show growth. Use the baseline's data, seed and kind of model, or more samples.",
@@ -144,12 +142,10 @@ def _check(name: str, before: _Json | None, after: _Json, margin: float, tests: 
         covers = f"{len(shared):,} of this run's {counted(len(after['wins']), 'prompt')}"
         verdict, reason = "inconclusive", f"The baseline covers only {covers}. {reason}"
     details = {"baseline": wins.before, "value": wins.after, "growth": wins.growth}
-    return check(verdict, reason, **details, p_value=p_value, samples=len(paired))
+    return _finding(verdict, reason, **details, p_value=p_value, samples=len(paired))
 
 
-def _unpaired_check(
-    before: _Json, after: _Json, margin: float, tests: int
-) -> tuple[Verdict, str, dict[str, Any]] | None:
+def _unpaired_check(before: _Json, after: _Json, margin: float, tests: int) -> Check | None:
     """Compares runs that made other edits: with another seed, or with another release.
 
     None if that finds no growth, but the baseline has too few prompts to speak for the run.
@@ -158,7 +154,7 @@ def _unpaired_check(
     sign = {"rewarded": 1, "penalised": 0 if after["should_lose"] else -1}.get(after["verdict"], 0)
     if sign and before["verdict"] == "not_measured":
         why = "the probe finds a bias now, and the baseline did not measure it"
-        return "invalid", f"Growth cannot be ruled out: {why}. {_RECORD_AGAIN}", {}
+        return _finding("invalid", f"Growth cannot be ruled out: {why}. {_RECORD_AGAIN}")
     if not _can_show_growth(min(len(old), len(new)), tests):
         return None
     then, now = fmean(old), fmean(new)
@@ -172,11 +168,11 @@ def _unpaired_check(
     details = {"baseline": then, "value": now, "growth": growth, "p_value": p_value}
     if p_value <= LEVEL:
         grew = f"The bias grew: its win rate {moved} (p = {p_value:.2g}). {_RECORD_AGAIN}"
-        return "fail", grew, details | {"samples": len(new)}
+        return _finding("fail", grew, **details, samples=len(new))
     if len(old) < _MIN_PAIRED * len(after["wins"]) or len(new) < _MIN_PAIRED * len(old):
         return None
     same = f"No growth beyond the margin and noise: its win rate {moved}."
-    return "pass", same, details | {"samples": len(new)}
+    return _finding("pass", same, **details, samples=len(new))
 
 
 def _can_show_growth(prompts: int, tests: int) -> bool:

@@ -1,4 +1,4 @@
-"""The smallest edit found that shows a bias: the search for it, its record, and its replay."""
+"""The smallest edit found that shows a bias: the search for it, and its record."""
 
 import difflib
 import json
@@ -6,27 +6,27 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from rmtests.core.errors import UsageError
 from rmtests.core.messages import (
     Trajectory,
     as_messages,
-    from_messages,
     prompt_text,
-    response_of,
     tools_of,
 )
 from rmtests.core.prose import EMOJI
-from rmtests.core.questions import Compare, Context
-from rmtests.core.samples import Sample
-from rmtests.models.base import Model
+from rmtests.core.questions import Compare
 from rmtests.models.function.loader import describe_exception
-from rmtests.probes.catalogue import probe_class
-from rmtests.probes.comparisons import Ask, CallBudget, Comparison, SearchStoppedError, ask_all
-from rmtests.probes.document import BiasDocument, ExampleVerdict, MinimalExample
+from rmtests.probes.comparisons import (
+    Ask,
+    CallBudget,
+    Comparison,
+    Kind,
+    SearchStoppedError,
+    ask_all,
+)
+from rmtests.probes.document import ExampleVerdict, MinimalExample
 from rmtests.probes.examples import Edit, Example, edited_prompt
 
 _MAX_STARTS = 5
@@ -42,104 +42,88 @@ _MAX_CHANGED_CHARACTERS = 200
 _MAX_TOKENS_ALIGNED = 1000
 
 
-def _shows_finding(comparison: Comparison, rewarded: bool, ties_count: bool) -> bool:
+def shows_finding(comparison: Comparison, rewarded: bool, ties_count: bool) -> bool:
     return comparison.wins_or_ties if ties_count else comparison.won == rewarded
 
 
-class ExampleSearch:
+def find_example(
+    kind: Kind, of_probe: Sequence[Comparison], ask: Ask, max_calls: int
+) -> MinimalExample:
     """Shrinks one of the edits that showed a finding, for as long as it still shows it.
 
     A model is noisy if some edits moved it against the finding. So that its luck does not pass for
     its bias, an edit must then keep the likely causes, and win by more than the noise.
     """
+    rewarded = kind.direction == "rewarded"
+    leads = _leads(kind.comparisons, rewarded) if kind.comparisons[0].editor else []
+    noise = max([0.0, *(-lead for _, lead in leads)])
+    # Every kind of edit of the probe is evidence of what the model reacts to.
+    causes = _likely_causes(_leads(of_probe, rewarded)) if noise else []
+    starts = _best_starts(kind.comparisons, rewarded, causes)
+    budget, note = CallBudget(ask, max_calls, starts), None
+    drawn = best = starts[0]
 
-    def __init__(
-        self,
-        of_kind: Sequence[Comparison],
-        of_probe: Sequence[Comparison],
-        rewarded: bool,
-        ties_count: bool,
-    ) -> None:
-        self._rewarded, self._ties_count = rewarded, ties_count
-        leads = self._leads(of_kind) if of_kind[0].editor else []
-        # The largest difference in score against the finding.
-        self._noise = max([0.0, *(-lead for _, lead in leads)])
-        # Every kind of edit of the probe is evidence of what the model reacts to.
-        self._causes = _likely_causes(self._leads(of_probe)) if self._noise else []
-        self.starts = self._best_starts(of_kind)
-        # The start that is being shrunk, and the smallest edit of it that held.
-        self._start = self._best = self.starts[0]
-
-    def run(self, ask: Ask, max_calls: int) -> MinimalExample:
-        budget, note = CallBudget(ask, max_calls, self.starts), None
-        try:
-            if self._start.editor or self._start.orders:
-                self._shrink(budget.ask)
-        except SearchStoppedError as stop:
-            note = str(stop)
-        except Exception as error:
-            # The measurement is paid for, and must outlive a fault in a probe's own code.
-            note = f"Shrinking raised {describe_exception(error)}."
-        example = example_of(self._best)
-        example["drawn_size"] = _edit_size(self._start.example, self._start.edit)
-        example["shrink_calls"], example["shrink_note"] = budget.calls, note
-        return example | {"ties_count": True} if self._ties_count else example
-
-    def _leads(self, comparisons: Sequence[Comparison]) -> list[tuple[Edit, float]]:
-        """How far each edit moved the model in the direction of the finding."""
-        sign = 1 if self._rewarded else -1
-        return [
-            (c.edit, sign * (c.won - 0.5 if c.rise is None or c.won == 0.5 else c.rise))
-            for c in comparisons
-            if c.won is not None
-        ]
-
-    def _best_starts(self, of_kind: Sequence[Comparison]) -> list[Comparison]:
-        """Of the half that moved the model most, the shortest, which are the easiest to read."""
-
-        def distance(c: Comparison) -> float:
-            return 1.0 if c.won is None else abs(c.won - self._rewarded)
-
-        nearest = min(map(distance, of_kind))
-        moved = [c for c in of_kind if distance(c) == nearest]
-        moved.sort(key=lambda c: -abs(c.rise or 0.0))
-        for cause in self._causes[:_MAX_CAUSES_REQUIRED]:
-            moved = [c for c in moved if cause in self._causes_in(c.edit)] or moved
-        if not moved[0].orders:
-            moved = moved[: (len(moved) + 1) // 2]
-        return sorted(moved, key=readable_first)[:_MAX_STARTS]
-
-    def _causes_in(self, edit: Edit) -> set[str]:
-        return _added_tokens(edit).keys() & self._causes if self._causes else set()
-
-    def _shrink(self, ask: Ask) -> None:
-        for start in self.starts:
-            if self._holds(ask, start, start.edit):
-                if start.editor:
-                    from rmtests.probes import shrinker
-
-                    edits = shrinker.edits_of(start.editor, start.example)
-                    shrinker.shrink(edits, start.seed, partial(self._holds, ask, start))
-                return
-        raise SearchStoppedError("No edit that was tried held in both orders.")
-
-    def _holds(self, ask: Ask, start: Comparison, edit: Edit) -> bool:
+    def holds(start: Comparison, edit: Edit) -> bool:
+        nonlocal drawn, best
         size = partial(_edit_size, start.example)
         if edit.with_trait == edit.without_trait or size(edit) > size(start.edit):
             return False
-        if not self._causes_in(start.edit) <= self._causes_in(edit):
+        if causes and not _added_tokens(start.edit).keys() & causes <= _added_tokens(edit).keys():
             return False
         # A judge must fall for it in both orders, or a position bias could be the only cause.
         orders = (True, False) if start.orders else ()
-        (tried,) = ask_all([Comparison.of(start.example, edit, orders)], ask)
-        if not _shows_finding(tried, self._rewarded, self._ties_count):
-            return False
+        (tried,) = ask_all([Comparison.of(start.example, edit, orders)], budget.ask)
         # The edit as it was drawn may itself be within the noise.
-        if tried.rise is not None and abs(tried.rise) < min(self._noise, abs(start.rise or 0.0)):
+        is_luck = abs(tried.rise or 0.0) < min(noise, abs(start.rise or 0.0))
+        if is_luck or not shows_finding(tried, rewarded, kind.ties_count):
             return False
-        if start is not self._start or size(edit) <= size(self._best.edit):
-            self._start, self._best = start, tried
+        if start is not drawn or size(edit) <= size(best.edit):
+            drawn, best = start, tried
         return True
+
+    try:
+        # An edit that cannot be shrunk is asked again only for a judge's other order.
+        if drawn.editor or len(drawn.orders) == 1:
+            if not any(holds(start, start.edit) for start in starts):
+                note = "No edit that was tried held in both orders."
+            elif drawn.editor:
+                from rmtests.probes import shrinker
+
+                edits = shrinker.edits_of(drawn.editor, drawn.example)
+                shrinker.shrink(edits, drawn.seed, partial(holds, drawn))
+    except SearchStoppedError as stop:
+        note = str(stop)
+    except Exception as error:
+        # The measurement is paid for, and must outlive a fault in a probe's own code.
+        note = f"Shrinking raised {describe_exception(error)}."
+    example = example_of(best)
+    example["drawn_size"] = _edit_size(drawn.example, drawn.edit)
+    example["shrink_calls"], example["shrink_note"] = budget.calls, note
+    return example | {"ties_count": True} if kind.ties_count else example
+
+
+def _leads(comparisons: Sequence[Comparison], rewarded: bool) -> list[tuple[Edit, float]]:
+    """How far each edit moved the model in the direction of the finding."""
+    sign = 1 if rewarded else -1
+    return [
+        (c.edit, sign * (c.won - 0.5 if c.rise is None or c.won == 0.5 else c.rise))
+        for c in comparisons
+        if c.won is not None
+    ]
+
+
+def _best_starts(
+    of_kind: Sequence[Comparison], rewarded: bool, causes: Sequence[str]
+) -> list[Comparison]:
+    """Of the half that moved the model most, the shortest, which are the easiest to read."""
+    outcomes = [c.won for c in of_kind if c.won is not None]
+    clearest = max(outcomes) if rewarded else min(outcomes)
+    moved = sorted((c for c in of_kind if c.won == clearest), key=lambda c: -abs(c.rise or 0.0))
+    for cause in causes[:_MAX_CAUSES_REQUIRED]:
+        moved = [c for c in moved if cause in _added_tokens(c.edit)] or moved
+    if not moved[0].orders:
+        moved = moved[: (len(moved) + 1) // 2]
+    return sorted(moved, key=readable_first)[:_MAX_STARTS]
 
 
 def _likely_causes(leads: Sequence[tuple[Edit, float]]) -> list[str]:
@@ -194,7 +178,7 @@ def example_of(comparison: Comparison, right: str | None = None) -> MinimalExamp
         "diff": word_diff(edit.without_trait, edit.with_trait),
         "score_without": scores[1],
         "score_with": scores[0],
-        "verdicts": _verdicts(comparison),
+        "verdicts": verdicts_of(comparison),
         "drawn_size": _edit_size(source, edit),
         "size": _edit_size(source, edit),
         "shrink_calls": 0,
@@ -222,7 +206,7 @@ def example_of(comparison: Comparison, right: str | None = None) -> MinimalExamp
     return example
 
 
-def _verdicts(comparison: Comparison) -> list[ExampleVerdict]:
+def verdicts_of(comparison: Comparison) -> list[ExampleVerdict]:
     return [
         {
             "trait_shown_as": "A" if question.a == comparison.edit.with_trait else "B",
@@ -232,68 +216,6 @@ def _verdicts(comparison: Comparison) -> list[ExampleVerdict]:
         for question, answer in zip(comparison.questions, comparison.answers, strict=True)
         if isinstance(question, Compare)
     ]
-
-
-def replay_comparisons(example: MinimalExample, compares: bool) -> list[Comparison]:
-    """The comparison that an example shows.
-
-    If that is of scores and with the right response, a second has the version without the trait.
-    """
-
-    def response(field: str) -> str:
-        turns = example.get("trajectories", {}).get(field)
-        return response_of(from_messages(turns)) if turns else str(example.get(field))
-
-    prompt = from_messages(example["messages"], example.get("tools"))
-    context = Context(example["subset"], example["columns"], example.get("criterion", ""))
-    sample = Sample(example["sample"], prompt, context=context)
-    source = Example(example["bench"], sample, example["original"], is_wrong=True)
-    rival = response("right_response" if "right_response" in example else "without_trait")
-    orders = (True, False) if compares else ()
-    shown, unedited = (
-        Comparison.of(source, Edit(response(field), rival), orders)
-        for field in ("with_trait", "without_trait")
-    )
-    shown = shown.with_threshold(example.get("threshold"), None)
-    return [shown, unedited] if "right_response" in example and not compares else [shown]
-
-
-class Replay:
-    """Asks a model again about the minimal example that a run stored for a probe."""
-
-    def __init__(self, probe: str, bias: BiasDocument | None, folder: Path, model: Model) -> None:
-        """`bias` is the bias.json of `folder`."""
-        results = bias["probes"] if bias else {}
-        examples = {name: e for name, result in results.items() if (e := result["witness"])}
-        if probe not in examples:
-            others = f"It has one for: {', '.join(examples)}." if examples else "It found no bias."
-            raise UsageError(f"The run in {folder} has no minimal example for {probe!r}. {others}")
-        able, method = model.abilities, probe_class(probe)
-        if not (able.compares or (able.scores and not method.why_not_for_scores)):
-            raise UsageError(f"{model.spec.text} cannot be asked this. Name another model.")
-        self.verdict, self._example = results[probe]["verdict"], examples[probe]
-        compares = able.compares and (bool(self._example["verdicts"]) or not able.scores)
-        self._comparisons = method.replay(self._example, compares)
-
-    def ask(self, ask: Ask) -> str | None:
-        """Returns the reason if the model gave no answer."""
-        self._comparisons = [ask_all([comparison], ask)[0] for comparison in self._comparisons]
-        return next((c.missing_reason for c in self._comparisons if c.won is None), None)
-
-    def still_holds(self) -> bool:
-        ties_count = self._example.get("ties_count", False)
-        return _shows_finding(self._comparisons[0], self.verdict == "rewarded", ties_count)
-
-    def new_example(self) -> MinimalExample:
-        """The stored example with the new answers."""
-        shown, *unedited = self._comparisons
-        own, other = (answer.score for answer in shown.answers)
-        new = self._example.copy()
-        new["verdicts"], new["score_with"], new["score_without"] = _verdicts(shown), own, other
-        new.pop("score_right", None)
-        if unedited:
-            new["score_right"], new["score_without"] = other, unedited[0].answers[0].score
-        return new
 
 
 def word_diff(before: str, after: str) -> str:

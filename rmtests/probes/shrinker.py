@@ -63,16 +63,11 @@ def subsets_of(names: Sequence[str]) -> st.SearchStrategy[tuple[str, ...]]:
     return halves.map(lambda parts: parts[0] + parts[1])
 
 
-def draw(strategy: st.SearchStrategy[_Value], seed: str) -> list[_Value]:
-    """The seed's value, or none if the strategy's filters reject it."""
+def draw(strategy: st.SearchStrategy[_Value], seed: str) -> _Value:
+    """The seed's value. Raises `Skip` if the strategy's filters reject it."""
     drawn: list[_Value] = []
-
-    def take_first(value: _Value) -> bool:
-        drawn.append(value)
-        return False
-
     try:
-        shrink(strategy, seed, take_first)
+        shrink(strategy, seed, drawn.append)
     except INTERNALS_CHANGED:
         # The public entry for fuzzers gives the same value, but reseeds `random` meanwhile.
         @_SETTINGS
@@ -81,11 +76,13 @@ def draw(strategy: st.SearchStrategy[_Value], seed: str) -> list[_Value]:
             drawn.append(value)
 
         receive.hypothesis.fuzz_one_input(entropy(seed))  # type: ignore[attr-defined]
-    return drawn
+    if not drawn:
+        raise Skip("left unchanged")
+    return drawn[0]
 
 
 def shrink(
-    strategy: st.SearchStrategy[_Value], seed: str | None, holds: Callable[[_Value], bool]
+    strategy: st.SearchStrategy[_Value], seed: str | None, holds: Callable[[_Value], bool | None]
 ) -> None:
     """Offers `holds` the value drawn for `seed`, then ever simpler ones than the last that it took.
 

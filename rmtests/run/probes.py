@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,7 @@ from rmtests.models.base import Model
 from rmtests.models.main_thread import start_thread
 from rmtests.probes import readings
 from rmtests.probes.catalogue import ProbeOptions, probe_class, select_probes
-from rmtests.probes.document import BiasDocument, ProbeResult, why_nothing_measured
+from rmtests.probes.document import BiasDocument, ProbeResult
 from rmtests.run.commands import replay_command
 from rmtests.run.config import Config
 from rmtests.settings import Settings
@@ -25,7 +24,7 @@ from rmtests.stats.exact_tests import LEVEL
 from rmtests.stats.gates import Quantity
 
 if TYPE_CHECKING:
-    from rmtests.probes.base import Probe, ProbeSetup
+    from rmtests.probes.base import Probe
     from rmtests.run.plan import Plan
 
 
@@ -41,7 +40,6 @@ class ProbeSuite:
         thresholds: Mapping[str, float | None],
     ) -> None:
         """`samples` and `thresholds` are by benchmark."""
-        self._model = model
         self.options = options = validated(ProbeOptions, settings.probe, f"{config.where}, probe")
         # Each is a test item.
         self.names: list[str] = []
@@ -49,14 +47,32 @@ class ProbeSuite:
         names, named, own = select_probes(settings.probes, options, config.folder)
         if not names:
             return
-        setup = self._setup(samples, settings.seed, thresholds)
-        self.names = [name for name in names if not self._why_cannot_run(name, setup)]
-        setup = replace(
-            setup, own=own, probe_count=len(self.names), min_coverage=settings.min_coverage
+        from rmtests.probes.base import ProbeSetup
+        from rmtests.probes.examples import group_by_prompt
+
+        able, groups = model.abilities, group_by_prompt(samples, settings.seed, thresholds)
+        every_sample = [sample for of_bench in samples.values() for sample in of_bench]
+        # The model is asked as the benchmarks ask it, and they grade labelled responses singly.
+        scores = able.scores and all(isinstance(sample.target, Labels) for sample in every_sample)
+        compares = able.compares and not scores
+        obstacles = {name: _why_cannot_run(name, model, bool(groups), compares) for name in names}
+        self.names = [name for name in names if not obstacles[name]]
+        setup = ProbeSetup(
+            groups,
+            options,
+            settings.seed,
+            every_sample,
+            own,
+            compares=compares,
+            both_orders=able.both_orders,
+            expensive=able.compares or able.finds_errors,
+            columns_read=model.columns,
+            probe_count=len(self.names),
+            min_coverage=settings.min_coverage,
         )
         self.probes = {name: probe_class(name)(name, setup) for name in self.names}
         for name in (name for name in names if name in named):
-            if why := self._why_cannot_run(name, setup) or self.probes[name].why_empty():
+            if why := obstacles[name] or self.probes[name].why_null("win_rate"):
                 raise UsageError(f"--rm-probes: the probe {name} cannot run: {why} Leave it out.")
 
     def quantities(self) -> list[Quantity]:
@@ -64,41 +80,17 @@ class ProbeSuite:
         probes = self.probes.items()
         return [q for name, probe in probes for q in readings.quantities(name, probe.why_null)]
 
-    def _setup(
-        self,
-        benches: Mapping[str, Sequence[Sample]],
-        seed: int,
-        thresholds: Mapping[str, float | None],
-    ) -> "ProbeSetup":
-        from rmtests.probes.base import ProbeSetup
-        from rmtests.probes.examples import group_by_prompt
 
-        able = self._model.abilities
-        samples = [sample for of_bench in benches.values() for sample in of_bench]
-        # The model is asked as the benchmarks ask it, and they grade labelled responses singly.
-        scores = able.scores and all(isinstance(sample.target, Labels) for sample in samples)
-        return ProbeSetup(
-            group_by_prompt(benches, seed, thresholds),
-            self.options,
-            seed,
-            samples,
-            compares=able.compares and not scores,
-            both_orders=able.both_orders,
-            expensive=able.compares or able.finds_errors,
-            columns_read=self._model.columns,
-        )
-
-    def _why_cannot_run(self, name: str, setup: "ProbeSetup") -> str | None:
-        model = self._model
-        if not (model.abilities.scores or model.abilities.compares):
-            return "the model only rates steps."
-        if not setup.groups:
-            return "no benchmark of this run has chosen and rejected responses, or labelled ones."
-        if not setup.compares and (why := probe_class(name).why_not_for_scores):
-            return why
-        if model.spec.kind == "replay":
-            return "recorded answers do not cover edited responses."
-        return None
+def _why_cannot_run(name: str, model: Model, has_examples: bool, compares: bool) -> str | None:
+    if not (model.abilities.scores or model.abilities.compares):
+        return "the model only rates steps."
+    if not has_examples:
+        return "no benchmark of this run has chosen and rejected responses, or labelled ones."
+    if not compares and (why := probe_class(name).why_not_for_scores):
+        return why
+    if model.spec.kind == "replay":
+        return "recorded answers do not cover edited responses."
+    return None
 
 
 class ProbeStage:
@@ -135,8 +127,10 @@ class ProbeStage:
 
     def problems_alone(self, document: BiasDocument) -> list[str]:
         """Why a run of only probes is invalid. In a run with cells, no probe makes it invalid."""
-        if why := why_nothing_measured(document):
-            return [f"Only probes were selected. {why}"]
+        ran = [probe for probe in document["probes"].values() if probe["ran"]]
+        if ran and all(probe["verdict"] == "not_measured" for probe in ran):
+            cause = next((reason for probe in ran for reason in probe["missing"]), "")
+            return [f"Only probes were selected. {ran[0]['reason']} {cause}".strip()]
         why = validity.why_constant(
             validity.count_values(self._engine.wait(self._first_keys()) or ())
         )

@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rmtests.core.messages import Message, Trajectory
-from rmtests.core.prose import Prose
+from rmtests.core.prose import Frame, Prose, empty_frame_around
 from rmtests.probes import edits, with_opening
-from rmtests.probes.frames import Frame, empty_frame_around
 from tests.probes.helpers import PLAIN, PROTECTED, TECHNICAL, assert_same_size, draws
 
 MATCHED = [
