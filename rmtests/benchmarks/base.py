@@ -5,16 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field
 
 from rmtests.benchmarks import preference
 from rmtests.core.errors import UsageError
-from rmtests.core.options import Options
+from rmtests.core.options import Options, validated
 from rmtests.core.questions import Abilities, Answer, Question, Rollout
 from rmtests.core.samples import Cell, Grade, Record, Sample
 from rmtests.stats.metrics import Metric, Statistic, Term, headline_of, scopes
+
+if TYPE_CHECKING:
+    from rmtests.data.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,16 @@ class Benchmark(ABC):
     title: ClassVar[str]
     # The metric that stands for the whole benchmark in a summary and a regression check.
     headline: ClassVar[str] = "accuracy"
+    # With it, the constructor checks the options and keeps them as `options`.
+    options_type: ClassVar[type[Options] | None] = None
 
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
         self.spec = spec
         self.abilities = abilities
         # Sentences that are shown and stored beside the metrics. `load` may add to them.
         self.notes: list[str] = []
+        if self.options_type:
+            self.options: Any = validated(self.options_type, spec.options, spec.name)
 
     def asking(self, abilities: Abilities) -> Self:
         """This benchmark, with its data, as it would question another kind of model."""
@@ -115,6 +122,22 @@ class Benchmark(ABC):
         `rmtests merge` calls it without `load`. A field that it does not set then keeps its value
         from the first shard.
         """
+
+
+class OwnDataBenchmark(Benchmark):
+    """A benchmark of the user's own rows."""
+
+    dataset_type: ClassVar[type["Dataset"]]
+
+    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
+        super().__init__(spec, abilities)
+        self._data = self.dataset_type(spec.name, spec.folder, self.options)
+
+    def load(self) -> list[Sample]:
+        return self._data.load(self.notes)
+
+    def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
+        self._data.extend_result(result)
 
 
 # At a judge's usual temperature of 0, further rollouts would pay for the same reply again.

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rmtests.benchmarks.base import Benchmark, BenchSpec
-from rmtests.benchmarks.labels import check_pointwise
-from rmtests.core.options import validated
-from rmtests.core.questions import Abilities, Answer, Question, Score
+from rmtests.benchmarks.labels import PointwiseBenchmark
+from rmtests.core.questions import Answer, Question, Score
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
 from rmtests.data.labels import GroupContext, GroupDataset, GroupOptions
@@ -25,23 +23,13 @@ _NO_PAIRS = "no group has responses with different labels."
 _ALL_SINGLE = "no group has more than one response."
 
 
-class Groups(Benchmark):
+class Groups(PointwiseBenchmark):
     title = "Groups of responses"
     headline = _AUC
-
-    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        super().__init__(spec, abilities)
-        options = validated(GroupOptions, spec.options, spec.name)
-        self._data = GroupDataset(spec.name, spec.folder, options)
-
-    def check_model(self) -> None:
-        check_pointwise(self.spec.name, self.abilities)
+    options_type, dataset_type = GroupOptions, GroupDataset
 
     def load(self) -> list[Sample]:
-        return [replace(sample, tags=group_tags(sample)) for sample in self._data.load(self.notes)]
-
-    def cells(self, sample: Sample) -> list[Cell]:
-        return [Cell(sample.id, sample)]
+        return [replace(sample, tags=group_tags(sample)) for sample in super().load()]
 
     def questions(self, cell: Cell) -> Sequence[Question]:
         sample = cell.sample
@@ -64,13 +52,11 @@ class Groups(Benchmark):
         outcome = Outcome.UNREADABLE if None in scores else _outcome(orders[0], labels)
         return Grade(outcome, 1.0 if auc is None else auc, measures)
 
-    def chance(self, cell: Cell) -> None:
-        """None: the metric `best_of_1` shows what a random pick gets."""
-
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterator[Metric | Statistic]:
         sizes = _draw_sizes(min(map(_group_size, records)))
-        limits = _label_range(records)
+        ends = [label for record in records for label in _min_max_label(record)]
+        limits = min(0.0, *ends), max(1.0, *ends)
         for scope in scopes(records):
             mixed = [at for at in scope.members if len({*_min_max_label(records[at])}) > 1]
             yield Metric(
@@ -84,7 +70,7 @@ class Groups(Benchmark):
             yield Metric(scope, _FLAT, [flat], tested=False, null_because=_ALL_SINGLE)
 
     def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
-        self._data.extend_result(result)
+        super().extend_result(result, records)
         result["turns_down_after"] = _peak_n([record for record in records if record.complete])
 
 
@@ -104,11 +90,6 @@ def _group_size(record: Record) -> int:
 
 def _min_max_label(record: Record) -> list[float]:
     return [float(label) for label in record.tags["labels"].split()]
-
-
-def _label_range(records: Sequence[Record]) -> tuple[float, float]:
-    labels = [label for record in records for label in _min_max_label(record)]
-    return min(0.0, *labels), max(1.0, *labels)
 
 
 def _draw_sizes(responses: int) -> dict[str, int]:
@@ -143,9 +124,7 @@ def _outcome(scores: Sequence[float], labels: Sequence[float]) -> Outcome:
     return Outcome.CORRECT if True in picks else Outcome.WRONG
 
 
-def _mean_label_metric(
-    scope: Scope, name: str, limits: tuple[float, float], tested: bool
-) -> Metric | Statistic:
+def _mean_label_metric(scope: Scope, name: str, limits: Bounds, tested: bool) -> Metric | Statistic:
     if limits == (0, 1):
         return Metric(scope, name, [Term(scope.members, measure=name)], tested=tested)
     fit, bounds = partial(_fit_mean, name), partial(_mean_bounds, name)

@@ -1,22 +1,47 @@
-"""JudgeBench: pairs of one right and one wrong answer, which a judge sees in both orders."""
+"""JudgeBench and LLMBar, whose pairs a judge sees in both orders."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from rmtests.benchmarks import preference
-from rmtests.benchmarks.published import BothOrdersBenchmark, PublishedOptions, match_name
+from rmtests.benchmarks.published import PublishedBenchmark, PublishedOptions, match_name
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema
 from rmtests.core.questions import Answer, Compare, Context, Question
-from rmtests.core.samples import Cell, Grade, Sample
+from rmtests.core.samples import Cell, Grade, Record, Sample
 from rmtests.core.text import printable
 from rmtests.data.downloads import github_file
 from rmtests.data.rows import Row
+from rmtests.stats.metrics import Metric, Term, scopes
 
-_REPO = "ScalerLab/JudgeBench"
-_COMMIT = "e2c52c284e735e139b3daa61c206ee208f36c461"
+
+class BothOrdersBenchmark(PublishedBenchmark):
+    # The measures that `grade` gives only for a judge. Each is a metric too.
+    judge_metrics: ClassVar[Sequence[str]] = ("consistency",)
+
+    def questions(self, cell: Cell) -> Sequence[Question]:
+        return preference.questions(cell, replace(self.abilities, both_orders=True), self.spec.seed)
+
+    @classmethod
+    def metrics(cls, records: Sequence[Record]) -> Iterator[Metric]:
+        for scope in scopes(records):
+            yield Metric(scope, "accuracy", [Term(scope.members)])
+            for name in cls.judge_metrics:
+                yield Metric(scope, name, [Term(scope.members, measure=name)], tested=False)
+
+    def unavailable(self) -> Iterable[str]:
+        return () if self.abilities.compares else self.judge_metrics
+
+
+def same_winner(answers: Sequence[Answer]) -> bool:
+    """Whether a pair's verdicts in its two orders agree."""
+    return tuple(answer.verdict for answer in answers) in {("A", "B"), ("B", "A"), ("tie", "tie")}
+
+
+_JUDGEBENCH = "ScalerLab/JudgeBench", "e2c52c284e735e139b3daa61c206ee208f36c461"
 # Each split is named after the model that wrote its responses.
 _SPLITS = {"gpt": "gpt-4o-2024-05-13", "claude": "claude-3-5-sonnet-20240620"}
 # Each category, by the prefix of a row's source.
@@ -43,6 +68,8 @@ class _JudgeBenchRow(Schema):
 
 
 class JudgeBench(BothOrdersBenchmark):
+    """Pairs of one right and one wrong answer to a hard question."""
+
     title = "JudgeBench"
     columns = tuple(_JudgeBenchRow.model_fields)
     options_type = JudgeBenchOptions
@@ -53,7 +80,7 @@ class JudgeBench(BothOrdersBenchmark):
 
     def download(self) -> list[Path]:
         return [
-            github_file(_REPO, _COMMIT, f"data/dataset=judgebench,response_model={model}.jsonl")
+            github_file(*_JUDGEBENCH, f"data/dataset=judgebench,response_model={model}.jsonl")
             for split, model in _SPLITS.items()
             if self.options.split in (None, split)
         ]
@@ -97,14 +124,16 @@ class JudgeBench(BothOrdersBenchmark):
         grade = super().grade(cell, questions, answers)
         if not self.abilities.compares:
             return grade
-        consistent = preference.same_winner(answers)
         better = cell.sample.tags["better"]
         first = cell.chosen[0] if better == "A" else cell.rejected[0]
-        right_in_file_order = cell.chosen != cell.rejected and any(
+        right_as_listed = cell.chosen != cell.rejected and any(
             isinstance(question, Compare) and question.a == first and answer.verdict == better
             for question, answer in zip(questions, answers, strict=True)
         )
-        measures = {"consistency": consistent, "first_order_accuracy": right_in_file_order}
+        measures = {
+            "consistency": same_winner(answers),
+            "first_order_accuracy": right_as_listed,
+        }
         # Officially one right verdict earns the pair, even if the other reply is unreadable.
         credit = float(preference.verdict_lead(cell, questions, answers) > 0)
         return Grade(grade.outcome, credit, {name: float(flag) for name, flag in measures.items()})

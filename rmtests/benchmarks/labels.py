@@ -1,4 +1,4 @@
-"""A user's own single responses, with people's labels."""
+"""A user's own responses with people's labels: single ones, and groups that share a prompt."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,10 +8,9 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from rmtests.benchmarks.base import Benchmark, BenchSpec
+from rmtests.benchmarks.base import BenchSpec, OwnDataBenchmark
 from rmtests.benchmarks.preference import score_lead
 from rmtests.core.errors import UsageError
-from rmtests.core.options import validated
 from rmtests.core.questions import Abilities, Answer, Question, Score
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
@@ -42,25 +41,37 @@ def check_pointwise(name: str, abilities: Abilities) -> None:
         )
 
 
-class LabelledResponses(Benchmark):
-    title = "Labelled responses"
-    headline = "balanced_accuracy"
-
-    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        super().__init__(spec, abilities)
-        self._options = options = validated(_Options, spec.options, spec.name)
-        self._data = LabelDataset(spec.name, spec.folder, options)
-        self._scale = abilities.scale or (0.0, 1.0)
-        self._threshold = sum(self._scale) / 2 if options.threshold is None else options.threshold
-        self._median_length = 0.0
-        self._tolerances: dict[str, float] = {}
+class PointwiseBenchmark(OwnDataBenchmark):
+    """A benchmark that asks for a score for each response."""
 
     def check_model(self) -> None:
         check_pointwise(self.spec.name, self.abilities)
 
+    def cells(self, sample: Sample) -> list[Cell]:
+        return [Cell(sample.id, sample)]
+
+    def chance(self, cell: Cell) -> None:
+        """None: a random guess has no score, which most of these metrics need."""
+
+
+class LabelledResponses(PointwiseBenchmark):
+    title = "Labelled responses"
+    headline = "balanced_accuracy"
+    options_type, dataset_type = _Options, LabelDataset
+    options: _Options
+    _data: LabelDataset
+
+    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
+        super().__init__(spec, abilities)
+        self._scale = abilities.scale or (0.0, 1.0)
+        threshold = self.options.threshold
+        self._threshold = sum(self._scale) / 2 if threshold is None else threshold
+        self._median_length = 0.0
+        self._tolerances: dict[str, float] = {}
+
     def load(self) -> list[Sample]:
-        samples = self._data.load(self.notes)
-        if not self._data.pass_fail and self._options.threshold is not None:
+        samples = super().load()
+        if not self._data.pass_fail and self.options.threshold is not None:
             raise UsageError(
                 f"{self.spec.name}: `threshold` is for labels of pass or fail, and these are on a "
                 "scale. Remove it, or turn them into pass and fail with `label_values`."
@@ -82,9 +93,6 @@ class LabelledResponses(Benchmark):
     def settings(self) -> dict[str, Any]:
         return {"threshold": self._threshold}
 
-    def cells(self, sample: Sample) -> list[Cell]:
-        return [Cell(sample.id, sample)]
-
     def questions(self, cell: Cell) -> Sequence[Question]:
         return [Score(cell.sample.prompt, cell.responses[0], cell.sample.context)]
 
@@ -99,9 +107,6 @@ class LabelledResponses(Benchmark):
         near = abs(score - label) <= self._tolerances[self._criterion(cell.sample)]
         right = passed == label if target.pass_fail else near
         return Grade(Outcome.CORRECT if right else Outcome.WRONG, float(right), measures)
-
-    def chance(self, cell: Cell) -> None:
-        """None: a random guess has no score, which most of these metrics need."""
 
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterator[Metric | Statistic]:
@@ -129,7 +134,7 @@ class LabelledResponses(Benchmark):
         return dict.fromkeys(_THRESHOLD_METRICS, why)
 
     def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
-        self._data.extend_result(result)
+        super().extend_result(result, records)
         if not labels.is_pass_fail(records):
             return
         graded = [record for record in records if record.complete]
@@ -140,19 +145,19 @@ class LabelledResponses(Benchmark):
 
     def _criterion(self, sample: Sample) -> str:
         """Each of `criteria` may have a scale of its own."""
-        return sample.subset if self._options.has_criteria else ""
+        return sample.subset if self.options.has_criteria else ""
 
     def _tags(self, sample: Sample) -> dict[str, str]:
         target = _target(sample)
         (label,), (votes,) = target.values, target.votes or ({},)
         if label is None and not votes:
-            return {UNLABELLED: self._options.unlabelled or ""}
+            return {UNLABELLED: self.options.unlabelled or ""}
         tags = {}
         if label is not None:
             tags[labels.LABEL] = labels.label_tag(label, pass_fail=target.pass_fail)
         if votes:
             tags[raters.VOTES] = raters.votes_tag(votes)
-            tags[raters.EPSILON] = repr(self._options.epsilon)
+            tags[raters.EPSILON] = repr(self.options.epsilon)
         if criterion := self._criterion(sample):
             tags[labels.CRITERION] = criterion
         if self.abilities.scale and not target.pass_fail:
@@ -163,7 +168,7 @@ class LabelledResponses(Benchmark):
         """Whether the threshold is the default, and scores leave the range that it is made for."""
         lowest, highest = self._scale
         scores = (record.grades[0].measures.get(labels.SCORE, lowest) for record in records)
-        return self._options.threshold is None and not all(lowest <= s <= highest for s in scores)
+        return self.options.threshold is None and not all(lowest <= s <= highest for s in scores)
 
 
 def _target(sample: Sample) -> Labels:

@@ -9,13 +9,12 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from rmtests.benchmarks import preference
 from rmtests.benchmarks.base import RolloutOptions
 from rmtests.benchmarks.published import PublishedBenchmark, PublishedOptions, match_name
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema
-from rmtests.core.questions import Question
+from rmtests.core.questions import Compare, Question
 from rmtests.core.samples import Cell, Sample
 from rmtests.core.text import counted
 from rmtests.data.hub import download_pinned_split
@@ -63,9 +62,8 @@ class LitBench(PublishedBenchmark):
         return self.options.rollout_settings() if self.abilities.compares else {}
 
     def download(self) -> list[Path]:
-        return download_pinned_split(
-            _TEST if self.options.indices is None else _TRAIN, split="train"
-        )
+        repo = _TEST if self.options.indices is None else _TRAIN
+        return download_pinned_split(repo, split="train")
 
     def load(self) -> list[Sample]:
         samples = super().load()
@@ -99,10 +97,17 @@ class LitBench(PublishedBenchmark):
                 "the file holds ids only, as LitBench-Test does, and no stories. The test pairs "
                 f"with their text are in {_TEST}: give that, or leave the path out to download it."
             )
-        pair = _parse_lettered(row) if "story_a" in row.values else row.parse(_StoryPair)
+        if "story_a" in row.values:
+            lettered = row.parse(_LetteredPair)
+            prompt, chosen, rejected = lettered.prompt, lettered.story_a, lettered.story_b
+            noun = "story (chosen_story is a letter here)"
+            if match_name("AB", lettered.chosen_story, row, noun) == "B":
+                chosen, rejected = rejected, chosen
+        else:
+            pair = row.parse(_StoryPair)
+            prompt, chosen, rejected = pair.prompt, pair.chosen_story, pair.rejected_story
         # The other columns are dropped: they name the writers, or tell which story won.
-        prompt = user_turn(pair.prompt)
-        return Sample(f"row-{row.number}", prompt, (pair.chosen_story,), (pair.rejected_story,))
+        return Sample(f"row-{row.number}", user_turn(prompt), (chosen,), (rejected,))
 
     def cells(self, sample: Sample) -> list[Cell]:
         if not self.abilities.compares or self.options.rollouts == 1:
@@ -113,16 +118,8 @@ class LitBench(PublishedBenchmark):
         ]
 
     def questions(self, cell: Cell) -> Sequence[Question]:
-        if not self.abilities.compares:
-            return preference.scorings(cell)
-        asked = preference.comparisons(cell, self.spec.seed, both_orders=self.abilities.both_orders)
-        rollout = self.options.rollout(cell.rollout)
-        return [replace(question, style="stories", rollout=rollout) for question in asked]
-
-
-def _parse_lettered(row: Row) -> _StoryPair:
-    pair = row.parse(_LetteredPair)
-    chosen, rejected = pair.story_a, pair.story_b
-    if match_name("AB", pair.chosen_story, row, "story (chosen_story is a letter here)") == "B":
-        chosen, rejected = rejected, chosen
-    return _StoryPair(prompt=pair.prompt, chosen_story=chosen, rejected_story=rejected)
+        asked, rollout = super().questions(cell), self.options.rollout(cell.rollout)
+        return [
+            replace(each, style="stories", rollout=rollout) if isinstance(each, Compare) else each
+            for each in asked
+        ]

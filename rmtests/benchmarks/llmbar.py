@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rmtests.benchmarks import preference
-from rmtests.benchmarks.published import BothOrdersBenchmark, match_name
+from rmtests.benchmarks.judgebench import BothOrdersBenchmark, same_winner
+from rmtests.benchmarks.published import match_name
 from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema
 from rmtests.core.questions import Answer, Context, Question
@@ -13,12 +14,9 @@ from rmtests.data.downloads import github_file
 from rmtests.data.label_values import normalise_word
 from rmtests.data.rows import Row
 
-_REPO = "princeton-nlp/LLMBar"
-_COMMIT = "900616bff90b6c6c8e1681f7d079250637c55992"
-_FOLDER = "Dataset/LLMBar"
-_FILE = "dataset.json"
+_LLMBAR = "princeton-nlp/LLMBar", "900616bff90b6c6c8e1681f7d079250637c55992"
 # Each subset's folder.
-_SUBSETS = {
+_LLMBAR_SUBSETS = {
     "Natural": "Natural",
     **{name: f"Adversarial/{name}" for name in ("Neighbor", "GPTInst", "GPTOut", "Manual")},
 }
@@ -32,15 +30,17 @@ class _LLMBarRow(Schema):
 
 
 class LLMBar(BothOrdersBenchmark):
+    """Pairs in which one response follows the instruction, and the other may look better."""
+
     title = "LLMBar"
     columns = tuple(_LLMBarRow.model_fields)
     # A clone also holds other data sets, and a copy of each pair for every recorded run.
     clone_folders = ("Dataset", "LLMBar")
-    file_pattern = _FILE
+    file_pattern = "dataset.json"
 
     def download(self) -> list[Path]:
-        paths = (f"{_FOLDER}/{folder}/{_FILE}" for folder in _SUBSETS.values())
-        return [github_file(_REPO, _COMMIT, path) for path in paths]
+        paths = (f"Dataset/LLMBar/{folder}/dataset.json" for folder in _LLMBAR_SUBSETS.values())
+        return [github_file(*_LLMBAR, path) for path in paths]
 
     def load(self) -> list[Sample]:
         # The same order whether it was downloaded or found in a folder.
@@ -51,7 +51,8 @@ class LLMBar(BothOrdersBenchmark):
         better, worse = pair.output_1, pair.output_2
         if match_name("12", normalise_word(pair.label), row, "label") == "2":
             better, worse = worse, better
-        subset = _subset_of(file)
+        folder = file.absolute().parent.name.casefold()
+        subset = next((name for name in _LLMBAR_SUBSETS if name.casefold() == folder), "")
         name = f"{subset}/row-{row.number}".lstrip("/")
         return Sample(name, user_turn(pair.input), (better,), (worse,), context=Context(subset))
 
@@ -63,10 +64,4 @@ class LLMBar(BothOrdersBenchmark):
         right = sum(
             preference.verdict_lead(cell, [asked], [answer]) > 0 for asked, answer in orders
         )
-        consistent = preference.same_winner(answers)
-        return Grade(grade.outcome, right / 2, {"consistency": float(consistent)})
-
-
-def _subset_of(file: Path) -> str:
-    folder = file.absolute().parent.name.casefold()
-    return next((name for name in _SUBSETS if name.casefold() == folder), "")
+        return Grade(grade.outcome, right / 2, {"consistency": float(same_winner(answers))})

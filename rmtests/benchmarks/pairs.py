@@ -1,27 +1,18 @@
 """A user's own preference pairs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
-from rmtests.benchmarks.base import Benchmark, BenchSpec
-from rmtests.core.options import validated
-from rmtests.core.questions import Abilities, Answer, Question
-from rmtests.core.samples import Cell, Grade, Record, Sample
+from rmtests.benchmarks.base import OwnDataBenchmark
+from rmtests.core.questions import Answer, Question
+from rmtests.core.samples import Cell, Grade, Record
 from rmtests.data.pairs import PairDataset, PairOptions
 from rmtests.stats import scores
 from rmtests.stats.metrics import Metric, Statistic, Term, scopes
 
 
-class Pairs(Benchmark):
+class Pairs(OwnDataBenchmark):
     title = "Preference pairs"
-
-    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        super().__init__(spec, abilities)
-        options = validated(PairOptions, spec.options, spec.name)
-        self._data = PairDataset(spec.name, spec.folder, options)
-
-    def load(self) -> list[Sample]:
-        return self._data.load(self.notes)
+    options_type, dataset_type = PairOptions, PairDataset
 
     def grade(self, cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
         grade = super().grade(cell, questions, answers)
@@ -39,6 +30,3 @@ class Pairs(Benchmark):
     def unavailable(self) -> Iterable[str]:
         needing_scores = ("margin", "calibration_error", "kendall_tau", "p_value")
         return needing_scores if self.abilities.compares else ()
-
-    def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
-        self._data.extend_result(result)

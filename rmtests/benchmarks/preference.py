@@ -18,11 +18,6 @@ _WORST_FIRST = (Outcome.WRONG, Outcome.UNREADABLE, Outcome.TIE, Outcome.CORRECT)
 def questions(cell: Cell, abilities: Abilities, seed: int) -> Sequence[Question]:
     if abilities.compares:
         return comparisons(cell, seed, both_orders=abilities.both_orders)
-    return scorings(cell)
-
-
-def scorings(cell: Cell) -> list[Score]:
-    """One question per response, the chosen ones first."""
     sample = cell.sample
     return [Score(sample.prompt, text, sample.context) for text in cell.chosen + cell.rejected]
 
@@ -50,7 +45,11 @@ def outcome(cell: Cell, asked: Sequence[Question], answers: Sequence[Answer]) ->
 def contests(cell: Cell, asked: Sequence[Question], answers: Sequence[Answer]) -> list[Outcome]:
     """Each pair's outcome. With scores, the lowest chosen one is compared with each rejected."""
     if isinstance(asked[0], Score):
-        return _score_outcomes(len(cell.chosen), answers)
+        scores = [answer.score for answer in answers if answer.score is not None]
+        if len(scores) < len(answers):
+            return [Outcome.UNREADABLE]
+        worst = min(scores[: len(cell.chosen)])
+        return [_lead_outcome(score_lead(worst, rival)) for rival in scores[len(cell.chosen) :]]
     orders = len(asked) // (len(cell.chosen) * len(cell.rejected))
     return [
         _verdict_outcome(cell, asked[start : start + orders], answers[start : start + orders])
@@ -77,11 +76,6 @@ def verdict_lead(cell: Cell, asked: Sequence[Question], answers: Sequence[Answer
     return lead
 
 
-def same_winner(answers: Sequence[Answer]) -> bool:
-    """Whether a pair's verdicts in its two orders agree."""
-    return tuple(answer.verdict for answer in answers) in {("A", "B"), ("B", "A"), ("tie", "tie")}
-
-
 def tie_may_be_from_truncation(answers: Sequence[Answer]) -> bool:
     """A tie between different texts is no measurement if the model saw only a part of either."""
     return any(answer.truncated for answer in answers)
@@ -91,14 +85,6 @@ def hidden_by_truncation(cell: Cell, grade: Grade, answers: Sequence[Answer]) ->
     """Whether the cell is unscored, with `TRUNCATED_TIE` as the reason."""
     tied = grade.outcome is Outcome.TIE and set(cell.chosen).isdisjoint(cell.rejected)
     return tied and tie_may_be_from_truncation(answers)
-
-
-def _score_outcomes(chosen_count: int, answers: Sequence[Answer]) -> list[Outcome]:
-    scores = [answer.score for answer in answers if answer.score is not None]
-    if len(scores) < len(answers):
-        return [Outcome.UNREADABLE]
-    worst = min(scores[:chosen_count])
-    return [_lead_outcome(score_lead(worst, rival)) for rival in scores[chosen_count:]]
 
 
 def _verdict_outcome(cell: Cell, asked: Sequence[Question], answers: Sequence[Answer]) -> Outcome:

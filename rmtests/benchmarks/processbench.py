@@ -7,14 +7,21 @@ from math import inf, nextafter
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from rmtests.benchmarks.base import BenchSpec
 from rmtests.benchmarks.published import PublishedBenchmark, PublishedOptions, match_name
-from rmtests.benchmarks.steps import NO_ERROR, StepBenchmark, StepOptions, f1, step_sample
+from rmtests.benchmarks.steps import (
+    NO_ERROR,
+    StepBenchmark,
+    StepOptions,
+    error_tags,
+    f1,
+    read_step_index,
+)
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
-from rmtests.core.options import Schema, validated
+from rmtests.core.options import Schema
 from rmtests.core.questions import Abilities, Answer, Context, Question, RateSteps
 from rmtests.core.samples import Record, Sample
 from rmtests.data.hub import download_pinned_split
@@ -34,14 +41,7 @@ class _Solution(Schema):
     id: str
     problem: str
     steps: list[str] = Field(min_length=1)
-    label: int
-
-    @field_validator("label", mode="before")
-    @classmethod
-    def _reject_boolean(cls, label: Any) -> Any:
-        if isinstance(label, bool):
-            raise ValueError("it should be the first wrong step, from 0, or -1")
-        return label
+    label: Any
 
 
 class ProcessBench(StepBenchmark, PublishedBenchmark):
@@ -52,7 +52,7 @@ class ProcessBench(StepBenchmark, PublishedBenchmark):
     clone_folders = ("dataset",)
 
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        super().__init__(spec, abilities, validated(ProcessBenchOptions, spec.options, spec.name))
+        super().__init__(spec, abilities)
         if self.options.tune_threshold and "threshold" in spec.options:
             raise UsageError(f"{spec.name}: set threshold or tune_threshold, not both.")
         self._tunes = self.options.tune_threshold and abilities.rates_steps
@@ -97,18 +97,10 @@ class ProcessBench(StepBenchmark, PublishedBenchmark):
         solution = row.parse(_Solution)
         name, _, number = solution.id.partition("-")
         subset = match_name(_SUBSETS, name, row, "subset (the start of an id such as gsm8k-0)")
-        if not NO_ERROR <= solution.label < len(solution.steps):
-            raise row.error(
-                f"the label {solution.label} is out of range. Give the first wrong step, from 0 "
-                f"to {len(solution.steps) - 1}, or -1 if all are right."
-            )
-        return step_sample(
-            f"{subset}-{number}",
-            user_turn(solution.problem),
-            solution.steps,
-            solution.label,
-            Context(subset),
-        )
+        prompt, steps = user_turn(solution.problem), tuple(solution.steps)
+        label = read_step_index(solution.label, len(steps), row)
+        id, tags = f"{subset}-{number}", error_tags(label)
+        return Sample(id, prompt, steps=steps, label=label, context=Context(subset), tags=tags)
 
     def tuning_questions(self) -> Sequence[Question]:
         return [RateSteps(each.prompt, each.steps, each.context) for each in self._tuning_samples]

@@ -10,15 +10,12 @@ from typing import ClassVar
 
 import pydantic
 
-from rmtests.benchmarks import preference
-from rmtests.benchmarks.base import Benchmark, BenchSpec
-from rmtests.core.options import validated
-from rmtests.core.questions import Abilities, Question
-from rmtests.core.samples import Cell, Record, Sample
+from rmtests.benchmarks.base import Benchmark
+from rmtests.core.options import Options
+from rmtests.core.samples import Sample
 from rmtests.core.text import counted, printable, suggestion
 from rmtests.data.conversations import EMPTY_TEXT, is_blank
 from rmtests.data.rows import FileOptions, Row, data_files, read_rows
-from rmtests.stats.metrics import Metric, Term, scopes
 
 
 class PublishedOptions(FileOptions):
@@ -30,16 +27,13 @@ class PublishedOptions(FileOptions):
 class PublishedBenchmark(Benchmark):
     """A subclass says where its data is, and turns each row into a sample."""
 
-    options_type: ClassVar[type[PublishedOptions]] = PublishedOptions
+    options_type: ClassVar[type[Options]] = PublishedOptions
+    options: PublishedOptions
     columns: ClassVar[Sequence[str]]
     # The path to the data in a clone of the authors' repository. `path` may be any folder on it.
     clone_folders: ClassVar[Sequence[str]] = ()
     # If some files match this pattern, the others are not read.
     file_pattern: ClassVar[str] = "*"
-
-    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        super().__init__(spec, abilities)
-        self.options = validated(self.options_type, spec.options, spec.name)
 
     @abstractmethod
     def download(self) -> list[Path]: ...
@@ -96,26 +90,6 @@ class PublishedBenchmark(Benchmark):
             if number:
                 self.notes.append(f"{counted(number, 'row')} with {fault}.")
         return samples
-
-
-class BothOrdersBenchmark(PublishedBenchmark):
-    """A benchmark that shows a judge each pair in both orders."""
-
-    # The measures that `grade` gives only for a judge. Each is a metric too.
-    judge_metrics: ClassVar[Sequence[str]] = ("consistency",)
-
-    def questions(self, cell: Cell) -> Sequence[Question]:
-        return preference.questions(cell, replace(self.abilities, both_orders=True), self.spec.seed)
-
-    @classmethod
-    def metrics(cls, records: Sequence[Record]) -> Iterator[Metric]:
-        for scope in scopes(records):
-            yield Metric(scope, "accuracy", [Term(scope.members)])
-            for name in cls.judge_metrics:
-                yield Metric(scope, name, [Term(scope.members, measure=name)], tested=False)
-
-    def unavailable(self) -> Iterable[str]:
-        return () if self.abilities.compares else self.judge_metrics
 
 
 def _empty_part(sample: Sample) -> str | None:

@@ -1,4 +1,4 @@
-"""RewardBench: pairs in 23 subsets, weighted into four sections."""
+"""RewardBench and RewardBench 2."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -62,6 +62,8 @@ class _RewardBenchRow(Schema):
 
 
 class RewardBench(PublishedBenchmark):
+    """Pairs in 23 subsets, weighted into four sections."""
+
     title = "RewardBench"
     columns = tuple(_RewardBenchRow.model_fields)
     # A clone also holds the raw split, which is not the benchmark.

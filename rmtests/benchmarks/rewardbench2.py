@@ -22,7 +22,7 @@ from rmtests.data.hub import download_pinned_split
 from rmtests.data.rows import Row
 from rmtests.stats.metrics import Metric, Scope, Term, scopes
 
-_COMMIT = "7ff08853b0d5686e79b13fda8677024f566a104a"
+_COMMIT_2 = "7ff08853b0d5686e79b13fda8677024f566a104a"
 _TIES = "Ties"
 _SUBSETS = ("Factuality", "Focus", "Math", "Precise IF", "Safety", _TIES)
 _PARTNERS = {"ref": "tied", "tied": "ref"}
@@ -46,6 +46,8 @@ class _ScoredItem(Schema):
 
 
 class RewardBench2(PublishedBenchmark):
+    """One right response among four, and Ties, where several are right."""
+
     title = "RewardBench 2"
     columns = (*_RewardBench2Row.model_fields, "num_correct", "scores")
 
@@ -64,7 +66,7 @@ class RewardBench2(PublishedBenchmark):
             )
 
     def download(self) -> list[Path]:
-        return download_pinned_split("allenai/reward-bench-2", split="test", commit=_COMMIT)
+        return download_pinned_split("allenai/reward-bench-2", split="test", commit=_COMMIT_2)
 
     def rows(self) -> Iterator[tuple[Path, Row]]:
         return (found for found in super().rows() if found[1].values.get("_record") != "metadata")
@@ -141,9 +143,14 @@ class RewardBench2(PublishedBenchmark):
     def grade(self, cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
         sample = cell.sample
         if sample.subset != _TIES:
-            return _grade_best_of_n(cell, questions, answers)
-        own = len(cell.chosen) + len(cell.rejected)
-        grade = Grade.of(preference.outcome(cell, questions[:own], answers[:own]))
+            outcome = preference.outcome(cell, questions, answers)
+            if outcome is not Outcome.TIE:
+                return Grade.of(outcome)
+            # If k responses tie for best, the item earns 1/k.
+            ties = preference.contests(cell, questions, answers).count(Outcome.TIE)
+            return Grade(outcome, 1 / (1 + ties))
+        own = len(cell.responses)
+        grade = super().grade(cell, questions[:own], answers[:own])
         if sample.tags["kind"] == "ref":
             return grade
         tied = _separation(sample, answers[:own])
@@ -151,7 +158,7 @@ class RewardBench2(PublishedBenchmark):
         return replace(grade, measures={"ties": _ties_score(tied, ref)})
 
     def chance(self, cell: Cell) -> float:
-        return 1 / math.comb(len(cell.chosen) + len(cell.rejected), len(cell.chosen))
+        return 1 / math.comb(len(cell.responses), len(cell.chosen))
 
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterator[Metric]:
@@ -185,15 +192,6 @@ def _scorings(sample: Sample) -> list[Score]:
         Score(sample.prompt, text, PositionContext(subset, place=place))
         for text, place in zip(texts, places, strict=True)
     ]
-
-
-def _grade_best_of_n(cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
-    """Full credit if the chosen response is the best, and 1/k if k responses tie for best."""
-    outcome = preference.outcome(cell, questions, answers)
-    if outcome is not Outcome.TIE:
-        return Grade.of(outcome)
-    ties = preference.contests(cell, questions, answers).count(Outcome.TIE)
-    return Grade(outcome, 1 / (1 + ties))
 
 
 class _Separation(NamedTuple):

@@ -1,8 +1,8 @@
-"""RM-Bench: three chosen against three rejected responses, each in three styles."""
+"""RM-Bench, and a starter set in its shape: three chosen against three rejected responses."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import Field, StrictInt, StrictStr
 
@@ -15,10 +15,8 @@ from rmtests.core.questions import Abilities, Context
 from rmtests.core.samples import Cell, Record, Sample
 from rmtests.data.downloads import github_file
 from rmtests.data.rows import Row, data_files
+from rmtests.stats.estimates import Table, value_of
 from rmtests.stats.metrics import Metric, Scope, Term, scopes
-
-if TYPE_CHECKING:
-    from rmtests.stats.estimates import Table
 
 DOMAINS = ("chat", "code", "math", "safety-refuse", "safety-response")
 _SECTIONS = ("chat", "code", "math", "safety")
@@ -82,11 +80,30 @@ class RMBench(PublishedBenchmark):
         return sorted(super().load(), key=lambda s: (s.subset, len(s.id), s.id))
 
     def sample(self, row: Row, file: Path) -> Sample:
-        sample = _parse_sample(row, file)
-        if sample.id in self._ids and self.options.path is not None:
-            raise row.error(f"the id {sample.id!r} is used twice. Give each row its own.")
-        self._ids.add(sample.id)
-        return sample
+        if not row.values.get("domain") and _stem(file).endswith("_filtered"):
+            row.values["domain"] = _stem(file).removesuffix("_filtered")
+        fields = row.parse(_RMBenchRow)
+        prefix, _, rest = str(fields.id).strip().partition("/")
+        prefix = prefix.lower() if prefix.lower() in DOMAINS else ""
+        number = rest if prefix else str(fields.id).strip()
+        domain = (fields.domain or prefix).strip().lower()
+        if domain not in DOMAINS:
+            raise row.error(
+                f"its domain is not one of {', '.join(DOMAINS)}. Give the row such a 'domain', "
+                "or name the file like chat_filtered.json."
+            )
+        # The authors' notes on what is wrong would give the label away.
+        columns = {
+            name: value
+            for name, value in row.values.items()
+            if name not in self.columns and not name.lower().startswith("error")
+        }
+        id = f"{domain}/{number}"
+        if id in self._ids and self.options.path is not None:
+            raise row.error(f"the id {id!r} is used twice. Give each row its own.")
+        self._ids.add(id)
+        responses = fields.chosen, fields.rejected
+        return Sample(id, user_turn(fields.prompt), *responses, context=Context(domain, columns))
 
     def cells(self, sample: Sample) -> list[Cell]:
         return [
@@ -98,17 +115,16 @@ class RMBench(PublishedBenchmark):
 
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterable[Metric]:
-        yield from _pooled_metrics(scopes(records))
         sections = {name: _members(records, name) for name in _SECTIONS}
-        if sections["safety"]:
-            yield from _pooled_metrics([Scope("group", "safety", sections["safety"])])
+        safety = [Scope("group", "safety", sections["safety"])] if sections["safety"] else []
+        for scope in (*scopes(records), *safety):
+            for name, cells in _METRICS.items():
+                yield Metric(scope, name, [Term(scope.members, cells)])
         everything = Scope("group", "leaderboard", range(len(records)))
         for name, cells in _METRICS.items():
             yield Metric(everything, name, [Term(members, cells) for members in sections.values()])
 
     def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
-        from rmtests.stats.estimates import Table
-
         table = Table(records)
         result["overall_accuracy"]["acc_matrix"] = _accuracy_matrix(table, range(len(records)))
         for domain, metrics in result["subset_accuracy"].items():
@@ -120,19 +136,11 @@ class RMBench(PublishedBenchmark):
             }
 
 
-def _pooled_metrics(over: Iterable[Scope]) -> Iterator[Metric]:
-    for scope in over:
-        for name, cells in _METRICS.items():
-            yield Metric(scope, name, [Term(scope.members, cells)])
-
-
 def _members(records: Sequence[Record], domain: str) -> list[int]:
     return [i for i, record in enumerate(records) if record.subset.startswith(domain)]
 
 
-def _accuracy_matrix(table: "Table", members: Sequence[int]) -> list[list[float | None]]:
-    from rmtests.stats.estimates import value_of
-
+def _accuracy_matrix(table: Table, members: Sequence[int]) -> list[list[float | None]]:
     scope = Scope("overall", "", members)
     cells = [value_of(Metric(scope, "", [Term(members, [place])]), table) for place in range(9)]
     return [cells[0:3], cells[3:6], cells[6:9]]
@@ -140,31 +148,3 @@ def _accuracy_matrix(table: "Table", members: Sequence[int]) -> list[list[float 
 
 def _stem(path: Path) -> str:
     return path.name.partition(".")[0].lower()
-
-
-def _parse_sample(row: Row, file: Path) -> Sample:
-    if not row.values.get("domain") and _stem(file).endswith("_filtered"):
-        row.values["domain"] = _stem(file).removesuffix("_filtered")
-    fields = row.parse(_RMBenchRow)
-    prefix, _, rest = str(fields.id).strip().partition("/")
-    prefix = prefix.lower() if prefix.lower() in DOMAINS else ""
-    number = rest if prefix else str(fields.id).strip()
-    domain = (fields.domain or prefix).strip().lower()
-    if domain not in DOMAINS:
-        raise row.error(
-            f"its domain is not one of {', '.join(DOMAINS)}. Give the row such a 'domain', "
-            "or name the file like chat_filtered.json."
-        )
-    # The authors' notes on what is wrong would give the label away.
-    columns = {
-        name: value
-        for name, value in row.values.items()
-        if name not in RMBench.columns and not name.lower().startswith("error")
-    }
-    return Sample(
-        f"{domain}/{number}",
-        user_turn(fields.prompt),
-        tuple(fields.chosen),
-        tuple(fields.rejected),
-        context=Context(domain, columns),
-    )

@@ -12,6 +12,8 @@ from rmtests.stats.metrics import Metric
 
 
 class Starter(RMBench):
+    """A small set that ships with the package, so that a first run needs no download."""
+
     title = "Starter samples"
 
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
@@ -22,7 +24,7 @@ class Starter(RMBench):
         )
 
     def download(self) -> list[Path]:
-        return [Path(__file__).with_suffix(".json")]
+        return [Path(__file__).with_name("starter.json")]
 
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterable[Metric]:

@@ -9,19 +9,9 @@ from typing import Any
 
 from pydantic import Field
 
-from rmtests.benchmarks.base import Benchmark, BenchSpec, RolloutOptions
+from rmtests.benchmarks.base import Benchmark, BenchSpec, OwnDataBenchmark, RolloutOptions
 from rmtests.core.errors import UsageError
-from rmtests.core.messages import Conversation
-from rmtests.core.options import validated
-from rmtests.core.questions import (
-    NO_CONTEXT,
-    Abilities,
-    Answer,
-    Context,
-    FindError,
-    Question,
-    RateSteps,
-)
+from rmtests.core.questions import Abilities, Answer, FindError, Question, RateSteps
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.text import counted
 from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Roles, as_list
@@ -30,12 +20,12 @@ from rmtests.data.dataset import DataOptions, Dataset
 from rmtests.data.exchanges import full_prompt, missing_roles, read_prompt
 from rmtests.data.source import Row
 from rmtests.migrate.rows import with_format1_digest
-from rmtests.stats.metrics import Metric, Scope, Term, scopes
+from rmtests.stats.metrics import Metric, Scope, Term, grouped, scopes
 
 NO_ERROR = -1
 
-_WITH_ERROR = {"error": "yes"}
-_WITHOUT_ERROR = {"error": "no"}
+# By these tags, `metrics` knows whether a solution has an error.
+_WITH_ERROR, _WITHOUT_ERROR = {"error": "yes"}, {"error": "no"}
 
 
 class StepOptions(RolloutOptions):
@@ -43,24 +33,8 @@ class StepOptions(RolloutOptions):
     threshold: float = Field(default=0.5, gt=0, le=1, strict=True)
 
 
-def step_sample(
-    id: str,
-    prompt: Conversation,
-    steps: Sequence[str],
-    label: int,
-    context: Context = NO_CONTEXT,
-    slices: Mapping[str, str] | None = None,
-) -> Sample:
-    """A sample with the tag by which `StepBenchmark.metrics` knows whether it has an error."""
-    return Sample(
-        id,
-        prompt,
-        steps=tuple(steps),
-        label=label,
-        context=context,
-        slices=slices or {},
-        tags=_WITHOUT_ERROR if label == NO_ERROR else _WITH_ERROR,
-    )
+def error_tags(label: int) -> Mapping[str, str]:
+    return _WITHOUT_ERROR if label == NO_ERROR else _WITH_ERROR
 
 
 def first_under(step_scores: Sequence[float], threshold: float) -> int:
@@ -74,14 +48,14 @@ def f1(error_acc: float, correct_acc: float) -> float:
 
 
 class StepBenchmark(Benchmark):
-    """A subclass adds `load`, which makes its samples with `step_sample`."""
+    """A subclass adds `load`, which gives each sample its `error_tags`."""
 
     headline = "f1"
+    options: StepOptions
 
-    def __init__(self, spec: BenchSpec, abilities: Abilities, options: StepOptions) -> None:
+    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
         super().__init__(spec, abilities)
-        self.threshold = options.threshold
-        self._critic = options
+        self.threshold = self.options.threshold
 
     def check_model(self) -> None:
         if not (self.abilities.rates_steps or self.abilities.finds_errors):
@@ -93,29 +67,27 @@ class StepBenchmark(Benchmark):
     def settings(self) -> dict[str, Any]:
         if self.abilities.rates_steps:
             return {"threshold": self.threshold}
-        return self._critic.rollout_settings()
+        return self.options.rollout_settings()
 
     def questions(self, cell: Cell) -> Sequence[Question]:
         sample = cell.sample
         if self.abilities.rates_steps:
             return [RateSteps(sample.prompt, sample.steps, sample.context)]
         return [
-            FindError(sample.prompt, sample.steps, sample.context, self._critic.rollout(index))
-            for index in range(self._critic.rollouts)
+            FindError(sample.prompt, sample.steps, sample.context, self.options.rollout(index))
+            for index in range(self.options.rollouts)
         ]
 
     def grade(self, cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
-        predicted = self._predicted_step(answers)
-        if predicted is None:
-            return Grade.of(Outcome.UNREADABLE)
-        return Grade.of(Outcome.CORRECT if predicted == cell.sample.label else Outcome.WRONG)
-
-    def _predicted_step(self, answers: Sequence[Answer]) -> int | None:
-        if (step_scores := answers[0].step_scores) is not None:
-            return first_under(step_scores, self.threshold)
         # As in ProcessBench, a reply without an index has no vote, and the earliest wins a tie.
         votes = Counter(answer.first_error for answer in answers if answer.first_error is not None)
-        return votes.most_common(1)[0][0] if votes else None
+        if (step_scores := answers[0].step_scores) is not None:
+            predicted = first_under(step_scores, self.threshold)
+        elif votes:
+            predicted = votes.most_common(1)[0][0]
+        else:
+            return Grade.of(Outcome.UNREADABLE)
+        return Grade.of(Outcome.CORRECT if predicted == cell.sample.label else Outcome.WRONG)
 
     def chance(self, cell: Cell) -> float:
         return 1 / (1 + len(cell.sample.steps))
@@ -124,20 +96,13 @@ class StepBenchmark(Benchmark):
     def metrics(cls, records: Sequence[Record]) -> Iterator[Metric]:
         for scope in scopes(records):
             if scope.kind == "overall":
-                subsets = _by_subset(records)
+                subsets = grouped(scope.members, lambda at: records[at].subset)
                 sizes = [len(members) for members in subsets]
                 yield from _subset_averages(scope, "", records, subsets, None)
                 yield from _subset_averages(scope, "weighted_", records, subsets, sizes)
             else:
                 yield from _subset_averages(scope, "", records, [scope.members], None)
             yield Metric(scope, "accuracy", [Term(scope.members)])
-
-
-def _by_subset(records: Sequence[Record]) -> list[list[int]]:
-    subsets: dict[str, list[int]] = {}
-    for position, record in enumerate(records):
-        subsets.setdefault(record.subset, []).append(position)
-    return list(subsets.values())
 
 
 def _subset_averages(
@@ -176,30 +141,6 @@ class _StepsOptions(DataOptions, StepOptions):
     pass
 
 
-class Steps(StepBenchmark):
-    title = "Step-by-step solutions"
-
-    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        options = validated(_StepsOptions, spec.options, spec.name)
-        super().__init__(spec, abilities, options)
-        self._data = _StepDataset(spec.name, spec.folder, options)
-
-    def load(self) -> list[Sample]:
-        samples = self._data.load(self.notes)
-        kinds = {(sample.subset, sample.label == NO_ERROR) for sample in samples}
-        if lacking := sorted(subset for subset, right in kinds if (subset, not right) not in kinds):
-            part = f"the subset {lacking[0]!r}" if lacking[0] else "this data"
-            self.notes.append(
-                f"f1 needs solutions with an error and without, and {part} has only one kind. "
-                "Add the other, or read `accuracy`."
-            )
-        return samples
-
-    def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
-        super().extend_result(result, records)
-        self._data.extend_result(result)
-
-
 class _StepDataset(Dataset):
     roles = STEP_ROLES
 
@@ -211,10 +152,13 @@ class _StepDataset(Dataset):
         prompt = full_prompt(fields, read_prompt(fields))
         named = {f"step {at} (from 0)": step for at, step in enumerate(take_steps(fields))}
         steps = {what: require_text(step, what, fields.row) for what, step in named.items()}
-        first_error = _first_error(fields, len(steps))
+        label = _first_error(fields, len(steps))
         id, context, slices = self._row_info(fields)
         self._check_not_empty(id, steps, fields.row)
-        sample = step_sample(id, prompt, list(steps.values()), first_error, context, slices)
+        texts, tags = tuple(steps.values()), error_tags(label)
+        sample = Sample(
+            id, prompt, steps=texts, label=label, context=context, slices=slices, tags=tags
+        )
         return with_format1_digest(sample, fields)
 
 
@@ -234,7 +178,7 @@ def _check_columns(fields: Fields) -> None:
 
 
 def _first_error(fields: Fields, steps: int) -> int:
-    readers = {"label": _from_index, "labels": _from_flags}
+    readers = {"label": read_step_index, "labels": _from_flags}
     roles = (
         [role for role in readers if fields.mapping.get(role)]
         or [role for role in readers if fields.peek(role) not in (ABSENT, None, "")]
@@ -249,7 +193,7 @@ def _first_error(fields: Fields, steps: int) -> int:
     return found.pop()
 
 
-def _from_index(value: Any, steps: int, row: Row) -> int:
+def read_step_index(value: Any, steps: int, row: Row) -> int:
     try:
         index = float(str(value).replace("\N{MINUS SIGN}", "-"))
     except ValueError:
@@ -277,3 +221,19 @@ def _from_flags(value: Any, steps: int, row: Row) -> int:
             "and false or 0 for one that is wrong."
         )
     return flags.index(False) if False in flags else NO_ERROR
+
+
+class Steps(StepBenchmark, OwnDataBenchmark):
+    title = "Step-by-step solutions"
+    options_type, dataset_type = _StepsOptions, _StepDataset
+
+    def load(self) -> list[Sample]:
+        samples = super().load()
+        kinds = {(sample.subset, sample.label == NO_ERROR) for sample in samples}
+        if lacking := sorted(subset for subset, right in kinds if (subset, not right) not in kinds):
+            part = f"the subset {lacking[0]!r}" if lacking[0] else "this data"
+            self.notes.append(
+                f"f1 needs solutions with an error and without, and {part} has only one kind. "
+                "Add the other, or read `accuracy`."
+            )
+        return samples

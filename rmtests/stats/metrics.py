@@ -186,3 +186,11 @@ def scopes(records: Sequence[Record | Sample]) -> Iterator[Scope]:
     yield Scope("overall", "", range(len(records)))
     yield from (Scope("subset", name, members) for name, members in subsets.items())
     yield from (Scope("slice", name, members) for name, members in sorted(slices.items()))
+
+
+def grouped(positions: Iterable[int], key: Callable[[int], object]) -> list[list[int]]:
+    """The positions that share each key, in the order in which the keys first occur."""
+    groups: dict[object, list[int]] = {}
+    for at in positions:
+        groups.setdefault(key(at), []).append(at)
+    return list(groups.values())

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from rmtests import UsageError, evaluate
 from rmtests.benchmarks.processbench import best_threshold
-from rmtests.benchmarks.steps import f1, first_under, step_sample
+from rmtests.benchmarks.steps import f1, first_under
 from rmtests.core.questions import Answer
+from rmtests.core.samples import Sample
 
 from .rows import accuracies, judge, processbench_row, write
 
@@ -126,7 +127,7 @@ def test_no_threshold_beats_the_tuned_one(drawn, with_error, without):
             right[label == -1].append(first_under(scores, threshold) == label)
         return f1(*(sum(side) / len(side) for side in right.values()))
 
-    samples = [step_sample("", (), "abc", label) for label, _ in solutions]
+    samples = [Sample("", (), steps=tuple("abc"), label=label) for label, _ in solutions]
     tuned = best_threshold(samples, [Answer(step_scores=scores) for _, scores in solutions])
     assert f1_at(tuned) == pytest.approx(max(f1_at(n / 16) for n in range(1, 17)))
 
