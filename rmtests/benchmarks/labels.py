@@ -1,5 +1,6 @@
 """A user's own responses with people's labels: single ones, and groups that share a prompt."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -161,7 +162,7 @@ class LabelledResponses(PointwiseBenchmark):
         if criterion := self._criterion(sample):
             tags[labels.CRITERION] = criterion
         if self.abilities.scale and not target.pass_fail:
-            tags[labels.RATED] = labels.scale_tag(self.abilities.scale)
+            tags[labels.RATED] = json.dumps(self.abilities.scale)
         return tags
 
     def _threshold_is_suspect(self, records: Sequence[Record]) -> bool:

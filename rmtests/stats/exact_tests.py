@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import scipy
 
-from rmtests.stats.paired import exact_sign_flip_p_value
+from rmtests.stats.paired import chances_of_gains
 
 # For all of a run's probes together. It leaves room under 5% for a simulation's own error.
 LEVEL = 0.04
@@ -15,15 +15,15 @@ POWER = 0.9
 
 def sign_flip_p(differences: Iterable[float]) -> float:
     """Two-sided: how often random signs give a sum as far from 0. Differences are in quarters."""
-    steps = [round(4 * difference) for difference in differences]
-    return min(
-        1.0, 2 * exact_sign_flip_p_value([-step for step in steps] if sum(steps) > 0 else steps)
-    )
+    values = [round(4 * difference) / 4 for difference in differences]
+    return min(1.0, 2 * one_sided_p(values if sum(values) > 0 else [-value for value in values]))
 
 
 def one_sided_p(differences: Iterable[float]) -> float:
     """How often random signs give a sum as high."""
-    return exact_sign_flip_p_value([-round(4 * difference) for difference in differences])
+    steps = [round(4 * difference) for difference in differences]
+    lost = -sum(step for step in steps if step < 0)
+    return min(1.0, float(chances_of_gains([*map(abs, steps)])[: lost + 1].sum()))
 
 
 def share_p(hits: int, count: int, share: float) -> float:

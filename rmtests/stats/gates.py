@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
 from glob import escape
 from typing import Any, Literal
 
@@ -58,7 +57,7 @@ class Quantity:
     scope: str
     # "overall", "subset", "slice" or "group". A lone `*` stands for the subsets.
     scope_kind: str
-    # The metric's name, under the key that shard.json has for it.
+    # The metric's name.
     figure: str
     # "", "low" or "high".
     end: str = ""
@@ -68,9 +67,9 @@ class Quantity:
     null_because: str | None = None
     # Whether it is the metric's paired change from the baseline.
     change: bool = False
-    # The ends of its range, where it has them.
-    least: float | None = None
-    most: float | None = None
+    # The ends of its range.
+    least: float = -math.inf
+    most: float = math.inf
 
     @property
     def name(self) -> str:
@@ -136,10 +135,20 @@ def resolve_gates(
     gates: Iterable[Gate], quantities: Sequence[Quantity]
 ) -> list[tuple[Gate, Quantity]]:
     """One gate for each quantity that they name. It is an error if the run cannot give one."""
-    index = _QuantityIndex(quantities)
+    # Indexed, so that many gates on many slices take linear time. A subset comes before a group or
+    # a slice that happens to have the same path.
+    by_path = {quantity.path: [quantity] for quantity in reversed(quantities)}
+    by_spelling: dict[str, list[Quantity]] = {}
     resolved: dict[Gate, Quantity] = {}
     for gate in gates:
-        if not (named := index.find(gate.target)):
+        named = by_path.get(gate.target)
+        if not named and "*" in gate.target:
+            named = _globbed(gate.target, quantities)
+        elif not named:
+            by_spelling = by_spelling or _index_spellings(quantities)
+            alike = by_spelling.get(_normalise(gate.target), [])
+            named = alike if len(alike) == 1 else []
+        if not named:
             raise _undecidable(gate, _why_unknown(gate.target, quantities))
         for quantity in named:
             _check_decidable(gate, quantity)
@@ -150,8 +159,7 @@ def resolve_gates(
 def _check_decidable(gate: Gate, quantity: Quantity) -> None:
     if quantity.null_because:
         raise _undecidable(gate, f"{quantity.path} is null: {quantity.null_because}")
-    low = -math.inf if quantity.least is None else quantity.least
-    high = math.inf if quantity.most is None else quantity.most
+    low, high = quantity.least, quantity.most
     if low <= gate.threshold <= high:
         return
     span = f"from {low:g} to {high:g}" if math.isfinite(high) else f"{low:g} or more"
@@ -243,9 +251,8 @@ def _reason(gate: Gate, quantity: Quantity, reading: Reading, verdict: Verdict) 
         value = format_near(reading.value, gate)
         found = f"{quantity.name} is {value}, {side} {gate.threshold:.{_DIGITS}g}"
     if reading.interval and not quantity.end:
-        found += (
-            f" (95% interval {' to '.join(format_near(end, gate) for end in reading.interval)})"
-        )
+        low, high = (format_near(end, gate) for end in reading.interval)
+        found += f" (95% interval {low} to {high})"
     if not reading.partial:
         return f"{found}."
     if reading.bounds is None:
@@ -255,54 +262,32 @@ def _reason(gate: Gate, quantity: Quantity, reading: Reading, verdict: Verdict) 
     return f"{found}. With the missing cells it could be {low} to {high}, {outlook}."
 
 
-class _QuantityIndex:
-    """Finds quantities by path or spelling, so that many gates on many slices take linear time."""
-
-    def __init__(self, quantities: Sequence[Quantity]) -> None:
-        self._quantities = quantities
-        # A subset comes before a group or a slice that happens to have the same path.
-        self._by_path = {quantity.path: quantity for quantity in reversed(quantities)}
-
-    def find(self, target: str) -> list[Quantity]:
-        if target in self._by_path:
-            return [self._by_path[target]]
-        if "*" not in target:
-            alike = self._by_spelling.get(_normalise(target), [])
-            return alike if len(alike) == 1 else []
-        for kind in ("subset", "slice"):
-            matching = [q for q in self._quantities if q.scope_kind == kind and _globs(target, q)]
-            if matching:
-                return matching
-        return []
-
-    @cached_property
-    def _by_spelling(self) -> dict[str, list[Quantity]]:
-        found: dict[str, list[Quantity]] = {}
-        for quantity in self._quantities:
-            for spelling in _spellings(quantity):
-                found.setdefault(spelling, []).append(quantity)
-        return found
-
-
 def _normalise(path: str) -> str:
     return re.sub(r"[\s_-]", "", path).casefold()
 
 
-def _spellings(quantity: Quantity) -> set[str]:
-    """The quantity's normalised path, and for a slice also the path without the column."""
-    paths = [quantity.path]
-    if quantity.scope_kind == "slice":
-        paths.append(replace(quantity, scope=quantity.scope.partition(".")[2]).path)
-    return {_normalise(path) for path in paths}
+def _index_spellings(quantities: Sequence[Quantity]) -> dict[str, list[Quantity]]:
+    """The quantities by normalised path, and a slice also by its path without the column."""
+    found: dict[str, list[Quantity]] = {}
+    for quantity in quantities:
+        paths = [quantity.path]
+        if quantity.scope_kind == "slice":
+            paths.append(replace(quantity, scope=quantity.scope.partition(".")[2]).path)
+        for spelling in set(map(_normalise, paths)):
+            found.setdefault(spelling, []).append(quantity)
+    return found
 
 
-def _globs(target: str, quantity: Quantity) -> bool:
-    """A `*` stands for a part of the scope only, never for a benchmark or a metric."""
-    start, end = f"{quantity.source}.", f".{quantity.name}"
-    if not (target.startswith(start) and target.endswith(end)):
-        return False
-    pattern = "*".join(map(escape, target[len(start) : -len(end)].split("*")))
-    return fnmatchcase(quantity.scope, pattern)
+def _globbed(target: str, quantities: Sequence[Quantity]) -> list[Quantity]:
+    """The subsets that match, or else the slices. A `*` never stands for a benchmark or metric."""
+    found: dict[str, list[Quantity]] = {}
+    for quantity in quantities:
+        start, end = f"{quantity.source}.", f".{quantity.name}"
+        if target.startswith(start) and target.endswith(end):
+            pattern = "*".join(map(escape, target[len(start) : -len(end)].split("*")))
+            if fnmatchcase(quantity.scope, pattern):
+                found.setdefault(quantity.scope_kind, []).append(quantity)
+    return found.get("subset") or found.get("slice", [])
 
 
 def _why_unknown(target: str, quantities: Sequence[Quantity]) -> str:

@@ -44,8 +44,6 @@ class Clusters:
     @cached_property
     def dominant_count(self) -> float:
         """The number of prompts, if all were as large as those that dominate the variance."""
-        if not self.shared:
-            return self.samples
         sizes = np.bincount(self.index).astype(float)
         return float(sizes.sum() * (sizes**2).sum() / (sizes**3).sum())
 
@@ -119,10 +117,7 @@ def mean_interval(
         return student_interval(mean, (values - mean) / count, clusters)
     fractions = as_fractions(values, limits)
     fraction = float(fractions.mean())
-    if clusters.shared:
-        squares = clusters.dominant_count**2 * clusters.variance((fractions - fraction) / count)
-    else:
-        squares = float(fractions.var()) * count
+    squares = clusters.dominant_count**2 * clusters.variance((fractions - fraction) / count)
     size = effective_size(clusters, fraction, squares)
     return clopper_pearson(fraction, size, limits)._replace(value=mean)
 
@@ -176,8 +171,6 @@ def combined_interval(
 
 def _correlations(terms: Sequence[Clusters]) -> Floats | None:
     """The terms' correlations, if all samples of a prompt were alike. None if all are 0."""
-    if len(terms) == 1:
-        return None
     if not (together := Clusters(np.concatenate([term.prompts for term in terms]))).shared:
         return None
     rows = np.repeat(np.arange(len(terms)), [term.count for term in terms])

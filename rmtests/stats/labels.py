@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +38,7 @@ from rmtests.stats.metrics import (
     Statistic,
     Term,
     UndefinedError,
+    grouped,
 )
 from rmtests.stats.scores import (
     NEEDS_BOTH_LABELS,
@@ -56,13 +56,15 @@ from rmtests.stats.scores import (
     with_ties_exact,
 )
 
-# Tags. "rated" is `scale_tag(...)`, if the model declares a scale, as a judge does.
-LABEL, CRITERION, RATED = "label", "criterion", "rated"
+# Tags. "rated" is the JSON of the model's scale, if it declares one, as a judge does.
+LABEL, UNLABELLED, CRITERION, RATED = "label", "unlabelled", "criterion", "rated"
 PASS, FAIL = "pass", "fail"
 # Measures.
 SCORE, PASSED = "score", "passed"
 _EXTREME_SCORE = 1e300
+_MAX_THRESHOLDS = 50
 
+_Mask = NDArray[np.bool_]
 _Compute = Callable[[Sequence[Record]], Fit]
 # From labels, scores and the model's scale.
 _ComputeBounds = Callable[[Floats, Floats, Bounds], Bounds]
@@ -70,10 +72,6 @@ _ComputeBounds = Callable[[Floats, Floats, Bounds], Bounds]
 
 def label_tag(label: float, *, pass_fail: bool) -> str:
     return (PASS if label else FAIL) if pass_fail else repr(float(label))
-
-
-def scale_tag(scale: Bounds) -> str:
-    return json.dumps(scale)
 
 
 def is_pass_fail(records: Sequence[Record]) -> bool:
@@ -230,10 +228,7 @@ def _varied_criteria(records: Sequence[Record]) -> list[list[int]]:
 
 
 def _by_criterion(members: Sequence[int], records: Sequence[Record]) -> list[list[int]]:
-    found: dict[str | None, list[int]] = {}
-    for at in members:
-        found.setdefault(records[at].tags.get(CRITERION), []).append(at)
-    return list(found.values())
+    return grouped(members, lambda at: records[at].tags.get(CRITERION))
 
 
 def _labels_differ(members: Sequence[int], records: Sequence[Record]) -> bool:
@@ -242,11 +237,9 @@ def _labels_differ(members: Sequence[int], records: Sequence[Record]) -> bool:
 
 def fill_missing(records: Sequence[Record], passed: Callable[[Record], bool]) -> list[Record]:
     """Give each missing answer the verdict `passed(record)`, and the most extreme score for it."""
-    grades = {
-        True: (Grade(Outcome.UNLABELLED, 0.0, {PASSED: 1.0, SCORE: _EXTREME_SCORE}),),
-        False: (Grade(Outcome.UNLABELLED, 0.0, {PASSED: 0.0, SCORE: -_EXTREME_SCORE}),),
-    }
-    return [r if r.complete else replace(r, grades=grades[passed(r)]) for r in records]
+    failing = (Grade(Outcome.UNLABELLED, 0.0, {PASSED: 0.0, SCORE: -_EXTREME_SCORE}),)
+    passing = (Grade(Outcome.UNLABELLED, 0.0, {PASSED: 1.0, SCORE: _EXTREME_SCORE}),)
+    return [r if r.complete else r.graded(passing if passed(r) else failing) for r in records]
 
 
 def _verdict_bounds(compute: _Compute, records: Sequence[Record]) -> Bounds:
@@ -274,15 +267,6 @@ def _bounds_over_criteria(bounds: _ComputeBounds, records: Sequence[Record]) -> 
     return low, high
 
 
-_MAX_THRESHOLDS = 50
-
-
-class CurvePoint(TypedDict):
-    threshold: float
-    tpr: float
-    tnr: float
-
-
 def confusion_matrix(records: Sequence[Record]) -> dict[str, dict[str, int]]:
     """Counts by the label, and then by the model's verdict."""
     verdicts = {1.0: PASS, 0.0: FAIL, None: "unreadable"}
@@ -293,7 +277,7 @@ def confusion_matrix(records: Sequence[Record]) -> dict[str, dict[str, int]]:
     }
 
 
-def threshold_curve(records: Sequence[Record]) -> list[CurvePoint]:
+def threshold_curve(records: Sequence[Record]) -> list[dict[str, float]]:
     """The tpr and tnr at several thresholds. An unreadable reply is wrong at each of them.
 
     The curve is empty for a model that gives only two scores.
@@ -312,7 +296,7 @@ def threshold_curve(records: Sequence[Record]) -> list[CurvePoint]:
     tnr = fails.searchsorted(distinct) / len(fails)
     spread = np.linspace(0, len(distinct) - 1, _MAX_THRESHOLDS).round().astype(int)
     return [
-        CurvePoint(threshold=_short_threshold(distinct, at), tpr=float(tpr[at]), tnr=float(tnr[at]))
+        {"threshold": _short_threshold(distinct, at), "tpr": float(tpr[at]), "tnr": float(tnr[at])}
         for at in sorted({*spread.tolist(), int(np.argmax(tpr + tnr))})
     ]
 
@@ -325,17 +309,11 @@ def _short_threshold(distinct: Floats, at: int) -> float:
     return next((x for x in near if below < x <= score), score)
 
 
-# The fraction of unlabelled responses that people would pass, corrected for the model's errors.
-# An unlabelled sample has the tag "unlabelled".
-
-
-UNLABELLED = "unlabelled"
-
-_Mask = NDArray[np.bool_]
-
-
 def corrected_pass_rate(scope: Scope, records: Sequence[Record], unlabelled: str) -> Statistic:
-    """`unlabelled` is "same" if the labelled samples are a random draw, and else "other"."""
+    """The fraction of unlabelled responses that people would pass, corrected for model errors.
+
+    `unlabelled` is "same" if the labelled samples are a random draw, and else "other".
+    """
     labelled, traffic = (
         [at for at in scope.members if tag in records[at].tags] for tag in (LABEL, UNLABELLED)
     )
@@ -352,9 +330,7 @@ def corrected_pass_rate(scope: Scope, records: Sequence[Record], unlabelled: str
     )
 
 
-def _corrected_rate_bounds(
-    estimator: Callable[[Sequence[Record]], Fit], records: Sequence[Record]
-) -> Bounds:
+def _corrected_rate_bounds(estimator: _Compute, records: Sequence[Record]) -> Bounds:
     """At an extreme, the missing rows with one label, or with none, all get the same verdict."""
 
     def value(verdicts: Sequence[bool]) -> float:
@@ -383,10 +359,8 @@ def _prediction_powered(records: Sequence[Record]) -> Fit:
     covariance = np.mean((passes - passes[labelled].mean()) * passed, where=labelled)
     spread = passed.var(ddof=1) / np.mean(~labelled)
     weight = float(np.clip(covariance / spread, 0, 1)) if spread else 0.0
-    rest, traffic = (
-        _mean_of_rows(passes - weight * passed, labelled),
-        _mean_of_rows(passed, ~labelled),
-    )
+    rest = _mean_of_rows(passes - weight * passed, labelled)
+    traffic = _mean_of_rows(passed, ~labelled)
     return _combined_fit(rest.value + weight * traffic.value, [(1, rest), (weight, traffic)])
 
 

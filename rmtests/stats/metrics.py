@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from rmtests.core.samples import Record, Sample
 
@@ -59,6 +59,7 @@ class Metric:
     null_because: str | None = None
     # What a model that guesses gets, if `Benchmark.chance` does not give it.
     chance: float | None = None
+    lower_is_better: ClassVar[bool] = False
 
     @property
     def share(self) -> bool:
@@ -68,10 +69,6 @@ class Metric:
     @property
     def limits(self) -> Bounds:
         return FRACTION if self.share else UNBOUNDED
-
-    @property
-    def lower_is_better(self) -> bool:
-        return False
 
 
 class Fit(NamedTuple):

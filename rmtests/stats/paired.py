@@ -77,7 +77,7 @@ class SignFlips:
 
     @cached_property
     def _distribution(self) -> Floats:
-        return np.minimum(1.0, np.cumsum(_chances_of_gains(np.abs(self.steps).tolist())))
+        return np.minimum(1.0, np.cumsum(chances_of_gains(np.abs(self.steps).tolist())))
 
 
 def _in_steps(differences: Floats, lattice: int) -> tuple[Ints, float]:
@@ -92,13 +92,7 @@ def typical_size(sizes: Floats) -> float:
     return float((sizes**3).sum() / (sizes @ sizes)) if sizes.any() else 0.0
 
 
-def exact_sign_flip_p_value(steps: Sequence[int]) -> float:
-    """The p-value of a drop for whole numbers, however many there are."""
-    gained = sum(step for step in steps if step > 0)
-    return min(1.0, float(_chances_of_gains([*map(abs, steps)])[: gained + 1].sum()))
-
-
-def _chances_of_gains(sizes: Sequence[int]) -> Floats:
+def chances_of_gains(sizes: Sequence[int]) -> Floats:
     """For each k, the chance that the steps which come up as gains add up to k."""
     chances, reached = np.zeros(sum(sizes) + 1), 1
     chances[0] = 1.0
@@ -133,8 +127,6 @@ class _Differences(NamedTuple):
     @classmethod
     def merge(cls, terms: Sequence["_Differences"]) -> "_Differences":
         """Merge the terms, since a prompt that is in several is still one piece of evidence."""
-        if len(terms) == 1:
-            return terms[0]
         ids, *arrays = map(np.concatenate, zip(*terms, strict=True))
         together = Clusters(ids)
         return cls(together.prompts, *map(together.totals, arrays))
@@ -159,6 +151,8 @@ class Paired:
         self.change = round(value - baseline, 12)
         self.prompts, self._prompts = len(prompts.weights), prompts
         self._sign = -1 if metric.lower_is_better else 1
+        self._variance = float(prompts.deviations @ prompts.deviations)
+        self._range = metric.limits[1] - metric.limits[0]
 
     @classmethod
     def of(
@@ -301,14 +295,6 @@ class Paired:
         # Student's t is an approximation, so near 0 the test decides: Miettinen's test-based end.
         return change * (1 - critical_z(level) / max(critical_z(p_value), critical_z(level) / 2))
 
-    @property
-    def _variance(self) -> float:
-        return float(self._prompts.deviations @ self._prompts.deviations)
-
-    @property
-    def _range(self) -> float:
-        return self.metric.limits[1] - self.metric.limits[0]
-
 
 def critical_z(level: float) -> float:
     return -float(scipy.special.ndtri(level))
@@ -350,10 +336,7 @@ def _compare_statistic(
     statistic: Statistic, members: Sequence[int], before: Table, after: Table
 ) -> Paired | None:
     old = [before.records[at] for at in members]
-    new = [
-        after.records[at] if after.complete[at] else _missing_as_unreadable(after.records[at])
-        for at in members
-    ]
+    new = [_missing_as_unreadable(after.records[at]) for at in members]
     prompts = after.prompts_of(members)
     try:
         if statistic.suits_baseline and not statistic.suits_baseline(old):
@@ -364,9 +347,7 @@ def _compare_statistic(
         return None
 
 
-def _fit_or_chance(
-    statistic: Statistic, records: Sequence[Record], prompts: Ints
-) -> FittedStatistic:
+def _fit_or_chance(statistic: Statistic, records: list[Record], prompts: Ints) -> FittedStatistic:
     """Fit a statistic. If it is undefined, as for constant scores, it is as good as a guess."""
     try:
         return FittedStatistic.of(statistic, records, prompts)
@@ -378,10 +359,8 @@ def _fit_or_chance(
 
 
 def _missing_as_unreadable(record: Record) -> Record:
-    unreadable = Grade.of(Outcome.UNREADABLE)
-    return replace(
-        record, grades=tuple(g if g.outcome.measured else unreadable for g in record.grades)
-    )
+    grades = (g if g.outcome.measured else Grade.of(Outcome.UNREADABLE) for g in record.grades)
+    return record if record.complete else replace(record, grades=tuple(grades))
 
 
 def _slopes(

@@ -147,9 +147,8 @@ def _lead_of(answer: float, rater: str, tag: str) -> int:
 def _winning_rate(records: Sequence[Record], measure: str, if_missing: int = -1) -> float:
     """The fraction of raters whose lead over the model is shown to be under epsilon."""
     epsilon = float(records[0].tags[EPSILON])
-    p_values = [
-        _p_value(-leads, epsilon) for _, leads in _leads_by_rater(records, measure, if_missing)
-    ]
+    raters = _leads_by_rater(records, measure, if_missing)
+    p_values = [_p_value(-leads, epsilon) for _, leads in raters]
     corrected = scipy.stats.false_discovery_control(p_values, method="by")
     return float(np.mean(corrected <= _FALSE_DISCOVERY_RATE))
 

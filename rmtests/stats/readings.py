@@ -61,10 +61,10 @@ def _metric_quantities(
     source: str, metric: Metric | Statistic, why: str | None, why_no_change: str | None
 ) -> Iterator[Quantity]:
     place = (source, metric.scope.name, metric.scope.kind, metric.name)
-    low, high = (limit if math.isfinite(limit) else None for limit in metric.limits)
+    low, high = metric.limits
     for end in ENDS if isinstance(metric, Metric) or metric.interval else ("",):
         yield Quantity(*place, end, metric.share, why, least=low, most=high)
-    low, high = (None, None) if low is None or high is None else (low - high, high - low)
+    low, high = low - high, high - low
     for end in ENDS:
         yield Quantity(*place, end, metric.share, why_no_change, change=True, least=low, most=high)
 

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, groupby
 from operator import itemgetter
 from statistics import fmean
@@ -269,21 +270,14 @@ _CONFIDENCE_BINS = 10
 
 def statistics(scope: Scope) -> list[Statistic]:
     """The statistics of pairs. They read the measures `chosen` and `rejected`."""
+    fraction = partial(Statistic, scope, interval=None, limits=FRACTION, percentage=False)
     return [
         Statistic(scope, "margin", _margin),
-        Statistic(
-            scope,
-            "calibration_error",
-            calibration_error,
-            interval=None,
-            limits=FRACTION,
-            percentage=False,
-            bounds=_calibration_bounds,
-        ),
+        fraction("calibration_error", calibration_error, bounds=_calibration_bounds),
         Statistic(
             scope, "kendall_tau", _pooled_tau, None, limits=CORRELATION, bounds=_pooled_tau_bounds
         ),
-        Statistic(scope, "p_value", _pooled_tau_p_value, None, limits=FRACTION, percentage=False),
+        fraction("p_value", _pooled_tau_p_value),
     ]
 
 

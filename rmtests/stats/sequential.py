@@ -17,7 +17,7 @@ from rmtests.core.text import digest
 from rmtests.stats.estimates import Column, Table
 from rmtests.stats.gates import FEW_SAMPLES, Gate, Quantity, verdict_of
 from rmtests.stats.intervals import Clusters, Floats, as_fractions, clopper_pearson
-from rmtests.stats.metrics import Bounds, Metric, Statistic, Term
+from rmtests.stats.metrics import Bounds, Metric, Statistic, Term, grouped
 from rmtests.stats.paired import Paired, critical_z, limits_of
 from rmtests.stats.readings import COUNTS, Readings
 from rmtests.stats.regression import Family
@@ -34,10 +34,8 @@ def random_order(records: Sequence[Record], seed: int) -> list[int]:
 
     So its chance to be next is its fraction of the samples left, which the bounds rely on.
     """
-    prompts: dict[object, list[int]] = {}
-    for at in sorted(range(len(records)), key=lambda at: digest("early", seed, records[at].id)):
-        prompts.setdefault(records[at].prompt or at, []).append(at)
-    return [at for prompt in prompts.values() for at in prompt]
+    shuffled = sorted(range(len(records)), key=lambda at: digest("early", seed, records[at].id))
+    return [at for own in grouped(shuffled, lambda at: records[at].prompt or at) for at in own]
 
 
 def looks(planned: Table) -> list[int]:
@@ -129,11 +127,8 @@ class GateWatch:
     ) -> None:
         # For each decided gate, bounds on the value that the whole run would give.
         self.bounds: dict[Gate, Bounds] = {}
-        self._open, self._readings, self._alpha = (
-            list(gates.items()),
-            Readings(metrics, planned),
-            alpha,
-        )
+        self._open, self._alpha = list(gates.items()), alpha
+        self._readings = Readings(metrics, planned)
         # The samples at each look so far, and at how many of them the last open gate was tried.
         self._looks: list[int] = []
         self._tried = 0
@@ -164,7 +159,11 @@ class GateWatch:
         """Bounds on the quantity at one look. They hold whatever the missing cells had given."""
         if quantity.figure in COUNTS:
             members = self._readings.counted_members(quantity)
-            return _count_bounds(quantity.figure, members, seen, look)
+            if quantity.figure == "total_samples":
+                return len(members), len(members)
+            reached = [position for position in members if position < look]
+            complete = seen.count_complete(reached)
+            return complete, complete + len(members) - len(reached)
         if gate not in self._terms:
             return None
         lows, highs, alpha = [], [], self._alpha / len(self._terms[gate])
@@ -183,14 +182,6 @@ class GateWatch:
             highs.append(upper.high if quantity.end == "high" else upper.value)
         combine = cast(Metric, self._readings.metric(quantity)).combine
         return combine(lows), combine(highs)
-
-
-def _count_bounds(name: str, members: Sequence[int], table: Table, look: int) -> Bounds:
-    if name == "total_samples":
-        return len(members), len(members)
-    seen = [position for position in members if position < look]
-    complete = table.count_complete(seen)
-    return complete, complete + len(members) - len(seen)
 
 
 class RegressionWatch:

@@ -39,7 +39,7 @@ def tags_of(rng, answer, label, criterion):
     tags = {labels.LABEL: labels.label_tag(label, pass_fail=answer is verdict)}
     votes = {"a": label, "b": label, "c": label if rng.random() < 0.8 else 1}
     tags |= {raters.VOTES: raters.votes_tag(votes), raters.EPSILON: "0.2"}
-    return tags | {labels.RATED: labels.scale_tag((1, 5)), labels.CRITERION: criterion}
+    return tags | {labels.RATED: "[1, 5]", labels.CRITERION: criterion}
 
 
 @settings(max_examples=12)
