@@ -1,1 +1,1 @@
-"""One file a benchmark: read its rows, ask its questions, add its outcomes up."""
+"""The benchmarks, which read rows, ask questions and add outcomes up."""

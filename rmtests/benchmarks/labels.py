@@ -16,8 +16,9 @@ from rmtests.core.questions import Abilities, Answer, Question, Score
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.targets import Labels
 from rmtests.data.labels import LabelDataset, LabelOptions
-from rmtests.stats import labels, raters
-from rmtests.stats.labels import UNLABELLED, corrected_pass_rate
+from rmtests.stats import labels as agreement
+from rmtests.stats import raters
+from rmtests.stats.labels import PASSED, SCORE, UNLABELLED, corrected_pass_rate
 from rmtests.stats.metrics import Metric, Statistic, scopes
 
 # A rating's test passes if it is off by at most this fraction of the labels' range. On a scale
@@ -102,7 +103,7 @@ class LabelledResponses(PointwiseBenchmark):
         if score is None:
             return Grade.of(Outcome.UNREADABLE)
         (label,), passed = target.values, float(score_lead(score, self._threshold) >= 0)
-        measures = {labels.SCORE: score} | ({labels.PASSED: passed} if target.pass_fail else {})
+        measures = {SCORE: score} | ({PASSED: passed} if target.pass_fail else {})
         if label is None:
             return Grade(Outcome.UNLABELLED, 0.0, measures)
         near = abs(score - label) <= self._tolerances[self._criterion(cell.sample)]
@@ -111,10 +112,10 @@ class LabelledResponses(PointwiseBenchmark):
 
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterator[Metric | Statistic]:
-        pass_fail = labels.is_pass_fail(records)
-        label_metrics = labels.pass_fail_metrics
+        pass_fail = agreement.is_pass_fail(records)
+        label_metrics = agreement.pass_fail_metrics
         if not pass_fail:
-            label_metrics = partial(labels.numeric_metrics, ends=labels.label_range(records))
+            label_metrics = partial(agreement.numeric_metrics, ends=agreement.label_range(records))
         has_raters = any(raters.VOTES in record.tags for record in records)
         unlabelled = next((r.tags[UNLABELLED] for r in records if UNLABELLED in r.tags), None)
         for scope in scopes(records):
@@ -125,7 +126,7 @@ class LabelledResponses(PointwiseBenchmark):
                 yield corrected_pass_rate(scope, records, unlabelled)
 
     def meaningless(self, records: Sequence[Record]) -> Mapping[str, str]:
-        verdicts = {record.grades[0].measures.get(labels.PASSED) for record in records} - {None}
+        verdicts = {record.grades[0].measures.get(PASSED) for record in records} - {None}
         if len(verdicts) != 1 or not self._threshold_is_suspect(records):
             return {}
         why = (
@@ -136,12 +137,12 @@ class LabelledResponses(PointwiseBenchmark):
 
     def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
         super().extend_result(result, records)
-        if not labels.is_pass_fail(records):
+        if not agreement.is_pass_fail(records):
             return
         graded = [record for record in records if record.complete]
-        result["confusion_matrix"] = labels.confusion_matrix(graded)
+        result["confusion_matrix"] = agreement.confusion_matrix(graded)
         result["threshold"] = self._threshold
-        result["threshold_curve"] = labels.threshold_curve(graded)
+        result["threshold_curve"] = agreement.threshold_curve(graded)
         result["threshold_is_suspect"] = self._threshold_is_suspect(graded)
 
     def _criterion(self, sample: Sample) -> str:
@@ -155,20 +156,20 @@ class LabelledResponses(PointwiseBenchmark):
             return {UNLABELLED: self.options.unlabelled or ""}
         tags = {}
         if label is not None:
-            tags[labels.LABEL] = labels.label_tag(label, pass_fail=target.pass_fail)
+            tags[agreement.LABEL] = agreement.label_tag(label, pass_fail=target.pass_fail)
         if votes:
             tags[raters.VOTES] = raters.votes_tag(votes)
             tags[raters.EPSILON] = repr(self.options.epsilon)
         if criterion := self._criterion(sample):
-            tags[labels.CRITERION] = criterion
+            tags[agreement.CRITERION] = criterion
         if self.abilities.scale and not target.pass_fail:
-            tags[labels.RATED] = json.dumps(self.abilities.scale)
+            tags[agreement.RATED] = json.dumps(self.abilities.scale)
         return tags
 
     def _threshold_is_suspect(self, records: Sequence[Record]) -> bool:
         """Whether the threshold is the default, and scores leave the range that it is made for."""
         lowest, highest = self._scale
-        scores = (record.grades[0].measures.get(labels.SCORE, lowest) for record in records)
+        scores = (record.grades[0].measures.get(SCORE, lowest) for record in records)
         return self.options.threshold is None and not all(lowest <= s <= highest for s in scores)
 
 

@@ -77,11 +77,8 @@ class ProcessBench(StepBenchmark, PublishedBenchmark):
                 f"The data holds only {' and '.join(present)}, so the overall metrics are not the "
                 "paper's, which average all four subsets."
             )
-        if self._tunes:
-            self._keep_for_tuning(samples)
-        return samples
-
-    def _keep_for_tuning(self, samples: Sequence[Sample]) -> None:
+        if not self._tunes:
+            return samples
         self._tuning_samples = [sample for sample in samples if sample.subset == _TUNING_SUBSET]
         if len({sample.label == NO_ERROR for sample in self._tuning_samples}) < 2:
             raise UsageError(
@@ -92,6 +89,7 @@ class ProcessBench(StepBenchmark, PublishedBenchmark):
             f"The threshold is tuned on all {len(self._tuning_samples):,} gsm8k solutions, which "
             "flatters the gsm8k metrics."
         )
+        return samples
 
     def sample(self, row: Row, file: Path) -> Sample:
         solution = row.parse(_Solution)
