@@ -227,26 +227,18 @@ def _spellings(secret: str) -> set[str]:
 
 def _hide(value: Any, secrets: tuple[str, ...], by_format: bool) -> Any:
     if isinstance(value, str):
-        text = _hide_known(value, secrets)
-        return _KEY_FORMAT.sub(_hide_key, text) if by_format else text
+        for secret in secrets:
+            if secret in value:
+                alone = rf"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])){re.escape(secret)}(?![A-Za-z0-9])"
+                is_long = len(secret) >= _MIN_LENGTH_INSIDE_WORDS
+                value = value.replace(secret, HIDDEN) if is_long else re.sub(alone, HIDDEN, value)
+        return _KEY_FORMAT.sub(_hide_key, value) if by_format else value
     if isinstance(value, dict):
         items = value.items()
         return {_hide(k, secrets, by_format): _hide(v, secrets, by_format) for k, v in items}
     if isinstance(value, list):
         return [_hide(each, secrets, by_format) for each in value]
     return value
-
-
-def _hide_known(text: str, secrets: tuple[str, ...]) -> str:
-    for secret in secrets:
-        if secret not in text:
-            continue
-        if len(secret) >= _MIN_LENGTH_INSIDE_WORDS:
-            text = text.replace(secret, HIDDEN)
-        else:
-            alone = rf"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])){re.escape(secret)}(?![A-Za-z0-9])"
-            text = re.sub(alone, HIDDEN, text)
-    return text
 
 
 def _hide_key(found: re.Match[str]) -> str:

@@ -4,14 +4,13 @@ There is one rule for reuse. A run may read the answers of every earlier run if 
 to be the same. Otherwise it may only continue the runs that did not finish.
 """
 
-import itertools
 import json
 import random
 import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,7 +25,10 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 # For how long a provider's model is trusted to be the same under one name.
 HOSTED_DAYS = 7
+# With these settings, a commit survives a killed process without waiting for the disk.
 _SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS runs (
     id INTEGER PRIMARY KEY, model TEXT NOT NULL, purpose TEXT NOT NULL,
@@ -79,15 +81,8 @@ class ReuseRules:
         return f"drift {self.shard}".strip() if self.checks_drift else self.shard
 
 
-class _DamagedError(sqlite3.DatabaseError):
-    pass
-
-
 class AnswerCache:
-    """One model's answers for one run. If the cache fails, the run goes on, with a notice.
-
-    The keys are those of `keys.model_keys`.
-    """
+    """One model's answers for one run. If the cache fails, the run goes on, with a notice."""
 
     def __init__(
         self,
@@ -106,6 +101,8 @@ class AnswerCache:
         self._rules = rules
         self._dependencies = dependencies
         self._dependencies_stored = 0
+        if dependencies:
+            dependencies.capture()
         # Answers from before this time have expired.
         self._cutoff = time.time() - HOSTED_DAYS * 86400 if rules.reuse is Reuse.BY_NAME else 0.0
         self._lock = threading.Lock()
@@ -141,13 +138,11 @@ class AnswerCache:
             return {}
         found = {}
         try:
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                rows = self._select(keys[start : start + _KEYS_PER_QUERY])
-                for key, run, stored, raw, checksum in rows:
-                    if checksum != _checksum(key, raw):
-                        raise _DamagedError("an answer does not match its checksum")
-                    if run in self._reusable:
-                        found[key] = stored, raw
+            for key, run, stored, raw, checksum in self._select(keys):
+                if checksum != _checksum(key, raw):
+                    raise sqlite3.DatabaseError("an answer does not match its checksum")
+                if run in self._reusable:
+                    found[key] = stored, raw
         except sqlite3.Error as error:
             self._recover(error)
             return {}
@@ -188,35 +183,45 @@ class AnswerCache:
             self._db.close()
 
     def _choose_runs(self) -> None:
-        rules, runs = self._rules, self._runs_of_same_model()
+        rules = self._rules
+        # The runs since the last one that finished.
+        unfinished: set[int] = set()
+        runs = self._runs_of_same_model()
+        for run, purpose, started, finished in runs:
+            if purpose == rules.purpose and started >= self._cutoff:
+                unfinished = set() if finished else unfinished | {run}
         if rules.model_is_known:
-            self._reusable = set() if rules.fresh else runs
-            return
-        unfinished = self._unfinished(runs)
-        if rules.fresh:
+            self._reusable = set() if rules.fresh else {run for run, *_ in runs}
+        elif rules.fresh:
             self._replaced = unfinished
         elif rules.resume or rules.checks_drift:
             self._replaced = self._reusable = unfinished
             if rules.resume and not unfinished:
                 self.notices.append("--rm-resume found no unfinished run of this model.")
         elif unfinished:
-            self._offer_to_resume(unfinished)
+            query = "SELECT key, run FROM answers WHERE model IN (?, ?) AND run >= ?"
+            rows = self._db.execute(query, [*self._model_keys, min(unfinished)])
+            count = len({key for key, run in rows if run in unfinished})
+            self.notices.append(
+                f"{counted(len(unfinished), 'unfinished run')} of this model left "
+                f"{counted(count, 'answer')}. If the model has not changed since, reuse them with "
+                "--rm-resume. If it has, discard them with --rm-fresh."
+            )
 
-    def _runs_of_same_model(self) -> set[int]:
+    def _runs_of_same_model(self) -> list[list[Any]]:
         """The runs with this model's key. For a function, only those with its code and values."""
-        query = "SELECT id, model FROM runs WHERE model IN (?, ?) ORDER BY id"
-        runs = self._db.execute(query, self._model_keys).fetchall()
-        if not self._dependencies:
-            return {run for run, _ in runs}
-        self._dependencies.capture()
-        same, changes = set(), []
-        for run, key in runs:
-            query = "SELECT kind, name, digest FROM dependencies WHERE run = ?"
-            record = [(k, json.loads(name), d) for k, name, d in self._db.execute(query, [run])]
-            # A run under the old key has no record.
-            changes = self._dependencies.changes(record) if key == self._model_key else []
+        query = "SELECT model, id, purpose, started, finished FROM runs WHERE model IN (?, ?)"
+        same = []
+        changes: list[str] = []
+        for key, *run in self._db.execute(f"{query} ORDER BY id", self._model_keys).fetchall():
+            # A run under the old key has no record. Its answers are reused as they are.
+            changes = []
+            if self._dependencies and key == self._model_key:
+                query = "SELECT kind, name, digest FROM dependencies WHERE run = ?"
+                rows = self._db.execute(query, run[:1])
+                changes = self._dependencies.changes([(k, json.loads(n), d) for k, n, d in rows])
             if not changes:
-                same.add(run)
+                same.append(run)
         rules = self._rules
         if changes and not same and (rules.resume or (rules.model_is_known and not rules.fresh)):
             self.notices.append(
@@ -225,52 +230,32 @@ class AnswerCache:
             )
         return same
 
-    def _unfinished(self, runs: Collection[int]) -> set[int]:
-        """All of these runs since the last one that finished."""
-        rows = self._db.execute(
-            "SELECT id, finished FROM runs WHERE model IN (?, ?) AND purpose = ? AND started >= ? "
-            "ORDER BY id DESC",
-            [*self._model_keys, self._rules.purpose, self._cutoff],
-        ).fetchall()
-        latest_first = [(run, finished) for run, finished in rows if run in runs]
-        return {run for run, _ in itertools.takewhile(lambda row: not row[1], latest_first)}
-
-    def _offer_to_resume(self, unfinished: set[int]) -> None:
-        query = "SELECT key, run FROM answers WHERE model IN (?, ?) AND run >= ?"
-        rows = self._db.execute(query, [*self._model_keys, min(unfinished)])
-        count = len({key for key, run in rows if run in unfinished})
-        self.notices.append(
-            f"{counted(len(unfinished), 'unfinished run')} of this model left "
-            f"{counted(count, 'answer')}. If the model has not changed since, reuse them with "
-            "--rm-resume. If it has, discard them with --rm-fresh."
-        )
-
-    def _select(self, keys: Sequence[str]) -> list[tuple[str, int, float, bytes, int]]:
-        # As bytes, so that damage shows as a wrong checksum and not as a decoding error.
-        query = (
-            "SELECT key, run, stored, CAST(raw AS BLOB), checksum FROM answers "
-            f"WHERE model IN (?, ?) AND stored >= ? AND key IN ({','.join('?' * len(keys))}) "
-            "ORDER BY rowid"
-        )
-        with self._lock:
-            return self._db.execute(query, [*self._model_keys, self._cutoff, *keys]).fetchall()
+    def _select(self, keys: Sequence[str]) -> Iterator[tuple[str, int, float, bytes, int]]:
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            some = keys[start : start + _KEYS_PER_QUERY]
+            # As bytes, so that damage shows as a wrong checksum and not as a decoding error.
+            query = (
+                "SELECT key, run, stored, CAST(raw AS BLOB), checksum FROM answers "
+                f"WHERE model IN (?, ?) AND stored >= ? AND key IN ({','.join('?' * len(some))}) "
+                "ORDER BY rowid"
+            )
+            with self._lock:
+                rows = self._db.execute(query, [*self._model_keys, self._cutoff, *some]).fetchall()
+            yield from rows
 
     def _begin_run(self, now: float) -> int | None:
         if self._rules.fresh:
             self._mark_finished(self._replaced)
-        self._delete_unreadable_answers()
-        self._dependencies_stored = 0
-        query = "INSERT INTO runs (model, purpose, started) VALUES (?, ?, ?)"
-        return self._db.execute(query, [self._model_key, self._rules.purpose, now]).lastrowid
-
-    def _delete_unreadable_answers(self) -> None:
-        """Delete this model's answers that no run can reuse. Their runs' rows stay, as markers."""
+        # Delete this model's answers that no run can reuse. Their runs' rows stay, as markers.
         query = "DELETE FROM answers WHERE model IN (?, ?) AND "
         if self._rules.lacks_version:
             finished = "run IN (SELECT id FROM runs WHERE finished)"
             self._db.execute(query + finished, self._model_keys)
         elif self._cutoff:
             self._db.execute(query + "stored < ?", [*self._model_keys, self._cutoff])
+        self._dependencies_stored = 0
+        query = "INSERT INTO runs (model, purpose, started) VALUES (?, ?, ?)"
+        return self._db.execute(query, [self._model_key, self._rules.purpose, now]).lastrowid
 
     def _store_dependencies(self) -> None:
         """With each answer, since its call may have read a new file, and the run may be killed."""
@@ -333,7 +318,15 @@ def _connect(path: Path) -> sqlite3.Connection:
     while True:
         db = sqlite3.connect(path, timeout=30, check_same_thread=False)
         try:
-            _prepare(db, path)
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise UsageError(
+                    f"The answer cache {path} has format {version}, from a newer rmtests. "
+                    "Upgrade rmtests, or choose another folder with --rm-cache."
+                )
+            if (health := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(health.splitlines()[-1])
+            db.executescript(_SCHEMA)
             return db
         except BaseException as error:
             db.close()
@@ -342,21 +335,6 @@ def _connect(path: Path) -> sqlite3.Connection:
             if not is_busy or time.monotonic() > deadline:
                 raise
         time.sleep(random.SystemRandom().uniform(0, 0.1))
-
-
-def _prepare(db: sqlite3.Connection, path: Path) -> None:
-    (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version > FORMAT_VERSION:
-        raise UsageError(
-            f"The answer cache {path} has format {version}, from a newer rmtests. "
-            "Upgrade rmtests, or choose another folder with --rm-cache."
-        )
-    if (health := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-        raise _DamagedError(health.splitlines()[-1])
-    # A commit then survives a killed process without waiting for the disk.
-    db.execute("PRAGMA journal_mode = WAL")
-    db.execute("PRAGMA synchronous = NORMAL")
-    db.executescript(_SCHEMA)
 
 
 def _checksum(key: str, raw: bytes | None) -> int:

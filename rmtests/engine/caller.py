@@ -41,9 +41,7 @@ class BatchQueue:
     def __init__(self) -> None:
         self._queue: asyncio.PriorityQueue[tuple[bool, int, Batch]] = asyncio.PriorityQueue()
         self._dequeue_lock = asyncio.Lock()
-
-    def empty(self) -> bool:
-        return self._queue.empty()
+        self.empty = self._queue.empty
 
     def put(self, batches: Iterable[Batch]) -> None:
         for batch in batches:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from rmtests.core.questions import Answer, Question, RateSteps, value_of
 from rmtests.core.secrets import hide_secrets
-from rmtests.core.text import printable
+from rmtests.core.text import digest, printable
 from rmtests.engine.cache import AnswerCache
 from rmtests.engine.caller import Batch, BatchQueue, Caller, CircuitBreaker
-from rmtests.engine.keys import question_key, repeat_keys
+from rmtests.engine.keys import repeat_keys
 from rmtests.engine.limits import Budget, LimitReachedError, Limits, Usage
 from rmtests.models.base import CallError, FatalError, Model, Reply, RetryableError, Tokens
 from rmtests.models.main_thread import MainThread, start_thread
@@ -71,7 +71,7 @@ class Engine:
     ) -> list[str]:
         """Queue the questions not seen before, and return each one's key for `wait`."""
         asked = list(questions)
-        keys = [question_key(self.key_of(question)) for question in asked]
+        keys = [digest(self.key_of(question)) for question in asked]
         repeats = self.model.repeats
         repeated = (question for question in asked for _ in range(repeats))
         by_key = zip(repeat_keys(keys, repeats), repeated, strict=True)
@@ -81,7 +81,14 @@ class Engine:
                 self.budget.check_capped(next(iter(new.values())))
             self.budget.accounts[account].asked += len(new)
             self._answers.update(dict.fromkeys(new))
-            self._enqueue(account, self._answer_from_cache(account, new), urgent)
+            for key, raw in (self.cache.lookup(list(new)) if self.cache else {}).items():
+                answer = _read_answer(self.model, new[key], hide_secrets(raw))
+                if answer.error is None:
+                    del new[key]
+                    self.budget.accounts[account].cached += 1
+                    self._set_answer(account, key, answer)
+            if new:
+                self._enqueue(account, new, urgent)
         return keys
 
     def wait(self, keys: Sequence[str], timeout: float | None = None) -> list[Answer] | None:
@@ -175,22 +182,7 @@ class Engine:
         answers = [answer for k in repeat_keys([key], repeats) if (answer := self._answers[k])]
         return self.model.combined(answers) if len(answers) == repeats else None
 
-    def _answer_from_cache(
-        self, account: str, questions: dict[str, Question]
-    ) -> dict[str, Question]:
-        """Returns the questions that still need a call."""
-        stored = self.cache.lookup(list(questions)) if self.cache else {}
-        for key, raw in stored.items():
-            answer = _read_answer(self.model, questions[key], hide_secrets(raw))
-            if answer.error is None:
-                del questions[key]
-                self.budget.accounts[account].cached += 1
-                self._set_answer(account, key, answer)
-        return questions
-
     def _enqueue(self, account: str, questions: dict[str, Question], urgent: bool) -> None:
-        if not questions:
-            return
         items = list(questions.items())
         if self._caller.sends_chunks:
             starts = range(0, len(items), _QUESTIONS_PER_CHUNK)
@@ -249,7 +241,10 @@ class Engine:
             self.halt(str(error), model_failed=True)
         except CallError as error:
             if len(batch.pending) > 1 and not _is_transient(error):
-                self._split(batch)
+                # One bad input must not cost its neighbours their scores.
+                items, middle = list(batch.pending.items()), len(batch.pending) // 2
+                halves = (items[:middle], items[middle:])
+                self._queue.put(Batch(batch.account, dict(half), urgent=True) for half in halves)
                 return
             if self.model.remote and not isinstance(error, LimitReachedError):
                 self._check_server(error, was_trial and successes == self._caller.successes)
@@ -259,13 +254,6 @@ class Engine:
                 self._queue.put([batch])
             if not self._any_readable and (answer := self._answers[first_key]) and not answer.error:
                 self._check_readable(answer, was_trial)
-
-    def _split(self, batch: Batch) -> None:
-        """One bad input must not cost its neighbours their scores."""
-        items = list(batch.pending.items())
-        middle = len(items) // 2
-        halves = (items[:middle], items[middle:])
-        self._queue.put(Batch(batch.account, dict(half), urgent=True) for half in halves)
 
     def _check_server(self, error: CallError, was_trial: bool) -> None:
         """After a failed call: halt if the server is unreachable or dead."""

@@ -1,8 +1,4 @@
-"""The keys of the answer cache.
-
-An answer is stored under two keys: its model's and its question's. If either changes, users pay
-for their stored answers again, so tests/engine/test_keys.py pins them.
-"""
+"""The keys of the answer cache."""
 
 from collections.abc import Sequence
 
@@ -11,18 +7,17 @@ from rmtests.models.base import Model
 
 
 def model_keys(model: Model, version: str | None) -> tuple[str, str | None]:
-    """The key under which answers are stored, and an old key whose answers may be read too."""
+    """The key under which answers are stored, and an old key whose answers may be read too.
+
+    A question's key is the digest of `Model.key`. If either key changes, users pay for their stored
+    answers again, so tests/engine/test_keys.py pins them.
+    """
     key = digest(model.identity(), version)
     if not (dependencies := model.dependencies):
         return key, None
     # A function's key holds only its name. Its code and values are compared run by run.
     old_key = key if dependencies.is_determined_by_source() else None
     return digest(dependencies.name, version), old_key
-
-
-def question_key(model_input: object) -> str:
-    """`model_input` is what `Model.key` gives for the question."""
-    return digest(model_input)
 
 
 def repeat_keys(keys: Sequence[str], repeats: int) -> Sequence[str]:

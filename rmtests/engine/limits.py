@@ -92,9 +92,8 @@ class Budget:
         self._model = model
         self._limits = limits
         self._calls_granted = 0
-        self._reservations = 0
-        # In dollars.
-        self._reserved = 0.0
+        # In dollars: the amount for each call in flight.
+        self._reserved: list[float] = []
         self._spent = 0.0
         self._max_call_cost: float | None = None
         self._released = asyncio.Condition()
@@ -123,14 +122,12 @@ class Budget:
                     f"--rm-max-calls {max_calls} was reached. Raise it, and rerun with --rm-resume."
                 )
             self._calls_granted += calls
-            self._reservations += 1
-            self._reserved += amount
+            self._reserved.append(amount)
         try:
             yield
         finally:
             async with self._released:
-                self._reservations -= 1
-                self._reserved = self._reserved - amount if self._reservations else 0.0
+                self._reserved.remove(amount)
                 self._released.notify_all()
 
     def charge(self, account: str, question: Question, tokens: Tokens | None) -> None:
@@ -156,10 +153,10 @@ class Budget:
         while True:
             # A server may bill more than we can foresee, so the first call goes alone.
             amount = max(foreseen, self._max_call_cost or 0.0)
-            may_go = self._max_call_cost is not None or not self._reservations
-            if may_go and self._spent + self._reserved + amount <= budget:
+            may_go = self._max_call_cost is not None or not self._reserved
+            if may_go and self._spent + sum(self._reserved) + amount <= budget:
                 return amount
-            if not self._reservations:
+            if not self._reserved:
                 raise LimitReachedError(
                     f"The budget of ${budget:g} has no room for another call. "
                     "Raise --rm-budget, or lower the model's max_tokens, and rerun with "

@@ -9,6 +9,7 @@ import asyncio
 import pickle
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
 
@@ -46,13 +47,13 @@ class Replica:
     def answer(self, questions: Sequence[Question]) -> Iterator[tuple[int, Reply | CallError]]:
         """Each result with its question's index, as it is ready. `EOFError` if the copy is gone."""
         if not self._checked:
-            self._check(pickle.loads(self._receive()))
+            self._check(*pickle.loads(self._receive()))
             self._checked = True
         self.outbox.put(pickle.dumps(list(questions)))
         while message := self._receive():
             results, files = pickle.loads(message)
             if self._model.dependencies:
-                self._model.dependencies.add_files(files)
+                self._model.dependencies.extend(files)
             yield from results.items()
 
     def _receive(self) -> bytes:
@@ -60,12 +61,10 @@ class Replica:
             raise EOFError
         return message
 
-    def _check(self, handshake: dict[str, str]) -> None:
-        if "error" in handshake:
-            raise FatalError(
-                f"Worker {self._worker} could not load the model. {handshake['error']}"
-            )
-        if handshake["identity"] != digest(self._model.identity()):
+    def _check(self, identity: str | None, error: str) -> None:
+        if identity is None:
+            raise FatalError(f"Worker {self._worker} could not load the model. {error}")
+        if identity != digest(self._model.identity()):
             raise FatalError(
                 f"Worker {self._worker} has another version of {self._model.spec.text} than the "
                 "controller. Copy the same files to every machine. If only the workers have a GPU, "
@@ -86,10 +85,11 @@ class ModelCopy:
         try:
             self._model = self._main.run(build_model, spec)
             self._main.run(self._model.load)
-            return pickle.dumps({"identity": digest(self._model.identity())})
+            return pickle.dumps((digest(self._model.identity()), ""))
         except Exception as error:
-            message = str(error) if isinstance(error, UsageError) else repr(error)
-            return pickle.dumps({"error": message})
+            return pickle.dumps(
+                (None, str(error) if isinstance(error, UsageError) else repr(error))
+            )
 
     def answer(self, request: bytes) -> Iterator[bytes]:
         questions = pickle.loads(request)
@@ -99,7 +99,7 @@ class ModelCopy:
             batch = _answer_batch(self._model, questions, indices)
             results = self._runner.run(batch, context=context)
             dependencies = self._model.dependencies
-            files = dependencies.files(self._files_sent) if dependencies else []
+            files = dependencies.record(self._files_sent) if dependencies else []
             self._files_sent += len(files)
             yield pickle.dumps((results, files))
 
@@ -162,11 +162,10 @@ class Replicated(Wrapper):
         results: list[Reply | CallError] = [lost] * len(questions)
         survived = False
         try:
-            for index, result in replica.answer(questions):
-                results[index] = result
-            survived = True
-        except EOFError:
-            pass
+            with suppress(EOFError):
+                for index, result in replica.answer(questions):
+                    results[index] = result
+                survived = True
         finally:
             with self._changed:
                 if survived:

@@ -27,7 +27,15 @@ class MainThread:
 
     def submit(self, function: Callable[..., _Result], *args: Any) -> Future[_Result]:
         future: Future[_Result] = Future()
-        self._jobs.put(partial(self._run_job, future, partial(function, *args)))
+
+        def job() -> None:
+            try:
+                _resolve(future, partial(function, *args), (Exception, SystemExit))
+            finally:
+                if not future.done():  # Ctrl-C is for this thread, not for the one that waits.
+                    future.set_exception(InterruptedError("The call was interrupted."))
+
+        self._jobs.put(job)
         return future
 
     def run(self, function: Callable[..., _Result], *args: Any) -> _Result:
@@ -57,14 +65,6 @@ class MainThread:
             yield
         finally:
             _IN_USE.reset(token)
-
-    @staticmethod
-    def _run_job(future: Future[_Result], function: Callable[[], _Result]) -> None:
-        try:
-            _resolve(future, function, (Exception, SystemExit))
-        finally:
-            if not future.done():  # Ctrl-C is for this thread, not for the one that waits.
-                future.set_exception(InterruptedError("The call was interrupted."))
 
 
 async def on_main_thread(function: Callable[..., _Result], *args: Any) -> _Result:

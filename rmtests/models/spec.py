@@ -40,12 +40,13 @@ def parse_spec(
         name = getattr(given, "__name__", type(given).__name__)
         return ModelSpec(f"py:{name}", "py", name, {}, folder, seed, given)
 
-    options = _as_options(given)
+    if isinstance(given, str) and given.lstrip().startswith("{"):
+        given = json_object(given, "--rm-model")
+    options: dict[str, Any] = dict(given) if isinstance(given, Mapping) else {"model": given}
     if isinstance(options.get("model"), tuple):
         return _live_spec(options, folder, seed)
     if named and (entry := named.get(_model_name(options))) is not None:
-        overrides = {key: value for key, value in options.items() if key != "model"}
-        options = {"model": options["model"], **entry, **overrides}
+        options = {"model": options.pop("model"), **entry, **options}
         folder = config_folder or folder
     text = _model_name(options)
     del options["model"]
@@ -79,14 +80,6 @@ def _live_spec(options: dict[str, Any], folder: Path, seed: int) -> LiveSpec:
     return LiveSpec(f"{kind}:{name}", kind, name, options, folder, seed, pair[0], tokenizer=pair[1])
 
 
-def _as_options(given: str | Mapping[str, Any] | tuple[Any, Any]) -> dict[str, Any]:
-    if isinstance(given, Mapping):
-        return dict(given)
-    if isinstance(given, str) and given.lstrip().startswith("{"):
-        return json_object(given, "--rm-model")
-    return {"model": given}
-
-
 def _model_name(options: Mapping[str, Any]) -> str:
     text = options.get("model")
     if not isinstance(text, str) or not text.strip():
@@ -118,14 +111,18 @@ def check_distinguishes_criteria(model: Model, bench: str, questions: Iterable[Q
             criteria.add(question.context.criterion.casefold())
     if len(criteria) < 2:
         return
-    for same_texts in by_texts.values():
-        if confused := _confused_criteria(model, same_texts):
-            one, other = (printable(name, 60) for name in confused)
-            remedies = filter(None, [_REMEDIES.get(model.spec.kind), _ONE_AT_A_TIME])
-            raise UsageError(
-                f"{bench}: the model cannot tell the criteria '{one}' and '{other}' apart, so one "
-                f"answer would count for both. {' '.join(remedies)}"
-            )
+    for same_texts in (group for group in by_texts.values() if len(group) > 1):
+        seen: dict[str, str] = {}
+        for question in same_texts:
+            criterion = question.context.criterion
+            other = seen.setdefault(digest(model.inputs_read(question)), criterion)
+            if other.casefold() != criterion.casefold():
+                remedies = filter(None, [_REMEDIES.get(model.spec.kind), _ONE_AT_A_TIME])
+                raise UsageError(
+                    f"{bench}: the model cannot tell the criteria '{printable(other, 60)}' and "
+                    f"'{printable(criterion, 60)}' apart, so one answer would count for both. "
+                    f"{' '.join(remedies)}"
+                )
     field = str(model.settings().get("verdict_field", ""))
     if not criteria.isdisjoint(field.casefold().split(".")):
         raise UsageError(
@@ -133,16 +130,3 @@ def check_distinguishes_criteria(model: Model, bench: str, questions: Iterable[Q
             "read for all of them. Have the prompt ask for its verdict on {criterion} in a field "
             f'with a neutral name, such as "score". {_ONE_AT_A_TIME}'
         )
-
-
-def _confused_criteria(model: Model, same_texts: list[Score]) -> tuple[str, str] | None:
-    """Two criteria whose questions the model cannot tell apart."""
-    if len(same_texts) < 2:
-        return None
-    seen: dict[str, str] = {}
-    for question in same_texts:
-        criterion = question.context.criterion
-        other = seen.setdefault(digest(model.inputs_read(question)), criterion)
-        if other.casefold() != criterion.casefold():
-            return other, criterion
-    return None

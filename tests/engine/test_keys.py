@@ -4,7 +4,10 @@ import pytest
 
 from rmtests.core.messages import Message, Trajectory, user_turn
 from rmtests.core.questions import Compare, Context, RateSteps, Score
-from rmtests.engine.keys import model_keys, question_key, repeat_keys
+from rmtests.engine.engine import Engine
+from rmtests.engine.keys import model_keys, repeat_keys
+from rmtests.engine.limits import Limits
+from rmtests.models.main_thread import MainThread
 from rmtests.models.spec import build_model, parse_spec
 
 PROMPT = user_turn("2 + 2?")
@@ -41,7 +44,7 @@ def test_a_models_key(spec, version, key):
     ],
 )
 def test_a_questions_key(spec, question, key):
-    assert question_key(build_model(parse_spec(spec)).key(question)) == key
+    assert Engine(build_model(parse_spec(spec)), Limits(), MainThread()).submit([question]) == [key]
 
 
 def test_the_keys_of_repeats():

@@ -6,7 +6,6 @@ import inspect
 import linecache
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from inspect import Parameter
 from typing import Any, Literal
@@ -36,81 +35,11 @@ _TRL_NAMES = (
     "log_extra",
     "log_metric",
 )
-_ACCEPTED_FORMS = (
+_FORMS = (
     "Give it the parameters (prompt, response), (messages) or (problem, steps), or those of a TRL "
     "(completions, **kwargs) or verl (data_source, solution_str, ground_truth, extra_info) "
     "reward function."
 )
-
-
-@dataclass(frozen=True)
-class Signature:
-    convention: Convention
-    parameters: Mapping[str, Parameter]
-    # The role of each parameter that is not a column: "prompt", "response", "steps" and so on.
-    roles: Mapping[str, str]
-    # Parameters that the function's code never reads, as frameworks' fixed signatures often have.
-    unread: frozenset[str]
-    # Whether it takes every column, as TRL's functions do through **kwargs.
-    takes_all_columns: bool
-    # Whether its code may look into **kwargs.
-    reads_kwargs: bool
-
-    def needs(self, name: str) -> bool:
-        """Whether the function cannot do without a value for this name."""
-        parameter = self.parameters.get(name)
-        return parameter is not None and _is_required(parameter) and name not in self.unread
-
-    def reads(self, name: str) -> bool:
-        """Whether the function's code may use a value that is passed under this name."""
-        return self.reads_kwargs or (name in self.parameters and name not in self.unread)
-
-    def bind(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """Arguments for a call. A required parameter with no value is unread, and gets None."""
-        keywords = {**self._required, **values}
-        return [keywords.pop(p.name, p.default) for p in self._positional_only], keywords
-
-    @cached_property
-    def _required(self) -> dict[str, None]:
-        return {name: None for name, found in self.parameters.items() if _is_required(found)}
-
-    @cached_property
-    def _positional_only(self) -> list[Parameter]:
-        return [p for p in self.parameters.values() if p.kind is Parameter.POSITIONAL_ONLY]
-
-
-def read_signature(function: Callable[..., Any], where: str) -> Signature:
-    try:
-        declared = inspect.signature(getattr(function, "forward", function))
-    except (TypeError, ValueError):
-        raise UsageError(f"{where}: its parameters cannot be read. {_ACCEPTED_FORMS}") from None
-    fixed = function.keywords if isinstance(function, partial) else {}
-    parameters = {
-        name: parameter
-        for name, parameter in declared.parameters.items()
-        if parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-        and name not in fixed
-    }
-    found = _convention(parameters)
-    if found is None:
-        names = ", ".join(declared.parameters)
-        raise UsageError(
-            f"{where}: it is not clear what ({names}) should receive. {_ACCEPTED_FORMS}"
-        )
-    convention, roles = found
-    unread = _unread_parameters(function)
-    kwargs = {p.name for p in declared.parameters.values() if p.kind is Parameter.VAR_KEYWORD}
-    takes_all_columns = convention == "trl" and bool(kwargs)
-    if takes_all_columns:
-        roles = {name: name for name in _TRL_NAMES if name not in fixed}
-    if convention == "verl" and kwargs - unread:
-        # verl passes them all by keyword, so the function may look for them there.
-        for name in _VERL_COLUMNS:
-            if name not in declared.parameters and name not in fixed:
-                parameters[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=None)
-    return Signature(
-        convention, parameters, roles, unread, takes_all_columns, bool(kwargs - unread)
-    )
 
 
 def _convention(parameters: Mapping[str, Parameter]) -> tuple[Convention, dict[str, str]] | None:
@@ -127,7 +56,7 @@ def _convention(parameters: Mapping[str, Parameter]) -> tuple[Convention, dict[s
         return "response", {**roles, **response, "messages": "history" if response else "messages"}
     if response:
         return "response", {**roles, **response}
-    required = [name for name, parameter in parameters.items() if _is_required(parameter)]
+    required = [name for name, p in parameters.items() if p.default is p.empty]
     if required[1:2] == ["ground_truth"] and required[0] in _VERL_SCORER_NAMES:
         return "verl", {required[0]: "response"}
     if len(required) == 2 and _may_be_prompt_and_response(*required):
@@ -147,14 +76,9 @@ def _first_role(
     return next(({name: role} for name in names if name in parameters), {})
 
 
-def _is_required(parameter: Parameter) -> bool:
-    return parameter.default is Parameter.empty
-
-
 def innermost(function: Any) -> Any:
     """The plain function behind partials, decorators and callable objects."""
-    *_, last = _layers(function)
-    return last
+    return [*_layers(function)][-1]
 
 
 def _layers(function: Any) -> Iterator[Any]:
@@ -201,36 +125,72 @@ def _names_by_function(source: str) -> dict[tuple[str, int], set[str]]:
 
 
 class Arguments:
+    """`renamed` has the column for each parameter whose name differs."""
+
     def __init__(
         self,
+        function: Callable[..., Any],
         spec: ModelSpec,
-        signature: Signature,
         renamed: Mapping[str, str],
         tokenizer_name: str | None,
     ) -> None:
-        self._spec = spec
-        self._signature = signature
-        # The column for a parameter, where their names differ.
-        self._renamed = renamed
-        self._tokenizer_name = tokenizer_name
-        not_columns = signature.unread | signature.roles.keys()
-        self._column_parameters = [name for name in signature.parameters if name not in not_columns]
+        self._spec, self._renamed, self._tokenizer_name = spec, renamed, tokenizer_name
+        try:
+            declared = inspect.signature(getattr(function, "forward", function)).parameters
+        except (TypeError, ValueError):
+            raise UsageError(f"{spec.text}: its parameters cannot be read. {_FORMS}") from None
+        fixed = function.keywords if isinstance(function, partial) else {}
+        self._parameters = {
+            name: parameter
+            for name, parameter in declared.items()
+            if parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+            and name not in fixed
+        }
+        if not (found := _convention(self._parameters)):
+            names = ", ".join(declared)
+            raise UsageError(
+                f"{spec.text}: it is not clear what ({names}) should receive. {_FORMS}"
+            )
+        # A parameter that is not a column has a role: "prompt", "response", "steps" and so on.
+        self.convention, self._roles = found
+        # Frameworks' fixed signatures often have parameters that the code never reads.
+        self._unread = _unread_parameters(function)
+        kwargs = {name for name, p in declared.items() if p.kind is Parameter.VAR_KEYWORD}
+        self._reads_kwargs = bool(kwargs - self._unread)
+        self._takes_all_columns = self.convention == "trl" and bool(kwargs)
+        if self._takes_all_columns:
+            self._roles = {name: name for name in _TRL_NAMES if name not in fixed}
+        if self.convention == "verl" and self._reads_kwargs:
+            # verl passes them all by keyword, so the function may look for them there.
+            for name in _VERL_COLUMNS:
+                if name not in declared and name not in fixed:
+                    self._parameters[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=None)
+        self._required = {
+            name: None for name, p in self._parameters.items() if p.default is p.empty
+        }
+        self._positional = [p for p in self._parameters.values() if p.kind is p.POSITIONAL_ONLY]
+        self._column_names = [n for n in self._parameters if n not in {*self._unread, *self._roles}]
         self._check()
 
     def _check(self) -> None:
-        signature, name = self._signature, self._spec.text
-        if signature.needs("completion_ids") and self._tokenizer_name is None:
+        if self._needs("completion_ids") and self._tokenizer_name is None:
             raise UsageError(
-                f"{name} reads completion_ids. Add the model option tokenizer, with the Hub name "
-                "or folder of your policy's tokenizer."
+                f"{self._spec.text} reads completion_ids. Add the model option tokenizer, with the "
+                "Hub name or folder of your policy's tokenizer."
             )
-        for parameter in self._renamed:
-            known = signature.takes_all_columns or parameter in signature.parameters
-            if not known or parameter in signature.roles:
+        for name in self._renamed:
+            if name in self._roles or not (self._takes_all_columns or name in self._parameters):
                 raise UsageError(
-                    f"{name} has no parameter {parameter!r} that takes a column. "
+                    f"{self._spec.text} has no parameter {name!r} that takes a column. "
                     'Write the option as {"columns": {"PARAMETER": "COLUMN"}}.'
                 )
+
+    def _needs(self, name: str) -> bool:
+        return name in self._required and name not in self._unread
+
+    def reads(self, name: str) -> bool:
+        """Whether the function's code may use a value that is passed under this name."""
+        return self._reads_kwargs or (name in self._parameters and name not in self._unread)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -240,20 +200,25 @@ class Arguments:
 
         return load_tokenizer(self._tokenizer_name, self._spec.folder)
 
-    def values(self, question: Score | RateSteps, conversational: bool) -> dict[str, Any]:
-        """A value for each parameter. They are copies, which the function may change."""
-        signature = self._signature
-        if columns := self.columns(question.context):
-            columns = copy.deepcopy(columns)
-        takes_tools = signature.takes_all_columns or "tools" in signature.parameters
+    def bind(
+        self, question: Score | RateSteps, conversational: bool
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Arguments for a call. They are copies, which the function may change."""
+        if values := self.columns(question.context):
+            values = copy.deepcopy(values)
+        takes_tools = self._takes_all_columns or "tools" in self._parameters
         if takes_tools and (tools := tools_of(question.prompt)):
-            columns["tools"] = tools
-        if signature.convention != "trl":
-            return columns | {name: _text(question, role) for name, role in signature.roles.items()}
-        assert isinstance(question, Score)
-        offered = self._trl_values(question, conversational)
-        batch_of_one = {name: [value] for name, value in columns.items()}
-        return batch_of_one | {name: offered[name] for name in signature.roles if name in offered}
+            values["tools"] = tools
+        if self.convention == "trl":
+            assert isinstance(question, Score)
+            offered = self._trl_values(question, conversational)
+            values = {name: [value] for name, value in values.items()}
+            values |= {name: offered[name] for name in self._roles if name in offered}
+        else:
+            values |= {name: _text(question, role) for name, role in self._roles.items()}
+        # A required parameter with no value is unread, and gets None.
+        values = self._required | values
+        return [values.pop(p.name, p.default) for p in self._positional], values
 
     def _trl_values(self, question: Score, conversational: bool) -> dict[str, Any]:
         prompt, response = question.prompt, question.response
@@ -261,8 +226,8 @@ class Arguments:
             "prompts": [as_messages(prompt) if conversational else prompt_text(prompt)],
             "completions": [as_messages((), response) if conversational else str(response)],
             "trainer_state": None,
-            "log_extra": _log_nothing,
-            "log_metric": _log_nothing,
+            "log_extra": lambda *args, **keywords: None,
+            "log_metric": lambda *args, **keywords: None,
         }
         if self.tokenizer is not None:
             ids = self.tokenizer.encode(response, add_special_tokens=False)
@@ -273,19 +238,18 @@ class Arguments:
 
     def columns(self, context: Context) -> dict[str, Any]:
         """The columns that the function asks for, by the names of its parameters."""
-        signature, asked = self._signature, self._column_parameters
-        if signature.takes_all_columns:
-            others = (n for n in (*context.columns, *self._renamed) if n not in signature.roles)
-            asked = [*asked, *others]
+        asked = self._column_names
+        if self._takes_all_columns:
+            asked = asked + [n for n in (*context.columns, *self._renamed) if n not in self._roles]
         if not asked:
             return {}
-        offered = _offered_columns(context, verl=signature.convention == "verl")
+        offered = _offered_columns(context, verl=self.convention == "verl")
         found = {}
         for name in asked:
             column = self._renamed.get(name, name)
             if column in offered:
                 found[name] = offered[column]
-            elif (signature.needs(name) and name != "tools") or name in self._renamed:
+            elif (self._needs(name) and name != "tools") or name in self._renamed:
                 present = printable(", ".join(context.columns), 300) or "none"
                 raise UsageError(
                     f"{self._spec.text} needs the column {column!r}, which the data lacks in some "
@@ -314,7 +278,3 @@ def _offered_columns(context: Context, *, verl: bool) -> dict[str, Any]:
         if isinstance(nested, Mapping) and "ground_truth" in nested:
             derived["ground_truth"] = nested["ground_truth"]
     return {**derived, **context.columns}
-
-
-def _log_nothing(*args: Any, **keywords: Any) -> None:
-    """Stands in for the trainer's logging hooks."""

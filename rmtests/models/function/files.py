@@ -13,35 +13,38 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from importlib.machinery import PathFinder
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import rmtests
 
-# A file's size and the time of its last change. None if there is no such file.
-Stamp = tuple[int, int] | None
-
 # Strings are quicker than paths, and every loaded module is checked against these.
 _LIBRARY_FOLDERS = (f"{sysconfig.get_path('stdlib')}{os.sep}", f"{rmtests.__path__[0]}{os.sep}")
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
 
+# By the file and its stamp.
+_digests: dict[object, str] = {}
 _active: "list[FileReads]" = []
 # For each file that was read during a call, and not by an import: the last reader.
 read_in_calls: "dict[Path, FileReads]" = {}
 
 
 def file_digest(file: Path) -> str:
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()
-
-
-def stamp_of(file: Path) -> Stamp:
     try:
-        status = file.stat()
+        # Code is always read, since two quick edits may leave one stamp. Data may be large.
+        if (key := (file, _stamp(file))) not in _digests or file.suffix == ".py":
+            with file.open("rb") as opened:
+                _digests[key] = hashlib.file_digest(opened, "sha256").hexdigest()
     except OSError:
-        return None
+        return "missing"
+    return _digests[key]
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = file.stat()
     return status.st_size, status.st_mtime_ns
 
 
@@ -75,13 +78,11 @@ def imported_files(file: Path, package: str = "") -> dict[str, Path]:
     """The project's modules that the file imports, at any depth and inside functions too."""
     found: dict[str, Path] = {}
     waiting = [(file, package)]
-    while waiting:
-        source, package = waiting.pop()
-        for imported in _imported_names(source.read_bytes(), package):
-            for name, path in module_files(imported):
-                if name not in found:
-                    found[name] = path
-                    waiting.append((path, package_of(name, path)))
+    for source, parent in waiting:
+        for imported in _imported_names(source.read_bytes(), parent):
+            new = {name: path for name, path in module_files(imported) if name not in found}
+            found |= new
+            waiting += [(path, package_of(name, path)) for name, path in new.items()]
     return found
 
 
@@ -126,12 +127,13 @@ class FileReads:
     def __init__(self, folder: Path) -> None:
         # Data files count only under these folders.
         self.folders = {absolute(folder)}
-        # Each file as it was when last read.
-        self.stamps: dict[Path, Stamp] = {}
+        # Each file's stamp and digest when it was last read.
+        self.stamps: dict[Path, object] = {}
+        self.digests: dict[Path, str] = {}
+        # Gets an entry with each change of these.
+        self.history: list[Path] = []
         # Logs, the code's own caches and the like, which are no input.
         self.written: set[Path] = set()
-        # Gets an entry with each change of `stamps`.
-        self.history: list[Path] = []
 
     @contextmanager
     def recording(self, *, in_call: bool = False) -> Iterator[None]:
@@ -148,21 +150,16 @@ class FileReads:
             if in_call:
                 read_in_calls.update(dict.fromkeys(self.history[start:], self))
 
-    def edited_modules(self) -> list[Path]:
-        modules = (file for file in self.stamps.keys() - self.written if file.suffix == ".py")
-        return [file for file in modules if stamp_of(file) != self.stamps[file]]
-
-    def add(self, name: object, *, writes: bool = False) -> None:
-        if not isinstance(name, str | bytes | os.PathLike):
-            return
-        file = absolute(os.fsdecode(name))
-        if not self._belongs_to_project(file):
+    def add(self, file: Path, *, writes: bool = False) -> None:
+        if file in self.written or not self._belongs_to_project(file):
             return
         if writes:
             self.written.add(file)
-        elif file.is_file() and self.stamps.get(file) != (stamp := stamp_of(file)):
-            self.stamps[file] = stamp
+        elif file.is_file() and self.stamps.get(file) != (stamp := _stamp(file)):
+            # Noted first: taking the digest opens the file too, and may be interrupted.
+            self.stamps[file], self.digests[file] = stamp, ""
             self.history.append(file)
+            self.digests[file] = file_digest(file)
 
     def _belongs_to_project(self, file: Path) -> bool:
         if file.suffix == ".py":
@@ -194,14 +191,13 @@ def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
         return
     # An error here would be raised in the user's code.
     with suppress(Exception):
-        for reads in {*_active}:
-            if event == "open":
-                reads.add(args[0], writes=bool(args[2] & (os.O_WRONLY | os.O_RDWR)))
-            elif event == "exec":
-                reads.add(args[0].co_filename)
-            else:
-                for script in _scripts_in(*args[1:3]):
-                    reads.add(script)
+        if event == "subprocess.Popen":
+            names = [*_scripts_in(*args[1:3])]
+        else:
+            names = [args[0] if event == "open" else args[0].co_filename]
+        writes = event == "open" and bool(args[2] & (os.O_WRONLY | os.O_RDWR))
+        for reads, name in product({*_active}, names):
+            reads.add(absolute(os.fsdecode(name)), writes=writes)
 
 
 def _scripts_in(command: Any, folder: Any) -> Iterator[Path]:

@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +20,6 @@ from rmtests.models.function.files import (
     FileReads,
     file_digest,
     imported_files,
-    is_project_module,
     loaded_files,
     module_files,
     package_of,
@@ -28,7 +27,7 @@ from rmtests.models.function.files import (
     reads_of,
 )
 
-# The digest of each of the project's files when a function last imported it.
+# The digest of each of the project's files when any function last imported it.
 _digests_at_import: dict[Path, str] = {}
 
 
@@ -90,18 +89,21 @@ def _unload_stale_modules(files: Mapping[str, Path], reads: FileReads) -> None:
     """Unload the function's modules if one was edited, or has the name of another folder's."""
     digests = {file: file_digest(file) for file in files.values()}
     edited = [file for file, now in digests.items() if _digests_at_import.get(file, now) != now]
-    edited += [
-        file for file in reads.edited_modules() if file not in digests.keys() & _digests_at_import
-    ]
     _digests_at_import.update(digests)
-    loaded = {name: file for name in files if (file := _loaded_file(name))}
+    read = (file for file in reads.stamps.keys() - reads.written if file.suffix == ".py")
+    edited += [file for file in read if file_digest(file) != reads.digests[file]]
+    loaded = {
+        name: file
+        for name, file in loaded_files().items()
+        if name != "__main__" and not name.startswith(script.PREFIX)
+    }
     # Another function's calls may have found a module of the same name in another folder.
-    foreign = [file for file, reader in read_in_calls.items() if reader is not reads]
-    stale = [name for name in _modules_of(foreign) if "." not in name]
+    foreign = {file for file, reader in read_in_calls.items() if reader is not reads}
+    stale = [name for name, file in loaded.items() if file in foreign and "." not in name]
     for file in foreign:
         del read_in_calls[file]
-    if edited or any(file != files[name] for name, file in loaded.items()):
-        stale += [*loaded, *_modules_of(reads.stamps)]
+    if edited or any(loaded[name].resolve() != files[name] for name in loaded.keys() & files):
+        stale += [name for name, file in loaded.items() if name in files or file in reads.stamps]
         reads.stamps.clear()
     # Whole packages, since each keeps its modules as attributes.
     packages = {name.partition(".")[0] for name in stale}
@@ -110,20 +112,6 @@ def _unload_stale_modules(files: Mapping[str, Path], reads: FileReads) -> None:
     for file in edited:
         # Python's own cache misses an edit within the same second.
         Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)
-
-
-def _modules_of(files: Iterable[Path]) -> list[str]:
-    wanted = set(files)
-    return [
-        name
-        for name, file in (loaded_files() if wanted else {}).items()
-        if file in wanted and name != "__main__" and not name.startswith(script.PREFIX)
-    ]
-
-
-def _loaded_file(module: str) -> Path | None:
-    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
-    return file.resolve() if is_project_module(file) else None
 
 
 def describe_exception(error: BaseException) -> str:

@@ -23,7 +23,7 @@ from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import printable_lines
 from rmtests.data.label_values import PASS_OR_FAIL, normalise_word
 from rmtests.models.base import CallError, Model, ModelSpec, Reply, as_call_error
-from rmtests.models.function.arguments import Arguments, innermost, read_signature
+from rmtests.models.function.arguments import Arguments, innermost
 from rmtests.models.function.dependencies import Dependencies
 from rmtests.models.function.loader import describe_exception
 from rmtests.models.main_thread import on_main_thread
@@ -34,7 +34,7 @@ _MAX_TRACEBACKS = 3
 _SECONDS_PER_CHUNK = 0.002
 # Python's errors when code that expects a list of messages is given a string.
 _EXPECTED_MESSAGES = ("string indices must be integers", "'str' object has no attribute 'get'")
-_MAX_FLOAT = sys.float_info.max
+_TRL_RESULT = "a list with one number for each completion"
 _VERDICT_KEYS = ("verdict", "pass", "pass_", "passed", "correct", "is_correct", "label")
 _REASONING_KEYS = ("reasoning", "reason", "explanation", "rationale", "critique")
 
@@ -76,13 +76,12 @@ class Function(Model):
         self._options = options = validated(FunctionOptions, spec.options, spec.text)
         self.dependencies = Dependencies(spec, self.settings())
         self._function = function = self.dependencies.function
-        self._signature = read_signature(function, spec.text)
-        self._arguments = Arguments(spec, self._signature, options.columns, options.tokenizer)
+        self._arguments = Arguments(function, spec, options.columns, options.tokenizer)
         self._is_async = any(map(inspect.iscoroutinefunction, (function, innermost(function))))
         self._conversational = bool(options.conversational)
         self._tracebacks: set[str] = set()
 
-        rates_steps = self._signature.convention == "steps"
+        rates_steps = self._arguments.convention == "steps"
         self.abilities = Abilities(scores=not rates_steps, rates_steps=rates_steps)
         self.takes_chunks = not self._is_async
         # A plain function may not be safe in several threads at once.
@@ -99,15 +98,12 @@ class Function(Model):
         return [super().identity(), self.dependencies.source_digest]
 
     def key(self, question: Question) -> Any:
-        return [super().key(question), self._arguments.columns(question.context)]
+        return [super().key(question), self.columns(question.context)]
 
     def inputs_read(self, question: Question) -> Any:
         # A TRL function's key holds every column, even if it never looks into its **kwargs.
-        columns = self._arguments.columns(question.context)
-        return [
-            super().key(question),
-            {n: v for n, v in columns.items() if self._signature.reads(n)},
-        ]
+        read = {n: v for n, v in self.columns(question.context).items() if self._arguments.reads(n)}
+        return [super().key(question), read]
 
     def columns(self, context: Context) -> Mapping[str, Any]:
         return self._arguments.columns(context)
@@ -158,7 +154,7 @@ class Function(Model):
     def _call_once(self, question: Question, conversational: bool) -> _Outcome:
         assert isinstance(question, Score | RateSteps)
         try:
-            args, keywords = self._signature.bind(self._arguments.values(question, conversational))
+            args, keywords = self._arguments.bind(question, conversational)
         except Exception as error:
             return as_call_error(error)
         try:
@@ -183,17 +179,19 @@ class Function(Model):
         try:
             if isinstance(question, RateSteps):
                 return Reply(_read_step_scores(returned))
-            is_trl = self._signature.convention == "trl"
-            return Reply(read_reward(_unwrap_trl_reward(returned) if is_trl else returned))
+            if self._arguments.convention == "trl":
+                if not isinstance(_to_python(returned), list | tuple) or len(returned) != 1:
+                    raise _wrong_type(returned, _TRL_RESULT)
+                (returned,) = returned
+            return Reply(read_reward(returned))
         except Exception as error:
             return as_call_error(error)
 
     def _expected_messages(self, result: Reply | CallError) -> bool:
         """Whether a TRL function that was given strings should get lists of messages."""
-        may_switch = self._signature.convention == "trl" and self._options.conversational is None
-        if not (may_switch and isinstance(result, _FunctionError)):
-            return False
-        return any(sign in str(result) for sign in _EXPECTED_MESSAGES)
+        may_switch = self._arguments.convention == "trl" and self._options.conversational is None
+        raised = isinstance(result, _FunctionError)
+        return may_switch and raised and any(sign in str(result) for sign in _EXPECTED_MESSAGES)
 
     def _show_traceback(self, error: _FunctionError) -> None:
         """Print each distinct traceback once. The results keep only its last line."""
@@ -260,7 +258,7 @@ def _says_fail(name: str, value: Any) -> bool:
 
 def _is_finite(value: Any) -> bool:
     plain = _to_python(value)
-    return isinstance(plain, int | float) and -_MAX_FLOAT <= plain <= _MAX_FLOAT
+    return isinstance(plain, int | float) and abs(plain) <= sys.float_info.max
 
 
 def _to_python(value: Any) -> Any:
@@ -274,28 +272,16 @@ def _number(value: Any) -> float:
     while hasattr(value, "tolist") and isinstance(plain, list) and len(plain) == 1:
         plain = plain[0]
     if not isinstance(plain, (float, int, Real, Decimal)):
-        raise CallError(f"The function returned {_kind_of(value)} where a number was expected.")
+        raise _wrong_type(value, "a number")
     try:
         return float(plain)
     except (OverflowError, ValueError):
         raise CallError("The function returned a number that no float can hold.") from None
 
 
-def _unwrap_trl_reward(result: Any) -> Any:
-    if not isinstance(_to_python(result), list | tuple) or len(result) != 1:
-        raise CallError(
-            f"The function returned {_kind_of(result)} for one completion. A TRL reward function "
-            "returns a list with one number for each."
-        )
-    return next(iter(result))
-
-
 def _read_step_scores(result: Any) -> list[float]:
     if not isinstance(_to_python(result), list | tuple):
-        raise CallError(
-            f"The function returned {_kind_of(result)}. Return a list with each step's probability "
-            "of being right."
-        )
+        raise _wrong_type(result, "a list with each step's probability of being right")
     scores = [_number(score) for score in result]
     if any(score < 0 or score > 1 for score in scores):
         raise CallError(
@@ -305,7 +291,8 @@ def _read_step_scores(result: Any) -> list[float]:
     return scores
 
 
-def _kind_of(value: Any) -> str:
+def _wrong_type(value: Any, expected: str) -> CallError:
+    found = "None" if value is None else f"a value of type {type(value).__name__}"
     if isinstance(plain := _to_python(value), list | tuple):
-        return f"a list of {len(plain)}"
-    return "None" if value is None else f"a value of type {type(value).__name__}"
+        found = f"a list of {len(plain)}"
+    return CallError(f"The function returned {found} where {expected} was expected.")

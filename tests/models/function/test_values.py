@@ -172,9 +172,9 @@ def score(prompt, response):
 FINGERPRINT = """
 from pathlib import Path
 from rmtests.models import script
-from rmtests.models.function import fingerprint
+from rmtests.models.function import dependencies
 score = script.run(Path("reward.py").resolve()).score
-print(fingerprint.Fingerprint(score, Path.cwd(), "", strict=True).digests)
+print(dependencies.Fingerprint(score, Path.cwd(), "", strict=True).digests)
 """
 
 
