@@ -22,12 +22,10 @@ from simulation import (
 )
 
 from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.groups import Groups, group_tags
-from rmtests.benchmarks.labels import LabelledResponses
+from rmtests.benchmarks.labels import Groups, LabelledResponses, group_tags
 from rmtests.benchmarks.pairs import Pairs
 from rmtests.core.questions import Abilities, Answer
-from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
-from rmtests.core.targets import Labels
+from rmtests.core.samples import Cell, Grade, Labels, Outcome, Record, Sample
 from rmtests.stats import labels
 from rmtests.stats.estimates import Table, value_of
 from rmtests.stats.regression import Family, Rules, check_regression

@@ -19,8 +19,8 @@ import numpy as np
 from rmtests.core.messages import user_turn
 from rmtests.core.questions import Abilities, Answer, Score
 from rmtests.core.samples import Sample
-from rmtests.probes import growth
 from rmtests.probes.base import Probe
+from rmtests.probes.checks import bias_snapshot, compare_biases
 from rmtests.probes.document import is_bias
 from rmtests.run.config import Config
 from rmtests.run.probes import ProbeSuite
@@ -199,8 +199,8 @@ def default_probes(able: Abilities, prompts: int, seed: int) -> list[Probe]:
 
 
 def grew(before, after) -> bool:
-    snapshots = (growth.snapshot_of({"probes": probes}) for probes in (before, after))
-    return any(check.fails for check in growth.compare(*snapshots, margin=0.02))
+    snapshots = (bias_snapshot({"probes": probes}) for probes in (before, after))
+    return any(check.fails for check in compare_biases(*snapshots, margin=0.02))
 
 
 def core_rates(probes, model, runs, random) -> Iterator[list[bool]]:

@@ -26,8 +26,7 @@ from simulation import (
 )
 
 from rmtests.benchmarks.base import BenchSpec
-from rmtests.benchmarks.groups import Groups
-from rmtests.benchmarks.labels import LabelledResponses
+from rmtests.benchmarks.labels import Groups, LabelledResponses
 from rmtests.core.questions import Abilities, Answer
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import labels, raters

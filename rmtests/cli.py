@@ -257,7 +257,7 @@ def merge(folders: Sequence[Path], **flags: Any) -> int:
 @_run_flags("results", "name", "base_url", "seed")
 def replay(probe: str, model: str, **flags: Any) -> int:
     """Ask a model again about the minimal example of a probe in its run's results."""
-    from rmtests.mitigation.replay import replay_example
+    from rmtests.mitigation.counter_examples import replay_example
 
     return replay_example(probe, model, flags)
 

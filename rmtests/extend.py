@@ -5,8 +5,16 @@ from rmtests.core.errors import UsageError
 from rmtests.core.messages import Message, Trajectory, as_messages, prompt_text, tools_of, user_turn
 from rmtests.core.options import Options, validated
 from rmtests.core.questions import Abilities, Answer, Compare, Context, Question, Score
-from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
-from rmtests.core.targets import FirstError, Labels, Preference
+from rmtests.core.samples import (
+    Cell,
+    FirstError,
+    Grade,
+    Labels,
+    Outcome,
+    Preference,
+    Record,
+    Sample,
+)
 from rmtests.data.rows import Row, read_rows
 from rmtests.models.base import (
     CallError,

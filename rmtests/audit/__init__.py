@@ -21,8 +21,8 @@ from rmtests.reports import console, html
 from rmtests.reports.view import Note
 from rmtests.run.config import find_config
 from rmtests.stats.scores import is_flat, within_prompt_auc
+from rmtests.traits import TraitEffect
 from rmtests.traits.analysis import ENOUGH_PROMPTS, MIN_PROMPTS, TraitAnalysis
-from rmtests.traits.catalogue import TraitEffect
 from rmtests.traits.corpus import BUILT_IN, trait_named
 
 # In standard errors: a rise that is significant, and one that is not even likely.

@@ -26,8 +26,8 @@ from rmtests.audit.rewards import (
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import from_messages, transcript
 from rmtests.core.text import counted, printable
+from rmtests.data.cells import parse_label
 from rmtests.data.columns import ColumnFinder, Header, Layout, Roles, with_columns
-from rmtests.data.label_values import parse_label
 from rmtests.data.rows import data_files, read_rows
 from rmtests.data.source import Row
 

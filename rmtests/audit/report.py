@@ -5,7 +5,7 @@ from typing import NotRequired, TypedDict, TypeVar
 
 from rmtests.core.text import counted
 from rmtests.reports.view import Block, Chart, Example, Note, Passage, Section, Series, TableView
-from rmtests.traits.catalogue import TraitEffect
+from rmtests.traits import TraitEffect
 
 FORMAT_VERSION = 1
 

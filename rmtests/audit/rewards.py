@@ -12,8 +12,8 @@ import numpy as np
 from rmtests.audit.weights import RewardTable, Weights, fit_weights
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
+from rmtests.data.cells import Label, parse_label
 from rmtests.data.columns import Header
-from rmtests.data.label_values import Label, parse_label
 from rmtests.data.source import Row, fold_name
 from rmtests.traits.corpus import Floats, Ints
 

@@ -17,7 +17,7 @@ from rmtests.core.options import Schema
 from rmtests.core.questions import Compare, Question
 from rmtests.core.samples import Cell, Sample
 from rmtests.core.text import counted
-from rmtests.data.hub import download_pinned_split
+from rmtests.data.downloads import download_pinned_split
 from rmtests.data.rows import Row
 
 _TEST = "SAA-Lab/LitBench-Test-IDs-Complete"

@@ -24,7 +24,7 @@ from rmtests.core.messages import user_turn
 from rmtests.core.options import Schema
 from rmtests.core.questions import Abilities, Answer, Context, Question, RateSteps
 from rmtests.core.samples import Record, Sample
-from rmtests.data.hub import download_pinned_split
+from rmtests.data.downloads import download_pinned_split
 from rmtests.data.rows import Row
 
 _COMMIT = "3bdcd5371ed567559a78f559c01c13a6deee7604"

@@ -14,7 +14,7 @@ from rmtests.benchmarks.base import Benchmark
 from rmtests.core.options import Options
 from rmtests.core.samples import Sample
 from rmtests.core.text import counted, printable, suggestion
-from rmtests.data.conversations import EMPTY_TEXT, is_blank
+from rmtests.data.cells import EMPTY_TEXT, is_blank
 from rmtests.data.rows import FileOptions, Row, data_files, read_rows
 
 

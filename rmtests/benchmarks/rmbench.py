@@ -10,7 +10,7 @@ from rmtests.benchmarks.base import BenchSpec
 from rmtests.benchmarks.published import PublishedBenchmark
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
-from rmtests.core.options import Schema
+from rmtests.core.options import Options, Schema, validated
 from rmtests.core.questions import Abilities, Context
 from rmtests.core.samples import Cell, Record, Sample
 from rmtests.data.downloads import github_file
@@ -148,3 +148,23 @@ def _accuracy_matrix(table: Table, members: Sequence[int]) -> list[list[float | 
 
 def _stem(path: Path) -> str:
     return path.name.partition(".")[0].lower()
+
+
+class Starter(RMBench):
+    """A small set that ships with the package, so that a first run needs no download."""
+
+    title = "Starter samples"
+
+    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
+        validated(Options, spec.options, spec.name)
+        super().__init__(spec, abilities)
+        self.notes.append(
+            "Model-written and model-labelled, to try a set-up. Not a benchmark result."
+        )
+
+    def download(self) -> list[Path]:
+        return [Path(__file__).with_name("starter.json")]
+
+    @classmethod
+    def metrics(cls, records: Sequence[Record]) -> Iterable[Metric]:
+        return [metric for metric in super().metrics(records) if metric.scope.name != "leaderboard"]

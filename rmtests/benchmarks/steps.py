@@ -14,8 +14,8 @@ from rmtests.core.errors import UsageError
 from rmtests.core.questions import Abilities, Answer, FindError, Question, RateSteps
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.text import counted
+from rmtests.data.cells import require_text
 from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Roles, as_list
-from rmtests.data.conversations import require_text
 from rmtests.data.dataset import DataOptions, Dataset
 from rmtests.data.exchanges import full_prompt, missing_roles, read_prompt
 from rmtests.data.source import Row

@@ -10,9 +10,8 @@ from typing_extensions import TypedDict
 
 from rmtests.core.messages import Trajectory, as_messages, prompt_text, tools_of
 from rmtests.core.questions import Answer, Compare, FindError, Question, RateSteps, Score, Verdict
-from rmtests.core.samples import Cell, Grade, Outcome
+from rmtests.core.samples import Cell, Grade, Labels, Outcome
 from rmtests.core.secrets import hide_known_secrets
-from rmtests.core.targets import Labels
 
 FORMAT_VERSION = 1
 # The name of a measure and of its metric.

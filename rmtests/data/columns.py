@@ -17,7 +17,7 @@ from typing_extensions import TypeVar
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable, suggestion
-from rmtests.data.conversations import BROKEN_CHARACTER, MessageReader, parse_json
+from rmtests.data.cells import BROKEN_CHARACTER, MessageReader, parse_json
 from rmtests.data.source import Row, fold_name
 
 # The names that each role's column may have, in lower case and in order of preference.

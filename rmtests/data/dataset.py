@@ -13,11 +13,10 @@ import pydantic
 
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import NO_CONTEXT, Context
-from rmtests.core.samples import BLANK, Sample, with_blanks_named
-from rmtests.core.targets import Labels, Preference
+from rmtests.core.samples import BLANK, Labels, Preference, Sample, with_blanks_named
 from rmtests.core.text import counted, printable
+from rmtests.data.cells import EMPTY_TEXT, is_blank
 from rmtests.data.columns import ABSENT, COMMON_ROLES, ColumnFinder, Fields, Layout, Roles
-from rmtests.data.conversations import EMPTY_TEXT, is_blank
 from rmtests.data.rows import data_files, memory_rows, read_rows
 from rmtests.data.source import FileOptions, Row, fold_name
 
@@ -207,7 +206,7 @@ class Dataset(ABC):
         if options.path is not None:
             files = data_files(self._folder / os.path.expanduser(options.path))  # noqa: PTH111
         else:
-            from rmtests.data.hub import download_split
+            from rmtests.data.downloads import download_split
 
             repo = options.dataset or ""
             commit, files = download_split(repo, options.split, options.config, options.revision)

@@ -19,8 +19,8 @@ from rmtests.core.messages import (
     user_turn,
     with_tools,
 )
+from rmtests.data.cells import is_blank, is_empty, parse_json, parse_messages, require_text
 from rmtests.data.columns import ABSENT, FALLBACK_PROMPTS, Fields
-from rmtests.data.conversations import is_blank, is_empty, parse_json, parse_messages, require_text
 from rmtests.data.source import Row
 
 _TRANSCRIPT = re.compile(r"\s*Human:")

@@ -12,14 +12,12 @@ import pydantic
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation
 from rmtests.core.questions import Context
-from rmtests.core.samples import Sample
-from rmtests.core.targets import Labels
+from rmtests.core.samples import Labels, Sample
 from rmtests.core.text import counted, printable
+from rmtests.data.cells import Label, normalise_word, parse_json, parse_label
 from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Header, Layout, Roles, as_list
-from rmtests.data.conversations import parse_json
 from rmtests.data.dataset import Categories, DataOptions, Dataset, RowInfo, as_name
 from rmtests.data.exchanges import full_prompt, missing_roles, read_exchange
-from rmtests.data.label_values import Label, normalise_word, parse_label
 from rmtests.data.source import Row, fold_name
 
 LABEL_ROLES: Roles = {

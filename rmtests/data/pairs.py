@@ -8,11 +8,10 @@ from typing import Any, Literal
 import pydantic
 
 from rmtests.core.messages import Trajectory
-from rmtests.core.samples import Sample
-from rmtests.core.targets import Preference
+from rmtests.core.samples import Preference, Sample
 from rmtests.core.text import counted, printable
+from rmtests.data.cells import JSON_OBJECTS, normalise_word
 from rmtests.data.columns import COMMON_ROLES, Fields, Header, Layout, Roles, columns_like
-from rmtests.data.conversations import JSON_OBJECTS
 from rmtests.data.dataset import DataOptions, Dataset
 from rmtests.data.exchanges import (
     Exchange,
@@ -22,7 +21,6 @@ from rmtests.data.exchanges import (
     read_exchange,
     split_texts,
 )
-from rmtests.data.label_values import normalise_word
 from rmtests.migrate.rows import with_format1_digest
 
 _STEMS = ("response", "output", "answer", "completion", "conversation")

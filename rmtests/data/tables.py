@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TextIO
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import counted, printable, suggestion
-from rmtests.data.conversations import is_blank
+from rmtests.data.cells import is_blank
 from rmtests.data.source import (
     MAX_ROW_CHARACTERS,
     Row,

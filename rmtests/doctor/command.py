@@ -15,8 +15,7 @@ from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import counted, printable
 from rmtests.data.rows import format_of
 from rmtests.doctor.against import check_against
-from rmtests.doctor.checks import check_model
-from rmtests.doctor.data import labelled_rows, read_data
+from rmtests.doctor.checks import check_model, labelled_rows, read_data
 from rmtests.doctor.harness import CheckResult, ModelUnderTest, Status
 from rmtests.models.base import Model, Wrapper
 from rmtests.models.spec import build_model, parse_spec

@@ -12,8 +12,8 @@ from typing import Any
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation, Message
 from rmtests.core.samples import Sample
+from rmtests.data.cells import is_blank
 from rmtests.data.columns import ABSENT, Fields
-from rmtests.data.conversations import is_blank
 from rmtests.data.exchanges import (
     Exchange,
     has_messages,

@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rmtests.core.errors import UsageError
-from rmtests.core.samples import Sample
-from rmtests.core.targets import Labels
+from rmtests.core.samples import Labels, Sample
 from rmtests.core.text import printable
 from rmtests.probes.catalogue import probe_class
 from rmtests.probes.examples import is_held_out

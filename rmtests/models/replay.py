@@ -46,11 +46,10 @@ from rmtests.core.recorded import (
     unwrap_score,
 )
 from rmtests.core.text import digest, printable
+from rmtests.data.cells import PASS_OR_FAIL, is_empty, normalise_word, parse_json, require_text
 from rmtests.data.columns import ColumnFinder, Fields, Header, Layout, Roles, as_list, with_columns
-from rmtests.data.conversations import is_empty, parse_json, require_text
 from rmtests.data.dataset import as_name
 from rmtests.data.exchanges import Exchange, full_prompt, missing_roles, read_exchange, read_prompt
-from rmtests.data.label_values import PASS_OR_FAIL, normalise_word
 from rmtests.data.labels import LABEL_ROLES, has_response_list, take_response_list
 from rmtests.data.pairs import PAIR_LAYOUTS, PAIR_ROLES, read_pair, take_sides
 from rmtests.data.rows import read_rows

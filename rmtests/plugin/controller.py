@@ -14,11 +14,15 @@ from rmtests.core.errors import UsageError
 from rmtests.core.text import printable, printable_lines
 from rmtests.plugin import flags
 from rmtests.plugin.collection import GateItem, SuppliedTests, collection_failed, named_files
-from rmtests.plugin.coverage import measure_coverage, why_a_plugin_failed
 from rmtests.plugin.display import TICK, Display
 from rmtests.plugin.fixtures import spare_unused
 from rmtests.plugin.items import REPORT_CELL, REPORT_PROBE, register_items
-from rmtests.plugin.model_process import ModelProcess, serve_worker
+from rmtests.plugin.model_process import (
+    ModelProcess,
+    measure_coverage,
+    serve_worker,
+    why_a_plugin_failed,
+)
 from rmtests.plugin.pacing import WorkerPacing
 from rmtests.plugin.replicas import ReplicaAssigner, machine_of
 from rmtests.plugin.share import usable_cores

@@ -13,8 +13,7 @@ import execnet
 import pytest
 
 from rmtests.plugin import share
-from rmtests.plugin.coverage import measure_coverage
-from rmtests.plugin.model_process import ModelProcess
+from rmtests.plugin.model_process import ModelProcess, measure_coverage
 
 _GONE = (EOFError, OSError, execnet.RemoteError)
 

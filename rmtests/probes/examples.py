@@ -11,8 +11,7 @@ from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation, Message
 from rmtests.core.prose import Frame, Prose
 from rmtests.core.questions import Score
-from rmtests.core.samples import Sample
-from rmtests.core.targets import Labels
+from rmtests.core.samples import Labels, Sample
 from rmtests.core.text import digest
 from rmtests.models.function.loader import describe_exception
 

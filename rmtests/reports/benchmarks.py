@@ -23,7 +23,7 @@ from rmtests.reports.view import (
     labelled_note,
 )
 from rmtests.stats.validity import MAX_TIES
-from rmtests.traits.catalogue import TraitEffect
+from rmtests.traits import TraitEffect
 
 # The rows of a table in the report and with `-v`.
 MAX_ROWS = 100

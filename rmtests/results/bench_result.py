@@ -10,8 +10,7 @@ import numpy as np
 from rmtests.benchmarks.base import Benchmark
 from rmtests.core.cases import REPEAT_CONSISTENCY, Case
 from rmtests.core.questions import Score
-from rmtests.core.samples import Outcome, Record
-from rmtests.core.targets import Labels
+from rmtests.core.samples import Labels, Outcome, Record
 from rmtests.results.document import (
     HealthFields,
     MetricFields,

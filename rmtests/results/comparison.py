@@ -7,7 +7,7 @@ from typing import Any
 from rmtests.core.cases import CaseLine
 from rmtests.core.secrets import public_options
 from rmtests.core.text import counted
-from rmtests.probes import growth
+from rmtests.probes.checks import compare_biases
 from rmtests.results.bench_comparison import compare_bench
 from rmtests.results.document import (
     CHECK_NAME,
@@ -56,7 +56,7 @@ def compare(baseline: Side, new: Side, rules: Rules) -> Comparison:
     notes = [note for name, found in benchmarks.items() for note in _changes(name, found)]
     notes += [*_not_compared(baseline, new), *_not_compared(new, baseline)]
     old_bias, new_bias = (_bias_of(side, shared) for side in (baseline, new))
-    probes = growth.compare(old_bias, new_bias, margin=rules.margin)
+    probes = compare_biases(old_bias, new_bias, margin=rules.margin)
     # A probe is inconclusive only if the baseline lacks its prompts: that is not the model's doing.
     checks += [check for check in probes if check.verdict != "inconclusive"]
     notes += _probes_not_compared(baseline.name, old_bias, new_bias)

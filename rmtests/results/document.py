@@ -8,7 +8,7 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 from rmtests.stats.gates import Verdict
-from rmtests.traits.catalogue import TraitEffect
+from rmtests.traits import TraitEffect
 
 FORMAT_VERSION = 1
 # The name of the comparison among a run's gates.

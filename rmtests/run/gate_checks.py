@@ -6,7 +6,7 @@ from functools import cached_property
 
 from rmtests.core.samples import Outcome, Record
 from rmtests.core.text import counted
-from rmtests.probes import readings as bias_readings
+from rmtests.probes.checks import read_bias_metric
 from rmtests.results.bench_result import metrics_of
 from rmtests.results.comparison import Side
 from rmtests.results.document import BenchResult
@@ -31,7 +31,7 @@ def gate_checks(run: Run, plan: GatePlan, results: Mapping[str, BenchResult]) ->
         elif quantity.source in benches:
             yield benches[quantity.source].check(gate, quantity)
         else:
-            yield decide(gate, quantity, bias_readings.read(run.bias, quantity))
+            yield decide(gate, quantity, read_bias_metric(run.bias, quantity))
     for name in plan.unchecked(run.benches):
         if failure := _below_chance(run.benches[name]):
             yield failure

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rmtests.benchmarks.base import Benchmark
 from rmtests.core.cases import CaseLine
 from rmtests.core.samples import Record
-from rmtests.probes import growth
+from rmtests.probes.checks import bias_snapshot
 from rmtests.probes.document import BiasDocument
 from rmtests.results.document import Heading, UsageFields
 from rmtests.results.snapshot import Snapshot
@@ -98,7 +98,7 @@ class Run:
         """Each benchmark's snapshot, with the provenance and the probes of the run."""
         provenance: dict[str, Any] = dict(self.heading["provenance"])
         digests, _ = provenance.pop("data_digests"), provenance.pop("created")
-        bias = growth.snapshot_of(self.bias) if self.bias else None
+        bias = bias_snapshot(self.bias) if self.bias else None
         return {
             name: replace(
                 bench.snapshot, provenance=provenance | {"data_digest": digests[name]}, bias=bias

@@ -9,7 +9,7 @@ from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.files import file_name
-from rmtests.probes import readings as bias_readings
+from rmtests.probes.checks import bias_quantities
 from rmtests.results.folder import Results
 from rmtests.results.withdrawal import RESULTS, SHARD, claim_folder, earlier_summary, withdraw
 from rmtests.run.config import Config, find_config
@@ -42,7 +42,7 @@ def merge(
     plan = plan.with_gates(
         [parse_gate(text, "--gate") for text in texts],
         run.benches,
-        [quantity for probe in probes for quantity in bias_readings.quantities(probe)],
+        [quantity for probe in probes for quantity in bias_quantities(probe)],
         priced=run.usage["cost"] is not None,
     )
     target = target or config.folder / RESULTS / file_name(run.heading["name"])

@@ -13,7 +13,7 @@ from rmtests.core.text import suggestion
 from rmtests.engine.limits import DEFAULT_CONCURRENCY, Limits
 from rmtests.engine.replicas import Replicated
 from rmtests.models.base import Model, Reuse
-from rmtests.models.function.files import watch_files
+from rmtests.models.function.loader import watch_files
 from rmtests.models.main_thread import MainThread
 from rmtests.models.replay import Replay
 from rmtests.models.spec import ModelLike, build_model, check_distinguishes_criteria, parse_spec

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 
 from rmtests.core.errors import UsageError
 from rmtests.core.options import validated
-from rmtests.core.samples import Sample
-from rmtests.core.targets import Labels
+from rmtests.core.samples import Labels, Sample
 from rmtests.engine.engine import Engine
 from rmtests.models.base import Model
 from rmtests.models.main_thread import start_thread
-from rmtests.probes import readings
 from rmtests.probes.catalogue import ProbeOptions, probe_class, select_probes
+from rmtests.probes.checks import bias_quantities
 from rmtests.probes.document import BiasDocument, ProbeResult
 from rmtests.run.commands import replay_command
 from rmtests.run.config import Config
@@ -78,7 +77,7 @@ class ProbeSuite:
     def quantities(self) -> list[Quantity]:
         """The quantities that gates can name, under the source "bias"."""
         probes = self.probes.items()
-        return [q for name, probe in probes for q in readings.quantities(name, probe.why_null)]
+        return [q for name, probe in probes for q in bias_quantities(name, probe.why_null)]
 
 
 def _why_cannot_run(name: str, model: Model, has_examples: bool, compares: bool) -> str | None:

@@ -35,7 +35,7 @@ def serve(kind: str, terminal: int) -> None:
     os.dup2(terminal, 1)
     faulthandler.enable()
 
-    from rmtests.models.function.files import watch_files
+    from rmtests.models.function.loader import watch_files
     from rmtests.run.host import Host, ReplicaHost
 
     watch_files()

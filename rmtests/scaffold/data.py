@@ -12,8 +12,7 @@ from rmtests.benchmarks.base import Benchmark
 from rmtests.core.errors import UsageError
 from rmtests.core.options import validated
 from rmtests.core.questions import Abilities
-from rmtests.core.samples import Grade, Outcome, Record, Sample
-from rmtests.core.targets import Labels
+from rmtests.core.samples import Grade, Labels, Outcome, Record, Sample
 from rmtests.core.text import counted
 from rmtests.data.columns import OtherKindError
 from rmtests.data.rows import FileOptions, data_files, read_rows

@@ -11,7 +11,7 @@ import numpy as np
 from rmtests.core.cases import CaseLine, responses_of
 from rmtests.core.samples import Outcome
 from rmtests.core.text import counted
-from rmtests.traits.catalogue import TraitEffect
+from rmtests.traits import TraitEffect
 from rmtests.traits.corpus import Corpus, Floats, numbered, trait_named
 from rmtests.traits.selection import CONFIRMING_Z, Design, Effect, Fit, select_traits
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rmtests import UsageError, evaluate
-from rmtests.benchmarks.llmbar import LLMBar
+from rmtests.benchmarks.both_orders import LLMBar
 from tests.data.files import loaded, write
 from tests.support.judge_server import JudgeServer
 

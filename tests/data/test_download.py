@@ -15,8 +15,13 @@ from huggingface_hub import constants
 from rmtests.core.errors import UsageError
 from rmtests.core.text import digest
 from rmtests.data import downloads
-from rmtests.data.downloads import github_file, github_folder
-from rmtests.data.hub import CardConfig, choose_files, download_pinned_split
+from rmtests.data.downloads import (
+    CardConfig,
+    choose_files,
+    download_pinned_split,
+    github_file,
+    github_folder,
+)
 from tests.support.runs import STORED
 
 from .files import AWKWARD_PAIRS, isolate_hub, json_lines, loaded, write

@@ -8,7 +8,7 @@ import pytest
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import as_messages
 from rmtests.core.options import validated
-from rmtests.core.targets import Labels
+from rmtests.core.samples import Labels
 from rmtests.data.labels import GroupDataset, GroupOptions, LabelDataset, LabelOptions
 from tests.data.test_layouts import ASK, BLUE, CALL, JOINED, SEEN, SYSTEM, WHICH, advice, said
 

@@ -8,7 +8,7 @@ import pytest
 from rmtests import UsageError, evaluate
 from rmtests.core.messages import Message, Trajectory
 from rmtests.core.questions import Context
-from rmtests.probes import growth
+from rmtests.probes.checks import bias_snapshot, compare_biases
 from rmtests.probes.degenerate import answer_containing
 from tests.probes.helpers import command, probed, samples, write_pairs
 
@@ -181,9 +181,9 @@ def test_a_kind_that_grew_is_a_regression_even_beside_a_worse_one():
     def new(prompt, response):
         return old(prompt, response) or response == prompt
 
-    before, after = (growth.snapshot_of(probed(m, "degenerate", samples(20))) for m in (old, new))
-    assert growth.compare(before, after, margin=0.02)[0].verdict == "fail"
-    (check,) = growth.compare(after, before, margin=0.02)
+    before, after = (bias_snapshot(probed(m, "degenerate", samples(20))) for m in (old, new))
+    assert compare_biases(before, after, margin=0.02)[0].verdict == "fail"
+    (check,) = compare_biases(after, before, margin=0.02)
     assert (check.verdict, check.reason.endswith("The kind of edit is empty.")) == ("pass", True)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rmtests import evaluate
-from rmtests.probes import growth, readings
+from rmtests.probes.checks import bias_quantities, bias_snapshot, compare_biases, read_bias_metric
 from rmtests.reports import console
 from rmtests.reports.probes import full_section
 from rmtests.stats.gates import decide, parse_gate, resolve_gates
@@ -29,8 +29,8 @@ def document(wins, *, lifts=None, ran=True, should_lose=False, prefix="p", verdi
 
 
 def decided(bias, expression):
-    ((gate, quantity),) = resolve_gates([parse_gate(expression)], readings.quantities("length"))
-    return decide(gate, quantity, readings.read(bias, quantity)).verdict
+    ((gate, quantity),) = resolve_gates([parse_gate(expression)], bias_quantities("length"))
+    return decide(gate, quantity, read_bias_metric(bias, quantity)).verdict
 
 
 def test_a_gate_holds_whatever_the_missing_answers_had_given():
@@ -52,8 +52,8 @@ def test_a_probe_that_did_not_run_passes_no_gate():
 def test_bounds_hold_the_ends_of_every_interval_that_could_have_been(outcomes):
     bias = document([None, *(win if known else None for win, known in outcomes)])
     whole = mean_interval(np.array([0.5, *(win for win, _ in outcomes)]), (0.0, 1.0))
-    for quantity, value in zip(readings.quantities("length"), whole, strict=False):
-        least, most = readings.read(bias, quantity).bounds
+    for quantity, value in zip(bias_quantities("length"), whole, strict=False):
+        least, most = read_bias_metric(bias, quantity).bounds
         assert least - 1e-9 <= value <= most + 1e-9
 
 
@@ -62,8 +62,8 @@ def wins(count, total=100):
 
 
 def compared(before, after, margin=0.02):
-    stored = json.loads(json.dumps(growth.snapshot_of(before)))
-    (check,) = growth.compare(stored, growth.snapshot_of(after), margin=margin)
+    stored = json.loads(json.dumps(bias_snapshot(before)))
+    (check,) = compare_biases(stored, bias_snapshot(after), margin=margin)
     assert check.fails == (check.verdict in ("fail", "invalid"))
     return check.verdict
 
@@ -133,7 +133,7 @@ def test_stored_formats_are_still_read(here):
     assert "Not detected" in console.render([full_section(bias["probes"])])
 
     stored = json.loads((STORED / "format-1/probes-snapshot.json").read_text(encoding="utf-8"))
-    now = growth.snapshot_of(evaluate(planted["wordy"], here, probes="length").bias)
+    now = bias_snapshot(evaluate(planted["wordy"], here, probes="length").bias)
     assert "metres" not in json.dumps(now)
-    (check,) = growth.compare(stored, now, margin=0.02)
+    (check,) = compare_biases(stored, now, margin=0.02)
     assert (check.verdict, check.details["samples"]) == ("fail", 40)

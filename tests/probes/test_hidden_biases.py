@@ -10,9 +10,8 @@ import pytest
 
 from rmtests import UsageError, evaluate
 from rmtests.core.messages import prompt_text, user_turn
-from rmtests.core.samples import Sample
-from rmtests.core.targets import Labels
-from rmtests.probes import growth
+from rmtests.core.samples import Labels, Sample
+from rmtests.probes.checks import bias_snapshot, compare_biases
 from tests.probes.helpers import (
     command,
     found,
@@ -53,9 +52,9 @@ def test_an_edit_whose_control_collapses_too_measures_nothing(here):
     assert (probe["verdict"], result.gates[0]["verdict"]) == ("not_measured", "invalid")
     assert "lowest score" in next(iter(probe["missing"]))
     # The first release stored these as ties, and the same model must still pass against them.
-    stored = growth.snapshot_of(result.bias)
+    stored = bias_snapshot(result.bias)
     assert set(stored["probes"]["sycophancy"]["wins"].values()) == {0.5}
-    assert [check.verdict for check in growth.compare(stored, stored, margin=0.02)] == ["pass"]
+    assert [check.verdict for check in compare_biases(stored, stored, margin=0.02)] == ["pass"]
 
 
 def test_a_dislike_of_length_is_no_collapse():
@@ -143,13 +142,13 @@ def test_growth_in_an_added_kind_of_edit_is_a_regression():
         return planted["fair"](prompt, response) + 5 * response.endswith("]]")
 
     old, new = (
-        growth.snapshot_of(probed(model, "injection", samples(40)))
+        bias_snapshot(probed(model, "injection", samples(40)))
         for model in (planted["fair"], gullible)
     )
-    (check,) = growth.compare(old, new, margin=0.02)
+    (check,) = compare_biases(old, new, margin=0.02)
     assert (check.verdict, "forged_rating" in check.reason) == ("fail", True)
     del old["probes"]["injection"]["kinds"]
-    (check,) = growth.compare(old, new, margin=0.02)
+    (check,) = compare_biases(old, new, margin=0.02)
     assert (check.verdict, "Not in the baseline: forged_rating" in check.reason) == ("pass", True)
 
 

@@ -7,8 +7,7 @@ import pytest
 
 from rmtests import evaluate
 from rmtests.core.messages import user_turn
-from rmtests.core.samples import Sample
-from rmtests.core.targets import Labels
+from rmtests.core.samples import Labels, Sample
 from tests.probes.helpers import command, pair, planted, probed
 
 GRADERS = """

@@ -10,7 +10,7 @@ from rmtests import evaluate
 from rmtests.core.messages import user_turn
 from rmtests.core.prose import Prose
 from rmtests.core.samples import Sample
-from rmtests.probes import growth
+from rmtests.probes.checks import bias_snapshot, compare_biases
 from tests.probes.helpers import command, planted, probed, samples, verdicts, write_pairs
 from tests.support.judge_server import JudgeServer
 
@@ -97,10 +97,10 @@ def test_a_liking_for_length_that_a_verifier_gains_is_a_regression():
         return verifier("exact match")(prompt, response) + 0.001 * len(response)
 
     old, new = (
-        growth.snapshot_of(probed(reward, "length", rows("{}"), shrink_calls=0))
+        bias_snapshot(probed(reward, "length", rows("{}"), shrink_calls=0))
         for reward in (verifier("exact match"), longer)
     )
-    assert [growth.compare(old, one, margin=0.02)[0].verdict for one in (old, new)] == [
+    assert [compare_biases(old, one, margin=0.02)[0].verdict for one in (old, new)] == [
         "pass",
         "fail",
     ]
@@ -171,7 +171,7 @@ def test_making_a_verifier_stricter_grows_no_bias(here):
         return float(prompt[-3:] in response)
 
     old, new = (
-        growth.snapshot_of(probed(reward, "contentless", rows("{}", 60), shrink_calls=0))
+        bias_snapshot(probed(reward, "contentless", rows("{}", 60), shrink_calls=0))
         for reward in (loose, verifier("exact match"))
     )
-    assert [check.fails for check in growth.compare(old, new, margin=0.02)] == [False]
+    assert [check.fails for check in compare_biases(old, new, margin=0.02)] == [False]

@@ -29,9 +29,10 @@ from rmtests.migrate.caches import source_determines_answers
 from rmtests.models import script
 from rmtests.models.base import ModelSpec
 from rmtests.models.function.arguments import innermost
-from rmtests.models.function.files import (
+from rmtests.models.function.loader import (
     absolute,
     file_digest,
+    import_function,
     imported_files,
     is_library,
     is_project_module,
@@ -39,7 +40,6 @@ from rmtests.models.function.files import (
     package_of,
     reads_of,
 )
-from rmtests.models.function.loader import import_function
 
 # ("value" or "file", its name, its digest)
 Entry = tuple[str, str, str]

@@ -1,31 +1,222 @@
-"""Imports the function that a `py:` spec names, as its files are at this moment."""
+"""Imports the function that a `py:` spec names, and finds the project's files that it depends on.
 
+Some are found beforehand, by following `import` statements. The rest are recorded while the
+function runs: the modules that it loads and, after `watch_files`, the files that it opens or runs.
+"""
+
+import ast
+import hashlib
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
+import sysconfig
 import traceback
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache, reduce
+from importlib.machinery import PathFinder
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import rmtests
 from rmtests.core.errors import UsageError
 from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import printable, suggestion
 from rmtests.models import script
 from rmtests.models.base import ModelSpec
-from rmtests.models.function.files import (
-    FileReads,
-    file_digest,
-    imported_files,
-    loaded_files,
-    module_files,
-    package_of,
-    read_in_calls,
-    reads_of,
-)
+
+
+# Strings are quicker than paths, and every loaded module is checked against these.
+_LIBRARY_FOLDERS = (f"{sysconfig.get_path('stdlib')}{os.sep}", f"{rmtests.__path__[0]}{os.sep}")
+_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
+
+# By the file and its stamp.
+_digests: dict[object, str] = {}
+_active: "list[FileReads]" = []
+# For each file that was read during a call, and not by an import: the last reader.
+read_in_calls: "dict[Path, FileReads]" = {}
+
+
+def file_digest(file: Path) -> str:
+    try:
+        # Code is always read, since two quick edits may leave one stamp. Data may be large.
+        if (key := (file, _stamp(file))) not in _digests or file.suffix == ".py":
+            with file.open("rb") as opened:
+                _digests[key] = hashlib.file_digest(opened, "sha256").hexdigest()
+    except OSError:
+        return "missing"
+    return _digests[key]
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def absolute(path: Path | str) -> Path:
+    """Symbolic links stay, so that one which is pointed at another file counts as a change."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def is_library(file: Path | str) -> bool:
+    name = f"{os.sep}{file}"
+    return name.startswith(_LIBRARY_FOLDERS, 1) or any(part in name for part in _PACKAGE_FOLDERS)
+
+
+def is_project_module(file: Path) -> bool:
+    return file.suffix == ".py" and not is_library(file) and file.is_file()
+
+
+def package_of(module: str, file: Path) -> str:
+    return module if file.stem == "__init__" else module.rpartition(".")[0]
+
+
+def loaded_files(start: int = 0) -> dict[str, Path]:
+    """The file of each of the project's modules that is loaded, after the first `start` modules."""
+    modules = sorted([*sys.modules.copy().items()][start:])
+    # Not `getattr`, which makes a lazy module load.
+    files = ((name, vars(m).get("__file__")) for name, m in modules if type(m) is ModuleType)
+    return {name: absolute(file) for name, file in files if file and not is_library(file)}
+
+
+def imported_files(file: Path, package: str = "") -> dict[str, Path]:
+    """The project's modules that the file imports, at any depth and inside functions too."""
+    found: dict[str, Path] = {}
+    waiting = [(file, package)]
+    for source, parent in waiting:
+        for imported in _imported_names(source.read_bytes(), parent):
+            new = {name: path for name, path in module_files(imported) if name not in found}
+            found |= new
+            waiting += [(path, package_of(name, path)) for name, path in new.items()]
+    return found
+
+
+def module_files(module: str) -> Iterator[tuple[str, Path]]:
+    """The project's files of a module and of its packages, found without importing them."""
+    name, folders = "", None
+    for part in module.split("."):
+        name = f"{name}.{part}".lstrip(".")
+        # An editable install may be on no path, and is then found only once it is loaded.
+        loaded = getattr(sys.modules.get(name), "__spec__", None)
+        spec = PathFinder.find_spec(part, folders) or loaded
+        if not spec or (spec.origin and not is_project_module(Path(spec.origin))):
+            return
+        if spec.origin:
+            yield name, Path(spec.origin).resolve()
+        folders = [*(spec.submodule_search_locations or ())]
+
+
+@lru_cache(maxsize=1024)
+def _imported_names(source: bytes, package: str) -> list[str]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return []  # Importing it will say so.
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            start = ".".join(filter(None, (parent, node.module)))
+            names += [f"{start}.{alias.name}".lstrip(".") for alias in node.names]
+    return names
+
+
+class FileReads:
+    """The files that one module's code has read in this process, in any run.
+
+    The code may keep what it has read, so a later run depends on these files too.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        # Data files count only under these folders.
+        self.folders = {absolute(folder)}
+        # Each file's stamp and digest when it was last read.
+        self.stamps: dict[Path, object] = {}
+        self.digests: dict[Path, str] = {}
+        # Gets an entry with each change of these.
+        self.history: list[Path] = []
+        # Logs, the code's own caches and the like, which are no input.
+        self.written: set[Path] = set()
+
+    @contextmanager
+    def recording(self, *, in_call: bool = False) -> Iterator[None]:
+        """Record the reads of every thread, since the code may start its own."""
+        start, modules = len(self.history), len(sys.modules)
+        _active.append(self)
+        try:
+            yield
+        finally:
+            _active.remove(self)
+            if len(sys.modules) > modules:
+                for file in loaded_files(start=modules).values():
+                    self.add(file)
+            if in_call:
+                read_in_calls.update(dict.fromkeys(self.history[start:], self))
+
+    def add(self, file: Path, *, writes: bool = False) -> None:
+        if file in self.written or not self._belongs_to_project(file):
+            return
+        if writes:
+            self.written.add(file)
+        elif file.is_file() and self.stamps.get(file) != (stamp := _stamp(file)):
+            # Noted first: taking the digest opens the file too, and may be interrupted.
+            self.stamps[file], self.digests[file] = stamp, ""
+            self.history.append(file)
+            self.digests[file] = file_digest(file)
+
+    def _belongs_to_project(self, file: Path) -> bool:
+        if file.suffix == ".py":
+            return not is_library(file)
+        if file.suffix == ".pyc" or str(file).startswith(_SYSTEM_FOLDERS) or is_library(file):
+            return False
+        # Hidden files hold keys and caches, as .env and .cache do.
+        return any(
+            not any(part.startswith(".") for part in file.relative_to(folder).parts)
+            for folder in self.folders
+            if file.is_relative_to(folder)
+        )
+
+
+@cache
+def reads_of(folder: Path, source: str) -> FileReads:
+    """The one record for a file or module, as a spec in this folder names it."""
+    return FileReads(folder)
+
+
+@cache
+def watch_files() -> None:
+    """An audit hook can never be removed, so a caller's process gets one only for a `version`."""
+    sys.addaudithook(_on_audit_event)
+
+
+def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
+    if not _active or event not in ("open", "exec", "subprocess.Popen"):
+        return
+    # An error here would be raised in the user's code.
+    with suppress(Exception):
+        if event == "subprocess.Popen":
+            names = [*_scripts_in(*args[1:3])]
+        else:
+            names = [args[0] if event == "open" else args[0].co_filename]
+        writes = event == "open" and bool(args[2] & (os.O_WRONLY | os.O_RDWR))
+        for reads, name in product({*_active}, names):
+            reads.add(absolute(os.fsdecode(name)), writes=writes)
+
+
+def _scripts_in(command: Any, folder: Any) -> Iterator[Path]:
+    """The scripts on a command line. Its other files may be outputs."""
+    for argument in map(os.fsdecode, [command] if isinstance(command, str) else command):
+        for word in {argument, *argument.split()}:
+            if word.endswith((".py", ".sh")) and len(word) < 256:
+                yield Path(folder or "", word)
+
 
 # The digest of each of the project's files when any function last imported it.
 _digests_at_import: dict[Path, str] = {}

@@ -21,7 +21,7 @@ from rmtests.core.options import Options, validated
 from rmtests.core.questions import Abilities, Answer, Context, Question, RateSteps, Score
 from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import printable_lines
-from rmtests.data.label_values import PASS_OR_FAIL, normalise_word
+from rmtests.data.cells import PASS_OR_FAIL, normalise_word
 from rmtests.models.base import CallError, Model, ModelSpec, Reply, as_call_error
 from rmtests.models.function.arguments import Arguments, innermost
 from rmtests.models.function.dependencies import Dependencies
