@@ -29,7 +29,6 @@ from rmtests.core.text import printable, suggestion
 from rmtests.models import script
 from rmtests.models.base import ModelSpec
 
-
 # Strings are quicker than paths, and every loaded module is checked against these.
 _LIBRARY_FOLDERS = (f"{sysconfig.get_path('stdlib')}{os.sep}", f"{rmtests.__path__[0]}{os.sep}")
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
