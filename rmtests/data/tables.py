@@ -195,12 +195,19 @@ def _csv_records(file: TextIO, header: _Header, source: Source) -> Iterator[_Rec
                 yield lines.row_start, cells
             lines.start_row()
     except csv.Error as error:
-        is_cut = "end of data" in str(error)
-        cause = "the file ends inside a quoted cell" if is_cut else "text follows a closing quote"
+        if "end of data" in str(error):
+            problem = (
+                "the file ends inside a quoted cell. If it was cut short, export or download it "
+                "again; else close the quote."
+            )
+        else:
+            problem = (
+                "text follows a closing quote. Put the whole cell in quotes, and double each "
+                'quote inside it ("").'
+            )
         raise UsageError(
-            f"{source.where(lines.row_start)}: {cause}. If the file was cut short, export it "
-            'again. Else put the whole cell in quotes and double each quote inside it (""), or, if '
-            "this file never quotes its cells, set quoted = false."
+            f"{source.where(lines.row_start)}: {problem} If this file never quotes its cells, set "
+            "quoted = false."
         ) from None
     if not lines.last.endswith(("\n", "\r", '"')):
         source.note(
