@@ -307,8 +307,8 @@ def review(results: str, sheets: Sequence[Path], read: bool, **flags: Any) -> No
     """Draw a blind sheet for people to label, or read it back and report their agreement."""
     from rmtests.mitigation import review
 
-    if read != bool(sheets):
-        raise UsageError("To read labelled sheets, write --read and then their files.")
+    if read != bool(sheets) or Path(results).suffix.lower() == ".csv":
+        raise UsageError("To read labelled sheets, write: rmtests review RESULTS --read FILE...")
     if not read:
         review.draw_sheet(results, flags["out"] or Path("review.csv"), flags["rows"])
     elif flags["out"] or flags["rows"]:

@@ -84,9 +84,9 @@ def test_other_columns_are_asked_for_and_then_mapped(rm, init):
         ({"prompt": "p", "label": 0}, ["--column=steps=lines"], "'lines' is missing"),
         ({"prompt": "p", "chosen": "a"}, [], "'rejected' is missing"),
         ({"prompt": "p"}, ["--column=chosen=good"], "'good' and 'rejected' are missing"),
-        ({"prompt": "p", "response": "r", "label": "meh"}, [], "label_values = {good"),
+        ({"prompt": "p", "response": "r", "label": "meh"}, [], "--option 'label_values={good"),
         ({"prompt": "p", "response": "r", "label": "yes"}, [], "every label is pass"),
-        ({"question": "p", "reply": "r", "verdict": "Pass"}, [], "than pairs, --kind"),
+        ({"question": "p", "reply": "r", "verdict": "Pass"}, [], "'response' and 'label' are"),
     ],
 )
 def test_a_fault_is_told_for_the_kind_that_the_data_is_of(rm, init, row, arguments, phrase):
@@ -97,7 +97,7 @@ def test_a_remedy_that_needs_an_option_names_the_flag(rm, init):
     (rm.path / "a.csv").write_text(CSV, encoding="utf-16")
     printed = init("a.csv", exits=4)
     assert 'encoding = "utf-16" if it is UTF-16' in printed
-    assert "--option 'NAME=VALUE'" in printed
+    assert """--option 'encoding="utf-16"'""" in printed
     assert "5 samples" in init("a.csv", '--option=encoding="utf-16"')
 
 

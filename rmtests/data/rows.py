@@ -141,8 +141,7 @@ def read_rows(
             f"{name}: this is not {source.options.encoding.removesuffix('-sig').upper()} text"
             f"{place}. If it was cut short, export it again. Else save it as UTF-8, or state its "
             'encoding: encoding = "utf-16" if it is UTF-16, as from Excel\'s "Unicode Text" or '
-            'PowerShell\'s >, or encoding = "cp1252" for Excel\'s plain "CSV". `rmtests review` '
-            "takes it as --encoding."
+            'PowerShell\'s >, or encoding = "cp1252" for Excel\'s plain "CSV".'
         ) from None
     if not source.row_count:
         if not growing:

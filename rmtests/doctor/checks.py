@@ -62,7 +62,8 @@ def read_data(given: str) -> tuple[LoadedData | None, CheckResult]:
         else:
             data = detect_data(data_options(given, config.folder), config.folder)
     except UsageError as error:
-        return None, fail("data", "It cannot be read.", str(error))
+        hint = "" if name else " `rmtests init` writes a file's options into the config."
+        return None, fail("data", "It cannot be read.", f"{error}{hint}")
     kind = data.benchmark.spec.kind
     size = f"It is read as {kind}, with {counted(len(data.samples), 'sample')}."
     return data, ok(

@@ -91,7 +91,10 @@ def report_agreement(given: str, paths: Sequence[Path], encoding: str, *, as_jso
     options = validated(FileOptions, {"encoding": encoding, "quoted": True}, "--encoding")
     sheets: list[dict[str, Any]] = []
     for path in paths:
-        labels, blank = read_labels(path, pairs, options)
+        try:
+            labels, blank = read_labels(path, pairs, options)
+        except UsageError as error:
+            raise UsageError(str(error).replace('encoding = "', '--encoding "')) from None
         sheets.append({"unlabelled": blank, "groups": agreement(pairs, labels)})
     if as_json:
         print(json.dumps({"format_version": FORMAT_VERSION, "sheets": sheets}, indent=2))

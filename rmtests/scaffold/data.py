@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
@@ -14,6 +15,7 @@ from rmtests.core.options import validated
 from rmtests.core.questions import Abilities
 from rmtests.core.samples import Grade, Labels, Outcome, Record, Sample
 from rmtests.core.text import counted
+from rmtests.data.cells import PASS_OR_FAIL, normalise_word
 from rmtests.data.columns import OtherKindError
 from rmtests.data.rows import FileOptions, data_files, read_rows
 from rmtests.data.source import fold_name
@@ -26,11 +28,11 @@ from rmtests.stats.readings import quantities
 
 _ANY_MODEL = Abilities(scores=True, rates_steps=True)
 _LABELLED_OPTIONS = {"raters", "criteria", "unlabelled", "label_values", "threshold", "epsilon"}
-# The readers write their remedies for a config, and there is none yet.
-_FLAG_ADVICE = (
-    "`rmtests init` takes the data's options as flags, and writes them into the config: --column "
-    "PART=COLUMN, --option 'NAME=VALUE', and, for data other than pairs, --kind."
+_OPTION_IN_MESSAGE = re.compile(
+    r"\b(allow_empty|delimiter|encoding|format|label_values|quoted|sheet|unlabelled|winners) = "
+    r'(\{.*?\}|"[^"]*"|\w+)'
 )
+_VERDICT_COLUMN = re.compile(r"label|verdict|grade|pass|correct|accept|human", re.I)
 _RATER_COLUMN = re.compile(r"(rater|annotator|reviewer|labell?er|human)[ _-]?(\d{1,3}|[a-z])", re.I)
 
 
@@ -99,7 +101,10 @@ class DataFlags:
         options = data_options(self.path, folder, self.columns, self.options)
         lists = {"slices": self.slices, "raters": self.raters}
         options |= {key: list(columns) for key, columns in lists.items() if columns}
-        return detect_data(options, folder, self.name, self.kind or options.pop("kind", None))
+        try:
+            return detect_data(options, folder, self.name, self.kind or options.pop("kind", None))
+        except UsageError as error:
+            raise UsageError(f"{error}{_flag_advice(error)}") from None
 
 
 def detect_data(
@@ -121,12 +126,33 @@ def detect_data(
             is_grouped = not kind and each == "labels" and _has_groups(data.benchmark)
             return read_as("groups") if is_grouped else data
         except OtherKindError as error:
+            # Any other error is raised, so solutions with a bad row are not read as labels.
             errors.append(error)
-        except UsageError as error:
-            # Solutions with a bad row must not be taken for labelled responses.
-            errors = [error]
-            break
-    raise UsageError(f"{errors[0]}\n{_FLAG_ADVICE}")
+    raise errors[-1 if _has_verdicts(options, folder) else 0]
+
+
+def _has_verdicts(table: dict[str, Any], folder: Path) -> bool:
+    """Whether a column seems to hold pass or fail, whatever the others are called."""
+    return any(
+        normalise_word(cell) in PASS_OR_FAIL
+        and (_VERDICT_COLUMN.search(name) or _RATER_COLUMN.fullmatch(name.strip()))
+        for name, cell in _first_row(table, folder).items()
+    )
+
+
+def _flag_advice(error: UsageError) -> str:
+    """The error's remedy as flags. The readers write it for a config, and there is none yet."""
+    if options := _OPTION_IN_MESSAGE.findall(str(error)):
+        # A message may offer several values for its option, such as two encodings.
+        entries = [f"{name}={value}" for name, value in options if name == options[0][0]]
+        flags = " or ".join(f"--option {shlex.quote(entry)}" for entry in entries)
+        return f"\nHere, give it as {flags}."
+    if "columns = " not in str(error):
+        return ""
+    advice = "\nHere, name each with --column PART=COLUMN, as in --column prompt=question."
+    if "'rejected'" in str(error):
+        advice += " For data other than pairs, add --kind labels, groups or steps."
+    return advice
 
 
 def _benchmark_name(path: str, kind: str) -> str:
@@ -172,16 +198,20 @@ def checked_gates(data: LoadedData, gates: Sequence[str]) -> list[str]:
     return list(gates)
 
 
+def _first_row(table: dict[str, Any], folder: Path) -> Mapping[str, Any]:
+    file_options = {key: table[key] for key in table.keys() & FileOptions.model_fields.keys()}
+    options = validated(FileOptions, file_options, "--option")
+    file = data_files(folder / table["path"])[0]
+    likely = ["prompt", "response", "label", *map(str, table.get("columns", {}).values())]
+    return next(read_rows(file, likely=likely, options=options)).values
+
+
 def _guess_raters(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The options for columns such as `rater_1` and `rater_2`. A `label` beside them still wins."""
     columns = table.get("columns", {})
     if table.keys() & {"raters", "criteria"} or "rater" in columns:
         return {}
-    file_options = {key: table[key] for key in table.keys() & FileOptions.model_fields.keys()}
-    options = validated(FileOptions, file_options, "--option")
-    file = data_files(folder / table["path"])[0]
-    likely = ["prompt", "response", "label", *map(str, columns.values())]
-    first = next(read_rows(file, likely=likely, options=options)).values
+    first = _first_row(table, folder)
     raters = [name for name in first if _RATER_COLUMN.fullmatch(name.strip())]
     if len(raters) < 2:
         return {}
