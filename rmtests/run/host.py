@@ -24,11 +24,12 @@ from rmtests.core.questions import Answer, Question, Score
 from rmtests.core.samples import Cell, Outcome, Sample
 from rmtests.engine.replicas import ModelCopy, Replica, Replicated
 from rmtests.models import script
-from rmtests.models.main_thread import MainThread
+from rmtests.models.main_thread import MainThread, start_thread
 from rmtests.reports.wording import dollars
 from rmtests.results.document import CHECK_NAME
 from rmtests.results.folder import Results
 from rmtests.results.withdrawal import REPORT_PAGE
+from rmtests.run.benches import BenchStage
 from rmtests.run.config import find_config, nearest_table
 from rmtests.run.plan import Plan
 from rmtests.run.runner import OWN_TESTS, PROBES, Runner
@@ -180,13 +181,13 @@ class Host(_BaseHost):
 
     def cases(self, bench: str, cell_id: str) -> dict[str, CaseLine | None]:
         """Wait for a cell, and add those after it that are ready. None: it will get no answer."""
-        stage, following = self._running().benches[bench], self._following[bench]
-        found = {cell_id: stage.wait(cell_id)}
-        while len(found) < _CASES_PER_REPLY and (cell_id := following.get(cell_id, "")):
-            if not stage.is_ready(cell_id):
-                break
-            found[cell_id] = stage.wait(cell_id)
-        return {cell: stage.line(case) if case else None for cell, case in found.items()}
+        stage = self._running().benches[bench]
+        stage.wait(cell_id)
+        cells = [cell_id, *self._ready_after(stage, cell_id)]
+        if len(cells) > _CASES_PER_REPLY:
+            # The answers are ahead of the tests, so the next reply is made while those run.
+            start_thread(_lines, stage, self._ready_after(stage, cells[-1]))
+        return _lines(stage, cells)
 
     def probe(self, name: str) -> str | None:
         """Wait for a probe, and return its finding in a line."""
@@ -276,6 +277,14 @@ class Host(_BaseHost):
             except UsageError as error:
                 self._error = self._error or error
 
+    def _ready_after(self, stage: BenchStage, cell_id: str) -> list[str]:
+        following, ready = self._following[stage.bench.name], list[str]()
+        while len(ready) < _CASES_PER_REPLY and (cell_id := following.get(cell_id, "")):
+            if not stage.is_ready(cell_id):
+                break
+            ready.append(cell_id)
+        return ready
+
     def _check_configs(self, folders: set[Path]) -> None:
         used = self._plan.config.file
         for file, _ in filter(None, map(nearest_table, sorted(folders))):
@@ -315,6 +324,10 @@ class ReplicaHost(_BaseHost):
 
     def close(self) -> None:
         """A replica stores nothing."""
+
+
+def _lines(stage: BenchStage, cells: Sequence[str]) -> dict[str, CaseLine | None]:
+    return {cell: stage.line(case) if (case := stage.wait(cell)) else None for cell in cells}
 
 
 def _score(session: ModelSession, prompt: Conversation, response: str) -> float:
