@@ -128,6 +128,12 @@ def report(what: str, measured: float, reference: float, target: float, unit: st
     )
 
 
+def medians(runs: list[tuple[Timed, Timed]], field: str) -> list[float]:
+    """Of each side. The sides take turns, since a shared machine's speed drifts."""
+    sides = zip(*runs, strict=True)
+    return [statistics.median(getattr(run, field) for run in side) for side in sides]
+
+
 def judged(folder: Path, url: str, *args: object, checkout: Path = ROOT) -> Timed:
     model = ("--rm-model=judge", f"--rm-base-url={url}", "--rm-probes=none")
     return pytest_run(folder, *model, GATE, *args, checkout=checkout)
@@ -183,10 +189,10 @@ def measure_warm(folder: Path, data: Path) -> None:
     with judge(0) as url:
         judged(folder, url, *args)
         paid = stats_of(url)["calls"]
-        warm = judged(folder, url, *args)
-        print(f"warm rerun: {stats_of(url)['calls'] - paid} calls")
-    empty = empty_tests(folder, 9 * FULL_SAMPLES)
-    report("  warm rerun / empty tests", warm.seconds, empty.seconds, 1.5)
+        count = 9 * FULL_SAMPLES
+        runs = [(judged(folder, url, *args), empty_tests(folder, count)) for _ in range(5)]
+        print(f"warm reruns: {stats_of(url)['calls'] - paid} calls")
+    report("  warm rerun / empty tests (medians)", *medians(runs, "seconds"), 1.5)
 
 
 def write_pairs(folder: Path, count: int) -> list[str]:
@@ -203,16 +209,13 @@ def write_pairs(folder: Path, count: int) -> list[str]:
 def measure_small(folder: Path, _: Path) -> None:
     args = write_pairs(folder, 3)
     runs = [(pytest_run(folder, *args), empty_tests(folder, 3)) for _ in range(11)]
-    ours, bare = (
-        statistics.median(run.cpu_seconds for run in side) for side in zip(*runs, strict=True)
-    )
-    report("3 pairs / bare pytest, CPU time (medians)", ours, bare, 4)
+    report("3 pairs / bare pytest, CPU time (medians)", *medians(runs, "cpu_seconds"), 4)
 
 
 def measure_pairs(folder: Path, _: Path) -> None:
-    run = pytest_run(folder, *write_pairs(folder, MANY_PAIRS))
-    empty = empty_tests(folder, MANY_PAIRS)
-    report(f"{MANY_PAIRS:,} pairs / as many empty tests", run.seconds, empty.seconds, 1.5)
+    args = write_pairs(folder, MANY_PAIRS)
+    runs = [(pytest_run(folder, *args), empty_tests(folder, MANY_PAIRS)) for _ in range(2)]
+    report(f"{MANY_PAIRS:,} pairs / as many empty tests", *medians(runs, "seconds"), 1.5)
 
 
 def measure_scale(folder: Path, data: Path) -> None:
