@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Generator, Iterable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +93,8 @@ class Controller:
         self._failed_tests: int | None = None
         self._cells_reached: defaultdict[str, set[str]] = defaultdict(set)
         self._probes_reached: set[str] = set()
+        # By benchmark, the request for the cases after those whose tests are running.
+        self._next_cases: dict[str, Future[Any]] = {}
 
     def link(self, method: str, /, *args: Any) -> Any:
         """The `Link` of this process, and of every worker."""
@@ -102,6 +104,8 @@ class Controller:
             return spare_unused(self._config)
         if method in ("cases", "probe") and not self._calls_model:
             return None  # As under `--setup-only`.
+        if method == "cases" and not self._workers:
+            return self._cases(*args)
         if method == "ask":  # From inside a test, whose output is captured.
             return self._process(method, *args) or {"error": self._process.crash}
         return self._wait_for(method, *args)
@@ -211,8 +215,20 @@ class Controller:
         if self._calls_model and not self._passed and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
+    def _cases(self, bench: str, cell_id: str) -> Any:
+        """If the answers are ahead of the tests, the next cases are fetched while these run."""
+        fetched = self._next_cases.pop(bench, None)
+        cases = self._result(fetched) if fetched else None
+        if cell_id not in (cases or ()):
+            cases = self._wait_for("cases", bench, cell_id)
+        if cases and (last := next(reversed(cases))) != cell_id:
+            self._next_cases[bench] = self._process.submit("cases", bench, last)
+        return cases
+
     def _wait_for(self, method: str, *args: Any) -> Any:
-        reply = self._process.submit(method, *args)
+        return self._result(self._process.submit(method, *args))
+
+    def _result(self, reply: Future[Any]) -> Any:
         while not wait([reply], TICK).done:
             self.display.tick()
         try:

@@ -24,7 +24,7 @@ from rmtests.core.questions import Answer, Question, Score
 from rmtests.core.samples import Cell, Outcome, Sample
 from rmtests.engine.replicas import ModelCopy, Replica, Replicated
 from rmtests.models import script
-from rmtests.models.main_thread import MainThread, start_thread
+from rmtests.models.main_thread import MainThread
 from rmtests.reports.wording import dollars
 from rmtests.results.document import CHECK_NAME
 from rmtests.results.folder import Results
@@ -112,7 +112,9 @@ class Host(_BaseHost):
             benches = f" on {', '.join(plan.benches)}"
             if loads and not plan.settings.dry_run:
                 self._session.load()
+                # While pytest collects the tests, this process has nothing else to do.
                 self._main.submit(plan.model.warm_up)
+                self._main.submit(plan.data_digests)
         file = f", config {_short(config.file)}" if config.file else ""
         return {
             "name": plan.name,
@@ -184,10 +186,7 @@ class Host(_BaseHost):
         stage = self._running().benches[bench]
         stage.wait(cell_id)
         cells = [cell_id, *self._ready_after(stage, cell_id)]
-        if len(cells) > _CASES_PER_REPLY:
-            # The answers are ahead of the tests, so the next reply is made while those run.
-            start_thread(_lines, stage, self._ready_after(stage, cells[-1]))
-        return _lines(stage, cells)
+        return {cell: stage.line(case) if (case := stage.wait(cell)) else None for cell in cells}
 
     def probe(self, name: str) -> str | None:
         """Wait for a probe, and return its finding in a line."""
@@ -324,10 +323,6 @@ class ReplicaHost(_BaseHost):
 
     def close(self) -> None:
         """A replica stores nothing."""
-
-
-def _lines(stage: BenchStage, cells: Sequence[str]) -> dict[str, CaseLine | None]:
-    return {cell: stage.line(case) if (case := stage.wait(cell)) else None for cell in cells}
 
 
 def _score(session: ModelSession, prompt: Conversation, response: str) -> float:

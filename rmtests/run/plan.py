@@ -131,6 +131,9 @@ class Plan:
         self._check_shard()
         return self
 
+    def data_digests(self) -> dict[str, str]:
+        return {name: bench.data_digest() for name, bench in self.benches.items()}
+
     def _shard(self) -> Shard | None:
         if self.settings.shard is None:
             return None

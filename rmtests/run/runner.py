@@ -265,7 +265,7 @@ class Runner:
                 "settings": public_options(plan.model.settings()),
                 "model_version": plan.settings.version,
                 "seed": plan.settings.seed,
-                "data_digests": {name: bench.data_digest() for name, bench in plan.benches.items()},
+                "data_digests": plan.data_digests(),
                 "rmtests_version": rmtests.__version__,
                 "created": datetime.now(UTC).isoformat(timespec="seconds"),
             },
