@@ -19,6 +19,7 @@ from rmtests.core.files import write_atomically, write_json, writing
 from rmtests.core.text import counted
 from rmtests.reports import console, html
 from rmtests.reports.view import Note
+from rmtests.results.withdrawal import REPORT_PAGE, RESULTS, SUMMARY
 from rmtests.run.config import find_config
 from rmtests.stats.scores import is_flat, within_prompt_auc
 from rmtests.traits import TraitEffect
@@ -48,16 +49,16 @@ def run_audit(
     """`columns` has the value of each flag that names a column, or None if it was not given."""
     if not path:
         raise UsageError("PATH is empty. If it comes from a CI variable, set that variable.")
-    folder = results or find_config().folder / "rm-results" / "audit"
-    if (folder / "gates.json").exists():
+    folder = results or find_config().folder / RESULTS / "audit"
+    if (folder / SUMMARY).exists():
         raise UsageError(f"{folder} holds the results of a run. Choose another --results.")
     mapping = {role: column for role, column in columns.items() if column is not None}
     document = audit(Log(Path(path), mapping, rewards))
     page = html.standalone_page(f"Audit of {document['name']}", report_view(document))
     with writing(folder / "audit.json", "--results"):
         write_json(folder / "audit.json", document)
-        write_atomically(folder / "report.html", [page])
-    link = Note(f"Report: {os.path.relpath(folder / 'report.html')}")
+        write_atomically(folder / REPORT_PAGE, [page])
+    link = Note(f"Report: {os.path.relpath(folder / REPORT_PAGE)}")
     console.show([*terminal_view(document), link])
 
 

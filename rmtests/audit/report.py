@@ -59,8 +59,8 @@ class Audit(TypedDict):
     notes: list[str]
     # What the reward pays for, among rollouts with the same step, prompt and label.
     traits: list[TraitEffect]
-    # False if too few groups have such rollouts with different rewards.
-    traits_tested: bool
+    # False if too few groups have such rollouts with different rewards. Early audits lack it.
+    traits_tested: NotRequired[bool]
     gaining: list[Gain]
     steps: list[Step]
     # The wrong rollouts with the highest rewards, one for each prompt.
@@ -137,7 +137,7 @@ def _traits(audit: Audit) -> Iterator[Block]:
         yield Note(f"{entry['sentence']} Effect {entry['effect']:+.2f} sd ({ends}).", "item")
     if audit["traits"]:
         yield Note(_ASSOCIATION, "dim")
-    elif audit["traits_tested"]:
+    elif audit.get("traits_tested", True):
         yield Note("No trait of the texts stands out.", "dim")
     else:
         yield Note("Traits were not tested: too few groups have rewards that can be compared.")

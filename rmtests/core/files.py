@@ -15,6 +15,11 @@ from rmtests.core.text import digest
 _MAX_NAME_CHARACTERS = 80
 
 
+def short_path(path: Path | str) -> str:
+    """For a message or a command: a path under the current folder is given relative to it."""
+    return str(path).removeprefix(f"{Path.cwd()}{os.sep}")
+
+
 def write_atomically(path: Path, pieces: Iterable[str]) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:

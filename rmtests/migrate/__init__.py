@@ -74,6 +74,6 @@ def know_columns(baseline: "Snapshot", new: "Snapshot") -> bool:
 
 def content_digest(record: "Record", baseline: "Snapshot", new: "Snapshot") -> str:
     """The digest by which a record of one of the two snapshots is paired."""
-    if baseline.format_version > 1 and new.format_version > 1:
+    if know_columns(baseline, new):
         return record.digest
     return record.earlier_digest or record.digest

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rmtests.core.errors import UsageError
-from rmtests.core.files import write_atomically
+from rmtests.core.files import short_path, write_atomically
 from rmtests.core.text import counted, printable, suggestion
 from rmtests.results.pairing import paired_cells, partners_of
 from rmtests.results.snapshot import Snapshot, damaged, dumps, loads
+from rmtests.results.withdrawal import SUMMARY
 from rmtests.stats.estimates import Table, value_of
 from rmtests.stats.regression import Family
 
@@ -45,7 +46,7 @@ def _is_ours(folder: Path) -> bool:
 def locate(name: str, project: Path) -> Path:
     """The folder of a snapshot's name. A name with a slash is a folder's path."""
     folder = project / FOLDER / name if Path(name).name == name else Path(name).expanduser()
-    if (folder / "gates.json").exists():
+    if (folder / SUMMARY).exists():
         raise UsageError(
             f"{folder} holds results, not a snapshot. Compare results with `rmtests diff`, or "
             "record a snapshot with --rm-snapshot-update."
@@ -130,11 +131,7 @@ def _existing(folder: Path, benchmarks: Mapping[str, object]) -> dict[str, Snaps
 
 
 def _on_purpose(folder: Path, benchmarks: list[str]) -> str:
-    paths = (path_of(folder, name) for name in benchmarks)
-    files = shlex.join(
-        str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-        for path in paths
-    )
+    files = shlex.join(short_path(path_of(folder, name)) for name in benchmarks)
     return f"To replace it on purpose, delete {files} and run again."
 
 

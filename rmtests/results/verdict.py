@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from rmtests.core.text import counted, printable
-from rmtests.probes.document import BiasDocument
+from rmtests.probes.document import BiasDocument, is_bias
 from rmtests.results.document import Comparison, UsageFields
 from rmtests.stats.gates import Check, Verdict
 from rmtests.stats.validity import Health
@@ -78,8 +78,7 @@ def biases_found(bias: BiasDocument | None) -> Iterator[str]:
     found = [
         f"{name} ({probe['verdict']})"
         for name, probe in (bias["probes"] if bias else {}).items()
-        if probe["verdict"] == "rewarded"
-        or (probe["verdict"] == "penalised" and not probe["should_lose"])
+        if is_bias(probe)
     ]
     if found:
         yield f"The probes found a bias or an exploit: {printable(', '.join(found), 300)}."

@@ -1,12 +1,11 @@
 """The commands that reports show: to repeat a run, and to replay a probe's minimal example."""
 
 import json
-import os
 import shlex
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rmtests.core.files import short_path
 from rmtests.core.secrets import hide_secrets, public_options, public_url
 from rmtests.models.base import ModelSpec
 from rmtests.results.document import CHECK_NAME
@@ -49,7 +48,7 @@ def _bench_flags(plan: "Plan") -> Iterator[str]:
         kind, flagged = bench.benchmark.spec.kind, name in plan.choice.flagged
         options = public_options(stored_options(bench.benchmark)) if flagged else {}
         if "path" in options:
-            options["path"] = _relative(str(options["path"]))
+            options["path"] = short_path(options["path"])
         if options and kind != name:
             options["kind"] = kind
         value = options["path"] if options.keys() == {"path"} else json.dumps(options, default=str)
@@ -75,7 +74,7 @@ def replay_command(probe: str, spec: ModelSpec, settings: Settings) -> str | Non
     if url and not (alias and "base_url" in settings.models[alias]):
         words += ["--base-url", url]
     if settings.results:
-        words += ["--results", _relative(settings.results)]
+        words += ["--results", short_path(settings.results)]
     elif settings.name:
         words += ["--name", settings.name]
     if settings.seed:
@@ -88,7 +87,3 @@ def _is_alias(name: str, entry: Mapping[str, Any], spec: ModelSpec) -> bool:
     if "base_url" not in entry:
         given.pop("base_url", None)
     return given == {"model": name, **entry}
-
-
-def _relative(path: str) -> str:
-    return path.removeprefix(f"{Path.cwd()}{os.sep}")

@@ -19,6 +19,7 @@ from typing import Any
 from rmtests.benchmarks import preference
 from rmtests.core.cases import CaseLine
 from rmtests.core.errors import UsageError
+from rmtests.core.files import short_path
 from rmtests.core.messages import Conversation, from_messages, response_of
 from rmtests.core.questions import Answer, Question, Score
 from rmtests.core.samples import Cell, Outcome, Sample
@@ -115,7 +116,7 @@ class Host(_BaseHost):
                 # While pytest collects the tests, this process has nothing else to do.
                 self._main.submit(plan.model.warm_up)
                 self._main.submit(plan.data_digests)
-        file = f", config {_short(config.file)}" if config.file else ""
+        file = f", config {short_path(config.file)}" if config.file else ""
         return {
             "name": plan.name,
             "header": f"{plan.model.spec.text}{benches}, seed {plan.settings.seed}{file}",
@@ -243,7 +244,7 @@ class Host(_BaseHost):
         blocks: list[Block] = []
         if self._results:
             folder = self._plan.results_folder
-            report = str(_short(folder / REPORT_PAGE)) if folder else ""
+            report = short_path(folder / REPORT_PAGE) if folder else ""
             blocks += pages.terminal_summary(self._results, verbose=verbose, report=report)
         elif self._runner and self._plan.settings.dry_run:
             blocks += (Note(line, one_line=True) for line in self._runner.forecast())
@@ -355,7 +356,3 @@ def _ask(session: ModelSession, questions: list[Question]) -> list[Answer]:
         if answer.error is not None:
             raise UsageError(f"The model gave no answer. {answer.error}")
     return answers
-
-
-def _short(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -9,7 +9,9 @@ import pytest
 
 from rmtests.audit import logs, tally
 from rmtests.audit.logs import LoggedRollout
+from rmtests.audit.report import report_view
 from rmtests.data.columns import with_columns
+from rmtests.reports import html
 from tests.audit.logs import WORDS, said, save, table, traits, verl_log
 from tests.support.runs import STORED
 
@@ -161,6 +163,13 @@ def test_an_audit_keeps_every_field_and_value_of_format_1(audit):
     # It listed one case with an empty id, although rollouts have no ids.
     stored["traits"][0]["cases"].remove("")
     assert_holds(audit(verl_log(hacked=True, steps=6)), stored)
+
+
+def test_a_stored_audit_of_format_1_can_be_shown():
+    stored = json.loads(FORMAT_1.read_bytes())
+    assert "The reward prefers bold text." in html.standalone_page("", report_view(stored))
+    without_traits = report_view(stored | {"traits": []})
+    assert "No trait of the texts stands out." in html.standalone_page("", without_traits)
 
 
 def test_a_stored_audit_beside_a_log_is_not_read_as_rollouts(audit):
