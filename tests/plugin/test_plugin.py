@@ -329,3 +329,24 @@ def test_fixtures_are_torn_down_around_cells_that_get_no_answer(rm, project):
     run = rm("--rm-model=baseline:length", *data)
     assert (run.ret, run.counts) == (0, {"passed": len(run.cases) + 2})
     assert len(run.cases) < 200
+
+
+@pytest.mark.parametrize("order", ["as collected", "reversed later", "each cell twice"])
+def test_each_test_gets_its_own_case_though_cases_are_fetched_ahead(rm, bench, order):
+    twice = order == "each cell twice"
+    rm.write(
+        "conftest.py",
+        "def pytest_runtestloop(session):\n"
+        f"    if {order == 'reversed later'}: session.items.reverse()\n"
+        "def pytest_collection_modifyitems(items):\n"
+        "    items.sort(key=lambda item: item.callspec.params['cell'].id)\n",
+    )
+    rm.write(
+        "test_a.py",
+        f"import pytest\n@pytest.mark.parametrize('turn', range({1 + twice}))\n"
+        "@pytest.mark.rm_bench('rmbench')\n"
+        "def test_own(cell, turn):\n    assert cell.case['id'] == cell.id\n",
+    )
+    run = rm("--rm-model=baseline:length", bench(25), "--rm-probes=none")
+    assert "failed" not in run.counts
+    assert sum(run.counts.values()) == 25 * 9 * (1 + twice)
