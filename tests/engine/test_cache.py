@@ -156,10 +156,10 @@ def test_only_answers_that_no_run_can_reuse_are_deleted(
 
 
 def test_a_slow_call_is_stored_before_the_next_one_begins(project):
-    counts = []
+    counts, cache = [], project.path / "cache"
 
     def score(prompt, response):
-        counts.append(len(stored_keys(project.path / "cache")))
+        counts.append(len(stored_keys(cache)))
         time.sleep(0.005)
         return len(response)
 
