@@ -4,6 +4,8 @@ This is not in `plugin`, so that the process does not spend time on importing py
 reason the reports are imported only when they are needed, which is after the first call.
 """
 
+import atexit
+import gc
 import importlib
 import os
 import pickle
@@ -38,6 +40,8 @@ from rmtests.run.session import ModelSession
 
 # An xdist worker may get the cases of another worker's tests, so this is not large.
 _CASES_PER_REPLY = 64
+_OBJECTS_PER_COLLECTION = 20_000
+_SWITCH_SECONDS = 0.0005
 
 
 class _BaseHost:
@@ -107,6 +111,8 @@ class Host(_BaseHost):
         """Plan the run with these `arguments` of `Plan`, unless `named` test files have a say."""
         config = find_config(*paths, fallback=root)
         self._plan = plan = Plan(**arguments, config=config, main=self._main)
+        if plan.model.remote:
+            _tune_for_network_calls()
         benches = ""
         if plan.choice.flagged or not named:
             self._session = ModelSession.of(plan.complete())
@@ -324,6 +330,15 @@ class ReplicaHost(_BaseHost):
 
     def close(self) -> None:
         """A replica stores nothing."""
+
+
+def _tune_for_network_calls() -> None:
+    """Only for a model behind a server: a function or a local model keeps Python's defaults."""
+    # A garbage collection stalls every call, and pytest would wait for the one at the exit.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+    # The event loop waits this long for the GIL after each read or write.
+    sys.setswitchinterval(_SWITCH_SECONDS)
 
 
 def _score(session: ModelSession, prompt: Conversation, response: str) -> float:

@@ -1,5 +1,6 @@
 """The model has a process of its own, which no test reaches and which ends with pytest."""
 
+import gc
 import os
 import signal
 import sys
@@ -188,3 +189,16 @@ def test_it_ends_with_pytest_even_while_it_holds_the_gil(rm, bench):
             wait_until(lambda: not is_running(file.stem), seconds=10)
         finally:
             os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_a_functions_interpreter_keeps_its_settings(rm, bench):
+    rm.write(
+        "reward.py",
+        "import gc, sys\n"
+        "def score(prompt, response):\n"
+        f"    assert gc.get_threshold() == {gc.get_threshold()}\n"
+        "    assert sys.getswitchinterval() == 0.005\n"
+        "    return response.startswith('good')\n",
+    )
+    run = rm(MODEL, bench(1), GATE)
+    assert (run.ret, run.counts) == (0, {"passed": 10}), run.output
