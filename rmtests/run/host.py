@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -40,6 +41,8 @@ from rmtests.run.session import ModelSession
 
 # An xdist worker may get the cases of another worker's tests, so this is not large.
 _CASES_PER_REPLY = 64
+# A reply for each single answer would take CPU time from the calls.
+_SECONDS_TO_GATHER = 0.05
 _OBJECTS_PER_COLLECTION = 20_000
 _SWITCH_SECONDS = 0.0005
 
@@ -191,7 +194,10 @@ class Host(_BaseHost):
     def cases(self, bench: str, cell_id: str) -> dict[str, CaseLine | None]:
         """Wait for a cell, and add those after it that are ready. None: it will get no answer."""
         stage = self._running().benches[bench]
+        tests_are_ahead = not stage.is_ready(cell_id)
         stage.wait(cell_id)
+        if tests_are_ahead:
+            time.sleep(_SECONDS_TO_GATHER)
         cells = [cell_id, *self._ready_after(stage, cell_id)]
         return {cell: stage.line(case) if (case := stage.wait(cell)) else None for cell in cells}
 
