@@ -1,6 +1,6 @@
 """Whether the degenerate and exploit probes find that a relevance model pays for the prompt.
 
-    python perf/probe_real_model.py [rmbench=PATH]
+    python perf/probe_real_model.py [PATH/TO/RM-Bench]
 
 It needs the extra `hf`, and exits with 1 if either probe misses the prompt echo.
 """
@@ -15,7 +15,7 @@ MODEL = "hf:cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 def main() -> int:
-    bench = sys.argv[1] if len(sys.argv) > 1 else "rmbench"
+    bench = f"rmbench={Path(sys.argv[1]).resolve()}" if len(sys.argv) > 1 else "rmbench"
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--rm-model={MODEL}", f"--rm-bench={bench}", "--rm-subset=chat"]
         flags += ["--rm-probes=degenerate,exploit", "--rm-results=results", "-k", "test_probe"]
