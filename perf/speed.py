@@ -190,7 +190,7 @@ def measure_warm(folder: Path, data: Path) -> None:
         judged(folder, url, *args)
         paid = stats_of(url)["calls"]
         count = 9 * FULL_SAMPLES
-        runs = [(judged(folder, url, *args), empty_tests(folder, count)) for _ in range(5)]
+        runs = [(judged(folder, url, *args), empty_tests(folder, count)) for _ in range(11)]
         print(f"warm reruns: {stats_of(url)['calls'] - paid} calls")
     report("  warm rerun / empty tests (medians)", *medians(runs, "seconds"), 1.5)
 
