@@ -181,7 +181,7 @@ class BenchStage:
         return (Case.unscored(cell, "").as_json(self.bench.name) for cell in cells)
 
     def is_ready(self, cell_id: str) -> bool:
-        """After a first `wait`: whether one for this cell would return at once."""
+        """Whether its answers are in. The first `wait` may still block, as for tuning."""
         return self._engine.is_settled(self.selected.get(cell_id, ()))
 
     def cases(self, reached: Container[str], why_not_reached: str) -> list[Case]:
