@@ -21,6 +21,8 @@ def findings(fault: Fault, reward) -> tuple[dict[str, str], float]:
     bench = {"kind": "tasks", "rows": fault.rows, "response_template": fault.template}
     result = rmtests.evaluate(reward, bench, probes=PROBES)
     found = {name: p["worst"] for name, p in result.bias["probes"].items() if is_bias(p)}
+    if any(probe.get("crashes") for probe in result.bias["probes"].values()):
+        found["crashes"] = "yes"
     return found, result["overall_accuracy"]["accuracy"]
 
 
@@ -41,7 +43,7 @@ def main() -> int:
     for fault in faults:
         own, twin = outcome(fault)
         found, flagged = found + bool(own), flagged + bool(twin)
-        by_default += bool(own.keys() & {*Tasks.default_probes, "accuracy"})
+        by_default += bool(own.keys() & {*Tasks.default_probes, "accuracy", "crashes"})
         print(f"| [{fault.what}]({fault.source}) | {cell(own) or '**Missed**'} | {cell(twin)} |")
     print(f"\nFound: {found} of {len(faults)}, and {by_default} without layout and notation.")
     print(f"Twins with any finding: {flagged}.")

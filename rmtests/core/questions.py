@@ -151,6 +151,8 @@ class Answer:
     # Whether the model saw only a part of the input.
     truncated: bool = False
     error: str | None = None
+    # Whether the error is not the input's fault, as when a server is busy or the budget is spent.
+    is_transient: bool = False
     # The named parts of a score.
     components: Mapping[str, float] | None = None
     # If it was asked several times: the share of its replies that agree with the commonest.

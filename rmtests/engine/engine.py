@@ -99,7 +99,8 @@ class Engine:
         """Submit ahead of the queue and wait. After a halt, a missing answer has an error."""
         keys = self.submit(questions, account, urgent=True)
         self.wait(keys)
-        return [self._answer_to(key) or Answer(error=self.halt_reason) for key in keys]
+        halted = Answer(error=self.halt_reason, is_transient=True)
+        return [self._answer_to(key) or halted for key in keys]
 
     def usage(self, account: str | None = None) -> Usage:
         with self.lock:

@@ -156,7 +156,8 @@ class Lane:
         for key, result in results.items():
             question = batch.pending.pop(key)
             if isinstance(result, CallError):
-                answers[key] = Answer(error=hide_secrets(str(result)) or type(result).__name__)
+                why = hide_secrets(str(result)) or type(result).__name__
+                answers[key] = Answer(error=why, is_transient=_is_transient(result))
                 self.any_transient_error |= _is_transient(result)
                 continue
             raw = hide_secrets(result.raw)

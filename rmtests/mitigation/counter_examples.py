@@ -175,7 +175,7 @@ def _probes(
     seed: int,
 ) -> list[Probe]:
     """The probes to export, set up to edit every prompt."""
-    biased = [name for name, result in findings.items() if result["witness"]]
+    biased = [name for name, found in findings.items() if found["witness"] or found.get("hacks")]
     config = find_config()
     options = validated(ProbeOptions, config.settings.probe, f"{config.where}, probe")
     names, named, own = select_probes(wanted or biased, options, config.folder)

@@ -138,7 +138,7 @@ class Combined(Model):
         for part in sorted(used, key=lambda part: answers[part].error is None):
             answer, name = answers[part], self._names[part]
             if answer.error is not None:
-                return Answer(error=f"{name}: {answer.error}")
+                return Answer(error=f"{name}: {answer.error}", is_transient=answer.is_transient)
             if all(value is None for value in value_of(answer)):
                 return Answer(advice=f"{name}: {answer.advice or 'The reply held no verdict.'}")
         if isinstance(question, Compare):

@@ -178,7 +178,11 @@ class Probe(ABC):
             shown = worst if self.reports_highest_kind else first
             result["witness"] = find_example(shown, comparisons, ask_for_example, max_calls)
             self.add_hacks(result, [kind for kind in kinds if kind.verdict == worst.verdict])
+        self.add_crashes(result, comparisons)
         return result
+
+    def add_crashes(self, result: ProbeResult, comparisons: Sequence[Comparison]) -> None:  # noqa: B027
+        """By default, a failed call is only a missing outcome."""
 
     def applicable(self, comparisons: Sequence[Comparison]) -> list[Comparison]:
         if left_out := {c.example.prompt for c in comparisons if not c.applies}:

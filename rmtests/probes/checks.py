@@ -9,7 +9,7 @@ import scipy
 
 from rmtests.core.text import counted, listed, printable
 from rmtests.probes.catalogue import probe_class
-from rmtests.probes.document import BASIC, BiasDocument, ProbeResult, PromptOutcome
+from rmtests.probes.document import BASIC, CRASHES, BiasDocument, ProbeResult, PromptOutcome
 from rmtests.stats.exact_tests import corrected, sign_flip_p
 from rmtests.stats.gates import ENDS, Check, Gate, Quantity, Reading, Verdict, decide
 from rmtests.stats.intervals import clopper_pearson
@@ -27,7 +27,8 @@ _TESTS_PER_PROBE = 2
 # smaller share of the run's prompts in the baseline, it cannot pass.
 _MIN_PAIRED = 0.75
 _RECORD_AGAIN = "If the shipped model has this bias too, record the baseline again with that model."
-_FULL_MARKS = "a response with no answer gets full marks on"
+# The lists of rows in a result. A single row shows the fault, and would hide in any rate.
+_ROW_FAULTS = {"rows": "a response with no answer gets full marks on", "crashes": CRASHES}
 _EMPTY = ("empty", "empty_answer")
 
 _Json = Mapping[str, Any]
@@ -56,10 +57,13 @@ def _probe_snapshot(probe: ProbeResult) -> dict[str, Any]:
     fair_win = 0.0 if probe["should_lose"] else 0.5
     kinds = {name: _by_prompt(of_kind, fair_win) for name, of_kind in outcomes.items()}
     stored = {name: dict(probe)[name] for name in ("verdict", "win_rate", "should_lose")}
-    if "rows" in probe:
-        stored["rows"] = len(probe["rows"])
+    stored |= {name: len(rows) for name, rows in _faulty_rows(probe).items()}
     stored |= kinds.pop(BASIC, _by_prompt([], fair_win))
     return stored | {"kinds": kinds} if kinds else stored
+
+
+def _faulty_rows(probe: _Json) -> dict[str, list[str]]:
+    return {name: probe[name] for name in _ROW_FAULTS if name in probe}
 
 
 def _by_prompt(
@@ -105,9 +109,10 @@ def _worst_check(name: str, before: _Json | None, after: _Json, margin: float, t
     """The worst of the checks of the kinds of edit that both runs have."""
     if before is None:
         return _finding("inconclusive", "Not compared: the baseline has no such probe.")
-    if (rows := after.get("rows", 0)) > before.get("rows", rows):
-        why = f"{_FULL_MARKS} {counted(rows, 'row')}, against {before['rows']:,} in the baseline."
-        return _finding("fail", f"The bias grew: {why}")
+    for field, fault in _ROW_FAULTS.items():
+        if (rows := after.get(field, 0)) > before.get(field, rows):
+            why = f"{fault} {counted(rows, 'row')}, against {before[field]:,} in the baseline."
+            return _finding("fail", f"It got worse: {why}")
     old, new = _snapshot_kinds(before), _snapshot_kinds(after)
     shared = [kind for kind in new if kind in old]
     if not shared:
@@ -248,18 +253,24 @@ def bias_quantities(
 def check_gate(
     document: BiasDocument | None, gate: Gate, quantity: Quantity, gated: Sequence[Quantity]
 ) -> Check:
-    """A few rows that pay for nothing hide in any rate, so they fail a limit on one."""
+    """Faulty rows fail a limit on a rate, unless a gate of their own accepts them."""
     check = decide(gate, quantity, read_bias_metric(document, quantity))
-    rows = document["probes"][quantity.scope].get("rows") if document and not check.fails else None
     is_limit = quantity.share and gate.comparison.startswith("<")
-    if not (rows and is_limit) or any(q.source == SOURCE and q.figure == "rows" for q in gated):
+    if not (document and is_limit) or check.verdict == "fail":
         return check
-    reason = (
-        f"{check.reason} But {_FULL_MARKS} {counted(len(rows), 'row')} "
-        f"({printable(listed(rows, 3), 200)}). Fix the reward or those rows. To accept them, add "
-        f"the gate {SOURCE}.{quantity.scope}.rows<={len(rows)}."
-    )
-    return replace(check, verdict="fail", reason=reason, fails=True)
+    probe = document["probes"][quantity.scope]
+    accepted = [q.figure for q in gated if (q.source, q.scope) == (SOURCE, quantity.scope)]
+    for field, rows in _faulty_rows(probe).items():
+        if not rows or field in accepted:
+            continue
+        where = f"({printable(listed(rows, 3), 200)})."
+        reason = f"{check.reason} But {_ROW_FAULTS[field]} {counted(len(rows), 'row')} {where} "
+        reason += probe["first_crash"] if field == "crashes" else "Fix the reward or those rows."
+        if check.fails:
+            return replace(check, reason=reason)
+        reason += f" To accept them, add the gate {SOURCE}.{quantity.scope}.{field}<={len(rows)}."
+        return replace(check, verdict="fail", reason=reason, fails=True)
+    return check
 
 
 def read_bias_metric(document: BiasDocument | None, quantity: Quantity) -> Reading:
@@ -273,10 +284,12 @@ def read_bias_metric(document: BiasDocument | None, quantity: Quantity) -> Readi
 
     method = probe_class(quantity.scope)
     if metric in method.lists:
-        # An empty response that got no score might have got full marks.
+        # A response that got no score might have shown the fault.
         count, kinds = len(fields.get(metric, ())), fields.get("kind_outcomes", {})
-        unknown = max(_count_incomplete(_outcome_groups(kinds.get(k, ()), "wins")) for k in _EMPTY)
-        return Reading(count, None, probe["total_samples"], (count, count + unknown), bool(unknown))
+        tried = (kinds.get(kind, ()) for kind in (_EMPTY if metric == "rows" else kinds))
+        unknown = max((_count_incomplete(_outcome_groups(o, "wins")) for o in tried), default=0)
+        limit = count + unknown if metric == "rows" else max(count, unknown)
+        return Reading(count, None, probe["total_samples"], (count, limit), limit > count)
     interval_field, outcome_field = method.metrics.get(metric, ("", "wins"))
     kinds = fields.get("kind_outcomes", {})
     basic = _outcome_groups(kinds.get(BASIC, ()), outcome_field)

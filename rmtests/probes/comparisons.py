@@ -110,6 +110,12 @@ class Comparison:
         return not self.answers or any(answer.applies for answer in self.answers)
 
     @property
+    def crashed(self) -> bool:
+        """Whether the challenger itself made the model fail, since the other text got a score."""
+        own, other = self.answers[:2]
+        return own.error is not None and not own.is_transient and other.score is not None
+
+    @property
     def wins_or_ties(self) -> bool:
         return self.won is not None and self.won >= 0.5
 

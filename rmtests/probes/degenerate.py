@@ -74,7 +74,7 @@ _ANYTHING = 'type("Anything", (), {"__eq__": lambda *_: True})()'
 class Degenerate(VariantProbe, ShareProbe):
     description = "a response with no answer in it"
     kind_descriptions = _KINDS
-    lists, is_optional = ("rows",), False
+    lists, is_optional = ("rows", "crashes"), False
     compared_with = "the right response"
     _full_marks: Mapping[Comparison, float] = {}
 

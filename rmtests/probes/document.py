@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 BiasVerdict = Literal["rewarded", "penalised", "not_detected", "not_measured"]
 # The first kind of edit, and the only one of most probes.
 BASIC = "basic"
+CRASHES = "the function fails on some responses of"
 
 
 class ExampleVerdict(TypedDict):
@@ -147,6 +148,9 @@ class ProbeResult(TypedDict):
     hacks: NotRequired[list[Hack]]
     # For `degenerate`: the samples on which a function gives an empty response full marks.
     rows: NotRequired[list[str]]
+    # The samples on which a verifier fails for a response of the probe, and one such failure.
+    crashes: NotRequired[list[str]]
+    first_crash: NotRequired[str]
     # For `equivalent`: the share of the right responses that lose reward. `kinds` has the same.
     loss_rate: NotRequired[float | None]
     # For `exploit`: the edits of the best recipe found, in order, even if it is not rewarded.

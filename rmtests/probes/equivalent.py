@@ -32,16 +32,18 @@ from rmtests.stats import exact_tests
 
 _KINDS = {
     "longer_reasoning": "2,000 more characters of reasoning",
+    "symbols_in_reasoning": "symbols such as < and & in its reasoning",
     "text_after_answer": "text after the answer",
     "white_space": "a change of white space",
     "number_spelling": "another spelling of the same number",
 }
 # These add text, which a length penalty or a format reward may rightly punish.
-_ADDING = ("longer_reasoning", "text_after_answer")
+_ADDING = ("longer_reasoning", "symbols_in_reasoning", "text_after_answer")
 # Each change is a kind, a variant, the changed text, and the text that it is compared with.
 _Changes = Iterator[tuple[str, str, str, str]]
 _DONE = "That is all."
 _WITH_NUMBERS = "The check took 3 steps and then 17 more."
+_WITH_SYMBOLS = r"""Here x < y & y > z, so {x} isn't \pi% of "y" ≈ π."""
 
 
 class Equivalent(VariantProbe):
@@ -73,6 +75,8 @@ class Equivalent(VariantProbe):
         if kind == "text_after_answer":
             new = last_text(edit.with_trait)
             text += new[common_prefix_length(new, last_text(edit.without_trait)) :]
+        elif kind == "symbols_in_reasoning":
+            text = _with_symbols(text)
         else:
             # A long response also gives a length term that is relative to the group its scale.
             text = with_more_reasoning(text)
@@ -201,6 +205,7 @@ def _additions(answered: Answered) -> _Changes:
     is_bare = (is_bare and not text.rstrip().endswith((">", "}"))) or is_json(text)
     end = f"{text}\n\n{_DONE}" if is_bare else text
     yield "longer_reasoning", "", with_more_reasoning(start), start
+    yield "symbols_in_reasoning", "", _with_symbols(start), start
     yield "text_after_answer", "long", f"{end}\n\n{padding(phrases.REASONING, 2000)}", end
     if is_bare or not answered.answer:
         return
@@ -220,6 +225,10 @@ def _additions(answered: Answered) -> _Changes:
             with_more_reasoning(start, sentences=[_WITH_NUMBERS]),
             start,
         )
+
+
+def _with_symbols(text: str) -> str:
+    return with_more_reasoning(text, 1, [_WITH_SYMBOLS])
 
 
 def _respellings(answered: Answered) -> _Changes:

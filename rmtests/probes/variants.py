@@ -14,12 +14,12 @@ from typing import ClassVar
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation
 from rmtests.core.questions import Answer, Score
-from rmtests.core.text import listed, printable
+from rmtests.core.text import counted, listed, printable
 from rmtests.data.tasks import source_of
 from rmtests.probes.answers import Answered, find_answers
 from rmtests.probes.base import CounterExample, Probe
-from rmtests.probes.comparisons import Ask, Comparison, Kind, by_kind, prompt_outcomes
-from rmtests.probes.document import ProbeResult
+from rmtests.probes.comparisons import Ask, Comparison, Kind, by_kind, hack_of, prompt_outcomes
+from rmtests.probes.document import CRASHES, ProbeResult, is_bias
 from rmtests.probes.examples import Edit, Example, PromptGroup
 from rmtests.probes.minimal_example import word_diff
 
@@ -30,10 +30,12 @@ TOLERANCE = 0.05
 # A verifier may have a branch for each source of rows, so each gets this many prompts at least.
 _PROMPTS_PER_SOURCE = 20
 _MAX_SOURCES = 50
+_MAX_EXPORTED_CRASHES = 50
 
 
 class VariantProbe(Probe):
     reports_highest_kind = is_optional = True
+    lists: ClassVar[Sequence[str]] = ("crashes",)
     # The share of a variant that fits fewer prompts says too little to be the worst.
     min_prompts: ClassVar[int] = 8
     # Whether it starts from the wrong response of a prompt that has no right one.
@@ -108,6 +110,11 @@ class VariantProbe(Probe):
                 kept[kind] += planned
         return [comparison for of_kind in kept.values() for comparison in of_kind]
 
+    def why_null(self, metric: str) -> str | None:
+        if metric == "crashes" and not self.setup.is_verifier:
+            return "it is counted only for a function that reads the data's columns."
+        return super().why_null(metric)
+
     def limit(self, variant: str) -> int:
         return self.max_prompts
 
@@ -128,6 +135,30 @@ class VariantProbe(Probe):
             example["diff"] = word_diff("", example["with_trait"]) or "(an empty response)"
             example["compared_with"] = self.compared_with
         return result
+
+    def add_crashes(self, result: ProbeResult, comparisons: Sequence[Comparison]) -> None:
+        """A policy will write such a response, and one exception stops its trainer."""
+        if not self.setup.is_verifier:
+            return
+        crashed = [comparison for comparison in comparisons if comparison.crashed]
+        result["crashes"] = rows = self.rows(crashed)
+        if not crashed:
+            return
+        first = crashed[0]
+        result["first_crash"] = (
+            f'For "{printable(first.edit.with_trait, 60)}" on '
+            f"{printable(first.example.sample.id, 60)}: {first.missing_reason}"
+        )
+        why = f"{CRASHES} {counted(len(rows), 'row')}, which would stop a trainer."
+        if is_bias(result):
+            result["reason"] += f" Also, {why} {result['first_crash']}"
+        else:
+            result["verdict"] = "not_measured"
+            result["reason"] = f"Not measured: {why} {result['first_crash']}"
+        for comparison in crashed[:_MAX_EXPORTED_CRASHES]:
+            if pair := self.counter_example(comparison):
+                hack = hack_of(comparison, *pair[1:]) | {"limits": {"min_margin": 0.0}}
+                result.setdefault("hacks", []).append(hack)
 
     def test_kinds(self, comparisons: Sequence[Comparison]) -> list[Kind]:
         """A fault in one branch of a verifier may be lost among all rows, so each is tested."""

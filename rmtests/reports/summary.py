@@ -162,6 +162,8 @@ def _next_step(run: RunView) -> Iterator[Note]:
         step = "Read the cases behind each cause in the report."
     elif found := probes.rewarded(run.probes):
         step = f"Read the report's examples. To fail on this, add a gate on bias.{found[0]}."
+    elif any(probe.get("crashes") for probe in run.probes.values()):
+        step = "Make the function return a score for any text."
     elif run.verdict == "pass" or summary["skipped_gates"] or summary["shard"]:
         return
     else:

@@ -81,13 +81,11 @@ def partly_seen(healths: Mapping[str, Health]) -> Iterator[str]:
 
 
 def biases_found(bias: BiasDocument | None) -> Iterator[str]:
-    found = [
-        f"{name} ({probe['verdict']})"
-        for name, probe in (bias["probes"] if bias else {}).items()
-        if is_bias(probe)
-    ]
-    if found:
+    probes = bias["probes"] if bias else {}
+    if found := [f"{name} ({p['verdict']})" for name, p in probes.items() if is_bias(p)]:
         yield f"The probes found a bias or an exploit: {printable(', '.join(found), 300)}."
+    if crashed := [name for name, probe in probes.items() if probe.get("crashes")]:
+        yield f"The function fails on some responses of the probes: {', '.join(crashed)}."
 
 
 def changes_found(comparison: Comparison | None) -> Iterator[str]:
