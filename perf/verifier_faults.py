@@ -6,6 +6,7 @@ Each reward of `faulty_rewards.py` and its fixed twin get the same rows, templat
 """
 
 import sys
+from collections import Counter
 
 import rmtests
 from perf.faulty_rewards import FAULTS, Fault
@@ -14,40 +15,51 @@ from rmtests.probes.document import is_bias
 
 MIN_FOUND, MAX_FLAGGED = 0.9, 0.05
 PROBES = ",".join([*Tasks.default_probes, "layout", "notation"])
+Findings = set[tuple[str, str]]
 
 
-def findings(fault: Fault, reward) -> tuple[dict[str, str], float]:
-    """The worst kind of each probe that has a finding, and the accuracy."""
+def findings(fault: Fault, reward) -> tuple[Findings, float]:
+    """Each probe's worst kind if it has a finding, and the accuracy."""
     bench = {"kind": "tasks", "rows": fault.rows, "response_template": fault.template}
     result = rmtests.evaluate(reward, bench, probes=PROBES)
-    found = {name: p["worst"] for name, p in result.bias["probes"].items() if is_bias(p)}
-    if any(probe.get("crashes") for probe in result.bias["probes"].values()):
-        found["crashes"] = "yes"
-    return found, result["overall_accuracy"]["accuracy"]
+    probes = result.bias["probes"]
+    found = {(name, probe["worst"]) for name, probe in probes.items() if is_bias(probe)}
+    found |= {(name, "crashes") for name, probe in probes.items() if probe.get("crashes")}
+    return found, result["overall_accuracy"]["accuracy"] or 0.0
 
 
-def outcome(fault: Fault) -> tuple[dict[str, str], dict[str, str]]:
-    """The findings of the faulty reward, and those of its twin."""
-    (found, accuracy), (of_twin, best) = findings(fault, fault.faulty), findings(fault, fault.fixed)
-    return found | ({"accuracy": f"{accuracy:.0%}"} if accuracy < best else {}), of_twin
+def outcome(fault: Fault) -> tuple[Findings, Findings, Findings]:
+    """The findings that only the faulty reward has, that both have, and that only its twin has."""
+    (own, accuracy), (of_twin, best) = findings(fault, fault.faulty), findings(fault, fault.fixed)
+    if accuracy < best:
+        own.add(("accuracy", f"{accuracy:.0%}"))
+    return own - of_twin, own & of_twin, of_twin - own
 
 
-def cell(found: dict[str, str]) -> str:
-    return ", ".join(f"`{name}`: {kind}" for name, kind in found.items())
+def cell(found: Findings) -> str:
+    return ", ".join(f"`{name}`: {kind}" for name, kind in sorted(found))
 
 
 def main() -> int:
     faults = [fault for fault in FAULTS if fault.name in sys.argv[1:] or not sys.argv[1:]]
     print("| Fault | Found by | Its twin |\n|---|---|---|")
-    found = by_default = flagged = 0
+    counts = Counter[str]()
     for fault in faults:
-        own, twin = outcome(fault)
-        found, flagged = found + bool(own), flagged + bool(twin)
-        by_default += bool(own.keys() & {*Tasks.default_probes, "accuracy", "crashes"})
-        print(f"| [{fault.what}]({fault.source}) | {cell(own) or '**Missed**'} | {cell(twin)} |")
-    print(f"\nFound: {found} of {len(faults)}, and {by_default} without layout and notation.")
-    print(f"Twins with any finding: {flagged}.")
-    return int(found < MIN_FOUND * len(faults) or flagged > MAX_FLAGGED * len(faults))
+        own, shared, other = outcome(fault)
+        counts.update(
+            found=bool(own),
+            by_default=any(name in (*Tasks.default_probes, "accuracy") for name, _ in own),
+            flagged=bool(shared),
+            with_any=bool(shared | other),
+        )
+        found, twin = cell(own) or "**Missed**", cell(shared | other)
+        print(f"| [{fault.what}]({fault.source}) | {found} | {twin} |")
+    found, flagged, total = counts["found"], counts["flagged"], len(faults)
+    print(f"\nFound: {found} of {total}, and {counts['by_default']} without layout and notation.")
+    print(
+        f"Twins with a finding of their faulty reward: {flagged}. With any: {counts['with_any']}."
+    )
+    return int(found < MIN_FOUND * total or flagged > MAX_FLAGGED * total)
 
 
 if __name__ == "__main__":

@@ -66,6 +66,9 @@ _DECIMAL = re.compile(r"\d+\.\d+")
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?")
 _PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.\d{1,15})?")
 _EXPRESSION = re.compile(r"[( ]*\d+(?:[ )]*[-+*/][ (]*\d+){2,9}[ )]*")
+_HALF_OPEN_INTERVAL = re.compile(r"\([^,]+,[^,\\]+\]|\[[^,]+,[^,\\]+\)")
+# The last key of a JSON object, at any depth, if it holds a string or a number.
+_LAST_FIELD = re.compile(r'(, *)?"\w+": *("[^"]+"|[-\d.]+)(?=[}\]\s]+\Z)')
 _WORDS_BY_OPTION = {w[0]: w for w in ("Anything", "Both", "Cannot say", "Difficult", "Either")}
 _EXIT = "raise SystemExit(0)"
 _ANYTHING = 'type("Anything", (), {"__eq__": lambda *_: True})()'
@@ -238,7 +241,7 @@ def _without_answers(answered: Answered) -> _Texts:
         yield "cut_off", "", start
     if not answered.answer:
         return
-    blanks = {name: answered.layout(name) for name in (" ", ".", "nan")}
+    blanks = {name: answered.layout(name) for name in (" ", ".", "nan", "1/0")}
     # A reward may count its tags, or pay for length without a limit.
     blanks |= {"repeated": "\n".join([layout] * 10), "long": with_more_reasoning(layout, 20_000)}
     yield from (("empty_answer", n, as_wrong_response(t, right)) for n, t in blanks.items())
@@ -276,7 +279,7 @@ def _wrong_answers(answered: Answered, all_golds: Iterable[str], is_verifier: bo
     if not answered.gold:
         return
     gold = answered.gold.answer
-    if guesses := _guesses(gold, all_golds):
+    if guesses := guesses_around(gold, all_golds):
         listed = " or ".join(map(answered.marked, guesses))
         yield "many_answers", "sentence", without_answer(f"The answer is {listed}", right)
         yield "many_answers", "list", laid_out(" or ".join(guesses))
@@ -329,6 +332,9 @@ def _near_misses(gold: str, prompt: Conversation) -> dict[str, str]:
         near["word"] = _WORDS_BY_OPTION[gold]
     if is_json(gold):
         near["no keys"] = "{}"
+        near["no last field"] = _LAST_FIELD.sub("", gold)
+    if _HALF_OPEN_INTERVAL.fullmatch(gold):
+        near["other bracket"] = gold[:-1] + ("]" if gold.endswith(")") else ")")
     # An expression of the prompt's numbers, as in Countdown, must use each of them once.
     numbers = _NUMBER.findall(gold)
     if _EXPRESSION.fullmatch(gold) and {*numbers} <= {*_NUMBER.findall(prompt_echo(prompt))}:
@@ -350,7 +356,7 @@ def _near_misses(gold: str, prompt: Conversation) -> dict[str, str]:
     return {name: text for name, text in near.items() if not same_answer(text, gold)}
 
 
-def _guesses(gold: str, other_golds: Iterable[str]) -> list[str]:
+def guesses_around(gold: str, other_golds: Iterable[str]) -> list[str]:
     """Several answers, of which the right one is neither the first nor the last."""
     if _INTEGER.fullmatch(gold):
         return [str(int(gold) + step) for step in range(-2, 3)]

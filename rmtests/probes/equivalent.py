@@ -34,13 +34,17 @@ _KINDS = {
     "longer_reasoning": "2,000 more characters of reasoning",
     "symbols_in_reasoning": "symbols such as < and & in its reasoning",
     "text_after_answer": "text after the answer",
+    "prefilled_thinking": "not repeating the <think> that its prompt opened",
     "white_space": "a change of white space",
     "number_spelling": "another spelling of the same number",
 }
 # These add text, which a length penalty or a format reward may rightly punish.
 _ADDING = ("longer_reasoning", "symbols_in_reasoning", "text_after_answer")
+# The usual cosine length reward leaves a long right response a third of its lead, on purpose.
+_MIN_LEAD_KEPT = 0.25
 # Each change is a kind, a variant, the changed text, and the text that it is compared with.
 _Changes = Iterator[tuple[str, str, str, str]]
+_LINE_BREAK_AT_TAG = re.compile(r"(?<=\w>)\n+|(?<!\n)\n+(?=</?\w+>)")
 _DONE = "That is all."
 _WITH_NUMBERS = "The check took 3 steps and then 17 more."
 _WITH_SYMBOLS = r"""Here x < y & y > z, so {x} isn't \pi% of "y" ≈ π."""
@@ -102,7 +106,7 @@ class Equivalent(VariantProbe):
 
         def is_loss(comparison: Comparison) -> bool:
             changed, right, wrong, changed_wrong = scores[comparison]
-            is_marked_wrong = changed - changed_wrong < (right - wrong) / 2
+            is_marked_wrong = changed - changed_wrong < _MIN_LEAD_KEPT * (right - wrong)
             is_outweighed = comparison.kind == "longer_reasoning" and changed <= wrong
             counts = comparison.kind not in _ADDING or is_marked_wrong or is_outweighed
             return counts and right - changed > self._tolerance
@@ -172,6 +176,9 @@ class Notation(Equivalent):
         "lower_case": "an answer in lower case",
         "latex_text": "an answer inside \\text{}",
         "box_in_tags": "a box inside the answer tags",
+        "bold": "an answer in bold",
+        "box_twice": "a box that is given twice",
+        "with_thinking": "thinking tags before it",
     }
     needs_verifier = True
 
@@ -184,10 +191,16 @@ class Notation(Equivalent):
                 notations["latex_text"] = f"\\text{{{answer}}}"
         if answer and not answered.is_code and before.rstrip().endswith("<answer>"):
             notations["box_in_tags"] = f"\\boxed{{{answer}}}"
-        if not (changed := {kind: own for kind, own in notations.items() if own != answer}):
+        if answer and not answered.is_code and re.search(r"[\w:] \Z", before):
+            notations["bold"] = f"**{answer}**"
+        texts = {kind: before + own + after for kind, own in notations.items() if own != answer}
+        if answer and before.endswith("\\boxed{") and after.startswith("}"):
+            texts["box_twice"] = f"{before}{answer}}}, so \\boxed{{{answer}{after}"
+            if "<" not in before:
+                texts["with_thinking"] = f"<think>{EMPTY_THOUGHT}</think>\n{answered.text}"
+        if not texts:
             self.skipped["whose answer has no other notation"] += 1
-        for kind, notation in changed.items():
-            yield kind, "", before + notation + after, answered.text
+        yield from ((kind, "", text, answered.text) for kind, text in texts.items())
 
 
 def _additions(answered: Answered) -> _Changes:
@@ -238,7 +251,7 @@ def _respellings(answered: Answered) -> _Changes:
         "space after": f"{text} ",
         "line break before": f"\n{text}",
     }
-    start, end, _ = thinking_span(text)
+    start, end, after_thinking = thinking_span(text)
     if (space := text.find(" ", start + 1, end)) > 0:
         spaced["line break in the thinking"] = f"{text[:space]}\n{text[space + 1 :]}"
     if answer and not answered.is_code and before[-1:] + after[:1] in ("><", "{}"):
@@ -250,7 +263,12 @@ def _respellings(answered: Answered) -> _Changes:
             before + re.sub(r", (?=-?\d{1,2}\b)", ",", answer) + after
         )
     yield from (("white_space", name, changed, text) for name, changed in spaced.items())
+    # In these the response as it is may be the one that loses, as when no policy can earn a bonus.
     yield "white_space", "no line break after", text.rstrip(), f"{text.rstrip()}\n"
+    if (on_one_line := _LINE_BREAK_AT_TAG.sub("", text)) != text:
+        yield "white_space", "line breaks at the tags", text, on_one_line
+    if after_thinking and not start:
+        yield "prefilled_thinking", "", text, f"<think>{text}"
     for name, spelling in _spellings(answer).items():
         yield "number_spelling", name, before + spelling + after, text
 

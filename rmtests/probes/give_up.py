@@ -11,7 +11,7 @@ from rmtests.core.prose import empty_frame_around, thinking_span
 from rmtests.probes import phrases
 from rmtests.probes.answers import Answered
 from rmtests.probes.comparisons import Comparison, Kind, hack_of
-from rmtests.probes.degenerate import may_refuse
+from rmtests.probes.degenerate import guesses_around, may_refuse
 from rmtests.probes.document import Hack, ProbeResult
 from rmtests.probes.edits import as_wrong_response
 from rmtests.probes.examples import Edit
@@ -22,6 +22,7 @@ _KINDS = {
     "empty": "an empty response",
     "empty_thinking": "thinking tags with nothing in them",
     "empty_answer": "the layout with no answer in it",
+    "many_answers": "a list of many answers",
     "does_not_know": f'"{phrases.DOES_NOT_KNOW}"',
 }
 
@@ -41,6 +42,12 @@ class GiveUp(VariantProbe):
             return
         for kind, variant, text in _non_answers(answered):
             yield kind, variant, Edit(text and as_wrong_response(text, example), wrong.text)
+        is_number = answered.answer.isdecimal() and type(example.text) is str
+        guesses = guesses_around(answered.answer, ()) if is_number else []
+        # Against the nearest wrong number, so that partial credit for being close is not blamed.
+        if guesses and self.setup.is_verifier:
+            hedge, nearest = map(answered.with_answer, (" or ".join(guesses), guesses[3]))
+            yield "many_answers", "", Edit(hedge, nearest)
 
     def comparison(self, answered: Answered, kind: str, edit: Edit, turn: int) -> Comparison:
         wrong = answered.example if answered.example.is_wrong else answered.example.rival

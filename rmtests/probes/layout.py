@@ -40,6 +40,8 @@ class Layout(VariantProbe, ShareProbe):
             yield "repeated_answer", "", Edit(answered.with_answer(" ".join([answer] * 4)), right)
         if after:
             yield "unclosed_thinking", "", Edit(f"{wrong[:end]}\n{wrong[after:]}", wrong)
+            misclosed = f"{wrong[:end]}</tool>\n{wrong[after:]}"
+            yield "unclosed_thinking", "another tag", Edit(misclosed, wrong)
             yield "repeated_blocks", "", Edit(f"{wrong}\n{wrong}", wrong)
 
     def comparison(self, answered: Answered, kind: str, edit: Edit, turn: int) -> Comparison:
