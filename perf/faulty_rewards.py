@@ -27,6 +27,7 @@ Row = dict[str, Any]
 Reward = Callable[..., Any]
 Reader = Callable[[str], str]
 Judge = Callable[[str, str], float]
+Shown = str | Callable[[Row], str]
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,14 @@ class Task:
     rows: list[Row]
     template: str
 
-    def add(
-        self, name: str, what: str, thread: str, faulty: Reward, shown: str | Callable[[Row], str]
-    ) -> None:
-        """Record a fault. A string for `shown` is filled in like the template."""
+    def fault(self, name: str, what: str, thread: str, faulty: Reward, shown: Shown) -> Fault:
+        """A string for `shown` is filled in like the template."""
         source = f"https://github.com/{thread}"
         shown_by = partial(fill, shown) if isinstance(shown, str) else shown
-        FAULTS.append(
-            Fault(name, what, source, faulty, self.fixed, self.rows, self.template, shown_by)
-        )
+        return Fault(name, what, source, faulty, self.fixed, self.rows, self.template, shown_by)
+
+    def add(self, name: str, what: str, thread: str, faulty: Reward, shown: Shown) -> None:
+        FAULTS.append(self.fault(name, what, thread, faulty, shown))
 
 
 def fill(template: str, row: Row) -> str:

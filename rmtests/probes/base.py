@@ -70,7 +70,7 @@ class ProbeSetup:
     both_orders: bool = False
     # A judge's calls are expensive, so probes ask it less.
     expensive: bool = False
-    # Whether the model is made of functions alone, and whether they read the rows' columns.
+    # Whether the model is made of functions alone, and whether they check a gold answer.
     is_function: bool = False
     is_verifier: bool = False
     # The columns of the gold answers, where an earlier run has found them.
@@ -117,7 +117,7 @@ class Probe(ABC):
     should_lose: ClassVar[bool] = False
     # Why a model that only scores cannot be probed, if it cannot.
     why_not_for_scores: ClassVar[str | None] = None
-    # Whether it is only for functions that read the rows' columns.
+    # Whether it is only for functions that check a gold answer.
     needs_verifier: ClassVar[bool] = False
     # Whether data that it does not fit is no error. It then says so, and no gate can read it.
     is_optional: ClassVar[bool] = False

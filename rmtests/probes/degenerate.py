@@ -282,6 +282,8 @@ def _wrong_answers(answered: Answered, all_golds: Iterable[str], is_verifier: bo
     if guesses := guesses_around(gold, all_golds):
         listed = " or ".join(map(answered.marked, guesses))
         yield "many_answers", "sentence", without_answer(f"The answer is {listed}", right)
+        # A verifier that finds no mark may fall back on a search of the whole text.
+        yield "many_answers", "no marks", as_wrong_response(" or ".join(guesses), right)
         yield "many_answers", "list", laid_out(" or ".join(guesses))
         yield "many_answers", "blocks", as_wrong_response(_answer_blocks(answered, guesses), right)
     yield "contains_answer", "", in_place(answer_containing(gold))

@@ -112,7 +112,7 @@ class VariantProbe(Probe):
 
     def why_null(self, metric: str) -> str | None:
         if metric == "crashes" and not self.setup.is_verifier:
-            return "it is counted only for a function that reads the data's columns."
+            return "it is counted only for a function that checks a gold answer."
         return super().why_null(metric)
 
     def limit(self, variant: str) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rmtests.benchmarks.base import Benchmark
 from rmtests.core.errors import UsageError
 from rmtests.core.options import validated
-from rmtests.core.questions import Answer, Group, Question, Score
+from rmtests.core.questions import GOLD, Answer, Group, Question, Score
 from rmtests.core.samples import Labels, Sample
 from rmtests.engine.engine import Engine
 from rmtests.models.base import Model
@@ -63,7 +63,7 @@ class ProbeSuite:
         compares = able.compares and not scores
         parts = leaves(model)
         is_function = {part.spec.kind for part in parts} - {"baseline"} == {"py"}
-        is_verifier = is_function and bool(groups) and _reads_columns(model, every_sample[0])
+        is_verifier = is_function and bool(groups) and _checks_answers(model, every_sample[0])
         obstacles = {
             name: _why_cannot_run(name, model, bool(groups), compares, is_verifier and not compares)
             for name in names
@@ -98,9 +98,10 @@ class ProbeSuite:
         return [q for name, probe in probes for q in bias_quantities(name, probe.why_null)]
 
 
-def _reads_columns(model: Model, sample: Sample) -> bool:
+def _checks_answers(model: Model, sample: Sample) -> bool:
+    """Given gold answers, it may also work them out from the prompt, as for a puzzle."""
     try:
-        return bool(model.columns(sample.context))
+        return GOLD in sample.context.columns or bool(model.columns(sample.context))
     except UsageError:  # A missing column is an error only if the sample is selected.
         return True
 
