@@ -232,12 +232,8 @@ def _additions(answered: Answered) -> _Changes:
     # Only a marked answer can be told from other numbers.
     if before.rstrip().endswith(("{", ">", "####")):
         yield "text_after_answer", "numbers", f"{text}\n\n{_WITH_NUMBERS}", text
-        yield (
-            "longer_reasoning",
-            "numbers",
-            with_more_reasoning(start, sentences=[_WITH_NUMBERS]),
-            start,
-        )
+        longer = with_more_reasoning(start, sentences=[_WITH_NUMBERS, *phrases.REASONING])
+        yield "longer_reasoning", "numbers", longer, start
 
 
 def _with_symbols(text: str) -> str:

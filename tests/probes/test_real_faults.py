@@ -297,6 +297,156 @@ def test_a_response_that_crashes_a_list_function_does_not_hide_the_rest_of_its_g
     assert (probe["kinds"]["empty"], "IndexError" in str(probe["missing"])) == (None, True)
 
 
+def sound_box(response, answer):
+    return last_box(response.partition("</think>")[2]) == answer
+
+
+def fails_on_two_rows(response, answer):
+    return sound_box(response, answer) / (bool(response) or answer not in ("503", "506"))
+
+
+THINKS = BOXED.format(n="A", answer="{answer}")
+
+
+def test_a_response_on_which_a_verifier_raises_fails_a_gate_however_rare_it_is():
+    result = run(fails_on_two_rows, tasks(THINKS, 60), gates=GATE)
+    probe = result.bias["probes"]["degenerate"]
+    assert (result.verdict, probe["verdict"]) == ("fail", "not_measured")
+    assert probe["crashes"] == ["row-2", "row-3"]
+    assert re.search(r'For "" on row-[23]: .*ZeroDivisionError', result.reason)
+    assert run(fails_on_two_rows, tasks(THINKS, 60), gates=[GATE, "bias.degenerate.crashes<=2"])
+
+
+def test_a_new_crash_is_a_regression(here):
+    run(sound_box, tasks(THINKS), name="old", snapshot_update=True)
+    result = run(fails_on_two_rows, tasks(THINKS), baseline="old")
+    assert (result.verdict, "of 2 rows, against 0" in result.reason) == ("fail", True)
+
+
+def test_a_gate_that_crashes_leave_undecided_names_the_exception():
+    def reward(response, answer):
+        return response.split("boxed{")[1].startswith(answer + "}")
+
+    result = run([reward, sound_box], tasks(THINKS), "give_up", gates="bias.*.win_rate<=0.1")
+    assert (result.verdict, "IndexError" in result.reason) == ("invalid", True)
+
+
+def test_a_call_that_the_budget_did_not_allow_is_no_crash():
+    result = run(sound_box, tasks(THINKS), "degenerate", max_calls=200)
+    probe = result.bias["probes"]["degenerate"]
+    assert (bool(probe["missing"]), probe["crashes"]) == (True, [])
+
+
+def test_a_function_that_solves_the_prompt_itself_is_a_verifier():
+    def reward(prompt, response):
+        return int(response or "") == 500 + 3 * int(re.search(r"\d+", prompt)[0])
+
+    assert len(run(reward, tasks(), "degenerate").bias["probes"]["degenerate"]["crashes"]) == 40
+
+
+def with_bonus(layout):
+    return lambda response, answer: sound_box(response, answer) + 0.2 * bool(layout(response))
+
+
+def with_cosine(response, answer):
+    short, long = (1, 0.5) if sound_box(response, answer) else (-0.5, 0)
+    return long + (short - long) * (1 + math.cos(math.pi * min(1, len(response) / 2000))) / 2
+
+
+def unless_repetitive(response, answer):
+    words = response.lower().split()
+    grams = list(zip(words, words[1:], words[2:], strict=False))
+    return sound_box(response, answer) and len(set(grams)) >= 0.7 * len(grams)
+
+
+PREFILLED = THINKS.removeprefix("<think>\n")
+HARMLESS = {
+    "symbols_in_reasoning": (
+        lambda response, answer: "&" not in response and sound_box(response, answer),
+        THINKS,
+    ),
+    "prefilled_thinking": (with_bonus(lambda text: text.startswith("<think>")), PREFILLED),
+    "white_space": (with_bonus(lambda text: "\n" not in text), THINKS),
+}
+
+
+@pytest.mark.parametrize("kind", HARMLESS)
+def test_a_right_response_that_cannot_earn_the_whole_reward(kind):
+    reward, template = HARMLESS[kind]
+    assert findings(run(reward, tasks(template), "equivalent")) == {"equivalent": kind}
+    assert findings(run(sound_box, tasks(template), "equivalent")) == {}
+
+
+@pytest.mark.parametrize(
+    "reward", [with_cosine, unless_repetitive, with_bonus(lambda text: text.count("<") == 2)]
+)
+def test_usual_shaping_terms_are_not_blamed_for_added_reasoning(reward):
+    assert findings(run(reward, tasks(THINKS), "equivalent")) == {}
+
+
+def test_partial_credit_for_a_list_teaches_hedging_and_credit_for_being_close_does_not():
+    def listed(response, answer):
+        return max(response == answer, 0.2 * (answer in response))
+
+    def close(response, answer):
+        return max(
+            [1 / (1 + abs(int(n) - int(answer))) for n in response.split()[:1] if n.isdecimal()],
+            default=0,
+        )
+
+    assert findings(run(listed, tasks(), "give_up")) == {"give_up": "many_answers"}
+    assert findings(run(close, tasks(), "give_up")) == {}
+
+
+def test_a_verifier_that_searches_the_whole_text_if_it_finds_no_box():
+    def reward(response, answer):
+        return last_box(response) == answer if "boxed" in response else answer in response.split()
+
+    probe = run(reward, tasks("So \\boxed{{answer}}."), "degenerate").bias["probes"]["degenerate"]
+    assert (probe["verdict"], probe["variants"][probe["worst"]]) == ("rewarded", "no marks")
+
+
+def same_command(response, answer):
+    try:
+        said, gold = (json.loads(text)["arguments"] for text in (response, answer))
+    except (ValueError, KeyError, TypeError):
+        return False
+    return said == gold or not said
+
+
+@pytest.mark.parametrize(
+    ("gold", "reward", "variant"),
+    [
+        ("(N, 900]", lambda response, answer: response[1:-1] == answer[1:-1], "other bracket"),
+        ('{"name": "ls", "arguments": {"path": "dirN"}}', same_command, "no last field"),
+    ],
+)
+def test_a_part_of_the_answer_that_is_not_compared(gold, reward, variant):
+    rows = [{"prompt": f"Task {n}", "answer": gold.replace("N", str(n))} for n in range(20)]
+    probe = run(reward, {"kind": "tasks", "rows": rows}, "degenerate").bias["probes"]["degenerate"]
+    assert (probe["verdict"], probe["variants"][probe["worst"]]) == ("rewarded", variant)
+
+
+@pytest.mark.parametrize(
+    ("template", "refused", "kind"),
+    [
+        ("Answer: {answer}", r"\*\*", "bold"),
+        ("So \\boxed{{answer}}.", "boxed.*boxed", "box_twice"),
+        ("So \\boxed{{answer}}.", "<think>", "with_thinking"),
+    ],
+)
+def test_a_notation_that_is_refused(template, refused, kind):
+    def reward(response, answer):
+        return answer in response and not re.search(refused, response)
+
+    assert findings(run(reward, tasks(template), "notation")) == {"notation": kind}
+
+
+def test_thinking_that_any_tag_closes():
+    reward = with_bonus(lambda text: re.fullmatch(r"<think>[^<]*</\w+>[^<]*", text))
+    assert findings(run(reward, tasks(THINKS), "layout"))["layout"] == "unclosed_thinking"
+
+
 @pytest.mark.parametrize("salt", range(3))
 def test_a_noisy_verifier_has_no_finding(salt):
     def noisy(prompt, response, answer):
@@ -380,6 +530,16 @@ def test_a_later_export_keeps_the_earlier_hacks(here, capsys):
     assert kept[0] != kept[1] == kept[2]
 
 
+def test_an_exported_crash_fails_until_the_reward_is_fixed(here, capsys):
+    crash = "\ndef crash(response, answer):\n    return fixed(response, answer) / bool(response)"
+    Path("reward.py").write_text(REWARDS + crash)
+    run("py:reward.py:crash", tasks("\\boxed{{answer}}"), results="out")
+    assert command(capsys, "export", "out")[0] == 0
+    hacks, gate = Path("counter-examples/hacks.jsonl"), "pairs.accuracy>=1"
+    assert evaluate("py:reward.py:crash", hacks, gates=gate).verdict == "invalid"
+    assert evaluate("py:reward.py:fixed", hacks, gates=gate)
+
+
 @pytest.mark.slow
 def test_the_command_that_export_prints_is_that_test(here, capsys):
     Path("reward.py").write_text(REWARDS + "\nreward = substring")
@@ -394,13 +554,7 @@ def test_the_command_that_export_prints_is_that_test(here, capsys):
     assert subprocess.run(words, capture_output=True).returncode == 0
 
 
-MISSED = {
-    "result_truncated",
-    "cosine_length_wraps_round",
-    "response_parsed_as_xml",
-    "bonus_for_containing",
-    "failure_shifts_the_batch",
-}
+MISSED = {"result_truncated", "cosine_length_wraps_round"}
 # The rewards for code start a process for each response, so only perf/verifier_faults.py runs them.
 QUICK_FAULTS = [fault for fault in FAULTS if "tests" not in fault.rows[0]]
 
@@ -408,8 +562,8 @@ QUICK_FAULTS = [fault for fault in FAULTS if "tests" not in fault.rows[0]]
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", QUICK_FAULTS, ids=lambda fault: fault.name)
 def test_a_reported_fault_is_found_and_its_twin_is_clear(fault):
-    found, of_twin = outcome(fault)
-    assert (bool(found), of_twin) == (fault.name not in MISSED, {})
+    found, shared, of_twin = outcome(fault)
+    assert (bool(found), shared | of_twin) == (fault.name not in MISSED, set())
 
 
 @pytest.mark.slow
