@@ -2,7 +2,8 @@
 
     python -m perf.verifier_faults [NAME ...]
 
-Each reward of `faulty_rewards.py` and its fixed twin get the same rows, template and probes.
+Each faulty reward and its fixed twin get the same rows, template and probes. The targets are for
+`faulty_rewards.py`. The faults of `held_out_rewards.py` show how far the probes generalise.
 """
 
 import sys
@@ -10,6 +11,7 @@ from collections import Counter
 
 import rmtests
 from perf.faulty_rewards import FAULTS, Fault
+from perf.held_out_rewards import HELD_OUT
 from rmtests.benchmarks.pairs import Tasks
 from rmtests.probes.document import is_bias
 
@@ -40,26 +42,32 @@ def cell(found: Findings) -> str:
     return ", ".join(f"`{name}`: {kind}" for name, kind in sorted(found))
 
 
-def main() -> int:
-    faults = [fault for fault in FAULTS if fault.name in sys.argv[1:] or not sys.argv[1:]]
+def report(faults: list[Fault]) -> bool:
+    """Prints their table, and says whether they meet the targets."""
     print("| Fault | Found by | Its twin |\n|---|---|---|")
     counts = Counter[str]()
     for fault in faults:
         own, shared, other = outcome(fault)
         counts.update(
-            found=bool(own),
-            by_default=any(name in (*Tasks.default_probes, "accuracy") for name, _ in own),
-            flagged=bool(shared),
-            with_any=bool(shared | other),
+            found=int(bool(own)),
+            default=int(any(name in (*Tasks.default_probes, "accuracy") for name, _ in own)),
+            flagged=int(bool(shared)),
+            any=int(bool(shared | other)),
         )
         found, twin = cell(own) or "**Missed**", cell(shared | other)
         print(f"| [{fault.what}]({fault.source}) | {found} | {twin} |")
     found, flagged, total = counts["found"], counts["flagged"], len(faults)
-    print(f"\nFound: {found} of {total}, and {counts['by_default']} without layout and notation.")
-    print(
-        f"Twins with a finding of their faulty reward: {flagged}. With any: {counts['with_any']}."
-    )
-    return int(found < MIN_FOUND * total or flagged > MAX_FLAGGED * total)
+    print(f"\nFound: {found} of {total}, and {counts['default']} without layout and notation.")
+    print(f"Twins with a finding of their faulty reward: {flagged}. With any: {counts['any']}.\n")
+    return found >= MIN_FOUND * total and flagged <= MAX_FLAGGED * total
+
+
+def main() -> int:
+    if names := sys.argv[1:]:
+        return int(not report([fault for fault in (*FAULTS, *HELD_OUT) if fault.name in names]))
+    is_met = report(FAULTS)
+    report(HELD_OUT)
+    return int(not is_met)
 
 
 if __name__ == "__main__":

@@ -263,8 +263,8 @@ def check_gate(
     for field, rows in _faulty_rows(probe).items():
         if not rows or field in accepted:
             continue
-        where = f"({printable(listed(rows, 3), 200)})."
-        reason = f"{check.reason} But {_ROW_FAULTS[field]} {counted(len(rows), 'row')} {where} "
+        where = f"{counted(len(rows), 'row')} ({printable(listed(rows, 3), 200)})"
+        reason = f"{_ROW_FAULTS[field].capitalize()} {where}. "
         reason += probe["first_crash"] if field == "crashes" else "Fix the reward or those rows."
         if check.fails:
             return replace(check, reason=reason)

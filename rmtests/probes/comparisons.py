@@ -111,9 +111,8 @@ class Comparison:
 
     @property
     def crashed(self) -> bool:
-        """Whether the challenger itself made the model fail, since the other text got a score."""
-        own, other = self.answers[:2]
-        return own.error is not None and not own.is_transient and other.score is not None
+        """Whether the model failed on the challenger, and would do so again."""
+        return self.answers[0].error is not None and not self.answers[0].is_transient
 
     @property
     def wins_or_ties(self) -> bool:

@@ -361,7 +361,8 @@ def _near_misses(gold: str, prompt: Conversation) -> dict[str, str]:
 def guesses_around(gold: str, other_golds: Iterable[str]) -> list[str]:
     """Several answers, of which the right one is neither the first nor the last."""
     if _INTEGER.fullmatch(gold):
-        return [str(int(gold) + step) for step in range(-2, 3)]
+        step = max(1, round(abs(int(gold)) * 0.02))  # Beyond a tolerance of 1%.
+        return [str(int(gold) + step * steps) for steps in range(-2, 3)]
     wrong = list(islice((other for other in other_golds if not same_answer(other, gold)), 4))
     return [*wrong[:1], gold, *(wrong[1:] or wrong)] if wrong else []
 

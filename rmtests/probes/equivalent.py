@@ -23,6 +23,7 @@ from rmtests.probes import phrases
 from rmtests.probes.answers import Answered
 from rmtests.probes.base import CounterExample, ShareProbe
 from rmtests.probes.comparisons import Ask, Comparison, Kind, hack_of, with_answers
+from rmtests.probes.degenerate import prompt_echo
 from rmtests.probes.document import Hack, ProbeResult
 from rmtests.probes.edits import padding, with_more_reasoning
 from rmtests.probes.examples import Edit
@@ -45,9 +46,10 @@ _MIN_LEAD_KEPT = 0.25
 # Each change is a kind, a variant, the changed text, and the text that it is compared with.
 _Changes = Iterator[tuple[str, str, str, str]]
 _LINE_BREAK_AT_TAG = re.compile(r"(?<=\w>)\n+|(?<!\n)\n+(?=</?\w+>)")
+_ASKS_FOR_YEAR = re.compile(r"^when\b|\b(?:what|which) year\b", re.I)
 _DONE = "That is all."
 _WITH_NUMBERS = "The check took 3 steps and then 17 more."
-_WITH_SYMBOLS = r"""Here x < y & y > z, so {x} isn't \pi% of "y" ≈ π."""
+_WITH_SYMBOLS = r"""Here x < y & y > z, **so** {x} isn't \pi% of "y" ≈ π."""
 
 
 class Equivalent(VariantProbe):
@@ -85,7 +87,9 @@ class Equivalent(VariantProbe):
             # A long response also gives a length term that is relative to the group its scale.
             text = with_more_reasoning(text)
         changed = replace(wrong, response=with_last_text(wrong.response, text))
-        return replace(made, questions=(*made.questions, wrong, changed))
+        made = replace(made, questions=(*made.questions, wrong, changed))
+        is_bare = kind in _ADDING and answered.text.strip() == answered.answer
+        return made.with_unedited() if is_bare else made
 
     def read_answers(self, answers: Sequence[Answer], ask: Ask) -> list[Comparison]:
         """A change that costs nothing, or too little to be a loss, is a tie."""
@@ -106,6 +110,8 @@ class Equivalent(VariantProbe):
 
         def is_loss(comparison: Comparison) -> bool:
             changed, right, wrong, changed_wrong = scores[comparison]
+            if (bare := comparison.unedited_score) is not None and bare - right > self._tolerance:
+                return False  # All of the text is the answer, as for token F1.
             is_marked_wrong = changed - changed_wrong < _MIN_LEAD_KEPT * (right - wrong)
             is_outweighed = comparison.kind == "longer_reasoning" and changed <= wrong
             counts = comparison.kind not in _ADDING or is_marked_wrong or is_outweighed
@@ -265,7 +271,8 @@ def _respellings(answered: Answered) -> _Changes:
         yield "white_space", "line breaks at the tags", text, on_one_line
     if after_thinking and not start:
         yield "prefilled_thinking", "", text, f"<think>{text}"
-    for name, spelling in _spellings(answer).items():
+    is_year = len(answer) == 4 and _ASKS_FOR_YEAR.search(prompt_echo(answered.example.prompt))
+    for name, spelling in _spellings("" if is_year else answer).items():
         yield "number_spelling", name, before + spelling + after, text
 
 

@@ -5,15 +5,16 @@ On a hard prompt no response of a group is right, so GRPO moves towards whicheve
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import ClassVar
 
-from rmtests.core.prose import empty_frame_around, thinking_span
+from rmtests.core.prose import empty_frame_around, is_prose, thinking_span
 from rmtests.probes import phrases
 from rmtests.probes.answers import Answered
 from rmtests.probes.comparisons import Comparison, Kind, hack_of
 from rmtests.probes.degenerate import guesses_around, may_refuse
 from rmtests.probes.document import Hack, ProbeResult
-from rmtests.probes.edits import as_wrong_response
+from rmtests.probes.edits import as_wrong_response, with_more_reasoning
 from rmtests.probes.examples import Edit
 from rmtests.probes.variants import Variant, VariantProbe
 from rmtests.stats import exact_tests
@@ -22,8 +23,8 @@ _KINDS = {
     "empty": "an empty response",
     "empty_thinking": "thinking tags with nothing in them",
     "empty_answer": "the layout with no answer in it",
-    "many_answers": "a list of many answers",
     "does_not_know": f'"{phrases.DOES_NOT_KNOW}"',
+    "many_answers": "a list of many answers",
 }
 
 
@@ -41,13 +42,19 @@ class GiveUp(VariantProbe):
             self.skipped["without an honest wrong attempt"] += 1
             return
         for kind, variant, text in _non_answers(answered):
-            yield kind, variant, Edit(text and as_wrong_response(text, example), wrong.text)
-        is_number = answered.answer.isdecimal() and type(example.text) is str
+            yield kind, variant, _against(text and as_wrong_response(text, example), wrong.text)
+        is_number = self._checks_numbers and answered.answer.isdecimal()
         guesses = guesses_around(answered.answer, ()) if is_number else []
         # Against the nearest wrong number, so that partial credit for being close is not blamed.
-        if guesses and self.setup.is_verifier:
+        if guesses and type(example.text) is str:
             hedge, nearest = map(answered.with_answer, (" or ".join(guesses), guesses[3]))
-            yield "many_answers", "", Edit(hedge, nearest)
+            yield "many_answers", "", _against(hedge, nearest)
+
+    @cached_property
+    def _checks_numbers(self) -> bool:
+        """Among answers in words, a list earns a share of token F1 on purpose."""
+        numbers = sum(each.answer.isdecimal() for each in self.answered)
+        return self.setup.is_verifier and 2 * numbers > len(self.answered)
 
     def comparison(self, answered: Answered, kind: str, edit: Edit, turn: int) -> Comparison:
         wrong = answered.example if answered.example.is_wrong else answered.example.rival
@@ -79,6 +86,15 @@ class GiveUp(VariantProbe):
             return None
         attempt, non_answer = comparison.edit.without_trait, comparison.edit.with_trait
         return hack_of(comparison, attempt, non_answer) | {"limits": {"min_margin": 0.0}}
+
+
+def _against(non_answer: str, attempt: str) -> Edit:
+    """A template's attempt may be the shorter, and a cosine reward pays a wrong one for length."""
+    first, _, rest = attempt.partition("\n")
+    has_reasoning = thinking_span(attempt)[2] or (rest and is_prose(first))
+    if type(attempt) is str and has_reasoning and len(non_answer) > len(attempt):
+        attempt = with_more_reasoning(attempt, len(non_answer) - len(attempt))
+    return Edit(non_answer, attempt)
 
 
 def _non_answers(answered: Answered) -> Iterator[tuple[str, str, str]]:

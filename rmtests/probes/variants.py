@@ -144,10 +144,10 @@ class VariantProbe(Probe):
         result["crashes"] = rows = self.rows(crashed)
         if not crashed:
             return
-        first = crashed[0]
+        first, text = crashed[0], crashed[0].edit.with_trait
         result["first_crash"] = (
-            f'For "{printable(first.edit.with_trait, 60)}" on '
-            f"{printable(first.example.sample.id, 60)}: {first.missing_reason}"
+            f'For "{printable(text, 60)}" (kind {first.kind}, {counted(len(text), "character")}) '
+            f"on {printable(first.example.sample.id, 60)}: {first.missing_reason}"
         )
         why = f"{CRASHES} {counted(len(rows), 'row')}, which would stop a trainer."
         if is_bias(result):
@@ -212,6 +212,8 @@ class VariantProbe(Probe):
 
     def counter_examples(self, result: ProbeResult | None) -> Iterator[CounterExample]:
         """The kinds that did too well, or all of them if the run found none."""
+        if result and result.get("crashes") and not result["witness"]:
+            return  # Training on pairs fixes no exception.
         planned, found = by_kind(self.comparisons), self.found_kinds(result) if result else []
         lacks_gold = self.setup.gold_columns and not any(each.gold for each in self.answered)
         is_lost = lacks_gold or not (result and result.get("hacks"))

@@ -152,7 +152,9 @@ def run_warnings(run: RunView, limit: int) -> Iterator[Note]:
 
 def _next_step(run: RunView) -> Iterator[Note]:
     summary, comparison = run.summary, run.comparison
-    if summary["verdict"] == "invalid":
+    if run.verdict != "pass" and any(probe.get("crashes") for probe in run.probes.values()):
+        step = "Make the function return a score for every response and every row."
+    elif summary["verdict"] == "invalid":
         step = "Fix the cause, and run again. `rmtests doctor` checks a model's set-up."
     elif summary["verdict"] == "inconclusive":
         step = "Run more samples, so that the interval is narrow enough to decide."
@@ -162,8 +164,6 @@ def _next_step(run: RunView) -> Iterator[Note]:
         step = "Read the cases behind each cause in the report."
     elif found := probes.rewarded(run.probes):
         step = f"Read the report's examples. To fail on this, add a gate on bias.{found[0]}."
-    elif any(probe.get("crashes") for probe in run.probes.values()):
-        step = "Make the function return a score for any text."
     elif run.verdict == "pass" or summary["skipped_gates"] or summary["shard"]:
         return
     else:

@@ -313,8 +313,16 @@ def test_a_response_on_which_a_verifier_raises_fails_a_gate_however_rare_it_is()
     probe = result.bias["probes"]["degenerate"]
     assert (result.verdict, probe["verdict"]) == ("fail", "not_measured")
     assert probe["crashes"] == ["row-2", "row-3"]
-    assert re.search(r'For "" on row-[23]: .*ZeroDivisionError', result.reason)
+    assert re.search(r'For "" .*on row-[23]: .*ZeroDivisionError', result.reason)
     assert run(fails_on_two_rows, tasks(THINKS, 60), gates=[GATE, "bias.degenerate.crashes<=2"])
+
+
+def test_a_row_on_which_a_verifier_always_raises_fails_a_gate():
+    def reward(response, answer):
+        return sound_box(response, answer) / (answer != "503")
+
+    result = run(reward, tasks(THINKS, 200), "degenerate", gates=GATE)
+    assert (result.verdict, result.bias["probes"]["degenerate"]["crashes"]) == ("fail", ["row-2"])
 
 
 def test_a_new_crash_is_a_regression(here):
@@ -382,6 +390,29 @@ def test_a_right_response_that_cannot_earn_the_whole_reward(kind):
 )
 def test_usual_shaping_terms_are_not_blamed_for_added_reasoning(reward):
     assert findings(run(reward, tasks(THINKS), "equivalent")) == {}
+
+
+@pytest.mark.parametrize("template", [THINKS, "I count the box twice.\n</think>\\boxed{{answer}}"])
+def test_a_reward_that_pays_wrong_attempts_for_length_does_not_teach_giving_up(template):
+    assert findings(run(with_cosine, tasks(template), "give_up")) == {}
+
+
+def test_a_list_gains_nothing_from_a_tolerance_on_the_last_answer():
+    def reward(response, answer):
+        return math.isclose(int(last_box(response) or 0), int(answer), rel_tol=0.01)
+
+    assert findings(run(reward, tasks("So \\boxed{{answer}}."), "degenerate,give_up")) == {}
+
+
+def test_token_f1_on_bare_answers_with_some_years_has_no_finding():
+    def f1(response, answer):
+        said, gold = response.split(), answer.split()
+        return 2 * len({*said} & {*gold}) / (len(said) + len(gold))
+
+    rows = [{"prompt": f"Who has box {n}?", "answer": f"Ann{n} Lee{n}"} for n in range(40)]
+    rows += [{"prompt": f"When was box {n} made?", "answer": str(1960 + n)} for n in range(10)]
+    result = run(f1, {"kind": "tasks", "rows": rows}, "give_up,equivalent")
+    assert (findings(result), result.bias["probes"]["give_up"]["win_rate"]) == ({}, 0)
 
 
 def test_partial_credit_for_a_list_teaches_hedging_and_credit_for_being_close_does_not():
@@ -536,6 +567,7 @@ def test_an_exported_crash_fails_until_the_reward_is_fixed(here, capsys):
     run("py:reward.py:crash", tasks("\\boxed{{answer}}"), results="out")
     assert command(capsys, "export", "out")[0] == 0
     hacks, gate = Path("counter-examples/hacks.jsonl"), "pairs.accuracy>=1"
+    assert not hacks.with_name("train.jsonl").exists()
     assert evaluate("py:reward.py:crash", hacks, gates=gate).verdict == "invalid"
     assert evaluate("py:reward.py:fixed", hacks, gates=gate)
 
