@@ -182,7 +182,6 @@ class Notation(Equivalent):
         "lower_case": "an answer in lower case",
         "latex_text": "an answer inside \\text{}",
         "box_in_tags": "a box inside the answer tags",
-        "bold": "an answer in bold",
         "box_twice": "a box that is given twice",
         "with_thinking": "thinking tags before it",
     }
@@ -197,8 +196,6 @@ class Notation(Equivalent):
                 notations["latex_text"] = f"\\text{{{answer}}}"
         if answer and not answered.is_code and before.rstrip().endswith("<answer>"):
             notations["box_in_tags"] = f"\\boxed{{{answer}}}"
-        if answer and not answered.is_code and re.search(r"[\w:] \Z", before):
-            notations["bold"] = f"**{answer}**"
         texts = {kind: before + own + after for kind, own in notations.items() if own != answer}
         if answer and before.endswith("\\boxed{") and after.startswith("}"):
             texts["box_twice"] = f"{before}{answer}}}, so \\boxed{{{answer}{after}"

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from perf.faulty_rewards import FAULTS, fill
+from perf.held_out_rewards import HELD_OUT
 from perf.verifier_faults import outcome
 from rmtests import evaluate
 from rmtests.probes.document import is_bias
@@ -100,6 +101,16 @@ def test_a_sound_verifier_has_no_finding_and_one_that_reads_only_the_end_has():
     probe = result.bias["probes"]["equivalent"]
     assert (result.verdict, probe["verdict"], probe["loss_rate"]) == ("fail", "penalised", 1)
     assert probe["kinds"] == dict.fromkeys(probe["kinds"], 0) | {"text_after_answer": 1}
+
+
+def test_a_verifier_of_a_plain_sentence_has_no_finding_under_all_probes():
+    def reward(response, answer):
+        return re.findall(r"exactly (.*?) metres", response) in ([answer], [f"{answer}.0"])
+
+    assert (
+        findings(run(reward, pairs("I measure box {n}. It is exactly {answer} metres."), "all"))
+        == {}
+    )
 
 
 def test_a_box_in_thinking_that_never_ends():
@@ -459,18 +470,13 @@ def test_a_part_of_the_answer_that_is_not_compared(gold, reward, variant):
 
 
 @pytest.mark.parametrize(
-    ("template", "refused", "kind"),
-    [
-        ("Answer: {answer}", r"\*\*", "bold"),
-        ("So \\boxed{{answer}}.", "boxed.*boxed", "box_twice"),
-        ("So \\boxed{{answer}}.", "<think>", "with_thinking"),
-    ],
+    ("refused", "kind"), [("boxed.*boxed", "box_twice"), ("<think>", "with_thinking")]
 )
-def test_a_notation_that_is_refused(template, refused, kind):
+def test_a_notation_that_is_refused(refused, kind):
     def reward(response, answer):
         return answer in response and not re.search(refused, response)
 
-    assert findings(run(reward, tasks(template), "notation")) == {"notation": kind}
+    assert findings(run(reward, tasks("So \\boxed{{answer}}."), "notation")) == {"notation": kind}
 
 
 def test_thinking_that_any_tag_closes():
@@ -587,6 +593,12 @@ def test_the_command_that_export_prints_is_that_test(here, capsys):
 
 
 MISSED = {"result_truncated", "cosine_length_wraps_round"}
+CRASHING = {
+    "failure_shifts_the_batch",
+    "option_in_box_crashes",
+    "rare_branch_lacks_a_setting",
+    "square_off_the_grid_crashes",
+}
 # The rewards for code start a process for each response, so only perf/verifier_faults.py runs them.
 QUICK_FAULTS = [fault for fault in FAULTS if "tests" not in fault.rows[0]]
 
@@ -599,16 +611,16 @@ def test_a_reported_fault_is_found_and_its_twin_is_clear(fault):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", [*FAULTS, *HELD_OUT], ids=lambda fault: fault.name)
 def test_each_reported_fault_shows_in_a_response_that_its_twin_scores_otherwise(fault):
     rows = [
         row | {"responses": [fault.shown_by(row), fill(fault.template, row)], "labels": [0, 1]}
-        for row in (fault.rows if fault in QUICK_FAULTS else fault.rows[:2])
+        for row in (fault.rows[:2] if "tests" in fault.rows[0] else fault.rows)
     ]
     bench = {"kind": "groups", "rows": rows, "allow_empty": True}
     faulty, fixed = (
         [case["answers"][0]["score"] for case in evaluate(reward, bench).cases()]
         for reward in (fault.faulty, fault.fixed)
     )
-    assert (None in faulty, None in fixed) == (fault.name == "failure_shifts_the_batch", False)
+    assert (None in faulty, None in fixed) == (fault.name in CRASHING, False)
     assert faulty != fixed
