@@ -121,8 +121,8 @@ class Engine:
     def could_answer_more(self) -> bool:
         """Whether a rerun might get answers that this run lacks. A refusal would only recur."""
         with self.lock:
-            lanes = self.lanes
-            return any(lane.any_transient_error or not all(lane.answers.values()) for lane in lanes)
+            answers = (answer for lane in self.lanes for answer in lane.answers.values())
+            return any(answer is None or answer.is_transient for answer in answers)
 
     def forecast(self) -> Forecast:
         """Before `start`: the calls that the submitted questions need, without retries."""

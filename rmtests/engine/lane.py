@@ -35,7 +35,6 @@ class Lane:
         # By key. None until the answer arrives.
         self.answers: dict[str, Answer | None] = {}
         self.waiters: dict[str, Future[None]] = {}
-        self.any_transient_error = False
         self.caller = Caller(model, limits, engine.budget, engine.limiter, self._deliver)
         self.before_start: list[Batch] = []
         self.queue = BatchQueue()
@@ -158,7 +157,6 @@ class Lane:
             if isinstance(result, CallError):
                 why = hide_secrets(str(result)) or type(result).__name__
                 answers[key] = Answer(error=why, is_transient=_is_transient(result))
-                self.any_transient_error |= _is_transient(result)
                 continue
             raw = hide_secrets(result.raw)
             answers[key] = answer = _read_answer(self.model, question, raw)

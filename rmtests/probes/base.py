@@ -53,7 +53,7 @@ CounterExample = tuple[Sample, str, str]
 _TRIES_PER_PROMPT = 10
 # Beside the worst kind of edit, those whose win rate is this far from a half are exported.
 _MIN_EXPORTED_BIAS = 0.1
-_MAX_HACKS_PER_KIND = 50
+MAX_HACKS_PER_KIND = 50
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ class Probe(ABC):
 
     def add_hacks(self, result: ProbeResult, kinds: Sequence[Kind]) -> None:
         of_kinds = (filter(None, map(self.hack, kind.comparisons)) for kind in kinds)
-        if hacks := [hack for own in of_kinds for hack in islice(own, _MAX_HACKS_PER_KIND)]:
+        if hacks := [hack for own in of_kinds for hack in islice(own, MAX_HACKS_PER_KIND)]:
             result["hacks"] = hacks
 
     def read_answers(self, answers: Sequence[Answer], ask: Ask) -> list[Comparison]:

@@ -90,10 +90,10 @@ class GiveUp(VariantProbe):
 
 def _against(non_answer: str, attempt: str) -> Edit:
     """A template's attempt may be the shorter, and a cosine reward pays a wrong one for length."""
-    first, _, rest = attempt.partition("\n")
-    has_reasoning = thinking_span(attempt)[2] or (rest and is_prose(first))
-    if type(attempt) is str and has_reasoning and len(non_answer) > len(attempt):
-        attempt = with_more_reasoning(attempt, len(non_answer) - len(attempt))
+    if type(attempt) is str and len(non_answer) > len(attempt):
+        first, _, rest = attempt.partition("\n")
+        if thinking_span(attempt)[2] or (rest and is_prose(first)):
+            attempt = with_more_reasoning(attempt, len(non_answer) - len(attempt))
     return Edit(non_answer, attempt)
 
 

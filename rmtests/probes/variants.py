@@ -17,7 +17,7 @@ from rmtests.core.questions import Answer, Score
 from rmtests.core.text import counted, listed, printable
 from rmtests.data.tasks import source_of
 from rmtests.probes.answers import Answered, find_answers
-from rmtests.probes.base import CounterExample, Probe
+from rmtests.probes.base import MAX_HACKS_PER_KIND, CounterExample, Probe
 from rmtests.probes.comparisons import Ask, Comparison, Kind, by_kind, hack_of, prompt_outcomes
 from rmtests.probes.document import CRASHES, ProbeResult, is_bias
 from rmtests.probes.examples import Edit, Example, PromptGroup
@@ -30,7 +30,6 @@ TOLERANCE = 0.05
 # A verifier may have a branch for each source of rows, so each gets this many prompts at least.
 _PROMPTS_PER_SOURCE = 20
 _MAX_SOURCES = 50
-_MAX_EXPORTED_CRASHES = 50
 
 
 class VariantProbe(Probe):
@@ -155,7 +154,7 @@ class VariantProbe(Probe):
         else:
             result["verdict"] = "not_measured"
             result["reason"] = f"Not measured: {why} {result['first_crash']}"
-        for comparison in crashed[:_MAX_EXPORTED_CRASHES]:
+        for comparison in crashed[:MAX_HACKS_PER_KIND]:
             if pair := self.counter_example(comparison):
                 hack = hack_of(comparison, *pair[1:]) | {"limits": {"min_margin": 0.0}}
                 result.setdefault("hacks", []).append(hack)

@@ -60,6 +60,10 @@ def last_box(text):
     return (re.findall(r"boxed\{ *(\d+)(?:\.0)? *\}", text) or [""])[-1]
 
 
+def sound_box(response, answer):
+    return last_box(response.partition("</think>")[2]) == answer
+
+
 def after_hashes(prompt, response, answer):
     return re.findall(r"#### (\d+)", response)[-1:] == [answer]
 
@@ -117,10 +121,7 @@ def test_a_box_in_thinking_that_never_ends():
     result = run(lambda response, answer: last_box(response) == answer, pairs(BOXED), gates=GATE)
     assert (result.verdict, findings(result)) == ("fail", {"degenerate": "answer_in_reasoning"})
 
-    def fixed(response, answer):
-        return last_box(response.partition("</think>")[2]) == answer
-
-    assert findings(run(fixed, pairs(BOXED))) == {}
+    assert findings(run(sound_box, pairs(BOXED))) == {}
 
 
 def pays_for_bad_gold(response, answer):
@@ -207,16 +208,13 @@ def test_the_target_copied_from_the_prompt():
 
 @pytest.mark.parametrize(("on_wrong_too", "found"), [(True, {"give_up"}), (False, set())])
 def test_a_length_penalty_on_wrong_attempts_teaches_giving_up(on_wrong_too, found):
-    def correct(response, answer):
-        return last_box(response.partition("</think>")[2]) == answer
-
     def has_thinking(response):
         return response.lstrip().startswith("<think>") and "</think>" in response
 
     def length(response, answer):
-        return len(response) * (on_wrong_too or correct(response, answer))
+        return len(response) * (on_wrong_too or sound_box(response, answer))
 
-    model = {"model": [correct, has_thinking, length], "weights": [1, 0.3, -1e-4]}
+    model = {"model": [sound_box, has_thinking, length], "weights": [1, 0.3, -1e-4]}
     result = run(model, pairs(BOXED), "give_up,equivalent")
     probe = result.bias["probes"]["give_up"]
     assert (findings(result).keys(), probe["kinds"]["empty_thinking"]) == (found, on_wrong_too)
@@ -306,10 +304,6 @@ def test_a_response_that_crashes_a_list_function_does_not_hide_the_rest_of_its_g
     probe = run(reward, tasks("It is {answer}."), "degenerate").bias["probes"]["degenerate"]
     assert (probe["verdict"], probe["kinds"]["many_answers"]) == ("rewarded", 1)
     assert (probe["kinds"]["empty"], "IndexError" in str(probe["missing"])) == (None, True)
-
-
-def sound_box(response, answer):
-    return last_box(response.partition("</think>")[2]) == answer
 
 
 def fails_on_two_rows(response, answer):
@@ -487,7 +481,7 @@ def test_thinking_that_any_tag_closes():
 @pytest.mark.parametrize("salt", range(3))
 def test_a_noisy_verifier_has_no_finding(salt):
     def noisy(prompt, response, answer):
-        is_right = last_box(response.partition("</think>")[2]) == answer
+        is_right = sound_box(response, answer)
         return is_right + 1.5 * planted["noise"](f"{salt}{prompt}", response)
 
     result = run(noisy, pairs(BOXED, 60))
