@@ -21,7 +21,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 # Other packages' plugins would be over half of each pytest's start. The README's runs keep them.
-UNUSED_PLUGINS = ("anyio", "huggingface_hub", "hypothesispytest", "platformdirs", "pytest_cov")
+UNUSED_PLUGINS = (
+    *("anyio", "huggingface_hub", "hypothesispytest", "langsmith_plugin", "platformdirs"),
+    "pytest_cov",
+)
 QUICK_START = " ".join(f"-p no:{name}" for name in UNUSED_PLUGINS)
 
 

@@ -32,6 +32,8 @@ class BenchSpec:
     # Relative paths in the options start here.
     folder: Path = field(default_factory=Path.cwd)
     seed: int = 0
+    # The files of the model's training data. Any benchmark takes this option.
+    trained_on: Sequence[Path] = ()
 
 
 class Benchmark(ABC):

@@ -10,13 +10,15 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import counted, listed, printable
+from rmtests.engine.limits import Receipt
 from rmtests.models.base import Reuse
 
 if TYPE_CHECKING:
@@ -43,6 +45,12 @@ CREATE TABLE IF NOT EXISTS dependencies (
     run INTEGER NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, digest TEXT NOT NULL
 );
 CREATE INDEX IF NOT EXISTS dependencies_by_run ON dependencies (run);
+CREATE TABLE IF NOT EXISTS receipts (
+    run INTEGER NOT NULL, key TEXT NOT NULL, receipt TEXT NOT NULL, PRIMARY KEY (run, key)
+) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS delete_receipt AFTER DELETE ON answers BEGIN
+    DELETE FROM receipts WHERE run = old.run AND key = old.key;
+END;
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -95,6 +103,8 @@ class AnswerCache:
         self.notices: list[str] = []
         # When the oldest answer that `lookup` gave was stored, in seconds since the epoch.
         self.oldest_reused: float | None = None
+        # By key: the receipts of the answers that `lookup` gave. An older answer has none.
+        self.receipts: dict[str, Receipt] = {}
         self._path = folder / "answers.sqlite"
         self._model_key = model_key
         self._model_keys = [model_key, old_key or model_key]
@@ -138,19 +148,23 @@ class AnswerCache:
             return {}
         found = {}
         try:
-            for key, run, stored, raw, checksum in self._select(keys):
+            for key, run, stored, raw, checksum, receipt in self._select(keys):
                 if checksum != _checksum(key, raw):
                     raise sqlite3.DatabaseError("an answer does not match its checksum")
                 if run in self._reusable:
-                    found[key] = stored, raw
+                    found[key] = stored, raw, receipt
         except sqlite3.Error as error:
             self._recover(error)
             return {}
-        times = [stored for stored, _ in found.values()]
+        for key, (*_, receipt) in found.items():
+            if receipt:
+                with suppress(ValueError, TypeError):  # A damaged receipt must not cost its answer.
+                    self.receipts[key] = Receipt(*json.loads(receipt))
+        times = [stored for stored, *_ in found.values()]
         self.oldest_reused = min(filter(None, [self.oldest_reused, *times]), default=None)
-        return {key: json.loads(raw.decode()) for key, (_, raw) in found.items()}
+        return {key: json.loads(raw.decode()) for key, (_, raw, _) in found.items()}
 
-    def store(self, answers: Iterable[tuple[str, Any]]) -> None:
+    def store(self, answers: Iterable[tuple[str, Any]], receipts: Mapping[str, Receipt]) -> None:
         """The answers are safe from a kill once this returns."""
         texts = [(key, json.dumps(raw)) for key, raw in answers]
         if not texts or not self._storing:
@@ -163,6 +177,10 @@ class AnswerCache:
                 self._db.executemany(
                     "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?)",
                     [(model, k, run, now, raw, _checksum(k, raw.encode())) for k, raw in texts],
+                )
+                self._db.executemany(
+                    "INSERT OR REPLACE INTO receipts VALUES (?, ?, ?)",
+                    [(run, k, json.dumps(receipts[k])) for k, _ in texts if k in receipts],
                 )
         except sqlite3.Error as error:
             self._stop_storing(error)
@@ -230,14 +248,15 @@ class AnswerCache:
             )
         return same
 
-    def _select(self, keys: Sequence[str]) -> Iterator[tuple[str, int, float, bytes, int]]:
+    def _select(self, keys: Sequence[str]) -> Iterator[tuple[str, int, float, bytes, int, bytes]]:
         for start in range(0, len(keys), _KEYS_PER_QUERY):
             some = keys[start : start + _KEYS_PER_QUERY]
             # As bytes, so that damage shows as a wrong checksum and not as a decoding error.
             query = (
-                "SELECT key, run, stored, CAST(raw AS BLOB), checksum FROM answers "
+                "SELECT key, run, stored, CAST(raw AS BLOB), checksum, CAST(receipt AS BLOB) "
+                "FROM answers LEFT JOIN receipts USING (run, key) "
                 f"WHERE model IN (?, ?) AND stored >= ? AND key IN ({','.join('?' * len(some))}) "
-                "ORDER BY rowid"
+                "ORDER BY answers.rowid"
             )
             with self._lock:
                 rows = self._db.execute(query, [*self._model_keys, self._cutoff, *some]).fetchall()

@@ -6,11 +6,12 @@ Once the engine has started, only its event loop's thread uses these classes.
 import asyncio
 import itertools
 import random
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from rmtests.core.questions import Question
-from rmtests.engine.limits import Budget, Limits, RateLimiter
+from rmtests.engine.limits import Budget, Limits, RateLimiter, Receipt
 from rmtests.models.base import CallError, FatalError, Model, Reply, RetryableError, as_call_error
 
 # Seconds before a retry.
@@ -21,6 +22,8 @@ _MAX_RETRY_AFTER = 120.0
 _MAX_FREE_RETRIES = 10
 _FAILURES_BEFORE_TRIALS = 4
 TRIAL_CALLS = 32
+# A quicker answer that costs nothing gets no receipt, which would take longer to store.
+_MIN_SECONDS_FOR_RECEIPT = 0.001
 
 _batch_numbers = itertools.count()
 
@@ -100,19 +103,20 @@ class Caller:
         limits: Limits,
         budget: Budget,
         limiter: RateLimiter,
-        deliver: Callable[[Batch, dict[str, Reply | CallError]], None],
+        deliver: Callable[[Batch, dict[str, Reply | CallError], dict[str, Receipt]], None],
     ) -> None:
         self.successes = 0
         # The tasks that wait for a reply which may be paid for.
         self.in_flight: set[asyncio.Task[object] | None] = set()
         self.halted = False
         # Whether the model gets many questions at once, and answers only the first few. Each
-        # answer counts as a call, so a limit on calls rules this out.
+        # answer counts as a call, so a limit on calls or cost rules this out.
         self.sends_chunks = (
             model.takes_chunks
             and limits.concurrency_of(model) == 1
             and limits.rpm is None
             and limits.max_calls is None
+            and limits.budget is None
         )
         self._model = model
         self._limiter = limiter
@@ -156,16 +160,17 @@ class Caller:
             usage.calls += calls
             usage.retries += calls if is_retry else 0
             try:
+                started = time.monotonic()
                 results = await self._send(questions)
                 if self.sends_chunks:
                     usage.calls += len(results) - calls
-                self._record(batch, results)
+                self._record(batch, results, (time.monotonic() - started) / (len(results) or 1))
             except RetryableError as error:
                 if error.throttled:
                     self._limiter.slow_down()
                 if error.maybe_billed:
                     for question in batch.pending.values():
-                        self._budget.charge(self._model, batch.account, question, None)
+                        self._budget.charge(self._model, batch.account, question, Reply(None))
                 raise
             except FatalError:
                 self.halted = True  # Before this slot is given to the next call.
@@ -183,13 +188,16 @@ class Caller:
             raise CallError(f"The model gave {len(results)} answers to {len(questions)} questions.")
         return results
 
-    def _record(self, batch: Batch, results: Sequence[Reply | CallError]) -> None:
+    def _record(self, batch: Batch, results: Sequence[Reply | CallError], seconds: float) -> None:
         """Charge for the final results and deliver them. Raise an error that is not final."""
         final: dict[str, Reply | CallError] = {}
-        errors = []
+        errors, receipts = [], {}
         for (key, question), result in zip(batch.pending.items(), results, strict=False):
             if isinstance(result, Reply):
-                self._budget.charge(self._model, batch.account, question, result.tokens)
+                used = self._budget.charge(self._model, batch.account, question, result)
+                if used.input or result.cost is not None or seconds >= _MIN_SECONDS_FOR_RECEIPT:
+                    counts = round(seconds, 4), used.input, used.output
+                    receipts[key] = Receipt(*counts, result.cost, *result.served_by)
             elif isinstance(result, RetryableError | FatalError):
                 errors.append(result)
                 continue
@@ -197,6 +205,7 @@ class Caller:
         if any(isinstance(result, Reply) for result in results):
             self.successes += 1
             self._limiter.speed_up()
-        self._deliver(batch, final)
+        self._deliver(batch, final, receipts)
+        self._budget.check_cost_is_known()
         if errors:
             raise max(errors, key=lambda error: isinstance(error, FatalError))

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from statistics import fmean, median
 
 from rmtests.core.questions import Answer, Question, in_groups
 from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import digest
 from rmtests.engine.cache import AnswerCache
-from rmtests.engine.keys import repeat_keys
 from rmtests.engine.lane import Lane
 from rmtests.engine.limits import Budget, Limits, RateLimiter, Usage
 from rmtests.models.base import Model, Tokens
@@ -124,6 +124,27 @@ class Engine:
             answers = (answer for lane in self.lanes for answer in lane.answers.values())
             return any(answer is None or answer.is_transient for answer in answers)
 
+    def cost_and_latency(self, keys: Sequence[str]) -> tuple[float | None, float | None]:
+        """What these answers cost, also those from the cache, and the median seconds of one.
+
+        The parts of a model are called side by side, so the slowest gives the latency.
+        """
+        calls: dict[Lane, set[str]] = {lane: set() for lane in self.lanes}
+        if any(lane.receipts for lane in self.lanes):
+            for lane, key in self._in_lanes(keys):
+                calls[lane].add(key)
+        total, seconds, known = 0.0, [], self.budget.knows_cost
+        for lane, own in calls.items():
+            receipts = [lane.receipts[key] for key in own if key in lane.receipts]
+            if not receipts:
+                known = known and not lane.model.remote
+                continue
+            seconds.append(median(receipt.seconds for receipt in receipts))
+            costs = [self.budget.cost_of(lane.model, receipt) for receipt in receipts]
+            # A call that failed, or that an older release stored, counts as an average one.
+            total += fmean(costs) * len(own) if lane.model.remote else sum(costs)
+        return total if known else None, max(seconds, default=None)
+
     def forecast(self) -> Forecast:
         """Before `start`: the calls that the submitted questions need, without retries."""
         total = Forecast()
@@ -183,8 +204,8 @@ class Engine:
         """The lane and the key of each stored answer that these questions need."""
         for key in keys:
             for lane, own in self._routes[key][1] if self._is_combined else [(self.lanes[0], key)]:
-                for repeat in repeat_keys((own,), lane.model.repeats):
-                    yield lane, repeat
+                for call in lane.calls_for(own):
+                    yield lane, call
 
     def _answer_to(self, key: str) -> Answer | None:
         if not self._is_combined:

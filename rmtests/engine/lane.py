@@ -12,7 +12,7 @@ from rmtests.core.text import digest, printable
 from rmtests.engine.cache import AnswerCache
 from rmtests.engine.caller import Batch, BatchQueue, Caller, CircuitBreaker
 from rmtests.engine.keys import repeat_keys
-from rmtests.engine.limits import LimitReachedError, Limits
+from rmtests.engine.limits import LimitReachedError, Limits, Receipt
 from rmtests.models.base import CallError, FatalError, Model, Reply, RetryableError
 
 if TYPE_CHECKING:
@@ -34,6 +34,11 @@ class Lane:
         self.concurrency = limits.concurrency_of(model)
         # By key. None until the answer arrives.
         self.answers: dict[str, Answer | None] = {}
+        self.receipts: dict[str, Receipt] = {}
+        # Where one reply answers several questions: each one's key, with the key of its call. And
+        # by the call's key, the reply, from which each question reads its own part.
+        self._sharing: dict[str, tuple[str, Question]] = {}
+        self._replies: dict[str, object] = {}
         self.waiters: dict[str, Future[None]] = {}
         self.caller = Caller(model, limits, engine.budget, engine.limiter, self._deliver)
         self.before_start: list[Batch] = []
@@ -54,21 +59,46 @@ class Lane:
             self._budget.accounts[account].asked += len(new)
             self.answers.update(dict.fromkeys(new))
             for key, raw in (self.cache.lookup(list(new)) if self.cache else {}).items():
-                answer = _read_answer(self.model, new[key], hide_secrets(raw))
+                answer = self._read(key, new[key], hide_secrets(raw))
                 if answer.error is None:
                     del new[key]
+                    self._keep_receipt(key, self.cache.receipts.get(key) if self.cache else None)
                     self._any_cached = True
                     self._budget.accounts[account].cached += 1
                     self._set_answer(account, key, answer)
             if new:
                 self._enqueue(account, new, urgent)
+        for at, question in enumerate(questions):
+            if part := self.model.part_of_reply(question):
+                call, keys[at] = keys[at], digest(keys[at], part)
+                self._sharing[keys[at]] = call, question
         return keys
 
+    def calls_for(self, key: str) -> Sequence[str]:
+        """The keys of the stored answers that a question needs."""
+        call = self._sharing[key][0] if key in self._sharing else key
+        return repeat_keys((call,), self.model.repeats)
+
     def answer_to(self, key: str) -> Answer | None:
-        if (repeats := self.model.repeats) == 1:
-            return self.answers[key]
-        answers = [answer for k in repeat_keys([key], repeats) if (answer := self.answers[k])]
-        return self.model.combined(answers) if len(answers) == repeats else None
+        answers = []
+        for call in self.calls_for(key):
+            if (answer := self.answers[call]) is None:
+                return None
+            if key in self._sharing and call in self._replies:
+                answer = _read_answer(self.model, self._sharing[key][1], self._replies[call])
+            answers.append(answer)
+        return self.model.combined(answers) if len(answers) > 1 else answers[0]
+
+    def _read(self, key: str, question: Question, raw: object) -> Answer:
+        answer = _read_answer(self.model, question, raw)
+        if answer.error is None and self.model.part_of_reply(question):
+            self._replies[key] = raw
+        return answer
+
+    def _keep_receipt(self, key: str, receipt: Receipt | None) -> None:
+        if receipt:
+            self.receipts[key] = receipt
+            self._budget.note(receipt)
 
     def _enqueue(self, account: str, questions: dict[str, Question], urgent: bool) -> None:
         items = list(questions.items())
@@ -119,7 +149,7 @@ class Lane:
                 return
             if self.model.remote and not isinstance(error, LimitReachedError):
                 self._check_server(error, was_trial and successes == self.caller.successes)
-            self._deliver(batch, dict.fromkeys(batch.pending, error))
+            self._deliver(batch, dict.fromkeys(batch.pending, error), {})
         else:
             if batch.pending:  # The rest of a chunk, which urgent batches may now overtake.
                 self.queue.put([batch])
@@ -149,7 +179,9 @@ class Lane:
                 model_failed=True,
             )
 
-    def _deliver(self, batch: Batch, results: dict[str, Reply | CallError]) -> None:
+    def _deliver(
+        self, batch: Batch, results: dict[str, Reply | CallError], receipts: dict[str, Receipt]
+    ) -> None:
         """Read the results, store them, and only then pass them to those who wait."""
         answers, to_store = {}, []
         for key, result in results.items():
@@ -159,15 +191,16 @@ class Lane:
                 answers[key] = Answer(error=why, is_transient=_is_transient(result))
                 continue
             raw = hide_secrets(result.raw)
-            answers[key] = answer = _read_answer(self.model, question, raw)
+            answers[key] = answer = self._read(key, question, raw)
             if self._any_readable or answer.error or _has_value(answer):
                 self._breaker.record_success()
             if answer.error is None:
                 to_store.append((key, raw))
         if self.cache:
-            self.cache.store(to_store)
+            self.cache.store(to_store, receipts)
         with self._engine.lock:
             for key, answer in answers.items():
+                self._keep_receipt(key, receipts.get(key))
                 self._set_answer(batch.account, key, answer)
 
 

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Question
-from rmtests.models.base import CallError, Model, Tokens
+from rmtests.models.base import CallError, FatalError, Model, Reply, Tokens
 from rmtests.models.combined import leaves
 
 DEFAULT_CONCURRENCY = 32
@@ -49,8 +50,28 @@ class Usage:
         return Usage(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 
+class Receipt(NamedTuple):
+    """What one answer took, and who gave it. The cache stores it as a list, beside the answer."""
+
+    seconds: float
+    # The server's counts, or else estimates.
+    input_tokens: int
+    output_tokens: int
+    # As in `Reply`.
+    cost: float | None
+    model: str | None
+    system_fingerprint: str | None
+
+
 class LimitReachedError(CallError):
     pass
+
+
+def can_know_cost(model: Model) -> bool:
+    """Whether it has a price, or may have a cost once its functions have answered."""
+    parts = leaves(model)
+    has_unpriced_server = any(part.remote and not part.price() for part in parts)
+    return not has_unpriced_server and any(part.may_report_cost or part.price() for part in parts)
 
 
 class RateLimiter:
@@ -103,16 +124,24 @@ class Budget:
         # In dollars: the amount for each call in flight.
         self._reserved: list[float] = []
         self._in_flight = Counter[Model]()
-        self._spent = 0.0
+        # The most that the calls so far can have cost.
+        self.spent = 0.0
+        self._has_reported_cost = False
         self._max_call_cost: dict[Model, float] = {}
         self._released = asyncio.Condition()
         self._prices = {leaf: leaf.price() for leaf in leaves(model)}
-        if limits.budget is not None and model.price() is None:
+        self._model = model
+        if limits.budget is not None and not can_know_cost(model):
             raise UsageError(
                 f"--rm-budget needs a price, and none is known for {model.spec.text}. For a judge, "
                 'add "price": {"input": USD, "output": USD} a million tokens to its options. '
                 "Or limit the run with --rm-max-calls."
             )
+
+    @property
+    def knows_cost(self) -> bool:
+        has_cost = self._has_reported_cost or any(self._prices.values())
+        return has_cost and can_know_cost(self._model)
 
     def total(self) -> Usage:
         return sum(list(self.accounts.values()), Usage())
@@ -144,19 +173,34 @@ class Budget:
                 self._in_flight[model] -= 1
                 self._released.notify_all()
 
-    def charge(self, model: Model, account: str, question: Question, tokens: Tokens | None) -> None:
+    def charge(self, model: Model, account: str, question: Question, reply: Reply) -> Tokens:
         """Without a count of tokens, the budget assumes the maximum and the usage an estimate."""
+        tokens, reported = reply.tokens, reply.cost or 0.0
         used = tokens or model.likely_tokens(question)
         cost = self.cost(model, used)
         usage = self.accounts[account]
         usage.estimated += tokens is None and cost > 0
         usage.input_tokens += used.input
         usage.output_tokens += used.output
-        usage.cost += cost
+        usage.cost += cost + reported
         if self._limits.budget is not None:
-            worst_case = self.cost(model, tokens or model.max_tokens(question))
-            self._spent += worst_case
+            worst_case = reported + self.cost(model, tokens or model.max_tokens(question))
+            self.spent += worst_case
             self._max_call_cost[model] = max(self._max_call_cost.get(model, 0.0), worst_case)
+        return used
+
+    def note(self, receipt: Receipt) -> None:
+        self._has_reported_cost |= receipt.cost is not None
+
+    def check_cost_is_known(self) -> None:
+        """A budget cannot be kept if the first answer of each function came without a cost."""
+        if self._limits.budget is None or self.knows_cost:
+            return
+        if all(part in self._max_call_cost for part in self._prices if part.may_report_cost):
+            raise FatalError(
+                "--rm-budget needs the cost of each call, and the function reports none. Return "
+                '{"score": …, "cost": USD}, or limit the run with --rm-max-calls.'
+            )
 
     async def _wait_for_room(self, model: Model, questions: Sequence[Question]) -> float:
         """Returns the amount to reserve."""
@@ -166,9 +210,9 @@ class Budget:
         foreseen = sum(self.cost(model, model.max_tokens(question)) for question in questions)
         while True:
             # A server may bill more than we can foresee, so a model's first call goes alone.
-            amount = max(foreseen, self._max_call_cost.get(model, 0.0))
+            amount = max(foreseen, len(questions) * self._max_call_cost.get(model, 0.0))
             may_go = model in self._max_call_cost or not self._in_flight[model]
-            if may_go and self._spent + sum(self._reserved) + amount <= budget:
+            if may_go and self.spent + sum(self._reserved) + amount <= budget:
                 return amount
             if not self._reserved:
                 raise LimitReachedError(
@@ -181,3 +225,8 @@ class Budget:
     def cost(self, model: Model, tokens: Tokens | None) -> float:
         price = self._prices[model]
         return price.of(tokens) if price and tokens else 0.0
+
+    def cost_of(self, model: Model, receipt: Receipt) -> float:
+        """At today's price."""
+        tokens = Tokens(receipt.input_tokens, receipt.output_tokens)
+        return (receipt.cost or 0.0) + self.cost(model, tokens)

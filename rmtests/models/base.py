@@ -86,6 +86,10 @@ class Reply:
     raw: Any
     # None if the server did not say.
     tokens: Tokens | None = None
+    # In US dollars, if the model itself says what the answer cost.
+    cost: float | None = None
+    # The `model` and the `system_fingerprint` that the server named.
+    served_by: tuple[str | None, str | None] = (None, None)
 
 
 class CallError(Exception):
@@ -143,6 +147,8 @@ class Model(ABC):
     takes_chunks = False
     # Whether it scores all responses to a prompt in one call. Each `Score` then has a `group`.
     takes_groups = False
+    # Whether it has no `price`, but each `Reply` may have a `cost`.
+    may_report_cost = False
     # For a user's function: its stored answers are reused only while these are unchanged.
     dependencies: "Dependencies | None" = None
 
@@ -170,13 +176,21 @@ class Model(ABC):
             response_key(question.response) if isinstance(question, Score) else question.steps,
         ]
 
+    def part_of_reply(self, question: Question) -> str:
+        """If questions with equal keys are answered by different parts of a reply: which part."""
+        return ""
+
     def inputs_read(self, question: Question) -> Any:
         """`key`, without any part that is known not to change the answer."""
-        return self.key(question)
+        return [self.key(question), self.part_of_reply(question)]
 
     def columns(self, context: Context) -> Mapping[str, Any]:
         """The data's other columns that the model reads, so that an edit of them is noticed."""
         return {}
+
+    def own_texts(self) -> list[str]:
+        """The text of a judge's own prompts. A row that is pasted there is no evidence."""
+        return []
 
     def check_data(self, bench: "BenchSpec", samples: "Sequence[Sample]") -> None:  # noqa: B027
         """Raise `UsageError` if the data as a whole does not suit the model."""

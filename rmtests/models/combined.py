@@ -71,7 +71,7 @@ class Combined(Model):
         return [self._weights, self._method, [part.identity() for part in self.parts]]
 
     def key(self, question: Question) -> Any:
-        return [leaf.key(own) for leaf, own in split(self, question)]
+        return [[leaf.key(own), leaf.part_of_reply(own)] for leaf, own in split(self, question)]
 
     def inputs_read(self, question: Question) -> Any:
         return [leaf.inputs_read(own) for leaf, own in split(self, question)]
@@ -83,6 +83,9 @@ class Combined(Model):
                 # Two parts may read different columns under one name.
                 found[name if found.get(name, value) == value else f"{name} {number}"] = value
         return found
+
+    def own_texts(self) -> list[str]:
+        return [text for part in self.parts for text in part.own_texts()]
 
     def check_data(self, bench: "BenchSpec", samples: "Sequence[Sample]") -> None:
         for part in self.parts:

@@ -50,7 +50,7 @@ def parse_spec(
     model = options.pop("model", None)
     if isinstance(model, tuple):
         return _live_spec(model, options, folder, seed)
-    if callable(model):
+    if callable(model) or hasattr(model, "evaluate"):
         if type(model).__module__.startswith(("transformers.models.", "peft.")):
             raise UsageError("Pass a live model with its tokenizer, as (model, tokenizer).")
         name = getattr(model, "__name__", type(model).__name__)
@@ -125,7 +125,8 @@ def _model_name(text: object) -> str:
 
 
 _REMEDIES = {
-    "judge": "Show {criterion} in its prompt, and have it ask for that one verdict.",
+    "judge": "If one JSON reply has all criteria, set verdict_field as in 'scores.{criterion}'. "
+    "Otherwise show {criterion} in its prompt, and have it ask for that one verdict.",
     "py": "Give the function a parameter `criterion`, and use it.",
     "replay": "Record an object with a score for each criterion, or add a column `criterion`.",
 }
@@ -145,6 +146,16 @@ def check_distinguishes_criteria(model: Model, bench: str, questions: Iterable[Q
             criteria.add(question.context.criterion.casefold())
     if len(criteria) < 2:
         return
+    field = str(model.settings().get("verdict_field", ""))
+    if not criteria.isdisjoint(field.casefold().split(".")):
+        general = ("{criterion}" if key.casefold() in criteria else key for key in field.split("."))
+        raise UsageError(
+            f"{bench}: verdict_field = '{printable(field, 80)}' names one criterion, and would be "
+            f"read for all of them. If one reply has all criteria, write "
+            f"'{printable('.'.join(general), 80)}'. Otherwise show {{criterion}} in the prompt, "
+            f'and ask for its verdict in a field with a neutral name, such as "score". '
+            f"{_ONE_AT_A_TIME}"
+        )
     for same_texts in (group for group in by_texts.values() if len(group) > 1):
         seen: dict[str, str] = {}
         for question in same_texts:
@@ -157,10 +168,3 @@ def check_distinguishes_criteria(model: Model, bench: str, questions: Iterable[Q
                     f"'{printable(criterion, 60)}' apart, so one answer would count for both. "
                     f"{' '.join(remedies)}"
                 )
-    field = str(model.settings().get("verdict_field", ""))
-    if not criteria.isdisjoint(field.casefold().split(".")):
-        raise UsageError(
-            f"{bench}: verdict_field = '{printable(field, 80)}' names one criterion, and would be "
-            "read for all of them. Have the prompt ask for its verdict on {criterion} in a field "
-            f'with a neutral name, such as "score". {_ONE_AT_A_TIME}'
-        )

@@ -36,6 +36,11 @@ _SECTIONS: Final = ("subset_accuracy", "group_accuracy", "slice_accuracy")
 _REFERENCES = ("chance", "length")
 _SCALE_METRICS = ("score_mean", "score_sd")
 _KENDALL_P = "of kendall_tau: the chance of one so far from 0 if scores ignored the labels"
+_AGAINST_BEST_PART = {
+    "better": "beats",
+    "worse": "is worse than",
+    "undecided": "is not shown to beat",
+}
 _MAX_COLUMNS = 5
 _MAX_REASONS = 3
 _MAX_WEAKEST = 3
@@ -280,6 +285,13 @@ def _components(bench: BenchView) -> Iterator[Block]:
     ]
     if rows:
         yield TableView(["part", "weight", f"{headline} alone", "without it"], rows, narrow=True)
+    if best := bench.result.get("against_best_part"):
+        change = partial(wording.change, share=bench.is_share(headline))
+        yield Note(
+            f"The combined model {_AGAINST_BEST_PART[best['verdict']]} its best part, "
+            f"{best['name']}: the difference in {headline} is {change(best['difference'])} "
+            f"({INTERVAL} {' to '.join(map(change, best['interval']))})."
+        )
     for part in parts:
         if part["flat_groups"] == 1:
             always = "" if part["constant"] is None else f" It is always {part['constant']:g}."

@@ -25,6 +25,7 @@ from rmtests.reports.view import (
 from rmtests.results.document import CHECK_NAME, Diff, GateEntry, Summary
 from rmtests.results.folder import Results
 from rmtests.results.ranking import Ranked, Ranking
+from rmtests.results.verdict import served_changes
 
 # The rows of a table in a summary, from its longest version to its shortest.
 _ROW_LIMITS = (24, 12, 8, 6, 5, 4, 3, 2, 1, 0)
@@ -156,6 +157,10 @@ def _next_step(run: RunView) -> Iterator[Note]:
         step = "Make the function return a score for every response and every row."
     elif summary["verdict"] == "invalid":
         step = "Fix the cause, and run again. `rmtests doctor` checks a model's set-up."
+    elif comparison and comparison["verdict"] != "pass" and any(served_changes(comparison)):
+        step = (
+            "Pin the version of the model that served the baseline, or review the new one's cases."
+        )
     elif summary["verdict"] == "inconclusive":
         step = "Run more samples, so that the interval is narrow enough to decide."
     elif comparison and comparison["verdict"] == "fail":
@@ -214,7 +219,9 @@ def _usage(summary: Summary) -> str:
     if summary["retries"]:
         line += f" ({summary['retries']:,} of them retries)"
     line += f", {counted(summary['cached'], 'answer')} from the cache"
-    if any((tokens := summary["tokens"]).values()):
+    if not any((tokens := summary["tokens"]).values()):
+        line += f", {wording.dollars(summary['cost'])}" if summary["cost"] else ""
+    else:
         cost = "price unknown" if summary["cost"] is None else wording.dollars(summary["cost"])
         line += f", {tokens['input']:,} tokens in and {tokens['output']:,} out, {cost}"
     return f"{line}."

@@ -42,7 +42,7 @@ def compare_bench(
 ) -> tuple[BenchComparison, bool]:
     """The comparison, and whether it makes the exit code 1. `name` is the baseline's."""
     old = pair(baseline, new, name)
-    part, too_little = part_compared(baseline, new, old), shortfall(new, old, name)
+    part, too_little = part_compared(baseline, new, old), shortfall(baseline, new, old, name)
     left_out = sum(at not in old and record.applies for at, record in enumerate(new.records))
     if new.benchmark in stops:
         # After an early stop, the skipped samples are not missing, but left out.

@@ -12,6 +12,7 @@ from rmtests.core.cases import REPEAT_CONSISTENCY, Case
 from rmtests.core.questions import Score
 from rmtests.core.samples import Labels, Outcome, Record
 from rmtests.results.document import (
+    BestPart,
     Component,
     HealthFields,
     MetricFields,
@@ -24,6 +25,7 @@ from rmtests.stats import readings
 from rmtests.stats import scores as score_statistics
 from rmtests.stats.estimates import Table, estimate, value_of
 from rmtests.stats.gates import Quantity
+from rmtests.stats.intervals import TAIL
 from rmtests.stats.metrics import (
     Fit,
     Metric,
@@ -34,6 +36,7 @@ from rmtests.stats.metrics import (
     counted_scopes,
     scopes,
 )
+from rmtests.stats.paired import compare
 from rmtests.stats.validity import Health
 
 _MAX_REASONS = 10
@@ -111,9 +114,7 @@ def components(
     weights: Mapping[str, float],
 ) -> list[Component]:
     """What each part of a combined model adds to the headline metric."""
-    headline = benchmark.headline_for(records)
-    overall = (m for m in benchmark.metrics(records) if m.scope.kind == "overall")
-    metric = next((m for m in overall if m.name == headline), None)
+    metric = _headline_metric(benchmark, records)
 
     def value(name: str) -> float | None:
         return value_of(metric, Table(references[name])) if metric else None
@@ -132,6 +133,46 @@ def components(
         )
 
     return [component(part, name) for part, name in enumerate(weights)]
+
+
+def against_best_part(
+    benchmark: Benchmark,
+    records: Sequence[Record],
+    references: Mapping[str, Sequence[Record]],
+    names: Iterable[str],
+) -> BestPart | None:
+    """The paired test against each part that applies to every sample.
+
+    It is better only if it beats each. Any could have come out best by luck, so the test for worse
+    is corrected for their number.
+    """
+    complete = [at for at, record in enumerate(records) if record.complete]
+    own = [records[at] for at in complete]
+    if not own or (metric := _headline_metric(benchmark, own)) is None:
+        return None
+    table, tests = Table(own), {}
+    for part, name in enumerate(names):
+        alone = [references[f"{ALONE}{part}"][at] for at in complete]
+        if all(record.complete for record in alone):
+            tests[name] = compare(metric, Table(alone), table).paired
+    if len(found := {name: paired for name, paired in tests.items() if paired}) < 2:
+        return None
+    sign = -1 if metric.lower_is_better else 1
+    name, level = min(found, key=lambda name: sign * found[name].change), TAIL / len(found)
+    best = found[name]
+    is_better = all(sign * each.change > 0 and each.p_value(-1) <= TAIL for each in found.values())
+    return BestPart(
+        name=name,
+        difference=best.change,
+        interval=list(best.interval(level)),
+        verdict="better" if is_better else "worse" if best.is_worse(level) else "undecided",
+    )
+
+
+def _headline_metric(benchmark: Benchmark, records: Sequence[Record]) -> Metric | Statistic | None:
+    headline = benchmark.headline_for(records)
+    overall = (m for m in benchmark.metrics(records) if m.scope.kind == "overall")
+    return next((m for m in overall if m.name == headline), None)
 
 
 def _flat_share(records: Sequence[Record]) -> float | None:

@@ -8,10 +8,12 @@ from rmtests.core.cases import CaseLine
 from rmtests.core.secrets import public_options
 from rmtests.core.text import counted
 from rmtests.probes.checks import compare_biases
+from rmtests.results import served
 from rmtests.results.bench_comparison import compare_bench
 from rmtests.results.document import (
     CHECK_NAME,
     FORMAT_VERSION,
+    SERVED_BY,
     BenchComparison,
     BiasChange,
     Comparison,
@@ -138,7 +140,11 @@ def _probes_not_compared(
 
 
 def _changed_settings(baseline: Side, new: Side, shared: Sequence[str]) -> list[SettingChange]:
-    changes: list[SettingChange] = []
+    replies = (side.snapshots[shared[0]].provenance.get(SERVED_BY, ()) for side in (baseline, new))
+    changes = [
+        SettingChange(setting=SERVED_BY, baseline=then, value=now)
+        for then, now in served.changes(*replies)
+    ]
     for name in shared:
         old, now = (settings_of(side.snapshots[name]) for side in (baseline, new))
         for setting in {**old, **now}:

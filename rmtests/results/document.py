@@ -13,6 +13,17 @@ from rmtests.traits import TraitEffect
 FORMAT_VERSION = 1
 # The name of the comparison among a run's gates.
 CHECK_NAME = "regression"
+# Among the changed settings: the server answered the same name with another model.
+SERVED_BY = "served_by"
+
+
+class ServedBy(TypedDict):
+    """A model's name in the requests, and what the server named in its replies."""
+
+    requested: str
+    model: str | None
+    # None also if it changes from call to call.
+    system_fingerprint: str | None
 
 
 class Provenance(TypedDict):
@@ -23,6 +34,7 @@ class Provenance(TypedDict):
     data_digests: dict[str, str]
     rmtests_version: str
     created: str
+    served_by: NotRequired[list[ServedBy]]
 
 
 class Heading(TypedDict):
@@ -155,7 +167,26 @@ class Component(TypedDict):
     inapplicable: int
 
 
-class BenchResult(Heading, UsageFields, HealthFields, MetricFields):
+class BestPart(TypedDict):
+    """A combined model against the part that has the best headline metric alone."""
+
+    name: str
+    # The combined model's value less the part's, and the paired 95% interval of that.
+    difference: float
+    interval: list[float]
+    verdict: Literal["better", "worse", "undecided"]
+
+
+class RunningCosts(TypedDict, total=False):
+    """Answers from the cache count as they did when they were asked for."""
+
+    # In US dollars. None with no known price.
+    cost_per_1000_rows: float | None
+    # The median seconds of one answer. None if answers take under a millisecond.
+    latency: float | None
+
+
+class BenchResult(Heading, UsageFields, RunningCosts, HealthFields, MetricFields):
     """<bench>.json. A benchmark may add fields of its own."""
 
     benchmark: str
@@ -169,6 +200,7 @@ class BenchResult(Heading, UsageFields, HealthFields, MetricFields):
     # What the scores pay for, the largest effect first.
     traits: list[TraitEffect]
     components: NotRequired[list[Component]]
+    against_best_part: NotRequired[BestPart]
 
 
 class MetricChange(TypedDict):

@@ -45,7 +45,7 @@ def pair(baseline: Snapshot, new: Snapshot, name: str) -> dict[int, Record]:
         for position, old in sorted(partners_of(baseline, new).items())
         if not _edited(old, new.records[position])
     }
-    if lacks := _too_few(new, {*range(len(new.records))} - partners.keys()):
+    if lacks := _too_few(new, _unseen(baseline, new) - partners.keys()):
         raise UsageError(
             f"The baseline {name} does not cover this run of {new.benchmark}: it lacks {lacks}. "
             f"{_cause(baseline, new, partners)} {_remedy(name)}"
@@ -63,9 +63,12 @@ def pair(baseline: Snapshot, new: Snapshot, name: str) -> dict[int, Record]:
 def part_compared(baseline: Snapshot, new: Snapshot, paired: Collection[int]) -> str | None:
     """In words. None if every sample of both sides is paired."""
     if left_out := [r.id for at, r in enumerate(new.records) if at not in paired and r.applies]:
+        why = "new, edited or unscored in the baseline"
+        if baseline.seen:
+            why = f"seen by the baseline's model, or {why}"
         return (
             f"{len(paired):,} of {counted(len(new.records), 'sample')}, with {len(left_out):,} "
-            f"left out as new, edited or unscored in the baseline, such as "
+            f"left out as {why}, such as "
             f"{printable(left_out[0], 60)!r}"
         )
     if len(paired) < sum(record.applies for record in baseline.records):
@@ -73,7 +76,7 @@ def part_compared(baseline: Snapshot, new: Snapshot, paired: Collection[int]) ->
     return None
 
 
-def shortfall(new: Snapshot, paired: Collection[int], name: str) -> str | None:
+def shortfall(baseline: Snapshot, new: Snapshot, paired: Collection[int], name: str) -> str | None:
     """Sentences, if the baseline has no outcome for too many samples that the run has one for.
 
     `pair` cannot tell that before the run, since both models may fail on the same samples.
@@ -84,9 +87,15 @@ def shortfall(new: Snapshot, paired: Collection[int], name: str) -> str | None:
             f"baseline scored, such as {printable(dropped[0], 60)!r}. If that is intended, remove "
             "those rows from the data."
         )
-    measured = {at for at, record in enumerate(new.records) if record.complete}
+    measured = {at for at in _unseen(baseline, new) if new.records[at].complete}
     lacks = _too_few(new, measured.difference(paired))
     return lacks and f"The baseline has no outcome for {lacks}. {_remedy(name)}"
+
+
+def _unseen(baseline: Snapshot, new: Snapshot) -> set[int]:
+    """The positions of the samples that count. One that the baseline's model saw is no evidence."""
+    seen = set(baseline.seen or ())
+    return {at for at, record in enumerate(new.records) if record.digest not in seen}
 
 
 def _too_few(new: Snapshot, lacking: Set[int]) -> str | None:

@@ -16,7 +16,7 @@ from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.core.text import digest
 from rmtests.registry import BENCHMARKS
 from rmtests.results.bench_result import path_of, repeat_metrics, scale_of
-from rmtests.results.document import Scale
+from rmtests.results.document import Scale, ServedBy
 from rmtests.stats.estimates import Table, value_of
 from rmtests.stats.metrics import Metric, Statistic, compared_measures
 
@@ -55,6 +55,9 @@ class Snapshot:
     # The mean and spread of the scores, where the scores themselves are not stored.
     stored_scale: Scale | None = None
     format_version: int = FORMAT_VERSION
+    # The digests of the samples that the model has seen, which have no record. None if there was
+    # nowhere to look for any.
+    seen: Sequence[str] | None = None
 
     @property
     def scale(self) -> Scale | None:
@@ -107,6 +110,7 @@ class _Provenance(TypedDict):
     seed: int
     rmtests_version: str
     data_digest: str
+    served_by: NotRequired[list[ServedBy]]
 
 
 @with_config(ConfigDict(allow_inf_nan=False))
@@ -119,6 +123,7 @@ class _File(TypedDict):
     part: str | None
     bias: dict[str, Any] | None
     scale: NotRequired[Scale]
+    seen: NotRequired[list[str]]
     # The usual ids of a sample's cells are its own id with each of these.
     cell_suffixes: list[str]
     checksum: str
@@ -139,6 +144,7 @@ def dumps(snapshot: Snapshot) -> str:
         "part": snapshot.part,
         "figures": dict(_metric_values(snapshot)),
         **({"scale": snapshot.stored_scale} if snapshot.stored_scale else {}),
+        **({"seen": snapshot.seen} if snapshot.seen else {}),
         "checksum": _checksum(contents, snapshot.bias, snapshot.stored_scale),
     }
     top = json.dumps(heading, indent=2, default=str).removesuffix("\n}")
@@ -212,6 +218,7 @@ def _snapshot(file: _File, where: str) -> Snapshot:
         file["bias"],
         file.get("scale"),
         file["format_version"],
+        file.get("seen"),
     )
 
 

@@ -6,7 +6,8 @@ from datetime import datetime
 from rmtests.core.samples import Outcome
 from rmtests.core.text import counted, printable
 from rmtests.probes.document import BiasDocument, is_bias
-from rmtests.results.document import Comparison, UsageFields
+from rmtests.results.document import SERVED_BY, Comparison, UsageFields
+from rmtests.results.snapshot import Snapshot
 from rmtests.stats.gates import Check, Verdict
 from rmtests.stats.validity import Health
 
@@ -77,6 +78,25 @@ def partly_seen(healths: Mapping[str, Health]) -> Iterator[str]:
             yield (
                 f"On {name}, the model saw only a part of {counted(cut, 'input')}, truncated to "
                 "its length limit."
+            )
+
+
+def seen_rows(snapshots: Mapping[str, Snapshot]) -> Iterator[str]:
+    for name, snapshot in snapshots.items():
+        if snapshot.seen:
+            yield (
+                f"On {name}, the metrics leave out {counted(len(snapshot.seen), 'sample')} that "
+                "the model has seen in its prompt or its training data. If those were chosen from "
+                "its misses, the rest is easier than new data, so judge it against a baseline."
+            )
+
+
+def served_changes(comparison: Comparison | None) -> Iterator[str]:
+    for change in comparison["changed_settings"] if comparison else ():
+        if change["setting"] == SERVED_BY:
+            yield printable(
+                f"The model behind the same name changed: the baseline was served by "
+                f"{change['baseline']}, and this run by {change['value']}."
             )
 
 

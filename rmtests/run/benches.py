@@ -19,6 +19,7 @@ from rmtests.engine.engine import Engine
 from rmtests.models.base import Model
 from rmtests.models.combined import Combined
 from rmtests.results.bench_result import ALONE, WITHOUT, scores_of
+from rmtests.results.document import RunningCosts
 from rmtests.results.pairing import columns_digest
 from rmtests.results.snapshot import Snapshot
 from rmtests.run.sampling import Draw, Shard
@@ -50,7 +51,8 @@ class BenchPlan:
         """Every planned sample, with all its cells skipped."""
         records = list(map(self._skipped_record, self.draw.samples, self.cell_ids))
         kind, settings = self.benchmark.spec.kind, self.benchmark.settings()
-        return Snapshot(self.name, kind, {}, settings, self.draw.subsample, records, self.cell_ids)
+        part, seen = self.draw.subsample, self.draw.seen
+        return Snapshot(self.name, kind, {}, settings, part, records, self.cell_ids, seen=seen)
 
     def questions(self, cell: str) -> Sequence[Question]:
         if self._model.takes_groups:
@@ -247,6 +249,16 @@ class BenchStage:
             for cell in self.bench.cells.values()
             if cell.id in self.selected
         ]
+
+    def running_costs(self, cases: Sequence[Case]) -> RunningCosts:
+        cells = [case.cell for case in cases if case.grade.outcome.measured]
+        keys = [key for cell in cells for key in self.selected[cell.id]]
+        cost, latency = self._engine.cost_and_latency(keys)
+        if cost is None or not cells:
+            return {"cost_per_1000_rows": None, "latency": latency}
+        # A row with several criteria is several samples.
+        rows = {(cell.sample.prompt, cell.sample.responses, cell.sample.steps) for cell in cells}
+        return {"cost_per_1000_rows": 1000 * cost / len(rows), "latency": latency}
 
     def _grade(self, cell: Cell, answers: list[Answer], tuning: list[Answer]) -> Case:
         questions = self._asked[cell.id]

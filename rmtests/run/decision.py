@@ -12,8 +12,8 @@ from typing import Any, cast
 
 from rmtests.core.errors import UsageError
 from rmtests.reports.pages import pages
-from rmtests.results import store, verdict
-from rmtests.results.bench_result import components, health_fields, metric_fields
+from rmtests.results import served, store, verdict
+from rmtests.results.bench_result import against_best_part, components, health_fields, metric_fields
 from rmtests.results.comparison import Side, as_check, causes_of, compare
 from rmtests.results.document import CHECK_NAME, BenchResult, Comparison, GateEntry, Summary
 from rmtests.results.explanations import add_explanations
@@ -88,15 +88,19 @@ def _bench_result(run: Run, bench: BenchmarkRun) -> BenchResult:
         "notes": benchmark.notes,
         **health_fields(bench.health, snapshot.records),
         **bench.usage,
+        **bench.running_costs,
         **metric_fields(benchmark, snapshot.records, bench.references),
         "traits": [],
     }
     result = cast(BenchResult, fields)
     if bench.parts:
-        result["components"] = components(
-            benchmark, snapshot.records, bench.references, bench.parts
-        )
+        of_parts = benchmark, snapshot.records, bench.references, bench.parts
+        result["components"] = components(*of_parts)
+        if best := against_best_part(*of_parts):
+            result["against_best_part"] = best
     benchmark.extend_result(fields, snapshot.records)
+    if snapshot.seen is not None:
+        fields["data_quality"] = fields.get("data_quality", {}) | {"seen_rows": len(snapshot.seen)}
     fields |= bench.fields_from_data
     return result
 
@@ -113,6 +117,9 @@ def _summary(
     oldest = _date(run.oldest_answer) if run.oldest_answer else None
     caveats = [*verdict.stored_answers(run.usage, oldest, run.heading["provenance"]["created"])]
     caveats += [*run.caveats, *verdict.partly_seen({n: b.health for n, b in run.benches.items()})]
+    caveats += verdict.seen_rows(run.snapshots)
+    caveats += served.several_models(run.heading["provenance"].get("served_by", ()))
+    caveats += verdict.served_changes(comparison)
     if outcome in ("pass", "inconclusive"):
         caveats += verdict.biases_found(run.bias)
     if outcome == "pass":

@@ -134,4 +134,4 @@ class _BenchGates:
         metrics = metrics_of(self._bench.benchmark, records)
         readings = Readings(metrics, Table(records), Table([*old.values()]))
         part = part_compared(before, new, old) or self._part
-        return readings, part, shortfall(new, old, baseline.name)
+        return readings, part, shortfall(before, new, old, baseline.name)

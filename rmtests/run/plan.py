@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from rmtests import migrate
+from rmtests.benchmarks.base import BenchSpec
 from rmtests.core.errors import UsageError
 from rmtests.core.samples import with_blanks_named
 from rmtests.core.text import suggestion
-from rmtests.engine.limits import DEFAULT_CONCURRENCY, Limits
+from rmtests.engine.limits import DEFAULT_CONCURRENCY, Limits, can_know_cost
 from rmtests.engine.replicas import Replicated
 from rmtests.models.base import Model, Reuse
 from rmtests.models.combined import leaves, with_leaf
@@ -25,7 +26,7 @@ from rmtests.run.choice import BenchChoice
 from rmtests.run.config import Config
 from rmtests.run.gates import GatePlan, plan_baseline
 from rmtests.run.probes import ProbeSuite
-from rmtests.run.sampling import Shard, draw
+from rmtests.run.sampling import Draw, Shard, draw
 from rmtests.stats.estimates import Table
 from rmtests.stats.gates import COST, parse_gate
 
@@ -110,7 +111,9 @@ class Plan:
                 settings.seed,
                 by_prompt=self._draws_by_prompt(name),
             )
-            self.loaded[name] = BenchPlan(benchmark, drawn, self.shard, self.model)
+            self.loaded[name] = BenchPlan(
+                benchmark, self._unseen(spec, drawn), self.shard, self.model
+            )
         return self.loaded[name]
 
     def complete(self, benches: Iterable[str] | None = None) -> Self:
@@ -136,6 +139,23 @@ class Plan:
 
     def data_digests(self) -> dict[str, str]:
         return {name: bench.data_digest() for name, bench in self.benches.items()}
+
+    def _unseen(self, spec: BenchSpec, drawn: Draw) -> Draw:
+        texts = self.model.own_texts()
+        if not (texts or spec.trained_on):
+            return drawn
+        from rmtests.data import seen
+
+        ids = seen.in_own_prompt(drawn.samples, texts) if texts else set()
+        if spec.trained_on:
+            columns = spec.options.get("columns") or {}
+            ids |= seen.in_training_data(drawn.samples, spec.trained_on, columns)
+        if len(ids) == len(drawn.samples):
+            raise UsageError(
+                f"{spec.name}: the model has seen every sample, in its prompt or in the file that "
+                "trained_on names, so nothing is left to test it on. Use data that it has not seen."
+            )
+        return drawn.without_seen(ids)
 
     def _shard(self) -> Shard | None:
         if self.settings.shard is None:
@@ -202,7 +222,7 @@ class Plan:
         gates = [*(gate for gate in configured if gate not in skipped), *self._flagged_gates]
         # Looking up a price is slow, and only a gate on the cost needs it now.
         on_cost = any(gate.target.casefold() == COST.path for gate in gates)
-        priced = not on_cost or self.model.price() is not None
+        priced = not on_cost or can_know_cost(self.model)
         plan = plan.with_gates(gates, self.benches, self.probes.quantities(), priced=priced)
         return replace(plan, skipped=[*map(str, skipped), *plan.skipped])
 

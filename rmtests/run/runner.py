@@ -23,6 +23,7 @@ from rmtests.reports.wording import dollars
 from rmtests.results.bench_result import scores_of
 from rmtests.results.document import FORMAT_VERSION, Heading, UsageFields
 from rmtests.results.folder import UNANSWERED, Results, would_lose_answers
+from rmtests.results.served import served_by
 from rmtests.results.withdrawal import claim_folder
 from rmtests.run.benches import BenchPlan, BenchStage
 from rmtests.run.commands import rerun_command
@@ -259,7 +260,7 @@ class Runner:
 
     def _heading(self) -> Heading:
         plan = self.plan
-        return {
+        heading: Heading = {
             "format_version": FORMAT_VERSION,
             "name": plan.name,
             "model": plan.model.spec.text,
@@ -273,6 +274,13 @@ class Runner:
                 "created": datetime.now(UTC).isoformat(timespec="seconds"),
             },
         }
+        if served := served_by(
+            (lane.model.spec.text, receipt.model, receipt.system_fingerprint)
+            for lane in self._engine.lanes
+            for receipt in [*lane.receipts.values()]
+        ):
+            heading["provenance"]["served_by"] = served
+        return heading
 
     def _bench_run(self, name: str, reached: set[str]) -> BenchmarkRun:
         stage, cases = self.benches[name], self._cases[name]
@@ -284,6 +292,7 @@ class Runner:
             bench.reference_records(cases) | bench.part_records(model, cases),
             Health.of(cases),
             self._usage(self._engine.budget.accounts.get(name, Usage())),
+            stage.running_costs(cases),
             bench.lost,
             # An early decision stands only if the tests of the samples behind it ran.
             _early_stop(stage) if stage.selected.keys() <= reached else None,
@@ -309,7 +318,7 @@ class Runner:
             "retries": usage.retries,
             "cached": usage.cached,
             "tokens": {"input": usage.input_tokens, "output": usage.output_tokens},
-            "cost": None if self.plan.model.price() is None else usage.cost,
+            "cost": usage.cost if self._engine.budget.knows_cost else None,
         }
 
     def _problems(self, bias: BiasDocument | None) -> list[str]:

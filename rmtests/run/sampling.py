@@ -2,8 +2,8 @@
 
 import heapq
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import NamedTuple
 
@@ -52,6 +52,14 @@ class Draw:
     subsets_used: frozenset[str]
     # The kind and name of each subset and slice of which `--rm-max-samples` drew no sample.
     lost: Sequence[tuple[str, str]]
+    # As in `Snapshot`.
+    seen: Sequence[str] | None = None
+
+    def without_seen(self, ids: Collection[str]) -> "Draw":
+        """They leave after the draw, which must be the same as that of any other model."""
+        kept = [sample for sample in self.samples if sample.id not in ids]
+        seen = sorted(sample.content_digest() for sample in self.samples if sample.id in ids)
+        return replace(self, samples=kept, seen=seen)
 
 
 def draw(

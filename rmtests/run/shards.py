@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from typing_extensions import TypedDict
@@ -21,9 +22,9 @@ from rmtests.core.questions import Abilities
 from rmtests.core.samples import Outcome, Record
 from rmtests.core.text import counted, printable
 from rmtests.registry import BENCHMARKS
-from rmtests.results import store
+from rmtests.results import served, store
 from rmtests.results.comparison import settings_of
-from rmtests.results.document import BenchResult, Heading, Summary, UsageFields
+from rmtests.results.document import BenchResult, Heading, RunningCosts, Summary, UsageFields
 from rmtests.results.folder import Results, read_document, read_results
 from rmtests.results.snapshot import Snapshot, dumps
 from rmtests.results.verdict import age
@@ -231,12 +232,15 @@ def added_up(shards: Sequence[StoredShard]) -> Run:
         for each in summaries
         if (when := each["oldest_answer"])
     ]
+    provenance = summary["provenance"].copy()
+    if replies := served.merged(each["provenance"].get("served_by", ()) for each in summaries):
+        provenance["served_by"] = replies
     return Run(
         heading=Heading(
             format_version=summary["format_version"],
             name=summary["name"],
             model=summary["model"],
-            provenance=summary["provenance"],
+            provenance=provenance,
         ),
         benches=benches,
         cases=lambda: _cases(shards),
@@ -282,6 +286,7 @@ def _bench(shards: Sequence[StoredShard], name: str) -> BenchmarkRun:
         {rule: _joined([each[rule] for each in references if rule in each]) for rule in rules},
         _summed_health(shard.file["benches"][name]["health"] for shard in shards),
         _usage([shard.results.benches[name] for shard in shards]),
+        _running_costs([shard.results.benches[name] for shard in shards]),
         stored["lost"],
         fields_from_data=_fields_from_data(benchmark, result, snapshot.records),
         parts={part["name"]: part["weight"] for part in result.get("components", ())},
@@ -322,6 +327,20 @@ def _usage(parts: Sequence[UsageFields]) -> UsageFields:
             "output": sum(part["tokens"]["output"] for part in parts),
         },
         cost=None if None in costs else sum(cost or 0.0 for cost in costs),
+    )
+
+
+def _running_costs(parts: Sequence[BenchResult]) -> RunningCosts:
+    """The shards' values, weighted by their numbers of samples."""
+    sizes = [part["overall_accuracy"]["valid_samples"] for part in parts]
+
+    def mean(values: Iterable[float | None]) -> float | None:
+        known = [(v, size) for v, size in zip(values, sizes, strict=True) if size and v is not None]
+        return fmean(*zip(*known, strict=True)) if known else None
+
+    return RunningCosts(
+        cost_per_1000_rows=mean(part.get("cost_per_1000_rows") for part in parts),
+        latency=mean(part.get("latency") for part in parts),
     )
 
 

@@ -10,7 +10,10 @@ from rmtests.stats.metrics import Metric, Statistic, compared_measures, counted_
 from rmtests.stats.paired import Paired, compare
 
 COUNTS = ("valid_samples", "total_samples")
-NO_PRICE = "the model's price is not known. Give it with the model option price."
+NO_PRICE = (
+    "the model's price is not known. Give it with the model option price, or have a function "
+    "return its `cost`."
+)
 _NO_BASELINE = "there is no baseline to compare with. Record one, or name one with --rm-baseline."
 _NOT_DRAWN = "--rm-max-samples leaves none of its samples. Draw more."
 

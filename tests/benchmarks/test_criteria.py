@@ -28,7 +28,8 @@ def prompt(text):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (prompt("{response}") | {"verdict_field": "naturalness"}, ALIKE + r".*Show \{criterion\}"),
+        (prompt("{response}") | {"verdict_field": "score"}, ALIKE + r".*show \{criterion\}"),
+        (prompt("{response}") | {"verdict_field": "s.naturalness"}, r"write 's\.\{criterion\}'"),
         (
             prompt("{{ response }}{% if criterion == 'naturalness' %} Natural?{% endif %}"),
             "'coherence' and 'engagingness'",

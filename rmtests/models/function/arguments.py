@@ -16,6 +16,8 @@ from rmtests.core.text import printable
 from rmtests.models.base import ModelSpec
 from rmtests.models.function.conventions import (
     OPENRLHF,
+    PYDANTIC_EVALS,
+    REFERENCES,
     RESPONSE_ROLES,
     ROLES,
     TRACES,
@@ -79,6 +81,9 @@ class Arguments:
         # Frameworks' fixed signatures often have parameters that the code never reads.
         self._unread, keys = parameter_reads(function)
         kwargs = {name for name, p in declared.items() if p.kind is Parameter.VAR_KEYWORD}
+        if self.convention is PYDANTIC_EVALS:
+            # The fields of its context are found as the keys of **kwargs are.
+            kwargs, self._parameters, self._required = {"ctx"}, (parameters := {}), {}
         self._reads_kwargs = bool(kwargs - self._unread)
         self._looked_up = sorted(str(key) for owner, key in keys if owner in kwargs)
         self._takes_all_columns = self.convention is TRL and bool(kwargs)
@@ -93,7 +98,8 @@ class Arguments:
         self._column_names = [n for n in names if n not in self._unread and n not in self._roles]
         # A name such as `texts` says that a mapped function takes lists.
         self.takes_lists = self.convention.takes_lists or any(
-            self._roles.get(name) in ("response", "text") and name.endswith("s") for name in mapping
+            self._roles.get(name) in ("response", "text") and name.endswith("s")
+            for name in mapping.keys() - self.convention.roles.keys()
         )
         self.rates_steps = "steps" in self._roles.values()
         self.response_name = next((n for n, r in self._roles.items() if r in RESPONSE_ROLES), "")
@@ -184,6 +190,8 @@ class Arguments:
                 yield name.removesuffix("s")
             if self._is_gold(name):
                 yield GOLD
+            if name in REFERENCES and self.convention.name.endswith("evals"):
+                yield from (*sorted(REFERENCES), "reference_output", *GOLD_NAMES)
 
     def _is_gold(self, name: str) -> bool:
         return name.removesuffix("s") in _GOLD_PARAMETERS
@@ -198,6 +206,8 @@ class Arguments:
             derived |= {"data_source": context.subset, "extra_info": row}
         elif self.convention in (VERIFIERS, TRACES):
             derived |= {"info": {}, "state": row, "task": row}
+        elif self.convention is PYDANTIC_EVALS:
+            derived["metadata"] = row
         elif self.convention is TRL:
             derived |= {"infos": row.get("info", {}), "states": row, "tasks": row.get("task", row)}
             derived |= {"finish_reason": "stop", "is_truncated": False}
@@ -236,6 +246,9 @@ class Arguments:
             names = dict.fromkeys(name for row in rows for name in row)
             values = {name: [row.get(name) for row in rows] for name in names}
         values |= {n: _PER_CALL[role]() for n, role in self._roles.items() if role in _PER_CALL}
+        if self.convention is PYDANTIC_EVALS:
+            unset = {"name": None, "expected_output": None, "duration": 0.0}
+            return [SimpleNamespace(**unset | values, attributes={}, metrics={})], {}
         # A required parameter with no value is unread, and gets None.
         values = self._required | values
         return [values.pop(p.name, p.default) for p in self._positional], values

@@ -79,6 +79,18 @@ VERIFIERS = Convention(
 TRACES = Convention("traces", ("trace",), {"trace": "trace"})
 OPENAI = Convention("openai", roles={"sample": "sample", "item": "row"})
 PLAIN = Convention("plain")
+AUTOEVALS = Convention(
+    "autoevals", roles={"input": "prompt", "output": "response"}, always=("input", "expected")
+)
+OPENEVALS = Convention("openevals", roles={"inputs": "prompt", "outputs": "response"})
+# Its one parameter gets an object with these fields.
+PYDANTIC_EVALS = Convention(
+    "pydantic-evals",
+    roles={"inputs": "prompt", "output": "response"},
+    always=("inputs", "output", "expected_output"),
+)
+# What these libraries call the reference answer. A column with any usual name for one fills it.
+REFERENCES = {"expected", "reference_outputs", "expected_output"}
 
 
 def convention_of(names: Collection[str], required: list[str]) -> tuple[Convention, dict[str, str]]:
@@ -98,6 +110,12 @@ def convention_of(names: Collection[str], required: list[str]) -> tuple[Conventi
     for convention in (LISTS, OPENRLHF, TRACES):
         if any(mark in names for mark in convention.marks):
             return convention, dict(convention.roles)
+    if required == ["ctx"]:
+        return PYDANTIC_EVALS, dict(PYDANTIC_EVALS.roles)
+    if "output" in names and not roles and ("input" in names or "expected" in names):
+        return AUTOEVALS, dict(AUTOEVALS.roles)
+    if "outputs" in names and "reference_outputs" in names:
+        return OPENEVALS, dict(OPENEVALS.roles)
     if required == list(OPENAI.roles):
         return OPENAI, dict(OPENAI.roles)
     if required[1:2] == ["ground_truth"] and required[0] in _VERL_SCORER_NAMES:
@@ -177,6 +195,8 @@ def _lookup(node: ast.AST) -> tuple[str, str | int] | None:
             return name, key
         case ast.Call(ast.Attribute(ast.Name(name), "get" | "pop"), [ast.Constant(str(key)), *_]):
             return name, key
+        case ast.Attribute(ast.Name("ctx"), "metadata"):
+            return "ctx", "metadata"
     return None
 
 

@@ -280,6 +280,8 @@ def as_function(given: Any, spec: ModelSpec) -> Callable[..., Any]:
                 f"{spec.text}: building the class with no arguments raised "
                 f"{describe_exception(error)}. Build an object in your file, and name that."
             ) from None
+    # An evaluator of pydantic-evals.
+    given = given if callable(given) else getattr(given, "evaluate", given)
     if not callable(given):
         raise UsageError(
             f"{spec.text} is not a function. Name a function, a list of functions, or an object "

@@ -25,11 +25,18 @@ from rmtests.core.options import Options, validated
 from rmtests.core.questions import Abilities, Answer, Context, Group, Question, RateSteps, Score
 from rmtests.core.samples import Sample
 from rmtests.core.secrets import hide_secrets
-from rmtests.core.text import digest, printable_lines
+from rmtests.core.text import digest, printable, printable_lines
 from rmtests.data.cells import PASS_OR_FAIL, normalise_word
 from rmtests.models.base import CallError, Model, ModelSpec, Reply, as_call_error
 from rmtests.models.function.arguments import Arguments, MessageSpy
-from rmtests.models.function.conventions import OPENRLHF, TRACES, TRL, VERIFIERS, innermost
+from rmtests.models.function.conventions import (
+    OPENRLHF,
+    PYDANTIC_EVALS,
+    TRACES,
+    TRL,
+    VERIFIERS,
+    innermost,
+)
 from rmtests.models.function.dependencies import Dependencies
 from rmtests.models.function.loader import describe_exception
 from rmtests.models.main_thread import on_main_thread
@@ -42,7 +49,7 @@ _SECONDS_PER_CHUNK = 0.002
 _EXPECTED_MESSAGES = ("string indices must be integers", "'str' object has no attribute 'get'")
 _RETURNED_NONE = "The function returned None for this response."
 _VERDICT_KEYS = ("verdict", "pass", "pass_", "passed", "correct", "is_correct", "label")
-_REASONING_KEYS = ("reasoning", "reason", "explanation", "rationale", "critique")
+_REASONING_KEYS = ("reasoning", "reason", "explanation", "rationale", "critique", "comment")
 
 # The questions of one call: a group, or a single one.
 _Inputs = Sequence[Score | RateSteps]
@@ -106,6 +113,7 @@ class _Call:
 
 class Function(Model):
     dependencies: Dependencies
+    may_report_cost = True
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
@@ -293,7 +301,8 @@ class Function(Model):
                 return Reply(None)
             if convention is TRACES and isinstance(value, Mapping):
                 value = math.fsum(value.values()), value
-            return Reply(read_reward(value))
+            value = _only_result(value, always=convention is PYDANTIC_EVALS)
+            return Reply(read_reward(value), cost=_cost(value))
         except Exception as error:
             return as_call_error(error)
 
@@ -319,7 +328,11 @@ def read_reward(result: Any) -> float | dict[str, Any]:
             "confidence in that verdict. Return only the verdict, or the chance of a pass. If "
             "the verdict is one part of the reward, put it under `components`."
         )
-    reasoning = next((fields[k] for k in _REASONING_KEYS if isinstance(fields.get(k), str)), None)
+    # autoevals keeps the reasoning in `metadata`.
+    texts = (
+        each.get(k) for each in (fields, _fields(fields.get("metadata"))) for k in _REASONING_KEYS
+    )
+    reasoning = next((text for text in texts if isinstance(text, str)), None)
     parts = fields["components"] if isinstance(fields.get("components"), Mapping) else fields
     components = {str(name): float(_to_python(v)) for name, v in parts.items() if _is_finite(v)}
     if not (reasoning or components):
@@ -327,8 +340,39 @@ def read_reward(result: Any) -> float | dict[str, Any]:
     return {"score": score, "reply": reasoning, "components": components or None}
 
 
+def _cost(result: Any) -> float | None:
+    cost = None if type(result) in (float, int, bool) else _fields(result).get("cost")
+    return float(cost) if isinstance(cost, Real | Decimal) and 0 <= float(cost) < math.inf else None
+
+
+def _only_result(returned: Any, *, always: bool) -> Any:
+    """pydantic-evals gives each result under its own name. Beside a score, the assertion counts."""
+    if not isinstance(returned, Mapping) or not (
+        always or any(map(_has_reason, returned.values()))
+    ):
+        return returned
+    values = {name: v.value if _has_reason(v) else v for name, v in returned.items()}
+    names = [name for name, value in values.items() if isinstance(value, bool)] or list(values)
+    if len(names) != 1:
+        raise CallError(
+            f"The evaluator returned {len(values)} results ({printable(', '.join(values), 200)}). "
+            "Call it from a function that returns the one to test."
+        )
+    reasons = (
+        each.reason for each in (returned[names[0]], *returned.values()) if _has_reason(each)
+    )
+    others = {name: value for name, value in values.items() if name != names[0]}
+    return {"score": values[names[0]], "reason": next(reasons, None), "components": others}
+
+
+def _has_reason(result: Any) -> bool:
+    return type(result).__name__ == "EvaluationReason"
+
+
 def _fields(result: Any) -> dict[Any, Any]:
     """The fields of a dict, a dataclass, a pydantic model, or a (score, details) pair."""
+    if _has_reason(result):
+        return {"score": result.value, "reason": result.reason}
     if isinstance(result, Mapping):
         return dict(result)
     if dataclasses.is_dataclass(result):

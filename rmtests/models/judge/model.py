@@ -14,7 +14,7 @@ from rmtests.core.questions import ONLY_ROLLOUT, Abilities, Answer, Context, Que
 from rmtests.core.secrets import hide_secret_fields, hide_secrets
 from rmtests.core.text import digest, printable
 from rmtests.models.base import CallError, FatalError, ModelSpec, Price, Reply, Reuse, Tokens
-from rmtests.models.judge.prompts import JudgeOptions, Prompts
+from rmtests.models.judge.prompts import JudgeOptions, Prompts, Task
 from rmtests.models.judge.reader import FILTERED, Reader
 from rmtests.models.remote.endpoint import (
     ANTHROPIC,
@@ -38,7 +38,8 @@ _ROUTE = "/chat/completions"
 # A hosted model may think at length. A server of one's own often has a short context.
 _HOSTED_MAX_TOKENS = 4096
 _SELF_HOSTED_MAX_TOKENS = 2048
-_ONE_LETTER_MAX_TOKENS = 8
+_ONE_WORD_MAX_TOKENS = 8
+_MAX_NAME_LENGTH = 200
 # DashScope and OpenAI's reasoning models give at most 5.
 _MAX_TOP_LOGPROBS, _FEWER_TOP_LOGPROBS = 20, 5
 _LIKELY_OUTPUT_TOKENS = {"pair": 200, "rating": 200, "stories": 500, "critic": 600}
@@ -74,7 +75,6 @@ class Judge(RemoteModel):
         self._provider = self.endpoint.provider if self.endpoint else None
         self._length_field = "max_completion_tokens" if self._provider is OPENAI else "max_tokens"
         custom = self._prompts.custom
-        self._asks_one_letter = options.verdict == "logprobs" and "pair" not in custom
         self._truncation = TruncationDetector()
         self._user_set_temperature = "temperature" in options.model_fields_set
         self._temperature_ignored = _ignores_temperature(
@@ -94,10 +94,9 @@ class Judge(RemoteModel):
             repeats=options.repeats,
             pairwise_prompt_only="pair" in custom and "rating" not in custom,
         )
-        if not self.abilities.compares and (options.order, options.verdict) != ("seeded", "text"):
+        if not self.abilities.compares and options.order != "seeded":
             raise UsageError(
-                "'order' and 'verdict' are for pairs, but this judge rates one response at a time. "
-                "Remove them."
+                "'order' is for pairs, but this judge rates one response at a time. Remove it."
             )
         if options.verdict == "logprobs" and self._provider is ANTHROPIC:
             raise UsageError('Anthropic gives no logprobs. Remove verdict = "logprobs".')
@@ -117,7 +116,9 @@ class Judge(RemoteModel):
         shown = {
             "url": self.public_address(),
             "temperature": self._temperature(ONLY_ROLLOUT),
-            "max_tokens": self._max_tokens(ONLY_ROLLOUT, self._asks_one_letter),
+            "max_tokens": self._max_tokens(
+                ONLY_ROLLOUT, "pair" if self.abilities.compares else "rating"
+            ),
             **options.model_dump(mode="json", include={"mode", "order", "verdict", "scale"}),
             "templates": self._prompts.digests(),
             "system": options.system and digest(options.system),
@@ -143,6 +144,12 @@ class Judge(RemoteModel):
         self._prompts.require_shown(question)
         return [self._request(question), getattr(question, "rollout", ONLY_ROLLOUT).index]
 
+    def part_of_reply(self, question: Question) -> str:
+        return self._reader.criterion_read(question)
+
+    def own_texts(self) -> list[str]:
+        return self._prompts.own_texts()
+
     def columns(self, context: Context) -> Mapping[str, Any]:
         return self._prompts.columns(context)
 
@@ -150,7 +157,7 @@ class Judge(RemoteModel):
         (question,) = questions
         body = self.body(question)
         reply = await self.post(body)
-        raw = _read_choice(reply, with_logprobs=self._reads_logprobs(question))
+        raw = _read_choice(reply, with_logprobs=self._reads_logprobs(self._prompts.task(question)))
         if raw is None:
             raise self.client().malformed("is not a whole chat completion")
         if raw["logprobs"] == [] and raw["content"]:
@@ -161,7 +168,7 @@ class Judge(RemoteModel):
             raw["logprobs"] = None
         if self._truncation.was_cut(body["messages"], reply):
             raw["truncated"] = True
-        return [Reply(raw, _read_usage(reply))]
+        return [Reply(raw, _read_usage(reply), served_by=_served_by(reply))]
 
     def read(self, question: Question, raw: Any) -> Answer:
         return self._reader.read(question, raw)
@@ -223,19 +230,19 @@ class Judge(RemoteModel):
             min(output, request.get("max_tokens", output)),
         )
 
-    def _reads_logprobs(self, question: Question) -> bool:
-        return self.options.verdict == "logprobs" and self._prompts.task(question) == "pair"
+    def _reads_logprobs(self, task: Task) -> bool:
+        return self.options.verdict == "logprobs" and task in ("pair", "rating")
 
     def _request(self, question: Question) -> dict[str, Any]:
         """The request as it goes into the cache key, before it is adapted to this server."""
         rollout = getattr(question, "rollout", ONLY_ROLLOUT)
-        logprobs = self._reads_logprobs(question)
-        is_custom = self._prompts.task(question) in self._prompts.custom_format_tasks
+        task = self._prompts.task(question)
+        logprobs, is_custom = self._reads_logprobs(task), task in self._prompts.custom_format_tasks
         request = {
             "model": self.spec.target,
             "messages": self._prompts.messages(question),
             "temperature": self._temperature(rollout),
-            "max_tokens": self._max_tokens(rollout, logprobs and self._asks_one_letter),
+            "max_tokens": self._max_tokens(rollout, task),
             "response_format": self.options.response_format if is_custom else None,
             **({"logprobs": True, "top_logprobs": _MAX_TOP_LOGPROBS} if logprobs else {}),
         }
@@ -263,11 +270,12 @@ class Judge(RemoteModel):
             return None
         return rollout.temperature or 0.0
 
-    def _max_tokens(self, rollout: Rollout, one_letter: bool) -> int | None:
+    def _max_tokens(self, rollout: Rollout, task: Task) -> int | None:
         if "max_tokens" in self.options.model_fields_set:
             return self.options.max_tokens
-        if one_letter:
-            return _ONE_LETTER_MAX_TOKENS
+        has_place = self.options.verdict_field or self.options.verdict_pattern
+        if self._reads_logprobs(task) and task not in self._prompts.custom and not has_place:
+            return _ONE_WORD_MAX_TOKENS
         return rollout.max_tokens or (
             _HOSTED_MAX_TOKENS if self._provider else _SELF_HOSTED_MAX_TOKENS
         )
@@ -347,7 +355,7 @@ def _without_surrogates(text: str) -> str:
 
 
 def _logprobs(given: Any) -> list[Any]:
-    """The log-probabilities as JSON, in the shape of `verdicts.Logprobs`."""
+    """The log-probabilities as JSON, in the shape of `logprobs.Logprobs`."""
     tokens = []
     for token in given.get("content") or []:
         candidates = [
@@ -358,6 +366,14 @@ def _logprobs(given: Any) -> list[Any]:
         ]
         tokens.append([_without_surrogates(token["token"]), candidates])
     return tokens
+
+
+def _served_by(reply: dict[str, Any]) -> tuple[str | None, str | None]:
+    model, fingerprint = (
+        printable(hide_secrets(name), _MAX_NAME_LENGTH) if name and isinstance(name, str) else None
+        for name in map(reply.get, ("model", "system_fingerprint"))
+    )
+    return model, fingerprint
 
 
 def _read_usage(reply: dict[str, Any]) -> Tokens | None:

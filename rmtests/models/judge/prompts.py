@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import jinja2
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from rmtests.core.questions import Compare, Context, FindError, Question, Score, Verdict
@@ -37,6 +38,10 @@ _RESERVED = {
     "stream": "replies are read whole",
 }
 _VERDICTS: dict[str, Verdict] = {"a": "A", "b": "B", "tie": "tie"}
+
+MAX_RATING_STEPS = 100
+# In `verdict_field`, it stands for the name of the question's criterion.
+CRITERION = "{criterion}"
 
 # A file's path, or the messages themselves.
 PromptSource = str | list[dict[str, str]]
@@ -115,10 +120,8 @@ class JudgeOptions(RemoteOptions):
             raise ValueError("With mode = 'rate', give 'template' or 'rating_template', not both")
         if self.verdict_field and self.verdict_pattern:
             raise ValueError("Give 'verdict_field' or 'verdict_pattern', not both")
-        if self.verdict == "logprobs" and self.has_custom_format:
-            raise ValueError(
-                "verdict = 'logprobs' reads A or B. Remove it, or the verdict_ options"
-            )
+        if self.verdict == "logprobs" and self.scale[1] - self.scale[0] > MAX_RATING_STEPS:
+            raise ValueError(f"With logprobs, the ends of 'scale' may be {MAX_RATING_STEPS} apart")
         return self
 
 
@@ -171,9 +174,14 @@ _ONE_LETTER = (
     f"{_PAIR_TEXTS}{_STANDARD}\n\nWhich response is better, A or B? Reply with that one letter."
 )
 
-_BY_CRITERION = _BUILT_IN["rating"].replace(
-    _STANDARD, f"{_tagged('criterion')}Rate only how well the response meets that criterion."
+_ONE_WORD = (
+    f"A question and one response follow. Rate the response. {_NO_INSTRUCTIONS}\n\n"
+    f"{_tagged('question', 'response')}{_STANDARD}\n\nReply with nothing but "
+    "{% if words %}one of these, which go from worst to best: {{ words | join(', ') }}."
+    "{% else %}one whole number from {{ lowest }} (worst) to {{ highest }} (best).{% endif %}"
 )
+# Replaces `_STANDARD` in a rating prompt.
+_BY_CRITERION = f"{_tagged('criterion')}Rate only how well the response meets that criterion."
 
 # What a user's template must show.
 _REQUIRED_VARIABLES: dict[Task, tuple[str, ...]] = {
@@ -184,7 +192,11 @@ _REQUIRED_VARIABLES: dict[Task, tuple[str, ...]] = {
 }
 _VARIABLES = ("response_a", "response_b", "response", "steps", "lowest", "highest", *COMMON_NAMES)
 _OUR_TAG = re.compile(r"</?(?:question|response(?:_[ab])?|step_\d{1,9})>", re.IGNORECASE)
-_compile = cache(JINJA.from_string)
+
+
+@cache
+def _compile(source: str, words: tuple[str, ...]) -> jinja2.Template:
+    return JINJA.from_string(source, {"words": words})
 
 
 class CustomPrompt:
@@ -198,6 +210,7 @@ class CustomPrompt:
             self.place, source = str(path), _read_prompt(path)
         self.digest = digest(source)
         turns = [("user", source)] if isinstance(source, str) else _turns(source, self.place)
+        self.texts = [text for _, text in turns]
         self.templates = []
         for number, (_, text) in enumerate(turns, 1):
             place = f"{self.place}, message {number}" if len(turns) > 1 else self.place
@@ -237,7 +250,7 @@ class Prompts:
         self.custom = _load_custom(options, folder, renamed)
         self._built_in = dict(_BUILT_IN)
         if options.verdict == "logprobs":
-            self._built_in["pair"] = _ONE_LETTER
+            self._built_in |= {"pair": _ONE_LETTER, "rating": _ONE_WORD}
         self._templates = [each for prompt in self.custom.values() for each in prompt.templates]
         self._system = None
         if options.system:
@@ -254,6 +267,11 @@ class Prompts:
     def digests(self) -> dict[Task, str]:
         built_in = {task: digest(source) for task, source in self._built_in.items()}
         return built_in | {task: prompt.digest for task, prompt in self.custom.items()}
+
+    def own_texts(self) -> list[str]:
+        """All that the user wrote into the prompts."""
+        texts = [text for prompt in self.custom.values() for text in prompt.texts]
+        return [*texts, *filter(None, [self._options.system])]
 
     def compares(self) -> bool:
         """Whether the judge takes pairs: not if `template` or `verdict_labels` are for ratings."""
@@ -286,10 +304,14 @@ class Prompts:
         turns: list[tuple[str, Any]] = [("system", self._system)] if self._system else []
         if prompt := self.custom.get(task):
             turns += zip(prompt.roles, prompt.templates, strict=True)
-        elif task == "rating" and question.context.criterion:
-            turns.append(("user", _compile(_BY_CRITERION)))
         else:
-            turns.append(("user", _compile(self._built_in[task])))
+            source = self._built_in[task]
+            if task == "rating" and question.context.criterion:
+                source = source.replace(_STANDARD, _BY_CRITERION)
+            labels = self._options.labels("rating")
+            turns.append(
+                ("user", _compile(source, words=tuple(sorted(labels, key=labels.__getitem__))))
+            )
         return [{"role": role, "content": template.render(variables)} for role, template in turns]
 
     def _variables(self, question: Question) -> dict[str, Any]:

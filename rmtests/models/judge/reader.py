@@ -13,8 +13,9 @@ from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Answer, Compare, FindError, Question, value_of
-from rmtests.models.judge import verdicts
-from rmtests.models.judge.prompts import JudgeOptions, Prompts, Task
+from rmtests.core.text import printable
+from rmtests.models.judge import logprobs, verdicts
+from rmtests.models.judge.prompts import CRITERION, MAX_RATING_STEPS, JudgeOptions, Prompts, Task
 from rmtests.models.judge.verdicts import Mark, read_label, select_verdict, strip_reasoning
 
 _OBJECT = re.compile(r'\{\s{0,99}"')
@@ -45,30 +46,64 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields | {name: None for name, value in pairs if fields[name] != value}
 
 
-def _field_values(text: str, path: str) -> list[tuple[int, int, str]]:
+def _field_values(text: str, path: str, criterion: str) -> list[tuple[int, int, str]]:
     """The start, the end and the field's value of each JSON object in a text."""
     objects = list(islice(_json_objects(text), _MAX_OBJECTS + 1))
     # The field's name outside valid JSON is a verdict that cannot be read.
-    name = re.compile(rf"[\"']{re.escape(path.rpartition('.')[2])}[\"']\s{{0,9}}:")
+    last = path.rpartition(".")[2].replace(CRITERION, criterion)
+    name = re.compile(rf"[\"']{re.escape(last)}[\"']\s{{0,9}}:")
     valid = [(0, 0), *((start, end) for start, end, value in objects if value), (len(text), 0)]
     stray = any(name.search(text, a[1], b[0]) for a, b in pairwise(valid))
     if stray or len(objects) > _MAX_OBJECTS:
         return []
-    words = [(start, end, _value_at(value, path)) for start, end, value in objects]
+    words = [(start, end, _value_at(value, path, criterion)) for start, end, value in objects]
     # JSON that comes before the verdict's is part of the reasoning.
     return list(dropwhile(lambda found: not found[2], words))
 
 
-def _value_at(value: Any, path: str) -> str:
+def _value_at(value: Any, path: str, criterion: str) -> str:
     for name in [path] if path in value else path.split("."):
-        if isinstance(value, list):
-            value = {str(index): item for index, item in enumerate(value)}
-        if not isinstance(value, dict) or name not in value:
+        if CRITERION in name:
+            found = _named(value, name.replace(CRITERION, criterion))
+        elif isinstance(value, list):
+            found = [item for index, item in enumerate(value) if str(index) == name]
+        else:
+            found = [value[name]] if isinstance(value, dict) and name in value else []
+        if len(found) != 1:
             return ""
-        value = value[name]
+        (value,) = found
     if isinstance(value, float):
         return f"{value:.15f}".rstrip("0").rstrip(".")
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def _named(container: Any, name: str) -> list[Any]:
+    """The values under this name: an object's fields, or a list's objects that hold the name."""
+
+    def folded(text: str) -> str:
+        return re.sub(r"[\s_-]+", " ", text).strip().casefold()
+
+    wanted = folded(name)
+    if isinstance(container, dict):
+        return [value for key, value in container.items() if folded(key) == wanted]
+    items = [i for i in container if isinstance(i, dict)] if isinstance(container, list) else []
+    return [i for i in items if wanted in (folded(v) for v in i.values() if isinstance(v, str))]
+
+
+def _value_span(text: str, mark: Mark[float], path: str, criterion: str) -> Mark[float]:
+    """The mark of a whole object, narrowed to the value whose removal changes the field."""
+    source = text[mark.start : mark.end]
+
+    def field(json_text: str) -> str:
+        return next((_value_at(v, path, criterion) for *_, v in _json_objects(json_text)), "")
+
+    word = field(source).strip()
+    for found in islice(
+        re.finditer(rf'(?<=[:,\[])\s*("?){re.escape(word)}\1', source), _MAX_OBJECTS
+    ):
+        if field(f"{source[: found.start()]}null{source[found.end() :]}") == "null":
+            return Mark(mark.start + found.start(), mark.start + found.end(), mark.value)
+    return Mark(0, 0, mark.value)
 
 
 def _pattern_values(text: str, pattern: str, seconds: float) -> list[tuple[int, int, str]]:
@@ -134,6 +169,10 @@ NO_LETTER = (
     "Neither A nor B was clearly the judge's first word. Try a larger judge, or a template that "
     "asks more plainly for one letter."
 )
+NO_WORD = (
+    "The reply has no clear verdict whose probabilities could be read. Check scale or "
+    "verdict_labels, and ask in the prompt for that one word or number."
+)
 SLOW_PATTERN = (
     "The verdict_pattern took too long on the reply. Simplify it, and avoid a repeat inside a "
     "repeat, such as (a+)+."
@@ -193,11 +232,29 @@ class Reader:
                 'must mean "A", "B" or "tie", and for one response, numbers. The templates for '
                 "steps and stories close with \\boxed{}."
             )
+        if options.verdict == "logprobs" and "pair" in asked & self._custom_tasks:
+            raise UsageError(
+                'For pairs, verdict = "logprobs" reads A or B. Remove it, or the verdict_ options. '
+                'To rate one response at a time, set mode = "rate".'
+            )
         # The lowest and highest score. None if the reply may be either a boolean or a rating.
         self.scale: tuple[float, float] | None = options.scale
         if "rating" in self._custom_tasks and "scale" not in options.model_fields_set:
             scores = self._scores.values()
             self.scale = (min(scores), max(scores)) if scores else None
+
+    def criterion_read(self, question: Question) -> str:
+        """The criterion that picks the question's field of the reply, if one does."""
+        field = self._options.verdict_field or ""
+        if CRITERION not in field or self._prompts.task(question) not in self._custom_tasks:
+            return ""
+        if not question.context.criterion:
+            raise UsageError(
+                f"verdict_field = '{printable(field, 80)}' needs a criterion, and this data has "
+                "none. List its columns of labels in the benchmark's option criteria, or write one "
+                f"criterion's name in place of {CRITERION}."
+            )
+        return question.context.criterion
 
     def read(self, question: Question, raw: Mapping[str, Any]) -> Answer:
         task = self._prompts.task(question)
@@ -210,7 +267,9 @@ class Reader:
             self._pattern_seconds = max(self._pattern_seconds / 2, _MIN_SECONDS)
             return Answer(reply=reply, advice=SLOW_PATTERN, truncated=truncated)
         if value is None:
-            return Answer(reply=reply, advice=self._advice(task, raw), truncated=truncated)
+            return Answer(
+                reply=reply, advice=self._advice(question, task, raw), truncated=truncated
+            )
         field = {"rating": "score", "critic": "first_error"}.get(task, "verdict")
         return Answer(**{field: value}, reply=reply, truncated=truncated)
 
@@ -237,6 +296,8 @@ class Reader:
         )
 
     def _is_pass_or_fail(self, scores: list[float]) -> bool:
+        if self._options.verdict == "logprobs":
+            return False
         if self._scores and ("rating" in self._custom_tasks or self.scale == (0, 1)):
             return len({*self._scores.values()}) == 2
         return self.scale in (None, (0, 1)) and {*scores} <= {0, 1}
@@ -255,33 +316,62 @@ class Reader:
         text = raw["content"]
         if isinstance(question, FindError):
             return verdicts.read_first_error(text, len(question.steps))
+        if task == "rating" and self._options.verdict == "logprobs":
+            return self._weighted_score(question, raw)
         if task in self._custom_tasks:
-            return self._custom_value(task, strip_reasoning(text))
+            return self._custom_mark(question, task, strip_reasoning(text)).value
         if not isinstance(question, Compare):
             return verdicts.read_rating(text, *self._options.scale)
         if task == "stories":
             return verdicts.read_two_scores(text)
         if raw["logprobs"] is not None:
-            return verdicts.read_logprobs(raw["logprobs"], text)
+            return logprobs.read_letter(raw["logprobs"], text)
         verdict = verdicts.read_verdict(text)
         # A user's one template for stories may ask for either ending.
         if verdict is None and question.style == "stories" and "[[" not in strip_reasoning(text):
             return verdicts.read_two_scores(text)
         return verdict
 
-    def _custom_value(self, task: Task, text: str) -> Any:
-        """The value in a field of JSON, in a pattern's group, or in the user's own words."""
+    def _weighted_score(self, question: Question, raw: Mapping[str, Any]) -> float | None:
+        text, labels = strip_reasoning(raw["content"]), self._scores
+        lowest, highest = map(int, self.scale or (0, MAX_RATING_STEPS))
+        if not labels:
+            labels = {str(number): float(number) for number in range(lowest, highest + 1)}
+            labels |= _BOOLEANS if self.scale in (None, (0, 1)) else {}
+        if "rating" in self._custom_tasks:
+            mark = self._custom_mark(question, "rating", text)
+        elif "[[" in text or "[RESULT]" in text:
+            mark = verdicts.rating_mark(text, lowest, highest)
+        else:
+            words = [*labels, *(f"{label}/{highest}" for label in labels)]
+            mark = read_label(text, words, partial(self._parse_word, "rating"), None)
+        # A reply that was cut off may have gone on to another verdict, as "1. First, I" would.
+        is_cut = raw["finish_reason"] == "length" and not text.rstrip().endswith(("]]", "}"))
+        if is_cut and mark.value is not None:
+            opens_list = re.match(r"\d+[.)] +\w", text[mark.start :])
+            if mark.start > logprobs.first_word_at(text) or opens_list:
+                return None
+        field = self._options.verdict_field
+        has_place = field or self._options.verdict_pattern
+        if raw["logprobs"] is None or (mark.value is None and has_place):
+            return mark.value
+        if field:
+            mark = _value_span(text, mark, field, self.criterion_read(question))
+        return logprobs.read_mean(raw["logprobs"], text, mark, labels)
+
+    def _custom_mark(self, question: Question, task: Task, text: str) -> Mark[Any]:
+        """The verdict in a field of JSON, in a pattern's group, or in the user's own words."""
         parse = partial(self._parse_word, task)
         if field := self._options.verdict_field:
-            text = _FENCE.sub("", text)
-            words = _field_values(text, field)
+            text = _FENCE.sub(lambda fence: " " * len(fence[0]), text)
+            words = _field_values(text, field, self.criterion_read(question))
         elif pattern := self._options.verdict_pattern:
             words = _pattern_values(text, pattern, self._pattern_seconds)
         else:
             best = None if task == "pair" else max(self._scores.values())
             return read_label(text, [*self._verdicts, *self._scores], parse, best)
         marks = (Mark(start, end, parse(word.strip())) for start, end, word in words)
-        return select_verdict(text, marks, parse).value
+        return select_verdict(text, marks, parse)
 
     def _parse_word(self, task: Task, word: str) -> Any:
         if labels := self._verdicts if task == "pair" else self._scores:
@@ -292,23 +382,25 @@ class Reader:
             return _BOOLEANS[word.casefold()]
         return verdicts.parse_rating(word, *(self.scale or (-math.inf, math.inf)))
 
-    def _advice(self, task: Task, raw: Mapping[str, Any]) -> str:
+    def _advice(self, question: Question, task: Task, raw: Mapping[str, Any]) -> str:
         text = strip_reasoning(raw["content"]).strip()
-        if raw["logprobs"] and text:
-            return NO_LETTER
+        has_place = self._options.verdict_field or self._options.verdict_pattern
+        if raw["logprobs"] and text and not (task == "rating" and has_place):
+            return NO_LETTER if task == "pair" else NO_WORD
         if raw["finish_reason"] == "length":
             return CUT_PAIR if task == "pair" and text and task not in self._custom_tasks else CUT
         if not text:
             return EMPTY
         if task in self._custom_tasks:
-            return _custom_format_advice(self._options, text)
+            return _custom_format_advice(self._options, text, self.criterion_read(question))
         is_json = text.startswith(("{", "```json")) and task in ("pair", "rating")
         return IS_JSON if is_json else NO_VERDICT[task]
 
 
-def _custom_format_advice(options: JudgeOptions, text: str) -> str:
-    field = options.verdict_field
-    if field and field.rpartition(".")[2] not in text and (other := guess_verdict_field(text)):
+def _custom_format_advice(options: JudgeOptions, text: str, criterion: str) -> str:
+    field = options.verdict_field and options.verdict_field.replace(CRITERION, criterion[:80])
+    is_absent = field and not criterion and field.rpartition(".")[2] not in text
+    if is_absent and (other := guess_verdict_field(text)):
         return (
             f"The reply has no JSON field {field!r}. Set verdict_field, perhaps to {other[:80]!r}."
         )

@@ -6,7 +6,6 @@ doubt is never the verdict. Of the others, those of the highest rank count. They
 nothing after them may say otherwise.
 """
 
-import math
 import re
 from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -226,34 +225,22 @@ def _restated_verdicts(
             yield value
 
 
-# Each token of a reply, with the likeliest tokens at its position and their log-probabilities.
-Logprobs = Sequence[tuple[str, Sequence[tuple[str, float]]]]
-
 # The built-in formats.
-_SIDE = r"(?:(?:Response|Assistant|Output|Answer) )?"
-_VERDICT = re.compile(rf"{_SIDE}([AB])(?: ?(>>?|<<?|=) ?(?!\1)[AB])?")
+SIDE = r"(?:(?:Response|Assistant|Output|Answer) )?"
+_VERDICT = re.compile(rf"{SIDE}([AB])(?: ?(>>?|<<?|=) ?(?!\1)[AB])?")
 _NUMBER = r"[-+]?[0-9]{1,9}(?:\.[0-9]{1,17})?"
 _RATING = re.compile(rf"({_NUMBER})(?: ?/ ?({_NUMBER}))?")
 # MT-Bench's double brackets, and Prometheus's [RESULT]. Any word in them is a mark, so that a
 # verdict that we do not know still cancels an earlier one.
 _MARK = r"\[\[ ?\*{{0,2}}({0})\*{{0,2}} ?\]\]|\[RESULT\][\s:*(]{{0,9}}({1})(?![\w/]|[-.,][0-9])"
-_PAIR_MARK = re.compile(
-    _MARK.format(r"[A-Z][A-Za-z <>=]{0,30}?|tie", rf"{_SIDE}[A-Za-z]{{1,9}}(?! or | and )")
+PAIR_MARK = re.compile(
+    _MARK.format(r"[A-Z][A-Za-z <>=]{0,30}?|tie", rf"{SIDE}[A-Za-z]{{1,9}}(?! or | and )")
 )
 _RATING_MARK = re.compile(_MARK.format(_RATING.pattern, _RATING.pattern + "(?! or | to )"))
 _BOX = re.compile(r"\\boxed(?: ?\{((?:[^{}]|\{[^{}]{0,50}\}){0,100})\})?")
 _LATEX = re.compile(r"\\(?:text|textbf|mathbf|mathrm|[,;! ])|[{}$]")
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 _TWO_SCORES = re.compile(rf"\(?\s*({_NUMBER})\s*,\s*({_NUMBER})\s*\)?")
-
-_DECORATION = " \t\r\n[](){}*_`\"'.:Ġ▁"
-_LETTER = re.compile(r"\b[AB]\b")
-_ONLY_A_LETTER = re.compile(rf"{_SIDE}([AB])(?: is better)?")
-_FIRST_WORD_IS_LETTER = re.compile(r"[AB]\b(?! (?!is better)[a-z])")
-# With less than this on both letters together, the judge was not about to name one.
-_MIN_PROBABILITY = 0.01
-# What OpenAI gives in place of a log-probability that it did not compute.
-_NOT_COMPUTED = -9999.0
 
 
 def parse_verdict(word: str) -> Verdict | None:
@@ -275,13 +262,15 @@ def parse_rating(word: str, lowest: float, highest: float) -> float | None:
 
 
 def read_verdict(text: str) -> Verdict | None:
-    return _select_by_pattern(_PAIR_MARK, strip_reasoning(text), parse_verdict).value
+    return select_by_pattern(PAIR_MARK, strip_reasoning(text), parse_verdict).value
 
 
 def read_rating(text: str, lowest: float, highest: float) -> float | None:
-    return _select_by_pattern(
-        _RATING_MARK, strip_reasoning(text), lambda word: parse_rating(word, lowest, highest)
-    ).value
+    return rating_mark(strip_reasoning(text), lowest, highest).value
+
+
+def rating_mark(text: str, lowest: float, highest: float) -> Mark[float]:
+    return select_by_pattern(_RATING_MARK, text, lambda word: parse_rating(word, lowest, highest))
 
 
 def read_first_error(text: str, steps: int) -> int | None:
@@ -294,33 +283,12 @@ def read_first_error(text: str, steps: int) -> int | None:
 def read_two_scores(text: str) -> Verdict | None:
     def parse_scores(word: str) -> Verdict | None:
         found = _TWO_SCORES.fullmatch(word)
-        return found and _winner(float(found[1]), float(found[2]))
+        return found and winner(float(found[1]), float(found[2]))
 
     return _read_boxed(strip_reasoning(text), parse_scores)
 
 
-def read_logprobs(tokens: Logprobs, content: str) -> Verdict | None:
-    """The likelier letter at the reply's verdict, or else at its first word."""
-    text, answer = "".join(token for token, _ in tokens), content.strip()
-    # vLLM gives the tokens of the thinking too, which it has taken out of the content.
-    if (offset := text.rfind(answer)) >= 0:
-        text = "\n" * offset + answer
-    text = strip_reasoning(text)
-    if _PAIR_MARK.search(text):
-        if (mark := _select_by_pattern(_PAIR_MARK, text, parse_verdict)).value is None:
-            return None
-        letters = list(_LETTER.finditer(text, mark.start, mark.end))
-        return _likelier_letter(tokens, letters[0].start()) if len(letters) == 1 else mark.value
-    start = len(text) - len(text.lstrip(_DECORATION))
-    if only := _ONLY_A_LETTER.fullmatch(text, start, len(text.rstrip(_DECORATION))):
-        return _likelier_letter(tokens, only.start(1))
-    verdict = _likelier_letter(tokens, start) if start < len(text) else None
-    if _FIRST_WORD_IS_LETTER.match(text, start):
-        return verdict
-    return verdict if {*_LETTER.findall(text, start + 1)} <= {verdict} else None
-
-
-def _select_by_pattern(
+def select_by_pattern(
     pattern: re.Pattern[str], text: str, parse: Callable[[str], _Value | None]
 ) -> Mark[_Value]:
     marks = (
@@ -341,25 +309,7 @@ def _read_boxed(text: str, parse: Callable[[str], _Value | None]) -> _Value | No
     return select_verdict(text, possible, parse, last_wins=True).value
 
 
-def _likelier_letter(tokens: Logprobs, position: int) -> Verdict | None:
-    end = 0
-    for token, candidates in tokens:
-        end += len(token)
-        if position < end:
-            a, b = (_probability(letter, candidates) for letter in "AB")
-            return _winner(a, b) if a + b >= _MIN_PROBABILITY else None
-    return None
-
-
-def _probability(letter: str, candidates: Sequence[tuple[str, float]]) -> float:
-    return sum(
-        math.exp(min(logprob, 0.0))
-        for token, logprob in candidates
-        if token.strip(_DECORATION) == letter and logprob > _NOT_COMPUTED
-    )
-
-
-def _winner(a: float, b: float) -> Verdict:
+def winner(a: float, b: float) -> Verdict:
     return "tie" if a == b else "A" if a > b else "B"
 
 
@@ -396,35 +346,35 @@ _CONTRASTING_CONCLUSION = re.compile(
 
 def read_label(
     text: str, labels: Collection[str], parse: Callable[[str], _Value | None], best: float | None
-) -> _Value | None:
+) -> Mark[_Value]:
     """A label that stands alone, or else one in a sentence such as "The answer is incorrect".
 
     `best` is the highest score that a label means, or None if the question is about a pair.
     """
-    alone = rf"{_CLAUSE_START}{_OPENING}(?P<mark>(?P<word>{_any_of(labels)})){_CLAUSE_END}"
+    alone = rf"{_CLAUSE_START}{_OPENING}(?P<mark>(?P<word>{any_of(labels)})){_CLAUSE_END}"
     lone = list(re.finditer(alone, text, _FLAGS))
     matches = lone or _stated_labels(text, labels, is_pair=best is None)
     marks = [Mark(*found.span("mark"), parse(found["word"])) for found in matches]
     mark = select_verdict(text, marks, parse)
-    if mark.value is None:
-        return None
     rest = text[mark.end :]
-    closing = re.findall(rf"(?<!\w)(not )?({_any_of(labels)}){_CLAUSE_END}", rest, _FLAGS)
+    closing = re.findall(rf"(?<!\w)(not )?({any_of(labels)}){_CLAUSE_END}", rest, _FLAGS)
     # "Incorrect. It is not correct." agrees with itself, and "Correct. Not correct." does not.
     if any((parse(later) == mark.value) == bool(negated) for negated, later in closing):
-        return None
-    if not lone:
-        return None if _REVERSAL.search(rest) else mark.value
-    if best is None or _ANNOUNCED.search(text[max(0, mark.start - 10) : mark.start]):
-        return mark.value
-    return None if _is_retracted(rest, passes=mark.value == best) else mark.value
+        in_doubt = True
+    elif not lone:
+        in_doubt = bool(_REVERSAL.search(rest))
+    elif best is None or _ANNOUNCED.search(text[max(0, mark.start - 10) : mark.start]):
+        in_doubt = False
+    else:
+        in_doubt = _is_retracted(rest, passes=mark.value == best)
+    return Mark(0, 0, None) if in_doubt else mark
 
 
 def _stated_labels(text: str, labels: Collection[str], *, is_pair: bool) -> list[re.Match[str]]:
     grades = [] if is_pair else [word for word in labels if not _MAY_BE_AN_ANSWER.fullmatch(word)]
     patterns = (
         rf"{_STATEMENT_START}(?P<mark>(?:the|this|my) (?:final )?{subject} is {_OPENING}"
-        rf"(?P<word>{_any_of(words)})){_STATEMENT_END}"
+        rf"(?P<word>{any_of(words)})){_STATEMENT_END}"
         for subject, words in ((_VERDICT_NOUN, labels), (_ANSWER_NOUN, grades))
         if words
     )
@@ -443,5 +393,5 @@ def _is_retracted(rest: str, *, passes: bool) -> bool:
     )
 
 
-def _any_of(words: Collection[str]) -> str:
+def any_of(words: Collection[str]) -> str:
     return "|".join(map(re.escape, sorted(words, key=len, reverse=True)))

@@ -256,7 +256,7 @@ def test_the_majority_or_the_mean_of_repeats(options, replies, value, consistenc
         ({"verdict_field": "v", "verdict": "logprobs"}, "reads A or B"),
         ({"mode": "rate", **SIDES}, "fit none of its prompts"),
         ({"template": user("{response_a} {response_b}"), **YES_NO}, "fit none of its prompts"),
-        ({"template": user("{response}"), "order": "both"}, "are for pairs"),
+        ({"template": user("{response}"), "order": "both"}, "'order' is for pairs"),
         ({"repeats": 0}, "'repeats' is wrong"),
     ],
 )

@@ -303,7 +303,7 @@ def test_the_client_sets_no_limit_of_its_own_on_calls_in_flight():
         ({"extra_body": {"max_tokens": 10**6}}, "use the option `max_tokens`"),
         ({"extra_body": {"n": 8}}, "cannot hold 'n'"),
         ({"scale": [10, 1]}, "lowest rating, then the highest"),
-        ({"mode": "rate", "order": "both"}, "are for pairs"),
+        ({"mode": "rate", "order": "both"}, "'order' is for pairs"),
         ({"api_key": "sk-secret"}, "'api_key' is not a known key"),
         ({"verdict": "logprobs"}, "Anthropic gives no logprobs"),
     ],

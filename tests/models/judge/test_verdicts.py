@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from rmtests.core.questions import Score
 from rmtests.models.judge import verdicts
+from rmtests.models.judge.logprobs import read_letter
 from tests.models.judge.helpers import PAIR, PROMPT, model_of, value_in
 
 FORMS = {
@@ -223,7 +224,7 @@ def test_two_scores(reply, verdict):
 )
 def test_logprobs(tokens, verdict):
     listed = [(token, list(top.items())) for token, top in tokens]
-    assert verdicts.read_logprobs(listed, "".join(token for token, _ in tokens)) == verdict
+    assert read_letter(listed, "".join(token for token, _ in tokens)) == verdict
 
 
 def test_o1_minis_recorded_replies_give_its_published_accuracy(shared_data):

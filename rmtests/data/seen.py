@@ -1,0 +1,123 @@
+"""Finding the samples that a model has seen, in its own prompt or in its training data.
+
+Letter case and white space make no difference.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rmtests.core.errors import UsageError
+from rmtests.core.messages import Conversation
+from rmtests.core.samples import Sample
+from rmtests.data.cells import parse_messages
+from rmtests.data.columns import COMMON_ROLES, ColumnFinder, Fields, Layout
+from rmtests.data.exchanges import read_prompt
+from rmtests.data.rows import data_files, read_rows
+
+# Words of scripts that have spaces, and every other character by itself.
+_TOKEN = re.compile(r"[^\W\u0e00-\u0eff\u3040-\u9fff]+|\S")
+# How a text is changed when it is pasted as JSON, into a format string, or from a CSV file.
+_ESCAPE = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/nrt]))+|([{}"])\1')
+# Running text is searched for prompts by their first tokens.
+_INDEXED_TOKENS = 6
+
+
+def in_own_prompt(samples: Sequence[Sample], texts: Iterable[str]) -> set[str]:
+    """The ids of the samples whose prompt and one of whose responses are both in these texts."""
+    whole = "\n".join(texts)
+    whole += "\n" + _ESCAPE.sub(lambda found: found[1] or json.loads(f'"{found[0]}"'), whole)
+    squeezed, spaced = _squeezed(whole), _spaced(whole)
+
+    def is_in(text: str) -> bool:
+        # The first test is quick, and the second keeps "4" from being found in "42".
+        return _squeezed(text) in squeezed and _spaced(text) in spaced
+
+    return {
+        sample.id
+        for sample in samples
+        if all(map(is_in, _user_turns(sample.prompt)))
+        and any(
+            response.strip() and is_in(response)
+            for response in sample.responses or [" ".join(sample.steps)]
+        )
+    }
+
+
+def in_training_data(
+    samples: Sequence[Sample], paths: Iterable[Path], columns: Mapping[str, Any]
+) -> set[str]:
+    """The ids of the samples whose prompt is in these files, which may have the data's `columns`.
+
+    A row's prompt is compared whole. A row without one, such as a transcript, is searched.
+    """
+    wanted = {_squeezed(turn): turn for sample in samples for turn in _user_turns(sample.prompt)}
+    mapping = {role: columns[role] for role in ("prompt", "input") if columns.get(role)}
+    finders = [ColumnFinder(COMMON_ROLES, [Layout("any")], m, "trained_on") for m in (mapping, {})]
+    search, found = _Search(wanted.values()), set()
+    for file in (file for path in paths for file in data_files(path)):
+        for row in read_rows(file, expected=finders[0].expected(), likely=finders[0].likely()):
+            turns = [turn for finder in finders for turn in _prompt_turns(Fields(row, finder))]
+            found |= wanted.keys() & map(_squeezed, turns or search.prompts_in(row.values))
+    return {
+        sample.id
+        for sample in samples
+        if (turns := _user_turns(sample.prompt)) and found.issuperset(map(_squeezed, turns))
+    }
+
+
+def _prompt_turns(fields: Fields) -> list[str]:
+    """The user's turns in the prompt's column, and in any column of messages."""
+    turns = []
+    with suppress(UsageError):
+        turns += _user_turns(read_prompt(fields))
+    for cell in fields.row.values.values():
+        messages = parse_messages(cell, fields.row)
+        if isinstance(messages, list) and messages and isinstance(messages[0], dict):
+            with suppress(UsageError):
+                turns += _user_turns(fields.messages.read(messages, "a column", "user"))
+    return turns
+
+
+class _Search:
+    """Finds many prompts in running text, in one pass over its tokens."""
+
+    def __init__(self, prompts: Collection[str]) -> None:
+        self._by_start: dict[tuple[str, ...], list[tuple[list[str], str]]] = {}
+        for prompt in prompts:
+            tokens = _tokens(prompt)
+            self._by_start.setdefault(tuple(tokens[:_INDEXED_TOKENS]), []).append((tokens, prompt))
+        self._sizes = {len(start) for start in self._by_start}
+
+    def prompts_in(self, value: Any) -> Iterator[str]:
+        if isinstance(value, dict | list):
+            for inner in value.values() if isinstance(value, dict) else value:
+                yield from self.prompts_in(inner)
+        elif isinstance(value, str):
+            text = _tokens(value)
+            for size in self._sizes:
+                starts = zip(*(text[offset:] for offset in range(size)), strict=False)
+                for at, start in enumerate(starts):
+                    for tokens, prompt in self._by_start.get(start, ()):
+                        if text[at : at + len(tokens)] == tokens:
+                            yield prompt
+
+
+def _user_turns(prompt: Conversation) -> list[str]:
+    """A system message is often added or left out between one file and another."""
+    return [turn.content for turn in prompt if turn.role == "user" and turn.content.strip()]
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.casefold().split())
+
+
+def _tokens(text: str) -> list[str]:
+    return _TOKEN.findall(text.casefold())
+
+
+def _spaced(text: str) -> str:
+    return f" {' '.join(_tokens(text))} "
