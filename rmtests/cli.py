@@ -85,6 +85,7 @@ def commands() -> None:
 
 @commands.command()
 @click.argument("data", required=False)
+@click.option("--bench", "--rm-bench", metavar="NAME[=PATH]", multiple=True, help="As for pytest.")
 @click.option(
     "--kind",
     type=click.Choice(["pairs", "tasks", "steps", "labels", "groups"]),
@@ -113,15 +114,15 @@ def commands() -> None:
 def init(data: str | None, kind: str | None, name: str | None, **flags: Any) -> None:
     """Write a config for your data and a CI workflow, overwriting nothing.
 
-    DATA is your file or folder. By default the starter samples are used. The flags --column,
-    --slice, --rater, --option and --gate are repeatable.
+    DATA is your file or folder, or a benchmark as for --rm-bench. By default the starter samples
+    are used. The flags --bench, --column, --slice, --rater, --option and --gate are repeatable.
     """
     from rmtests.scaffold.data import DataFlags
     from rmtests.scaffold.files import init_project
 
     of_data = (list(flags[key]) for key in ("column", "slice", "rater", "option"))
     of_job = (flags[key] for key in ("model", "template", "ci", "install"))
-    init_project(DataFlags(data, kind, name, *of_data), list(flags["gate"]), *of_job)
+    init_project(data, flags["bench"], DataFlags(kind, name, *of_data), flags["gate"], *of_job)
 
 
 @commands.command()

@@ -1,20 +1,23 @@
 """Finding the kind and the options of a user's data, and loading it to prove that they work."""
 
+import json
 import os
 import re
 import shlex
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from rmtests.benchmarks.base import Benchmark
+from rmtests.benchmarks.published import PublishedBenchmark
 from rmtests.core.errors import UsageError
 from rmtests.core.options import validated
 from rmtests.core.questions import GOLD_NAMES, Abilities
-from rmtests.core.samples import Grade, Labels, Outcome, Record, Sample
+from rmtests.core.samples import Labels, Sample
 from rmtests.core.text import counted
 from rmtests.data.cells import PASS_OR_FAIL, normalise_word
 from rmtests.data.columns import FALLBACK_PROMPTS, OtherKindError, columns_like
@@ -25,20 +28,21 @@ from rmtests.registry import BENCHMARKS
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import Config
 from rmtests.settings import Settings
-from rmtests.stats.gates import parse_gate, resolve_gates
-from rmtests.stats.readings import quantities
 
 _ANY_MODEL = Abilities(scores=True, rates_steps=True)
-_VERIFIER_GATES = (
-    "bias.degenerate.win_rate <= 0.1",
-    "bias.give_up.win_rate <= 0.1",
-    "bias.equivalent.loss_rate <= 0.1",
-)
-_LABELLED_OPTIONS = {"raters", "criteria", "unlabelled", "label_values", "threshold", "epsilon"}
-_OPTION_IN_MESSAGE = re.compile(
-    r"\b(allow_empty|delimiter|encoding|format|label_values|quoted|sheet|unlabelled|winners) = "
-    r'(\{.*?\}|"[^"]*"|\w+)'
-)
+_OWN_KINDS = ("pairs", "steps", "labels", "groups", "tasks")
+# A benchmark's name, alone or before its path or options.
+_NAMED = re.compile(r"\s*[A-Za-z0-9_-]+\s*(=.*)?", re.S)
+# How the readers' messages name an option: with a value in TOML, or alone.
+_SETTING = re.compile(r'\b[a-z_]+ = (\{("(\\.|[^"\\])*"|[^"}])*\}|"[^"]*"|true|false)')
+_FLAG_OF_WORDS = {
+    'PART = "YOUR COLUMN"': "--column PART=COLUMN",
+    "as `labels`": "with `--kind labels`",
+    "`columns`": "--column",
+    "`slices`": "--slice",
+    "`raters`": "--rater",
+    "`(criteria|label_values|sheet|threshold|winners)`": r"--option \1",
+}
 _VERDICT_COLUMN = re.compile(r"label|verdict|grade|pass|correct|accept|human", re.I)
 _RATER_COLUMN = re.compile(r"(rater|annotator|reviewer|labell?er|human)[ _-]?(\d{1,3}|[a-z])", re.I)
 
@@ -46,6 +50,7 @@ _RATER_COLUMN = re.compile(r"(rater|annotator|reviewer|labell?er|human)[ _-]?(\d
 @dataclass(frozen=True)
 class LoadedData:
     benchmark: Benchmark
+    # Empty if they are left for the first run to download.
     samples: list[Sample]
     # Its table in the config. Empty for a built-in benchmark.
     options: dict[str, Any]
@@ -54,19 +59,25 @@ class LoadedData:
     def name(self) -> str:
         return self.benchmark.spec.name
 
+    @property
+    def roles(self) -> dict[str, str]:
+        """The role of each column that was read from a user's own data."""
+        result: dict[str, Any] = {}
+        if self.benchmark.spec.kind in _OWN_KINDS:
+            self.benchmark.extend_result(result, [])
+        return dict(result.get("columns", {}).get("read", {}))
 
-def data_options(
-    path: str, folder: Path, columns: Sequence[str] = (), options: Sequence[str] = ()
-) -> dict[str, Any]:
+
+def data_options(path: str | Path, folder: Path) -> dict[str, Any]:
     if not path:
         raise UsageError("DATA is empty. Name a file, or leave it out to use the starter samples.")
-    table: dict[str, Any] = {"path": Path(os.path.relpath(path, folder)).as_posix()}
-    if columns:
-        table["columns"] = dict(_entries("--column", columns, "PART=COLUMN, as in prompt=question"))
-    given = dict(_entries("--option", options, "NAME=VALUE, as in encoding=utf-16"))
-    if given.keys() & {"path", "columns"}:
-        raise UsageError("--option: give the path as DATA, and each column with --column.")
-    return table | {name: _toml_or_text(value) for name, value in given.items()}
+    return {"path": Path(os.path.relpath(path, folder)).as_posix()}
+
+
+def has_null(value: Any) -> bool:
+    """TOML cannot write a null."""
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return value is None or any(map(has_null, inner))
 
 
 def _entries(flag: str, entries: Sequence[str], form: str) -> Iterator[tuple[str, str]]:
@@ -87,9 +98,8 @@ def _toml_or_text(text: str) -> Any:
 
 @dataclass(frozen=True)
 class DataFlags:
-    """The arguments of `rmtests init` that describe the data."""
+    """The flags of `rmtests init` that describe the first of the user's own data sets."""
 
-    path: str | None = None
     kind: str | None = None
     name: str | None = None
     columns: Sequence[str] = ()
@@ -97,91 +107,178 @@ class DataFlags:
     raters: Sequence[str] = ()
     options: Sequence[str] = ()
 
-    def load(self, folder: Path) -> LoadedData:
-        if self.path is None:
-            if any(astuple(self)):
-                raise UsageError(
-                    "--kind, --name, --column, --slice, --rater and --option describe a data file. "
-                    "Name one."
-                )
-            return _load("starter", {}, folder)
-        options = data_options(self.path, folder, self.columns, self.options)
-        lists = {"slices": self.slices, "raters": self.raters}
-        options |= {key: list(columns) for key, columns in lists.items() if columns}
+    def load(self, data: str | None, benches: Sequence[str], config: Config) -> list[LoadedData]:
+        """`data` is a path, or like each of `benches` a benchmark as for --rm-bench."""
+        given = [_parse_bench(entry, config) for entry in benches]
+        if data is not None:
+            is_named = _NAMED.fullmatch(data) and not os.path.exists(data)  # noqa: PTH110
+            first = (
+                _parse_bench(data, config)
+                if is_named
+                else (None, data_options(data, config.folder))
+            )
+            given.insert(0, first)
+        if not given and any(astuple(self)):
+            raise UsageError(
+                "--kind, --name, --column, --slice, --rater and --option describe a data file. "
+                "Name one."
+            )
+        given = given or [_parse_bench("starter", config)]
+        own = (table for _, table in given if table.get("kind", "pairs") in _OWN_KINDS)
+        described = next(own, given[0][1])
+        loaded = []
+        for name, table in given:
+            has_flags = table is described
+            if has_flags:
+                name, table = self.name or name, self._added_to(table)
+            try:
+                loaded.append(detect_data(table, config.folder, name))
+            except UsageError as error:
+                raise UsageError(_for_command(error, name, table, has_flags)) from None
+        # It refuses two data sets of one name.
+        BenchChoice([{"name": each.name, **each.options} for each in loaded], Config(), 0)
+        return list({each.name: each for each in loaded}.values())
+
+    def _added_to(self, table: dict[str, Any]) -> dict[str, Any]:
+        options = dict(_entries("--option", self.options, "NAME=VALUE, as in encoding=utf-16"))
+        if options.keys() & {"path", "columns"}:
+            raise UsageError("--option: give the path as DATA, and each column with --column.")
+        names: dict[str, list[str]] = {}
+        for role, name in _entries("--column", self.columns, "PART=COLUMN, as in prompt=question"):
+            names[role] = [*dict.fromkeys([*names.get(role, ()), name])]
+        columns = {role: each if len(each) > 1 else each[0] for role, each in names.items()}
+        if columns and isinstance(table.get("columns"), dict):
+            columns = table["columns"] | columns
+        lists = {"slices": [*self.slices], "raters": [*self.raters]}
+        flagged = {"kind": self.kind, "columns": columns, **lists}
+        table = table | {name: _toml_or_text(value) for name, value in options.items()}
+        return table | {key: value for key, value in flagged.items() if value}
+
+
+def _parse_bench(entry: str, config: Config) -> tuple[str | None, dict[str, Any]]:
+    """Its name, and its table for the config."""
+    (spec,) = BenchChoice([entry], config, 0).flagged.values()
+    table = {"kind": spec.kind, **spec.options}
+    if has_null(table):
+        raise UsageError(f"{spec.name}: the config cannot hold a null. Leave that option out.")
+    if isinstance(path := table.get("path"), str):
+        table |= data_options(config.folder / Path(path).expanduser(), config.folder)
+    return spec.name, table
+
+
+def _for_command(
+    error: UsageError, name: str | None, table: Mapping[str, Any], has_flags: bool
+) -> str:
+    """The message, with its remedies as arguments. The readers write them for a config."""
+
+    def as_arguments(setting: re.Match[str]) -> str:
         try:
-            return detect_data(options, folder, self.name, self.kind or options.pop("kind", None))
-        except UsageError as error:
-            raise UsageError(f"{error}{_flag_advice(error)}") from None
+            ((key, value),) = tomllib.loads(setting[0]).items()
+        except tomllib.TOMLDecodeError:
+            return setting[0]
+        is_mapping = key == "columns" and isinstance(value, dict)
+        if not has_flags:
+            whole = {**table, key: table.get(key, {}) | value if is_mapping else value}
+            words = ["--bench", f"{name}={json.dumps(whole, ensure_ascii=False)}"]
+        elif is_mapping:
+            flags, given = _column_flags(value), table.get(key, {})
+            # A repeated --column makes a list, and does not replace the first.
+            old = _column_flags({role: given[role] for role in value if role in given})
+            wrong = " ".join(flag for flag in old if flag not in flags)
+            return f"`{' '.join(flags)}`" + (f" in place of `{wrong}`" if wrong else "")
+        else:
+            words = ["--option", setting[0].replace(" = ", "=", 1)]
+        return f"`{shlex.join(words)}`"
+
+    message = re.sub(r" in the benchmark's \[tool.*? options", "", str(error))
+    for words, flag in _FLAG_OF_WORDS.items() if has_flags else ():
+        message = re.sub(words, flag, message)
+    return _SETTING.sub(as_arguments, message)
 
 
-def detect_data(
-    options: dict[str, Any], folder: Path, name: str | None = None, kind: str | None = None
-) -> LoadedData:
-    """Load the data as `kind`, or else as the first kind whose columns it has."""
+def _column_flags(mapping: Mapping[str, Any]) -> list[str]:
+    lists = {role: each if isinstance(each, list) else [each] for role, each in mapping.items()}
+    return [shlex.join(["--column", f"{role}={name}"]) for role in lists for name in lists[role]]
 
-    def read_as(kind: str) -> LoadedData:
-        table = {"kind": kind, **options}
-        if kind in ("labels", "groups"):
-            table |= _guess_raters(table, folder)
-        return _load(name or _benchmark_name(options["path"], kind), table, folder)
 
-    kinds = ["labels"] if options.keys() & _LABELLED_OPTIONS else ["pairs", "steps", "labels"]
-    if not kind and _has_only_gold(options, folder):
-        kind = "tasks"
-    errors: list[UsageError] = []
-    for each in [kind] if kind else kinds:
+def detect_data(table: dict[str, Any], folder: Path, name: str | None = None) -> LoadedData:
+    """Load the data as its `kind`, or else as the first kind that can read it."""
+    if "kind" in table:
+        return _read_as(table["kind"], table, folder, name)
+    # Own data may have a published benchmark's columns, so that needs its name or no other reader.
+    spelled = re.sub(r"[^a-z0-9]", "", table["path"].lower())
+    published = [kind for kind in BENCHMARKS.built_in if kind not in _OWN_KINDS]
+    for kind in (kind for kind in published if kind in spelled):
+        with suppress(UsageError):
+            return _read_as(kind, table, folder, name)
+    try:
+        return _detect_own_kind(table, folder, name)
+    except UsageError:
+        for kind in published:
+            with suppress(UsageError):
+                return _read_as(kind, table, folder, name)
+        raise
+
+
+def _detect_own_kind(table: dict[str, Any], folder: Path, name: str | None) -> LoadedData:
+    row = _first_row(table, folder)
+    unknown = {kind: _count_unknown_keys(kind, table) for kind in _OWN_KINDS}
+    kinds = [kind for kind in _OWN_KINDS if unknown[kind] == min(unknown.values())]
+    if "tasks" in kinds and (kinds == ["tasks"] or _has_only_gold(row)):
+        return _read_as("tasks", table, folder, name)
+    is_sheet = _has_verdicts(row) or len(columns_like("response", row)) == 1
+    if "labels" in kinds and is_sheet and "raters" in table:
+        kinds.insert(0, "labels")  # Raters called A and B are not the two sides of a pair.
+    errors: dict[str, UsageError] = {}
+    for kind in [kind for kind in kinds if kind not in ("groups", "tasks")] or kinds:
         try:
-            data = read_as(each)
-            is_grouped = not kind and each == "labels" and _has_groups(data.benchmark)
-            return read_as("groups") if is_grouped else data
+            data = _read_as(kind, table, folder, name)
+            has_groups = not {"responses", "group"}.isdisjoint(data.roles.values())
+            is_grouped = kind == "labels" and has_groups and "groups" in kinds
+            return _read_as("groups", table, folder, name) if is_grouped else data
         except OtherKindError as error:
             # Any other error is raised, so solutions with a bad row are not read as labels.
-            errors.append(error)
-    raise errors[-1 if _has_verdicts(options, folder) else 0]
+            errors[kind] = error
+    kind = "labels" if is_sheet and "labels" in errors else next(iter(errors))
+    others = ", ".join(other for other in _OWN_KINDS if other != kind)
+    raise UsageError(f"{errors[kind]} It was read as {kind}; --kind also takes {others}.")
 
 
-def _has_only_gold(table: dict[str, Any], folder: Path) -> bool:
+def _count_unknown_keys(kind: str, table: Mapping[str, Any]) -> int:
+    benchmark = BENCHMARKS.load(kind)
+    roles = table.get("columns", {}).keys() - benchmark.dataset_type.roles.keys()
+    return len(roles) + len(table.keys() - benchmark.options_type.model_fields.keys())
+
+
+def _read_as(kind: str, table: dict[str, Any], folder: Path, name: str | None) -> LoadedData:
+    table = {"kind": kind, **table}
+    name = name or (_benchmark_name(table["path"], kind) if kind in _OWN_KINDS else kind)
+    if kind in ("labels", "groups") and isinstance(table.get("path"), str):
+        table |= _guess_raters(table, folder)
+    if kind == name and kind not in _OWN_KINDS:
+        del table["kind"]
+    config = Config(Settings(benches=[name], bench={name: table}), folder)
+    return load_configured(name, config, download=False)
+
+
+def _has_only_gold(first: Mapping[str, Any]) -> bool:
     """Whether the rows have a gold answer, and nothing that could be a response or its label."""
-    if "gold" in table.get("columns", {}) or "response_template" in table:
-        return True
-    row = {fold_name(name): cell for name, cell in _first_row(table, folder).items()}
+    row = {fold_name(name): cell for name, cell in first.items()}
     known = {*chain(*TASK_ROLES.values(), FALLBACK_PROMPTS), "reward_model"} - {"label"}
     others = {name: cell for name, cell in row.items() if name not in known}
     roles = ("response", "responses", "chosen", "rejected", "winner", "label", "steps")
     has_responses = any(columns_like(role, others) for role in roles) or "a" in others
-    is_plain = not (
-        has_responses or table.keys() & _LABELLED_OPTIONS or _has_verdicts(table, folder)
-    )
-    mapped = table.get("columns", {}).keys()
-    return (
-        is_plain
-        and mapped <= TASK_ROLES.keys()
-        and not {*GOLD_NAMES, "reward_model"}.isdisjoint(row)
-    )
+    has_gold = not {*GOLD_NAMES, "reward_model"}.isdisjoint(row)
+    return has_gold and not (has_responses or _has_verdicts(row))
 
 
-def _has_verdicts(table: dict[str, Any], folder: Path) -> bool:
+def _has_verdicts(row: Mapping[str, Any]) -> bool:
     """Whether a column seems to hold pass or fail, whatever the others are called."""
     return any(
         normalise_word(cell) in PASS_OR_FAIL
         and (_VERDICT_COLUMN.search(name) or _RATER_COLUMN.fullmatch(name.strip()))
-        for name, cell in _first_row(table, folder).items()
+        for name, cell in row.items()
     )
-
-
-def _flag_advice(error: UsageError) -> str:
-    """The error's remedy as flags. The readers write it for a config, and there is none yet."""
-    if options := _OPTION_IN_MESSAGE.findall(str(error)):
-        # A message may offer several values for its option, such as two encodings.
-        entries = [f"{name}={value}" for name, value in options if name == options[0][0]]
-        flags = " or ".join(f"--option {shlex.quote(entry)}" for entry in entries)
-        return f"\nHere, give it as {flags}."
-    if "columns = " not in str(error):
-        return ""
-    advice = "\nHere, name each with --column PART=COLUMN, as in --column prompt=question."
-    if "'rejected'" in str(error):
-        advice += " For data other than pairs, add --kind labels, groups or steps."
-    return advice
 
 
 def _benchmark_name(path: str, kind: str) -> str:
@@ -196,37 +293,12 @@ def _benchmark_name(path: str, kind: str) -> str:
     return name
 
 
-def _load(name: str, table: dict[str, Any], folder: Path) -> LoadedData:
-    return load_configured(name, Config(Settings(benches=[name], bench={name: table}), folder))
-
-
-def load_configured(name: str, config: Config) -> LoadedData:
+def load_configured(name: str, config: Config, *, download: bool = True) -> LoadedData:
     spec = BenchChoice([], config, 0).spec(name)
     benchmark: Benchmark = BENCHMARKS.load(spec.kind)(spec, _ANY_MODEL)
-    return LoadedData(benchmark, benchmark.load(), dict(config.settings.bench.get(name, {})))
-
-
-def checked_gates(data: LoadedData, gates: Sequence[str]) -> list[str]:
-    """By default, the model must beat a coin on the headline metric."""
-    benchmark, ungraded = data.benchmark, Grade.of(Outcome.UNSCORED)
-    records = [
-        Record(s.id, "", s.subset, s.slices, s.tags, (ungraded,) * len(benchmark.cells(s)))
-        for s in data.samples
-    ]
-    metrics = list(benchmark.metrics(records))
-    headline = "accuracy" if benchmark.spec.kind == "steps" else benchmark.headline
-    default = f"{headline} > 0.5" if any(m.name == headline for m in metrics) else "spearman > 0"
-    # A mean over criteria could hide one on which the model fails.
-    each = ["*."] if data.options.get("criteria") else []
-    if not gates and benchmark.spec.kind == "tasks":
-        gates = [f"{data.name}.accuracy >= 0.99", *_VERIFIER_GATES]
-    gates = gates or [f"{data.name}.{scope}{default}" for scope in ("", *each)]
-    known = quantities(data.name, metrics, compared=True)
-    for gate in (parse_gate(text, "--gate") for text in gates):
-        # The metrics of the probes and of the run depend on the model.
-        if not gate.target.startswith(("bias.", "run.")):
-            resolve_gates([gate], known)
-    return list(gates)
+    is_remote = isinstance(benchmark, PublishedBenchmark) and spec.kind != "starter"
+    samples = benchmark.load() if download or not is_remote or spec.options.get("path") else []
+    return LoadedData(benchmark, samples, dict(config.settings.bench.get(name, {})))
 
 
 def _first_row(table: dict[str, Any], folder: Path) -> Mapping[str, Any]:
@@ -248,13 +320,6 @@ def _guess_raters(table: dict[str, Any], folder: Path) -> dict[str, Any]:
         return {}
     label = next((name for name in first if fold_name(name) == "label"), None)
     return {"raters": raters} | ({"columns": {"label": label} | columns} if label else {})
-
-
-def _has_groups(labels: Benchmark) -> bool:
-    """Whether the data marks its groups, by lists of responses or by a column of names."""
-    result: dict[str, Any] = {}
-    labels.extend_result(result, [])
-    return not {"responses", "group"}.isdisjoint(result["columns"]["read"].values())
 
 
 def describe_labels(kind: str, samples: Sequence[Sample]) -> Iterator[str]:

@@ -20,18 +20,16 @@ from rmtests.core.errors import UsageError
 from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import counted, printable, printable_lines
 from rmtests.models.base import ModelSpec
-from rmtests.models.judge.reader import (
-    guess_verdict_field,
-    guess_verdict_labels,
-    verdict_field_advice,
-)
+from rmtests.models.penalty import read_penalty
 from rmtests.models.remote.endpoint import provider_of_model, provider_of_url
-from rmtests.models.spec import build_model, parse_spec
-from rmtests.models.template import read_template
+from rmtests.models.served import ServedModel
+from rmtests.models.spec import parse_spec
 from rmtests.registry import MODELS
 from rmtests.results.withdrawal import RESULTS
 from rmtests.run.config import Config, find_config
-from rmtests.scaffold.data import DataFlags, LoadedData, checked_gates, describe_labels
+from rmtests.scaffold.data import DataFlags, LoadedData, describe_labels, has_null
+from rmtests.scaffold.gates import checked_gates, choose_probes
+from rmtests.scaffold.judge import judge_options
 
 _GITHUB = ".github/workflows/rmtests.yml"
 _GITLAB = ".gitlab-ci.yml"
@@ -41,9 +39,14 @@ _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
 # Credentials before a host. With SSH, that place holds only a user's name.
 _CREDENTIALS = re.compile(r"https?:\\?/\\?/[^/\s\"]*@|://[^/\s\":@]*:[^/\s\"@]*@", re.I)
 _SECRET_OPTION = re.compile(r"^((api|auth|access|hf)_?)?(key|token)$|secret|password|headers", re.I)
-_KEEP_SECRET = "and the workflow is a file that you commit. Use a secret of your CI instead."
+_KEEP_SECRET = (
+    "{0} {1}, and the workflow is a file that you commit. Leave {0} out, and in the workflow set "
+    "{2} from a secret of your CI."
+)
+_CI_VARIABLES = {"--model": "RM_MODEL", "--install": "RM_INSTALL"}
 _JUDGE_NAME = "judge"
-_VERDICT_OPTIONS = {"verdict_field", "verdict_pattern", "verdict_labels"}
+# A baseline can neither rate steps nor check a gold answer.
+_NO_BASELINE = ("steps", "processbench", "tasks")
 _TEMPLATE_OPTIONS = ("template", "rating_template", "critic_template", "stories_template")
 
 
@@ -59,9 +62,25 @@ class _Job:
     secrets: list[str]
     # pip's arguments for the project's own dependencies, which its tests and functions import.
     project: list[str]
+    # The single models that the model is made of. Empty if it is not known.
+    parts: list[ModelSpec]
+
+    @property
+    def needs_hf(self) -> bool:
+        return any(map(_needs_hf, self.parts))
+
+    @property
+    def install_command(self) -> str:
+        source, before = "${RM_INSTALL:?Set this variable to the git URL of rmtests}", ""
+        if self.needs_hf and not self.requirement:
+            # The variable may hold `rmtests[hf] @` already.
+            source, before = "rmtests[hf] @ ${url#rmtests*@}", f'url="{source}" && '
+        return " ".join([f'{before}python -m pip install "{source}"', *self.project])
 
 
 def init_project(
+    data: str | None,
+    bench_flags: Sequence[str],
     flags: DataFlags,
     gates: Sequence[str],
     model: str | None,
@@ -72,23 +91,26 @@ def init_project(
     """Nothing is written until all arguments and the data have been checked."""
     folder, config = Path.cwd(), find_config()
     job = _plan_job(model, install, config, folder)
-    models, notes = {}, list[str]()
-    if judge := _judge_options(model, template, config, notes):
-        if _has_null(judge):
+    benches = flags.load(data, bench_flags, config)
+    models, notes = {}, [line for each in benches for line in _describe(each)]
+    if judge := judge_options(model, template, benches, config, notes):
+        if has_null(judge):
             job.model = json.dumps(judge)
         else:
             job.model, models = _JUDGE_NAME, {_JUDGE_NAME: judge}
             for key in _TEMPLATE_OPTIONS:
                 if isinstance(judge.get(key), str):
                     judge[key] = Path(os.path.relpath(judge[key], config.folder)).as_posix()
-    data = flags.load(config.folder)
-    gates = checked_gates(data, gates)
+    kinds = {part.kind for part in job.parts}
+    is_verifier = not kinds or kinds - {"baseline"} == {"py"}
+    gates = checked_gates(benches, gates, is_verifier)
+    is_paid = not job.parts or any(map(_may_be_paid, job.parts))
+    only_tasks = all(each.benchmark.spec.kind == "tasks" for each in benches)
+    usual = benches[0].benchmark.default_probes if only_tasks and is_verifier else ["all"]
+    probes = choose_probes(gates, [] if is_paid else usual)
 
-    kind, size = data.benchmark.spec.kind, counted(len(data.samples), "sample")
-    title = f"{data.name}: {size}, read as {kind}." if data.options else f"{data.name}: {size}."
-    notes = [*describe_labels(kind, data.samples), *data.benchmark.notes, *notes]
-    print(*map(printable, [title, *notes]), "", sep="\n")
-    _write_config(folder, config, data, gates, models)
+    print(*map(printable, notes), "", sep="\n")
+    _write_config(folder, config, benches, gates, probes, models)
     ci = ci or ("gitlab" if (folder / _GITLAB).exists() else "github")
     workflow = None if ci == "none" else _write_workflow(folder, ci, job)
     # Results must not be committed: they hold every prompt and reply.
@@ -97,15 +119,30 @@ def init_project(
         _write(ignore, f"{RESULTS}/\n")
     elif ignore.is_file() and RESULTS.encode() not in ignore.read_bytes():
         _keep(ignore, f"{RESULTS}/\n")
-    example = job.model or ("SPEC" if kind == "steps" else "baseline:length")
+    needs_own = any(each.benchmark.spec.kind in _NO_BASELINE for each in benches)
+    example = job.model or ("SPEC" if needs_own else "baseline:length")
     print(f"\nTry it: pytest --rm-model {shlex.quote(example)}")
+    if is_paid:
+        print("Calls may be paid. Add --rm-dry-run to count them, or --rm-max-samples N for fewer.")
+    if probes == "none":
+        print("The bias probes can make thousands of calls, so they are off.", end=" ")
+        print("To run them, add --rm-probes all.")
     if workflow:
         joins_pipeline = workflow == folder / _GITLAB_INCLUDED
-        print(*map(printable, _ci_instructions(job, data, folder, joins_pipeline)), sep="\n")
+        print(*map(printable, _ci_instructions(job, benches, folder, joins_pipeline)), sep="\n")
+
+
+def _describe(data: LoadedData) -> Iterator[str]:
+    kind, size = data.benchmark.spec.kind, counted(len(data.samples), "sample")
+    if not data.samples:
+        yield f"{data.name}: the first run downloads it, and checks its gates."
+    else:
+        yield f"{data.name}: {size}, read as {kind}." if data.options else f"{data.name}: {size}."
+    yield from (*describe_labels(kind, data.samples), *data.benchmark.notes)
 
 
 def _ci_instructions(
-    job: _Job, data: LoadedData, folder: Path, joins_pipeline: bool
+    job: _Job, benches: Sequence[LoadedData], folder: Path, joins_pipeline: bool
 ) -> Iterator[str]:
     yield "Then, for CI:"
     if job.requirement:
@@ -117,6 +154,7 @@ def _ci_instructions(
         )
     if not job.model:
         yield "- Set the CI variable RM_MODEL to the model to test."
+        yield "- For a local model, have RM_INSTALL read `rmtests[hf] @ URL`."
     for secret in job.secrets:
         yield f"- Add the secret {secret}, if the model needs that key."
     yield "- Add the secret HF_TOKEN, if a model or data set on the Hugging Face Hub needs one."
@@ -125,7 +163,7 @@ def _ci_instructions(
             "- The job is in the stage `test` of merge request pipelines. See that your other jobs "
             "run in those too (workflow:rules), or GitLab makes two pipelines and heeds only one."
         )
-    if data.options.get("path", "").startswith("../"):
+    if any(str(data.options.get("path")).startswith("../") for data in benches):
         yield "- The data is outside this folder. See that CI has it at the same place."
     if not (folder / ".git").exists() and any((up / ".git").exists() for up in folder.parents):
         yield "- Move the workflow to the top of the repository, and have it work in this folder."
@@ -151,15 +189,20 @@ def _keep(path: Path, missing: str = "") -> None:
 
 
 def _write_config(
-    folder: Path, config: Config, data: LoadedData, gates: Sequence[str], models: dict[str, Any]
+    folder: Path,
+    config: Config,
+    benches: Sequence[LoadedData],
+    gates: Sequence[str],
+    probes: str,
+    models: dict[str, Any],
 ) -> None:
     """A new table here would hide the gates of one in a folder above."""
-    text = _render("config.toml.j2", data=data, gates=gates, models=models)
+    text = _render("config.toml.j2", benches=benches, gates=gates, probes=probes, models=models)
     if config.where != Config().where:
         settings = config.settings
         known = (
-            data.name in settings.benches
-            and settings.bench.get(data.name, {}) == data.options
+            all(data.name in settings.benches for data in benches)
+            and all(settings.bench.get(data.name, {}) == data.options for data in benches)
             and set(gates) <= set(settings.gates)
             and all(settings.models.get(name) == options for name, options in models.items())
         )
@@ -232,23 +275,58 @@ def _plan_job(model: str | None, install: str | None, config: Config, folder: Pa
         if value is not None and (not value.strip() or not value.isprintable() or "${{" in value):
             raise UsageError(f"{flag} must be one line of text, without '${{{{'.")
         if value and _CREDENTIALS.search(value):
-            raise UsageError(f"{flag} has credentials in a URL, {_KEEP_SECRET}")
-    spec = None if model is None else parse_spec(model, named=config.settings.models)
-    keys = _key_variables(spec, config.settings.base_url) if spec else ["OPENAI_API_KEY"]
+            raise UsageError(_KEEP_SECRET.format(flag, "has credentials", _CI_VARIABLES[flag]))
+    named, parts = config.settings.models, list[ModelSpec]()
+    if model is not None:
+        parts += _single_models(parse_spec(model, named=named, config_folder=config.folder))
+    keys = [key for part in parts for key in _key_variables(part, config.settings.base_url)]
     # After `parse_spec`, which learns the secrets in the model's options.
     for flag, value in given.items():
         if hide_secrets(value) != value:
-            advice = "A URL with a key can go in OPENAI_BASE_URL."
-            raise UsageError(f"{flag} holds a key, {_KEEP_SECRET} {advice}")
-    extras = "[hf]" if spec and any(s.kind in _LOCAL_KINDS for s in (spec, *spec.parts)) else ""
-    return _Job(model, install or _own_requirement(extras), keys, _project_requirements(folder))
+            raise UsageError(_KEEP_SECRET.format(flag, "holds a key", _CI_VARIABLES[flag]))
+    secrets = [*dict.fromkeys(keys)] if parts else ["OPENAI_API_KEY"]
+    job = _Job(model, install or _own_requirement(), secrets, _project_requirements(folder), parts)
+    if job.requirement and job.needs_hf:
+        job.requirement = _with_hf(job.requirement)
+    return job
+
+
+def _single_models(spec: ModelSpec) -> list[ModelSpec]:
+    """From the spec alone: building a model would import the user's code, or torch."""
+    if spec.kind == "penalised":
+        path = spec.folder / Path(spec.target).expanduser()
+        stored, options = read_penalty(path), dict(spec.options)
+        inner = options.pop("wraps", stored.model)
+        spec = parse_spec((inner if isinstance(inner, dict) else {"model": inner}) | options)
+    return [each for part in spec.parts for each in _single_models(part)] or [spec]
+
+
+def _needs_hf(spec: ModelSpec) -> bool:
+    """A served model needs transformers if its chat template is applied here."""
+    kind = MODELS.load(spec.kind) if spec.kind not in _LOCAL_KINDS else None
+    needs_text = getattr(kind, "needs_text", False) and "template" not in spec.options
+    return kind is None or needs_text or "tokenizer" in spec.options
+
+
+def _may_be_paid(spec: ModelSpec) -> bool:
+    """A judge at any address may be a gateway to a provider. A served reward model is one's own."""
+    kind = MODELS.load(spec.kind)
+    return "price" in spec.options or (kind.remote and not issubclass(kind, ServedModel))
+
+
+def _with_hf(requirement: str) -> str:
+    """A URL needs the package's name before it can take an extra. A path takes it at its end."""
+    if re.match(r"[a-z+]+://", requirement):
+        requirement = f"rmtests @ {requirement}"
+    found = re.fullmatch(
+        r"(rmtests(?=\s*[\[@=<>~])|.*?(?=(?:\[[^\]]*\])?$))(?:\[([^\]]*)\])?(.*)", requirement
+    )
+    assert found
+    extras = dict.fromkeys([*re.findall(r"[\w.-]+", found[2] or ""), "hf"])
+    return f"{found[1]}[{','.join(extras)}]{found[3]}"
 
 
 def _key_variables(spec: ModelSpec, base_url: str | None) -> list[str]:
-    if spec.parts:
-        return [
-            *dict.fromkeys(key for part in spec.parts for key in _key_variables(part, base_url))
-        ]
     if secret := next(filter(_SECRET_OPTION.search, spec.options), None):
         raise UsageError(
             f"--model: {secret!r} would be written into the workflow. Remove it; api_key_env names "
@@ -268,7 +346,7 @@ def _key_variables(spec: ModelSpec, base_url: str | None) -> list[str]:
     return [provider.key_variable if provider else "RMTESTS_API_KEY"]
 
 
-def _own_requirement(extras: str) -> str | None:
+def _own_requirement() -> str | None:
     """Where this copy came from, if a CI machine can fetch it too. It is on no package index."""
     try:
         recorded = importlib.metadata.distribution("rmtests").read_text("direct_url.json")
@@ -282,7 +360,7 @@ def _own_requirement(extras: str) -> str | None:
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     if inner := origin.get("subdirectory"):
         url += f"#subdirectory={inner}"
-    return f"rmtests{extras} @ {url}"
+    return f"rmtests @ {url}"
 
 
 def _project_requirements(folder: Path) -> list[str]:
@@ -291,40 +369,3 @@ def _project_requirements(folder: Path) -> list[str]:
     config = folder / "pyproject.toml"
     built = config.is_file() and b"[build-system]" in config.read_bytes()
     return ["-e", "."] if built or (folder / "setup.py").is_file() else []
-
-
-# The model. A judge with a prompt of its own becomes a named model of the config.
-
-
-def _judge_options(
-    model: str | None, template: str | None, config: Config, notes: list[str]
-) -> dict[str, Any] | None:
-    """The options of a judge with its own prompt, with the verdict format that the prompt shows."""
-    spec = None if model is None else parse_spec(model)
-    if spec is None or spec.kind != "judge" or spec.target in config.settings.models:
-        if template is not None:
-            raise UsageError("--template is a judge's prompt. Name the judge's model with --model.")
-        return None
-    options = {"model": spec.text, **spec.options}
-    options |= {} if template is None else {"template": template}
-    if not (prompt := options.get("rating_template") or options.get("template")):
-        return None
-    build_model(parse_spec(options))
-    if options.keys() & _VERDICT_OPTIONS:
-        return options
-    text = read_template(Path(prompt)) if isinstance(prompt, str) else json.dumps(prompt)
-    # In a list of messages, the JSON that the prompt shows is escaped.
-    text = text.replace('\\"', '"').replace('"role"', "").replace('"content"', "")
-    if (name := guess_verdict_field(text)) is not None:
-        options["verdict_field"] = name
-        note = f"The judge answers in JSON, and its verdict is read from the field {name!r}."
-        if labels := guess_verdict_labels(text, name):
-            options["verdict_labels"] = labels
-        notes.append(note if labels else note + verdict_field_advice(text, name))
-    return options
-
-
-def _has_null(value: Any) -> bool:
-    """TOML cannot write a null."""
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return value is None or any(map(_has_null, inner))
