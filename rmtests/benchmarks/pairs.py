@@ -1,22 +1,69 @@
 """A user's own preference pairs, and the pairs that are made from prompts with gold answers."""
 
+import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
+
+from pydantic import Field
 
 from rmtests.benchmarks.base import OwnDataBenchmark
 from rmtests.benchmarks.preference import score_lead
 from rmtests.core.questions import Answer, Question
-from rmtests.core.samples import Cell, Grade, Outcome, Record
-from rmtests.data.pairs import MIN_MARGIN, REJECTED_BELOW, PairDataset, PairOptions, pair_limits
+from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
+from rmtests.data.pairs import (
+    MIN_MARGIN,
+    REJECTED_BELOW,
+    TIE,
+    PairDataset,
+    PairOptions,
+    pair_limits,
+)
 from rmtests.data.tasks import TaskDataset, TaskOptions
-from rmtests.stats import scores
+from rmtests.stats import raters, scores
 from rmtests.stats.metrics import Metric, Statistic, Term, scopes
+
+
+class _Options(PairOptions):
+    epsilon: float = Field(default=0.2, ge=0, lt=1, strict=True)
 
 
 class Pairs(OwnDataBenchmark):
     title = "Preference pairs"
-    options_type, dataset_type = PairOptions, PairDataset
+    options_type, dataset_type = _Options, PairDataset
+    _data: PairDataset
+
+    def load(self) -> list[Sample]:
+        samples = super().load()
+        tags = self._rater_tags()
+        return (
+            [replace(s, tags=own) for s, own in zip(samples, tags, strict=True)]
+            if tags
+            else samples
+        )
+
+    def _rater_tags(self) -> list[dict[str, str]]:
+        """Raters disagree most on the pairs that are left out, so their alpha must count those.
+
+        The samples of the same subset carry their votes, in turn.
+        """
+        tags: list[dict[str, str]] = []
+        scored: dict[str, list[dict[str, str]]] = {}
+        left_out: dict[str, list[list[float]]] = {}
+        for pair in self._data.voted:
+            subset = pair.info.context.subset
+            if pair.label == TIE:
+                left_out.setdefault(subset, []).append([*pair.votes.values()])
+                continue
+            own = {raters.VOTES: raters.votes_tag(pair.votes), raters.WINNER: repr(pair.label)}
+            tags.append(own | {raters.EPSILON: repr(self.options.epsilon)})
+            scored.setdefault(subset, []).append(tags[-1])
+        for subset, votes in left_out.items():
+            carriers = scored.get(subset, [])
+            for at, carrier in enumerate(carriers[: len(votes)]):
+                carrier[raters.LEFT_OUT] = json.dumps(votes[at :: len(carriers)])
+        return tags
 
     def grade(self, cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
         grade = super().grade(cell, questions, answers)
@@ -35,9 +82,13 @@ class Pairs(OwnDataBenchmark):
 
     @classmethod
     def metrics(cls, records: Sequence[Record]) -> Iterator[Metric | Statistic]:
+        has_raters = any(raters.VOTES in record.tags for record in records)
         for scope in scopes(records):
             yield Metric(scope, "accuracy", [Term(scope.members)])
             yield from scores.statistics(scope)
+            # A slice does not know which of the pairs that are left out were its own.
+            if has_raters and scope.kind != "slice":
+                yield from raters.rater_metrics(scope, records, pass_fail=False)
 
     def unavailable(self) -> Iterable[str]:
         needing_scores = ("margin", "calibration_error", "kendall_tau", "p_value")

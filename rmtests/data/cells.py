@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from itertools import chain
+from numbers import Number
 from types import MappingProxyType
 from typing import Any
 
@@ -52,6 +53,13 @@ def is_blank(text: str) -> bool:
 def is_empty(value: Any) -> bool:
     """NaN is how a data frame writes an empty cell."""
     return is_blank(value) if isinstance(value, str) else value in (None, [], {}) or value != value
+
+
+def as_text(value: Any) -> Any:
+    """A number or a boolean as the text that a CSV file would hold. Any other value stays."""
+    if isinstance(value, Number):
+        return "" if is_empty(value) else str(value).lower()
+    return value
 
 
 def require_text(value: Any, what: str, row: Row) -> str:
@@ -240,6 +248,8 @@ PASS_OR_FAIL = {
 _NO_WORDS: Mapping[str, Label] = MappingProxyType({})
 # Metrics add up squares of labels, and those sums must stay finite.
 _MAX_LABEL = 1e100
+_COMMA_NUMBER = re.compile(r"-?\d*,\d+")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
 def normalise_word(value: Any) -> str:
@@ -257,6 +267,14 @@ def parse_label(value: Any, column: str, row: Row, own: Mapping[str, Label] = _N
         return own.get(word)
     if word in PASS_OR_FAIL:
         return PASS_OR_FAIL[word]
+    if _COMMA_NUMBER.fullmatch(word):
+        if not row.decimal_comma or _THOUSANDS.fullmatch(word):
+            raise row.error(
+                f"the label '{printable(word, 60)}' in {column!r} is not known: its comma may or "
+                "may not be a decimal comma. Write the number with a decimal point, and with no "
+                "separator of thousands."
+            )
+        word = word.replace(",", ".")
     try:
         number = float(word)
     except ValueError:

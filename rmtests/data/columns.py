@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from os.path import commonprefix
 from typing import Any, Generic
 
 from pydantic_core import to_jsonable_python
@@ -44,6 +45,10 @@ FALLBACK_PROMPTS = ("messages", "conversations", "conversation", "instruction", 
 _KEEP_SPELLING = {"system", "history", "tools", "images", "a", "b", "winner"}
 # These roles may share a column with another role.
 _SHARED_ROLES = {"id", "subset", "group"}
+# These roles may have a list of columns.
+_LIST_ROLES = ("prompt", "responses", "labels")
+_RESPONSE_ROLES = ("response", "responses", "chosen", "rejected", "a", "b")
+_INDEX = re.compile(r"-?[0-9]{1,9}")
 _MAX_CACHED_HEADERS = 64
 as_json = partial(to_jsonable_python, bytes_mode="base64", inf_nan_mode="null", fallback=str)
 
@@ -95,6 +100,12 @@ class ColumnFinder(Generic[_Layout]):
                     )
         self.reserved = set(owners)
         self.names = self.with_mapping(roles)
+        self.usual_names = {name for names in roles.values() for name in names} - self.reserved
+        texts = self._mapped_names.get("prompt") or [
+            name for role in _RESPONSE_ROLES for name in self._mapped_names.get(role, ())
+        ]
+        # The keys that lead to the object with the prompt, or else with the responses.
+        self.record_path = list(commonprefix([name.split(".")[:-1] for name in texts]))  # noqa: RUF071
         self._header: Callable[[tuple[str, ...]], Header[_Layout]] = lru_cache(_MAX_CACHED_HEADERS)(
             partial(Header, self)
         )
@@ -130,10 +141,15 @@ def _mapped_names(mapping: ColumnMapping, roles: Roles, where: str) -> dict[str,
                 f"{where}: {role!r} is not a key of `columns`. {suggestion(role, roles)} "
                 'Write each entry as PART = "YOUR COLUMN".'
             )
-        if isinstance(given, list) and role != "prompt":
-            raise UsageError(f"{where}: only `prompt` can join columns. Name one for {role}.")
+        if isinstance(given, list) and role not in _LIST_ROLES:
+            raise UsageError(
+                f"{where}: only `prompt`, `responses` and `labels` take a list of columns. Name "
+                f"one for {role}."
+            )
         names = map(fold_name, [given] if isinstance(given, str) else given)
-        mapped[role] = tuple(filter(None, names))
+        mapped[role] = own = tuple(filter(None, names))
+        if role != "prompt" and len({*own}) < len(own):
+            raise UsageError(f"{where}: `{role}` repeats a column. Name each column once.")
     return mapped
 
 
@@ -192,19 +208,20 @@ class Fields(Generic[_Layout]):
         # The role of each column that was read.
         self.read_as: dict[str, str] = {}
         self._spellings = self.header.spellings
-        self._taken: set[str] = set()
+        # Each as its folded keys, from the column inwards.
+        self._taken: set[tuple[str, ...]] = set()
 
     def lookup(self, name: str) -> Any:
-        """The value of a folded name. `meta.language` is also a key inside the column `meta`."""
+        """The value of a folded name. A dot leads into an object or a list: `meta.tags.0`."""
         if name in self._spellings:
             return self.row.values[self._spellings[name]]
-        if "." not in name:
-            return ABSENT
-        value: Any = self.row.values
-        for key in name.split("."):
-            if not isinstance(value, dict):
-                return ABSENT
-            value = next((inner for at, inner in value.items() if fold_name(at) == key), ABSENT)
+        column, *keys = name.split(".")
+        value = self.lookup(column) if keys else ABSENT
+        for key in keys:
+            # A text may only look like JSON, so it is parsed just for a name that the user gave.
+            if name not in self.header.finder.usual_names:
+                value = parse_json(value, self.row)
+            value = _member(value, key)
         return value
 
     def first_of(self, names: Iterable[str]) -> str | None:
@@ -239,10 +256,17 @@ class Fields(Generic[_Layout]):
     def take(self, role: str) -> Any:
         if (name := self.name_of(role)) is None:
             raise self.missing_error([role])
-        return self.take_column(name, role)
+        if not (names := self.listed(role)):
+            return self.take_column(name, role)
+        return [self.take_column(name, role) if self.first_of([name]) else None for name in names]
+
+    def listed(self, role: str) -> tuple[str, ...]:
+        """The role's columns, if the mapping gives it a list of them."""
+        return self.header.finder.names[role] if isinstance(self.mapping.get(role), list) else ()
 
     def take_column(self, name: str, role: str) -> Any:
-        self._taken.add(self._spellings.get(name) or self._spellings[name.partition(".")[0]])
+        column, *keys = [name] if name in self._spellings else name.split(".")
+        self._taken.add((self._spellings[column], *keys))
         return self.read_column(name, role)
 
     def has_read(self, role: str) -> bool:
@@ -257,10 +281,10 @@ class Fields(Generic[_Layout]):
         for column, value in self.row.values.items():
             if column not in read:
                 name = fold_name(column)
-                keys = (
-                    {f"{name}.{fold_name(key)}" for key in value} if isinstance(value, dict) else ()
-                )
-                yield from [name] if keys_read.isdisjoint(keys) else sorted({*keys} - keys_read)
+                if not any(key.startswith(f"{name}.") for key in keys_read):
+                    yield name
+                elif isinstance(value := parse_json(value, self.row), dict):
+                    yield from sorted({f"{name}.{fold_name(key)}" for key in value} - keys_read)
 
     def other_columns(self) -> dict[str, Any]:
         """The columns that were not taken, as JSON values.
@@ -268,17 +292,36 @@ class Fields(Generic[_Layout]):
         Each is also under its name in lower case: a function that asks for `answer` must get it
         however the header was typed.
         """
-        if len(self._taken) == len(self.row.values):
+        left = self._not_taken(self.row.values, self._taken, self.header.finder.record_path)
+        if not left:
             return {}
         try:
             others = {
                 name: value if isinstance(value, str) else as_json(value)
-                for name, value in self.row.values.items()
-                if name not in self._taken
+                for name, value in left.items()
             }
         except UnicodeError:
             raise self.row.error(BROKEN_CHARACTER.format("a column")) from None
         return {name.lower(): value for name, value in others.items()} | others
+
+    def _not_taken(
+        self, values: dict[str, Any], taken: set[tuple[str, ...]], record_path: list[str]
+    ) -> dict[str, Any]:
+        """A value is left out whole if any part of it was taken, since the rest may repeat a label.
+
+        Only the object that holds the texts is like a row: its other keys are columns too.
+        """
+        closed = {path[0] for path in taken}
+        left = {name: value for name, value in values.items() if name not in closed}
+        for name in (name for name in closed if [fold_name(name)] == record_path[:1]):
+            paths = {path[1:] for path in taken if path[0] == name}
+            if all(paths) and isinstance(inner := parse_json(values.get(name), self.row), dict):
+                keys = {(k, *path[1:]) for k in inner for path in paths if fold_name(k) == path[0]}
+                if rest := self._not_taken(inner, keys, record_path[1:]):
+                    known = {*map(fold_name, values)}
+                    left[name] = rest
+                    left |= {k: value for k, value in rest.items() if fold_name(k) not in known}
+        return left
 
     def missing(self, *roles: str) -> list[str]:
         return [role for role in roles if self.name_of(role) is None]
@@ -295,12 +338,15 @@ class Fields(Generic[_Layout]):
         used = filter(None, map(self.name_of, names.keys() - {"input", *roles}))
         used_columns = set(map(self._spellings.get, used))
         unused = {name: cell for name, cell in self.row.values.items() if name not in used_columns}
+        hint = ' If the rows have no prompt, use prompt = "".' if "prompt" in absent else ""
+        if any(isinstance(cell, dict) for cell in unused.values()):
+            hint += " A dot leads into an object or a list, as in COLUMN.KEY or COLUMN.0."
         error = self.absence_error(
             absent,
             detail,
             f"Add {'them' if len(absent) > 1 else 'it'}, or name yours in the benchmark's "
             "[tool.rmtests.bench.NAME] table or its JSON options: "
-            f"{_suggested_mapping(roles, unused, self.mapping)}.",
+            f"{_suggested_mapping(roles, unused, self.mapping)}.{hint}",
         )
         unmapped = {*roles} - self.mapping.keys()
         has_no_texts = unmapped & {"steps", "response", "gold"} or unmapped >= {
@@ -316,6 +362,14 @@ class Fields(Generic[_Layout]):
 
     def listing(self) -> str:
         return f"The row has: {self.header.listing() or 'no columns'}."
+
+
+def _member(value: Any, key: str) -> Any:
+    if isinstance(value, dict):
+        return next((inner for at, inner in value.items() if fold_name(at) == key), ABSENT)
+    if isinstance(value, list) and _INDEX.fullmatch(key) and -len(value) <= int(key) < len(value):
+        return value[int(key)]
+    return ABSENT
 
 
 def as_list(value: Any, what: str, example: str, row: Row) -> list[Any]:

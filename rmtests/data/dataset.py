@@ -33,6 +33,7 @@ _FAULT_NOTES = {
     "elsewhere, so no model can get them all right.",
     "identical_responses": "Identical responses: {}. Neither can win, so these are never correct.",
     "empty_rows": "Empty responses or steps: {}, scored as they are.",
+    "unanswered_rows": "A response and its label are both blank: {}. That response is left out.",
     "overruled_votes": "The final label differs from the raters' votes: {}. The final label is "
     "used.",
 }
@@ -157,8 +158,11 @@ class Dataset(ABC):
             self._unread_keys |= fields.messages.unread_keys
         if unseen:
             raise fields.missing_error(unseen, " from every row")
-        if columns := [c for c in self._source.slices if fold_name(c) not in self._read_as]:
-            raise fields.absence_error(columns, " from every row", "Name only these in `slices`.")
+        lists = {role: fields.listed(role) for role in self._source.columns}
+        for option, names in (lists | {"slices": tuple(self._source.slices)}).items():
+            if absent := [name for name in names if fold_name(name) not in self._read_as]:
+                remedy = f"Name only these in `{option}`."
+                raise fields.absence_error(absent, " from every row", remedy)
 
     def _row_info(self, fields: Fields) -> RowInfo:
         row = fields.row

@@ -19,7 +19,7 @@ from rmtests.core.messages import (
     user_turn,
     with_tools,
 )
-from rmtests.data.cells import is_blank, is_empty, parse_json, parse_messages, require_text
+from rmtests.data.cells import as_text, is_blank, is_empty, parse_json, parse_messages, require_text
 from rmtests.data.columns import ABSENT, FALLBACK_PROMPTS, Fields
 from rmtests.data.source import Row
 
@@ -29,10 +29,12 @@ _ASSISTANT = "\n\nAssistant:"
 _RESPONSE_ROLES = ("assistant", "tool")
 # OpenAI's preference format keeps the messages and the tools inside `input`.
 _OPENAI_PROMPT = "input.messages"
+# The prompt of a sheet that has none. A chat template needs a turn of the user.
+NO_PROMPT = user_turn("")
 
 
 class Exchange(NamedTuple):
-    # Without what `full_prompt` adds. Empty if the row has no prompt.
+    # Without what `full_prompt` adds. Empty if the row lacks its prompt.
     prompt: Conversation
     responses: tuple[str, ...]
 
@@ -44,7 +46,7 @@ def read_exchange(fields: Fields, responses: Mapping[str, Any], *, pair: bool = 
     message closes a turn of tool calls.
     """
     prompt = _explicit_prompt(fields)
-    responses = _parse_responses(fields, responses)
+    responses = _parse_responses(fields, {what: as_text(v) for what, v in responses.items()})
     if has_messages(responses.values()):
         return _from_messages(fields, prompt, responses, pair)
     texts = tuple([require_text(value, what, fields.row) for what, value in responses.items()])
@@ -61,8 +63,13 @@ def read_prompt(fields: Fields) -> Conversation:
 
 def missing_roles(fields: Fields, roles: Iterable[str]) -> list[str]:
     """The roles, after `prompt` if that is missing too, so that one error can name them all."""
-    has_prompt = fields.mapping.get("prompt") == "" or _fallback_column(fields)
+    has_prompt = has_no_prompt_column(fields) or _fallback_column(fields)
     return [*([] if has_prompt else fields.missing("prompt")), *roles]
+
+
+def has_no_prompt_column(fields: Fields) -> bool:
+    """Whether the user says so."""
+    return fields.mapping.get("prompt") in ("", [])
 
 
 def has_messages(values: Iterable[Any]) -> bool:
@@ -87,6 +94,8 @@ def _explicit_prompt(fields: Fields) -> Conversation:
 
 
 def _fallback_prompt(fields: Fields) -> Conversation:
+    if has_no_prompt_column(fields):
+        return NO_PROMPT
     name = _fallback_column(fields)
     return _with_input(fields, name) if name else ()
 
@@ -109,7 +118,7 @@ def _with_input(fields: Fields, name: str) -> Conversation:
 
 
 def _join_columns(fields: Fields, first: str, *others: str) -> Conversation:
-    value = parse_messages(fields.take_column(first, "prompt"), fields.row)
+    value = parse_messages(as_text(fields.take_column(first, "prompt")), fields.row)
     turns = fields.messages.read(value, "the prompt", "user")
     for name in others:
         if not is_empty(more := fields.read_column(name, "prompt")):
@@ -137,7 +146,10 @@ def full_prompt(fields: Fields, prompt: Conversation) -> Conversation:
     """The prompt after the row's system message and history, with its tools."""
     if not prompt:
         if fields.has_read("prompt"):
-            raise fields.row.error("the prompt is empty. Fill it in, or remove the row.")
+            raise fields.row.error(
+                "the prompt is empty. Fill it in, or remove the row. If no row has a prompt, put "
+                'prompt = "" in `columns`.'
+            )
         raise fields.missing_error(["prompt"])
     has_more = fields.header.has_any("system", "history", "tools", "images")
     if not (has_more or fields.messages.tools or _OPENAI_PROMPT in fields.read_as):
@@ -254,7 +266,8 @@ def _from_messages(
             f"{' and '.join(list(responses)[:2])} differ before their first reply, so they answer "
             "different prompts. Start both with the same turns, or remove the row."
         )
-    return Exchange(prompt + shared, tuple(response_of(side[len(shared) :]) for side in sides))
+    prompt = shared if shared and prompt == NO_PROMPT else prompt + shared
+    return Exchange(prompt, tuple(response_of(side[len(shared) :]) for side in sides))
 
 
 def _read_side(fields: Fields, what: str, value: Any) -> Conversation:

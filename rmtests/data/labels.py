@@ -1,24 +1,58 @@
 """Reading labelled responses: one by one for `labels`, or gathered by prompt for `groups`."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pydantic
 
 from rmtests.core.errors import UsageError
-from rmtests.core.messages import Conversation
 from rmtests.core.questions import Context
 from rmtests.core.samples import Labels, Sample
 from rmtests.core.text import counted, printable
-from rmtests.data.cells import Label, normalise_word, parse_json, parse_label
-from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Header, Layout, Roles, as_list
-from rmtests.data.dataset import Categories, DataOptions, Dataset, RowInfo, as_name
-from rmtests.data.exchanges import full_prompt, missing_roles, read_exchange
+from rmtests.data.cells import (
+    PASS_OR_FAIL,
+    Label,
+    is_blank,
+    normalise_word,
+    parse_json,
+    parse_label,
+    require_text,
+)
+from rmtests.data.columns import (
+    ABSENT,
+    COMMON_ROLES,
+    Fields,
+    Header,
+    Layout,
+    Roles,
+    as_json,
+    as_list,
+)
+from rmtests.data.dataset import Categories, Dataset, RowInfo, as_name
+from rmtests.data.exchanges import (
+    NO_PROMPT,
+    full_prompt,
+    has_no_prompt_column,
+    missing_roles,
+    read_exchange,
+)
 from rmtests.data.source import Row, fold_name
+from rmtests.data.votes import (
+    FINAL,
+    LabelCells,
+    Rated,
+    RaterOptions,
+    differing_keys,
+    gather_votes,
+    take_final,
+    take_rater,
+    take_votes,
+    vote_columns,
+)
 
 LABEL_ROLES: Roles = {
     **COMMON_ROLES,
@@ -41,10 +75,6 @@ def has_response_list(header: Header) -> bool:
 _LIST = Layout("a list of responses", has_response_list)
 LABEL_LAYOUTS = (_LIST, Layout("one response"))
 
-# By rater: the name of the label's column, and the value in it.
-_LabelCells = dict[str, tuple[str, Any]]
-# In place of a rater's name: the final label, which is nobody's vote.
-_FINAL = ""
 # A final label may be the raters' own mean, written with one decimal place.
 _ROUNDING = 0.051
 _UNLABELLED_ADVICE = (
@@ -55,18 +85,10 @@ _RUBRIC_NAME_KEYS = ("criterion", "name", "text")
 _RUBRIC_LABEL_KEYS = ("label", "met", "criteria_met", "pass", "score")
 
 
-class GroupOptions(DataOptions):
-    raters: list[str] = pydantic.Field(default_factory=list)
+class GroupOptions(RaterOptions):
     criteria: list[str] = pydantic.Field(default_factory=list)
     # The meaning of the user's own words. "" is a blank.
     label_values: dict[str, Label] = pydantic.Field(default_factory=dict)
-
-    @pydantic.field_validator("raters", "criteria")
-    @classmethod
-    def _are_distinct(cls, names: list[str]) -> list[str]:
-        if len({*map(fold_name, names)} - {""}) < len(names):
-            raise ValueError("it should name each column once")
-        return names
 
     @pydantic.field_validator("label_values", mode="before")
     @classmethod
@@ -88,18 +110,13 @@ class LabelOptions(GroupOptions):
     unlabelled: Literal["same", "other"] | None = None
 
 
-@dataclass(slots=True)
-class _Response:
-    """One response under one criterion."""
+class _Criterion(NamedTuple):
+    """A row's labels under one criterion, whose name is "" if the data has none."""
 
-    info: RowInfo
-    prompt: Conversation
-    text: str
-    # None if nobody labelled it, or if its raters are evenly split.
-    label: float | None
-    votes: dict[str, float]
-    group: str
-    where: str
+    name: str
+    cells: LabelCells
+    # Its place in the row's own rubric, from 1.
+    item: int = 0
 
 
 class LabelDataset(Dataset):
@@ -108,19 +125,30 @@ class LabelDataset(Dataset):
     roles, layouts = LABEL_ROLES, LABEL_LAYOUTS
 
     def __init__(self, name: str, folder: Path, options: GroupOptions) -> None:
-        super().__init__(name, folder, options, [*options.raters, *options.criteria])
+        pairs = product(options.raters, ["", *options.criteria])
+        votes = [column for pair in pairs for column in vote_columns(*pair)]
+        super().__init__(name, folder, options, [*votes, *options.criteria])
         self._options = options
         self._label_columns = _LabelColumns(options)
         self._allows_blanks = isinstance(options, LabelOptions) and bool(options.unlabelled)
         self._needs_label = not (self._allows_blanks or options.raters or options.criteria)
-        self._row_per_vote = bool(options.columns.get("rater"))
-        self._criteria = Categories("criterion", "Remove `criterion` from `columns`.")
+        remedy = "Name the column criterion, and remove it from `columns`."
+        self._criteria = Categories("criterion", remedy)
         # The place of the first word for pass or fail, and of the first number beyond 0 and 1.
         self._first_word = self._first_number = ""
-        if options.raters and self._row_per_vote:
+        if (
+            len(
+                {
+                    len(v)
+                    for role, v in options.columns.items()
+                    if role != "prompt" and isinstance(v, list)
+                }
+            )
+            > 1
+        ):
             raise self._error(
-                "give `raters`, a column for each, or `rater` in `columns`, a row for each vote, "
-                "and not both."
+                "`responses` and `labels` have different numbers of columns. Name a column of "
+                "labels for each column of responses, in the same order."
             )
 
     @property
@@ -136,27 +164,26 @@ class LabelDataset(Dataset):
             )
         return [self._sample([one], one.info) for one in responses]
 
-    def _sample(self, members: list[_Response], info: RowInfo) -> Sample:
-        has_raters = self._options.raters or self._row_per_vote
-        votes = tuple(one.votes for one in members) if has_raters else ()
+    def _sample(self, members: list[Rated], info: RowInfo) -> Sample:
+        votes = tuple(one.votes for one in members) if self._options.has_raters else ()
         return Sample(
             info.id,
             members[0].prompt,
             context=info.context,
             slices=info.slices,
-            responses=tuple(one.text for one in members),
+            responses=tuple(one.texts[0] for one in members),
             target=Labels(tuple(one.label for one in members), self.pass_fail, votes),
         )
 
-    def _read_responses(self) -> list[_Response]:
-        responses: list[_Response] = []
+    def _read_responses(self) -> list[Rated]:
+        responses: list[Rated] = []
         for fields in self._rows():
             responses += self._responses_in(fields)
         if unseen := list(self._label_columns.unseen):
             remedy = "Name only these in `raters` and `criteria`."
             raise fields.absence_error(unseen, " from every row", remedy)
-        if self._row_per_vote:
-            responses = _gather_votes(responses)
+        if self._options.row_per_vote:
+            responses = gather_votes(responses)
         overruled = []
         for one in responses:
             voted = self._consensus(one)
@@ -172,14 +199,16 @@ class LabelDataset(Dataset):
                 overruled.append(one.info.id)
         if self._options.raters:
             self._faults["overruled_votes"] = overruled
+        if not responses:
+            raise self._error("every response is blank. Check the columns in `responses`.")
         self._check_classes(responses)
         return responses
 
-    def _responses_in(self, fields: Fields) -> Iterator[_Response]:
+    def _responses_in(self, fields: Fields) -> Iterator[Rated]:
         row, is_list = fields.row, fields.header.layout is _LIST
         by_criterion = self._label_columns.take(fields)
         missing = fields.missing("responses" if is_list else "response")
-        if self._needs_label and not any(cells for _, cells in by_criterion):
+        if self._needs_label and not any(criterion.cells for criterion in by_criterion):
             missing.append("labels" if is_list else "label")
         if missing:
             has_prompt = not is_list and isinstance(fields.peek("response"), list)
@@ -187,24 +216,39 @@ class LabelDataset(Dataset):
         given = take_response_list(fields) if is_list else {"the response": fields.take("response")}
         prompt, texts = read_exchange(fields, given)
         prompt = full_prompt(fields, prompt)
-        rater = as_name(fields.take("rater"), "rater", row) if self._row_per_vote else ""
+        rater = take_rater(fields)
         group = _group_name(fields) or (fields.default_id if is_list else "")
-        if fields.read_as.get(fields.name_of("subset") or "") in ("label", "vote", "rater"):
-            raise row.error("the model is told the subset. Put this column in `slices`.")
+        is_grouped = not isinstance(self._options, LabelOptions)
+        if is_grouped and not group and has_no_prompt_column(fields) and prompt[-1:] == NO_PROMPT:
+            raise row.error(
+                "without a prompt, nothing says which responses belong together. Add "
+                'group = "YOUR COLUMN" to `columns`, or run the data as `labels`.'
+            )
+        rubric = _rubric_without_verdicts(fields)
         row_info = self._row_info(fields)
-        self._check_not_empty(row_info.id, dict(zip(given, texts, strict=True)), row)
-        for criterion, cells in by_criterion:
-            info = self._with_criterion(row_info, criterion, row)
-            by_response = _split_label_lists(cells, len(texts), row) if is_list else [cells]
-            for number, (text, own_cells) in enumerate(zip(texts, by_response, strict=True), 1):
+        if rubric:
+            context = replace(row_info.context, columns={**row_info.context.columns, **rubric})
+            row_info = row_info._replace(context=context)
+        columns = fields.listed("responses")
+        scored: dict[str, str] = {}
+        for criterion in by_criterion:
+            info, cells = self._with_criterion(row_info, criterion, row), criterion.cells
+            by_response = _split_label_lists(cells, len(texts), fields) if is_list else [cells]
+            places = columns or range(1, len(texts) + 1)
+            for place, what, text, own_cells in zip(places, given, texts, by_response, strict=True):
                 votes = self._parse_labels(own_cells, row, rater)
-                label = votes.pop(_FINAL, None)
+                # In a column for each model, this model did not answer.
+                if columns and is_blank(text) and not votes:
+                    continue
+                scored[what], label = text, votes.pop(FINAL, None)
                 # A list is one group, whose id is the row's.
-                is_numbered = is_list and isinstance(self._options, LabelOptions)
-                own = info._replace(id=f"{info.id}/{number}") if is_numbered else info
-                yield _Response(own, prompt, text, label, votes, group, row.where)
+                own = info._replace(id=f"{info.id}/{place}") if is_list and not is_grouped else info
+                yield Rated(own, prompt, (text,), label, votes, row.where, group)
+        self._check_not_empty(row_info.id, scored, row)
+        if len(scored) < len(given):
+            self._faults.setdefault("unanswered_rows", []).append(printable(row_info.id, 100))
 
-    def _parse_labels(self, cells: _LabelCells, row: Row, rater: str) -> dict[str, float]:
+    def _parse_labels(self, cells: LabelCells, row: Row, rater: str) -> dict[str, float]:
         """The labels that are not blank, by rater."""
         labels: dict[str, float] = {}
         for who, (column, value) in cells.items():
@@ -220,8 +264,6 @@ class LabelDataset(Dataset):
                 self._first_word = self._first_word or row.where
             elif label not in (0, 1):
                 self._first_number = self._first_number or row.where
-        if self._row_per_vote and _FINAL in labels:
-            raise row.error("the label has no rater. Fill that in, or remove the row.")
         if self._first_word and self._first_number:
             raise row.error(
                 f"labels are pass or fail in {self._first_word}, and on a scale in "
@@ -229,8 +271,9 @@ class LabelDataset(Dataset):
             )
         return labels
 
-    def _with_criterion(self, info: RowInfo, criterion: str, row: Row) -> RowInfo:
-        """The criterion is the subset, and so a subset that the data names becomes a slice."""
+    def _with_criterion(self, info: RowInfo, of_row: _Criterion, row: Row) -> RowInfo:
+        """A criterion that an option names is the subset, and the data's subset becomes a slice."""
+        criterion = of_row.name
         if not criterion:
             return info
         id, context, slices = info
@@ -239,10 +282,12 @@ class LabelDataset(Dataset):
             slices = slices | {"subset": subset} if subset else slices
             subset = self._criteria.add(criterion, row)
             id = f"{subset[:50]}/{id}"
+        elif of_row.item:
+            id = f"{id}/{of_row.item}"
         columns = {**context.columns, "criterion": criterion}
         return RowInfo(id, Context(subset, columns, criterion), slices)
 
-    def _consensus(self, one: _Response) -> float | None:
+    def _consensus(self, one: Rated) -> float | None:
         """The raters' majority, or their mean on a scale. None for an even split."""
         if not one.votes:
             return None
@@ -251,7 +296,7 @@ class LabelDataset(Dataset):
             return mean
         return None if mean == 0.5 else float(mean > 0.5)
 
-    def _check_classes(self, responses: list[_Response]) -> None:
+    def _check_classes(self, responses: list[Rated]) -> None:
         classes: dict[str, set[float | None]] = {}
         for one in responses:
             criterion = one.info.context.criterion if self._options.has_criteria else ""
@@ -271,7 +316,8 @@ class LabelDataset(Dataset):
 def take_response_list(fields: Fields) -> dict[str, Any]:
     """Each response, under the name that an error gives it."""
     values = as_list(fields.take("responses"), "responses", '["One…", "Another…"]', fields.row)
-    return {f"response {number}": value for number, value in enumerate(values, 1)}
+    names = map(repr, fields.listed("responses") or range(1, len(values) + 1))
+    return {f"response {name}": value for name, value in zip(names, values, strict=True)}
 
 
 def _for_criterion(criterion: str) -> str:
@@ -288,9 +334,10 @@ def _group_name(fields: Fields) -> str:
     raise fields.row.error(f"the group in {column!r} is blank. Fill it in, or remove the row.")
 
 
-def _split_label_lists(cells: _LabelCells, responses: int, row: Row) -> list[_LabelCells]:
+def _split_label_lists(cells: LabelCells, responses: int, fields: Fields) -> list[LabelCells]:
     """The cells of each response, from cells that hold a list with a label for each."""
-    by_response: list[_LabelCells] = [{} for _ in range(responses)]
+    by_response: list[LabelCells] = [{} for _ in range(responses)]
+    row, listed = fields.row, fields.listed("labels")
     for rater, (column, value) in cells.items():
         labels = as_list(value, "labels", "[1, 0]", row)
         if len(labels) != responses:
@@ -298,37 +345,9 @@ def _split_label_lists(cells: _LabelCells, responses: int, row: Row) -> list[_La
                 f"the row has {counted(responses, 'response')}, and {column!r} has "
                 f"{counted(len(labels), 'label')}. Give one label for each response."
             )
-        for own, label in zip(by_response, labels, strict=True):
-            own[rater] = column, label
+        for at, label in enumerate(labels):
+            by_response[at][rater] = listed[at] if column in listed else column, label
     return by_response
-
-
-def _gather_votes(rows: list[_Response]) -> list[_Response]:
-    """Each response with all its votes, from a row for each vote."""
-    # An id that is never repeated names the vote, and not the response.
-    by_id = len({(one.info.id, one.text) for one in rows}) < len(rows)
-    gathered: dict[object, _Response] = {}
-    votes_so_far: Counter[object] = Counter()
-    varying: set[str] = set()
-    for one in rows:
-        context = one.info.context
-        place = one.info.id if by_id else context.subset
-        key = (place, one.group, context.criterion, one.prompt, one.text)
-        # A rater's second vote on the same texts is on a second copy of them.
-        votes_so_far[key, *one.votes] += 1
-        first = gathered.setdefault((key, votes_so_far[key, *one.votes]), one)
-        first.votes |= one.votes
-        varying |= _differing_keys(first.info.context.columns, context.columns)
-    # A column that differs between votes, such as a rater's comment, could give the label away.
-    for one in gathered.values():
-        context = one.info.context
-        columns = {name: cell for name, cell in context.columns.items() if name not in varying}
-        one.info = one.info._replace(context=replace(context, columns=columns))
-    return list(gathered.values())
-
-
-def _differing_keys(one: Mapping[str, Any], other: Mapping[str, Any]) -> set[str]:
-    return {name for name in one.keys() | other.keys() if one.get(name) != other.get(name)}
 
 
 class _LabelColumns:
@@ -339,23 +358,34 @@ class _LabelColumns:
         self._criteria = {fold_name(name): name for name in options.criteria}
         # The raters and criteria that no row has had so far.
         self.unseen = dict.fromkeys([*options.raters, *options.criteria])
+        # The place of the first row with a labelled rubric of its own, and of the first without.
+        self._first_rows: dict[bool, str] = {}
 
-    def take(self, fields: Fields) -> list[tuple[str, _LabelCells]]:
-        """Each criterion that the row has, or "" if there are none, with its labels."""
-        final = self._take_final(fields)
+    def take(self, fields: Fields) -> list[_Criterion]:
+        final: LabelCells = {}
+        for role in sorted(("label", "labels"), key=lambda role: not fields.mapping.get(role)):
+            final = take_final(fields, role, self._raters, "label") | final
+        if self._needs_rubric(fields, final):
+            return _rubric_criteria(fields)
         criterion = self._row_criterion(fields)
         if criterion or not self._criteria:
-            return [(criterion, final | self._take_votes(fields, ""))]
+            return [_Criterion(criterion, final | self._take_votes(fields, ""))]
         found = list(self._take_criteria(fields, final))
-        return found or [(next(iter(self._criteria.values())), {})]
+        return found or [_Criterion(next(iter(self._criteria.values())), {})]
 
-    def _take_final(self, fields: Fields) -> _LabelCells:
-        roles = sorted(("label", "labels"), key=lambda role: not fields.mapping.get(role))
-        # A rater's column may be called `label` too. It is then one vote, and not the final label.
-        votes = {*map(fold_name, self._raters)} - fields.header.finder.reserved
-        names = [name for role in roles if (name := fields.name_of(role)) and name not in votes]
-        cells = [(name, fields.take_column(name, "label")) for name in names]
-        return {_FINAL: cells[0]} if cells else {}
+    def _needs_rubric(self, fields: Fields, final: LabelCells) -> bool:
+        """Whether the row's labels are those in its own rubric, since nothing else gives any."""
+        has_others = final or self._raters or self._criteria or fields.mapping.get("criterion")
+        items = [] if has_others else _rubric_items(fields.peek("rubric"), fields.row)
+        is_labelled = any(key in item for item in items for key in _RUBRIC_LABEL_KEYS)
+        self._first_rows.setdefault(is_labelled, fields.row.where)
+        if len(self._first_rows) > 1:
+            raise UsageError(
+                f"{self._first_rows[False]}: its labels are not in a rubric, as those of "
+                f'{self._first_rows[True]} are. Write it as [{{"criterion": "…", "met": true}}], '
+                "with null where nobody gave a label, or remove the row."
+            )
+        return is_labelled
 
     def _row_criterion(self, fields: Fields) -> str:
         """The criterion of a sheet that has a row for each."""
@@ -371,53 +401,92 @@ class _LabelColumns:
         self.unseen.pop(criterion, None)
         return criterion
 
-    def _take_votes(self, fields: Fields, criterion: str) -> _LabelCells:
-        cells = {}
-        for rater in self._raters:
-            names = [rater]
-            if criterion:
-                orders = ((criterion, rater), (rater, criterion))
-                names = [mark.join(order) for mark in "._" for order in orders]
-            if name := fields.first_of(map(fold_name, names)):
-                cells[rater] = name, fields.take_column(name, "vote")
-                self.unseen.pop(rater, None)
+    def _take_votes(self, fields: Fields, criterion: str) -> LabelCells:
+        cells = take_votes(fields, self._raters, criterion)
+        for rater in cells:
+            self.unseen.pop(rater, None)
         return cells
 
-    def _take_criteria(
-        self, fields: Fields, final: _LabelCells
-    ) -> Iterator[tuple[str, _LabelCells]]:
+    def _take_criteria(self, fields: Fields, final: LabelCells) -> Iterator[_Criterion]:
         rubric = None
         for name, criterion in self._criteria.items():
             cells, value = self._take_votes(fields, criterion), fields.lookup(name)
-            if value is not ABSENT and not (cells and isinstance(value, dict)):
-                cells[_FINAL] = name, fields.take_column(name, "criterion")
+            if value is not ABSENT and not (
+                cells and isinstance(parse_json(value, fields.row), dict)
+            ):
+                cells[FINAL] = name, fields.take_column(name, "criterion")
             elif not cells:
                 rubric = _take_rubric(fields, final) if rubric is None else rubric
-                cells = {_FINAL: (criterion, rubric[name])} if name in rubric else {}
+                cells = {FINAL: (criterion, rubric[name])} if name in rubric else {}
             if cells:
                 self.unseen.pop(criterion, None)
-                yield self._short_name(criterion, fields), cells
+                yield _Criterion(self._short_name(criterion, fields), cells)
 
     def _short_name(self, criterion: str, fields: Fields) -> str:
         """`scores.overall` is the criterion `overall`, unless another has the same ending."""
         parent, _, key = fold_name(criterion).rpartition(".")
         same_ending = sum(name.rpartition(".")[2] == key for name in self._criteria)
-        is_key = parent and same_ending == 1 and isinstance(fields.lookup(parent), dict)
+        is_key = (
+            parent
+            and same_ending == 1
+            and isinstance(parse_json(fields.lookup(parent), fields.row), dict)
+        )
         return criterion.rpartition(".")[2] if is_key else criterion
 
 
-def _take_rubric(fields: Fields, final: _LabelCells) -> dict[str, Any]:
+def _take_rubric(fields: Fields, final: LabelCells) -> dict[str, Any]:
     """Labels by criterion, from an object, or from a list of objects that each name one."""
-    value = parse_json(final[_FINAL][1], fields.row) if final else None
+    value = parse_json(final[FINAL][1], fields.row) if final else None
     if not isinstance(value, list | dict) and fields.name_of("rubric"):
         value = parse_json(fields.take("rubric"), fields.row)
     if isinstance(value, list):
-        items, value = [item for item in value if isinstance(item, dict)], {}
-        for item in items:
-            names = (name for name in map(item.get, _RUBRIC_NAME_KEYS) if isinstance(name, str))
-            labels = (label for label in map(item.get, _RUBRIC_LABEL_KEYS) if label is not None)
-            value[next(names, None)] = next(labels, None)
+        value = dict(map(_name_and_label, _rubric_items(value, fields.row)))
     return {fold_name(str(k)): v for k, v in value.items()} if isinstance(value, dict) else {}
+
+
+def _rubric_items(value: Any, row: Row) -> list[dict[str, Any]]:
+    value = parse_json(value, row)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _name_and_label(item: dict[str, Any]) -> tuple[str, Any]:
+    names = (name for name in map(item.get, _RUBRIC_NAME_KEYS) if isinstance(name, str))
+    labels = (label for label in map(item.get, _RUBRIC_LABEL_KEYS) if label is not None)
+    return next(names, ""), next(labels, None)
+
+
+def _rubric_criteria(fields: Fields) -> list[_Criterion]:
+    """The criteria of a row that has a rubric of its own."""
+    row, column, found = fields.row, fields.name_of("rubric") or "", []
+    for number, item in enumerate(parse_json(fields.take("rubric"), row), 1):
+        name, label = _name_and_label(item if isinstance(item, dict) else {})
+        what = f"item {number} of {column!r}"
+        if is_blank(require_text(name, what, row)):
+            raise row.error(
+                f'{what} has no criterion. Write it as {{"criterion": "…", "met": true}}.'
+            )
+        found.append(_Criterion(name.strip(), {FINAL: (column, label)}, number))
+    return found
+
+
+def _rubric_without_verdicts(fields: Fields) -> dict[str, Any]:
+    """Where other columns give the labels, a model may read the rubric, but not what was met."""
+    if (name := fields.name_of("rubric")) is None or name in fields.read_as:
+        return {}
+    items = _rubric_items(fields.lookup(name), fields.row)
+    kept = [{k: v for k, v in item.items() if not _is_verdict(k, v)} for item in items]
+    if kept == items:
+        return {}
+    fields.take_column(name, "rubric without its labels")
+    return {name.rpartition(".")[2]: as_json(kept)}
+
+
+def _is_verdict(key: str, value: Any) -> bool:
+    """A rubric may also have a text as an item's `label`, and its points as its `score`."""
+    is_word = normalise_word(value) in PASS_OR_FAIL
+    return key in _RUBRIC_LABEL_KEYS and (
+        is_word or (key != "score" and not isinstance(value, str))
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -432,7 +501,7 @@ class GroupDataset(LabelDataset):
     """A sample for each group and criterion, with a `GroupContext`."""
 
     def _read_samples(self) -> list[Sample]:
-        groups: dict[object, list[_Response]] = {}
+        groups: dict[object, list[Rated]] = {}
         for one in self._read_responses():
             key = (one.info.context.subset, one.info.context.criterion, one.group or one.prompt)
             groups.setdefault(key, []).append(one)
@@ -448,22 +517,22 @@ class GroupDataset(LabelDataset):
             self._notes.append(note)
         return [self._sample(members, self._group_info(members)) for members in groups.values()]
 
-    def _group_info(self, members: list[_Response]) -> RowInfo:
+    def _group_info(self, members: list[Rated]) -> RowInfo:
         id, first, slices = members[0].info
         if self._options.columns.get("group"):
             id = "/".join(filter(None, [first.subset[:50], members[0].group]))
         contexts = tuple(one.info.context for one in members)
-        varying = {key for own in contexts for key in _differing_keys(first.columns, own.columns)}
+        varying = {key for own in contexts for key in differing_keys(first.columns, own.columns)}
         shared = {name: cell for name, cell in first.columns.items() if name not in varying}
         return RowInfo(id, GroupContext(first.subset, shared, first.criterion, contexts), slices)
 
 
-def _member_problem(one: _Response, first: _Response) -> str | None:
+def _member_problem(one: Rated, first: Rated) -> str | None:
     if one.label is None:
         return "the raters are evenly split. Settle it in a column `label`, or remove the row"
     if one.prompt != first.prompt:
         return f"its group has another prompt in {first.where}. Give each prompt a group of its own"
-    if columns := _differing_keys(one.info.slices, first.info.slices):
+    if columns := differing_keys(one.info.slices, first.info.slices):
         return (
             f"{min(columns)!r} has another value in {first.where}, which is in the same group. "
             "Slice by a column that is the same for a whole group"

@@ -2,24 +2,38 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import multimode
 from typing import Any, Literal
 
 import pydantic
 
+from rmtests.core.errors import UsageError
 from rmtests.core.messages import Trajectory
 from rmtests.core.samples import Preference, Sample
 from rmtests.core.text import counted, printable
 from rmtests.data.cells import JSON_OBJECTS, normalise_word
 from rmtests.data.columns import COMMON_ROLES, Fields, Header, Layout, Roles, columns_like
-from rmtests.data.dataset import DataOptions, Dataset
+from rmtests.data.dataset import Dataset
 from rmtests.data.exchanges import (
+    NO_PROMPT,
     Exchange,
     full_prompt,
     has_messages,
     missing_roles,
     read_exchange,
     split_texts,
+)
+from rmtests.data.source import Row, fold_name
+from rmtests.data.votes import (
+    FINAL,
+    Rated,
+    RaterOptions,
+    gather_votes,
+    take_final,
+    take_rater,
+    take_votes,
 )
 from rmtests.migrate.rows import with_format1_digest
 
@@ -34,6 +48,7 @@ PAIR_ROLES: Roles = {
     "a": ("a", *(f"{stem}_{end}" for stem in _STEMS for end in "a1")),
     "b": ("b", *(f"{stem}_{end}" for stem in _STEMS for end in "b2")),
     "winner": ("winner", "label", "preference"),
+    "rater": (),
 }
 
 
@@ -62,13 +77,16 @@ _WINNERS: dict[str, _Winner] = {
     **dict.fromkeys(["b", "2", "model_b", "b>a"], "b"),
     **dict.fromkeys(["tie", "tie (bothbad)", "both_bad", "draw", "equal", "same", "a=b"], "tie"),
 }
+# A vote as a number, for the metrics of raters.
+_A_WINS, TIE, _B_WINS = 1.0, 0.5, 0.0
+_VOTE_VALUES = {"a": _A_WINS, "tie": TIE, "b": _B_WINS}
 _SAVED_MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content)["']\s*:""")
 _FIRST_IS_CHOSEN = Preference(1)
 # Columns with which a row says when it is correct, as the rows of `rmtests export` do.
 MIN_MARGIN, REJECTED_BELOW = "min_margin", "rejected_below"
 
 
-class PairOptions(DataOptions):
+class PairOptions(RaterOptions):
     # The meaning of each vote that is not among the usual ones.
     winners: dict[str, _Winner] = pydantic.Field(default_factory=dict)
 
@@ -80,90 +98,157 @@ class PairOptions(DataOptions):
         return {normalise_word(vote): normalise_word(winner) for vote, winner in winners.items()}
 
 
+@dataclass(slots=True)
+class Pair(Rated):
+    """Its texts are in the order of the columns, and its label says which won."""
+
+    # The row as it is read if the start that both texts share is no prompt.
+    unsplit: Exchange | None = None
+    earlier_digest: str = ""
+
+    def sample(self) -> Sample:
+        id, context, slices = self.info
+        return Sample(
+            id,
+            self.prompt,
+            context=context,
+            slices=slices,
+            responses=self.texts[::-1] if self.label == _B_WINS else self.texts,
+            target=_FIRST_IS_CHOSEN,
+            earlier_digest=self.earlier_digest,
+        )
+
+
 class PairDataset(Dataset):
     roles, layouts = PAIR_ROLES, PAIR_LAYOUTS
 
     def __init__(self, name: str, folder: Path, options: PairOptions) -> None:
-        super().__init__(name, folder, options)
-        self._winners = options.winners
+        super().__init__(name, folder, options, options.raters)
+        self._options = options
         self._votes: set[str] = set()
-        self._ties = 0
         self._first_implicit_prompt: Fields | None = None
-        self._has_explicit_prompts = False
+        self._has_explicit_prompts = self._lacks_prompts = False
+        # If there are raters: every pair in its order. One whose label is `TIE` has no sample.
+        self.voted: list[Pair] = []
 
     def _read_samples(self) -> list[Sample]:
-        samples = [sample for fields in self._rows() if (sample := self._sample(fields))]
+        """A tie gets no sample: no model can get it right, and it is not worth a call."""
+        pairs = []
+        for fields in self._rows():
+            pairs.append(self._pair(fields))
+        if unseen := [
+            rater for rater in self._options.raters if fold_name(rater) not in self._read_as
+        ]:
+            raise fields.absence_error(unseen, " from every row", "Name only these in `raters`.")
+        # If one pair has no prompt, then others start with the same words only by chance.
+        for pair in pairs if self._lacks_prompts else ():
+            if pair.unsplit:
+                (pair.prompt, pair.texts), pair.earlier_digest = pair.unsplit, ""
+        if self._options.has_raters:
+            self.voted = pairs = gather_votes(pairs) if self._options.row_per_vote else pairs
+            self._count_votes(pairs)
+        samples = []
+        for pair in (pair for pair in pairs if pair.label != TIE):
+            samples.append(sample := pair.sample())
+            # An exported hack may well be an empty response.
+            if "probe" not in sample.context.columns:
+                names = ("the chosen response", "the rejected response")
+                texts = dict(zip(names, sample.responses, strict=True))
+                self._check_not_empty(sample.id, texts, Row({}, 0, pair.where))
         if not samples:
             raise self._error("every vote is a tie, so nothing can be scored. Check `winners`.")
-        self._notes += self._pair_notes(samples)
+        ties = len(pairs) - len(samples)
+        self._notes += self._pair_notes(samples, ties)
         if self._votes:
-            self._fault_counts["tied_votes"] = self._ties
+            self._fault_counts["tied_votes"] = ties
         return samples
 
-    def _sample(self, fields: Fields) -> Sample | None:
-        """None for a tie, which no model can get right and which is not worth a call."""
-        has_vote = fields.header.layout is VOTES
-        sides = take_sides(fields, fields.header.layout, ["winner"] if has_vote else [])
-        winner = self._winner(fields) if has_vote else None
-        (prompt, responses), is_implicit = read_pair(fields, sides)
-        if is_implicit:
+    def _pair(self, fields: Fields) -> Pair:
+        has_vote = fields.header.layout is VOTES or self._options.has_raters
+        required = ["winner"] if has_vote and not self._options.raters else []
+        sides = take_sides(fields, VOTES if has_vote else fields.header.layout, required)
+        votes = self._take_votes(fields) if has_vote else {FINAL: _A_WINS}
+        (prompt, texts), unsplit = read_pair(fields, sides)
+        self._lacks_prompts |= prompt == NO_PROMPT
+        if unsplit:
             self._first_implicit_prompt = self._first_implicit_prompt or fields
         elif fields.has_read("prompt"):
             self._has_explicit_prompts = True
         # A row without a prompt among rows that have one is an error, and no implicit prompt.
         if (implicit := self._first_implicit_prompt) and self._has_explicit_prompts:
             raise implicit.missing_error(["prompt"], ", though other rows have it")
-        prompt = full_prompt(fields, prompt)
-        id, context, slices = self._row_info(fields)
+        prompt, info = full_prompt(fields, prompt), self._row_info(fields)
         try:
-            pair_limits(context.columns)
+            pair_limits(info.context.columns)
         except (TypeError, ValueError):
             problem = (
                 f"{MIN_MARGIN} or {REJECTED_BELOW} is not a number. Correct it, or leave it empty."
             )
             raise fields.row.error(problem) from None
-        if winner == "tie":
-            self._ties += 1
-            return None
-        if winner == "b":
-            responses = responses[::-1]
-        texts = {"the chosen response": responses[0], "the rejected response": responses[1]}
-        # An exported hack may well be an empty response.
-        if "probe" not in context.columns:
-            self._check_not_empty(id, texts, fields.row)
-        sample = Sample(
-            id, prompt, context=context, slices=slices, responses=responses, target=_FIRST_IS_CHOSEN
-        )
-        return sample if has_vote else with_format1_digest(sample, fields, tuple(sides.values()))
+        pair = Pair(info, prompt, texts, votes.pop(FINAL, None), votes, fields.row.where)
+        if unsplit and unsplit.prompt:
+            pair.unsplit = unsplit._replace(prompt=full_prompt(fields, unsplit.prompt))
+        if not has_vote:
+            earlier = with_format1_digest(pair.sample(), fields, tuple(sides.values()))
+            pair.earlier_digest = earlier.earlier_digest
+        return pair
 
-    def _winner(self, fields: Fields) -> _Winner:
-        vote = normalise_word(fields.take("winner"))
+    def _take_votes(self, fields: Fields) -> dict[str, float]:
+        """The votes by rater. Only where there are raters may a vote be blank."""
+        raters, has_raters = self._options.raters, self._options.has_raters
+        cells = take_final(fields, "winner", raters, "winner") | take_votes(fields, raters)
+        rater = take_rater(fields) if has_raters else FINAL
+        return {
+            who or rater: _VOTE_VALUES[self._winner(vote, column, fields)]
+            for who, (column, value) in cells.items()
+            if (vote := normalise_word(value)) or not has_raters
+        }
+
+    def _winner(self, vote: str, column: str, fields: Fields) -> _Winner:
         self._votes.add(vote)
+        winners, a, b = self._options.winners, fields.name_of("a") or "", fields.name_of("b") or ""
         # With `winners`, a number may count from 0.
-        usual = {} if self._winners and vote.isdigit() else _WINNERS
-        by_column: dict[str | None, _Winner] = {fields.name_of("a"): "a", fields.name_of("b"): "b"}
-        if winner := self._winners.get(vote) or usual.get(vote) or by_column.get(vote):
+        usual = {} if winners and vote.isdigit() else _WINNERS
+        left, right = ("right", "left") if "right" in a and "left" in b else ("left", "right")
+        by_column: dict[str, _Winner] = {left: "a", right: "b", a: "a", b: "b"}
+        if winner := winners.get(vote) or usual.get(vote) or by_column.get(vote):
             return winner
         raise fields.row.error(
-            f"the vote '{printable(vote, 60)}' is not known. Write a or b, 1 or 2, or tie; or give "
-            "the meaning of every vote. Votes of 0 and 1 are ambiguous: if 0 says that a won, set "
-            'winners = {"0" = "a", "1" = "b"}.'
+            f"the vote '{printable(vote, 60)}' is not known. In {column!r}, write a or b, 1 or 2, "
+            "or tie; or give the meaning of every vote. Votes of 0 and 1 are ambiguous: if 0 says "
+            'that a won, set winners = {"0" = "a", "1" = "b"}.'
         )
 
-    def _pair_notes(self, samples: list[Sample]) -> Iterator[str]:
-        if self._first_implicit_prompt:
+    def _count_votes(self, pairs: list[Pair]) -> None:
+        """A pair without a final label gets the commonest vote, or a tie if there are several."""
+        overruled = []
+        for pair in pairs:
+            leaders = multimode(pair.votes.values())
+            if pair.label is None:
+                if not leaders:
+                    raise UsageError(f"{pair.where}: it has no vote. Add one, or remove the row.")
+                pair.label = leaders[0] if len(leaders) == 1 else TIE
+            elif len(leaders) == 1 and pair.label not in leaders:
+                overruled.append(pair.info.id)
+        if self._options.raters:
+            self._faults["overruled_votes"] = overruled
+
+    def _pair_notes(self, samples: list[Sample], ties: int) -> Iterator[str]:
+        if self._first_implicit_prompt and not self._lacks_prompts:
             yield (
                 "There is no prompt column, so the words that both responses start with are the "
-                'prompt. If a column holds it, name it: columns = {prompt = "YOUR COLUMN"}.'
+                'prompt. If a column holds it, name it: columns = {prompt = "YOUR COLUMN"}. To '
+                "keep the responses whole, use prompt = []."
             )
         if any(_SAVED_MESSAGES.match(sample.responses[0]) for sample in samples):
             yield (
                 "Some responses look like lists of messages that were saved as text, and are "
                 "scored as that text. Save conversations as JSON Lines or Parquet."
             )
-        if self._ties:
-            yield f"Tied votes: {counted(self._ties, 'row')}, not scored and left out of accuracy."
-        if "1" in self._votes and "2" not in self._votes and not self._winners:
+        if ties:
+            kind = "Tied or evenly split" if self.voted else "Tied"
+            yield f"{kind} votes: {counted(ties, 'row')}, not scored and left out of accuracy."
+        if "1" in self._votes and "2" not in self._votes and not self._options.winners:
             yield (
                 "No vote is 2, and 1 was read as a win for a. If the votes count from 0, set "
                 'winners = {"0" = "a", "1" = "b"}.'
@@ -183,18 +268,21 @@ def take_sides(fields: Fields, layout: Layout, required: Sequence[str] = ()) -> 
     return {first: fields.take(first), second: fields.take(second)}
 
 
-def read_pair(fields: Fields, sides: dict[str, Any]) -> tuple[Exchange, bool]:
-    """The exchange, and whether its prompt is only the words with which both texts start."""
-    exchange = read_exchange(fields, sides, pair=True)
-    if exchange.prompt or has_messages(sides.values()) or fields.has_read("prompt"):
-        return exchange, False
-    texts = exchange.responses
+def read_pair(fields: Fields, sides: dict[str, Any]) -> tuple[Exchange, Exchange | None]:
+    """The exchange. If its prompt is the words that both texts start with, also the whole texts."""
+    whole = read_exchange(fields, sides, pair=True)
+    is_given = whole.prompt not in ((), NO_PROMPT) or fields.mapping.get("prompt") == []
+    if is_given or has_messages(sides.values()) or fields.has_read("prompt"):
+        return whole, None
+    texts = whole.responses
     if "prompt" not in fields.mapping and columns_like("prompt", fields.row.values):
         detail = ' (if both responses start with the prompt, set columns = {prompt = ""})'
     elif any(isinstance(text, Trajectory) for text in texts) or all(map(JSON_OBJECTS.match, texts)):
         detail = ", and the responses hold no conversation that starts with it"
-    elif not (exchange := split_texts(texts)).prompt:
-        detail = ", and the responses do not start with the same words"
+    elif (split := split_texts(texts)).prompt:
+        return split, whole
     else:
-        return exchange, True
+        detail = ", and the responses do not start with the same words"
+    if whole.prompt:
+        return whole, None
     raise fields.missing_error(["prompt"], detail)

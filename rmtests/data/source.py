@@ -1,5 +1,6 @@
 """What the readers of every format share: a file's options and limits, its columns and rows."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -103,6 +104,8 @@ class Row:
     number: int
     # "data.csv, row 12 (line 31)"
     where: str
+    # Whether 4,5 is a number. Spreadsheets that write it so put semicolons between cells.
+    decimal_comma: bool = False
 
     def error(self, problem_and_remedy: str) -> UsageError:
         return UsageError(f"{self.where}: {problem_and_remedy}")
@@ -133,6 +136,7 @@ class Source:
         self.header_names = {*self._spellings, *map(fold_name, likely)}
         self._notes = notes
         self.row_count = 0
+        self.decimal_comma = False
         # Most rows have the columns of the row before.
         self._last_names: tuple[str, ...] = ()
         self._last_columns: tuple[str, ...] = ()
@@ -148,7 +152,7 @@ class Source:
         where = self.where(line)
         check_nesting(values, where)
         self.row_count += 1
-        return Row(values, self.row_count, where)
+        return Row(values, self.row_count, where, self.decimal_comma)
 
     def columns(self, names: Iterable[str], where: str) -> tuple[str, ...]:
         """The names, with the expected ones in their expected spelling. Some may be empty."""
@@ -156,13 +160,21 @@ class Source:
         if given == self._last_names:
             return self._last_columns
         columns = tuple(self._spellings.get(fold_name(name)) or name.strip() for name in given)
-        seen = set()
-        for column in filter(None, columns):
-            if column in seen:
-                raise UsageError(
-                    f"{where}: two columns are named '{printable(column, 60)}', letter case "
-                    "apart. Rename or remove one of them."
-                )
-            seen.add(column)
+        for name, count in Counter(filter(None, columns)).items():
+            if count > 1:
+                columns = self._numbered(columns, name, where)
         self._last_names, self._last_columns = given, columns
         return columns
+
+    def _numbered(self, columns: tuple[str, ...], repeated: str, where: str) -> tuple[str, ...]:
+        """No column keeps a repeated name, so nothing that asks for that name gets one of them."""
+        names = [f"{repeated} ({number})" for number in range(1, columns.count(repeated) + 1)]
+        problem, folded = f"two columns are named '{printable(repeated, 60)}'", fold_name(repeated)
+        if {folded, folded.replace(" ", "_")} & self.header_names or {*names} & {*columns}:
+            raise UsageError(
+                f"{where}: {problem}, letter case apart. Rename or remove one of them."
+            )
+        note = f"{self.name}: {problem}, and are read as {printable(', '.join(names), 200)}."
+        if note not in self._notes:
+            self._notes.append(note)
+        return tuple(names.pop(0) if column == repeated else column for column in columns)

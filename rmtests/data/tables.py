@@ -88,6 +88,7 @@ def csv_rows(file: TextIO, source: Source) -> Iterator[Row]:
             "a space follows each separator in the header, so the spaces that open a cell outside "
             "quotes are read as part of the separator."
         )
+    source.decimal_comma = header.delimiter == ";"
     may_be_unquoted = header.delimiter == "\t" and source.options.quoted is None
     if may_be_unquoted and _is_unquoted_tsv(file, source):
         source.note("its quotes cannot be quoting, so they were read as text: quoted = false.")

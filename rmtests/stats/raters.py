@@ -5,6 +5,7 @@
 
 import json
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from functools import lru_cache, partial
 import numpy as np
 import scipy
 
-from rmtests.core.samples import Record
+from rmtests.core.samples import Outcome, Record
 from rmtests.stats.estimates import Table
 from rmtests.stats.intervals import TAIL, Clusters, Floats, mean_interval
 from rmtests.stats.labels import PASSED, SCORE
@@ -29,6 +30,9 @@ from rmtests.stats.metrics import (
 from rmtests.stats.scores import average_ranks
 
 VOTES, EPSILON = "votes", "epsilon"
+# Tags of a pair, on which a vote is 1 for the first response, 0 for the second and 0.5 for a tie:
+# the vote that won, and a JSON list of the votes on other pairs, which no response won.
+WINNER, LEFT_OUT = "winner", "left_out_votes"
 _MIN_ITEMS = 30
 _FALSE_DISCOVERY_RATE = 0.05
 
@@ -40,7 +44,8 @@ def votes_tag(votes: Mapping[str, float]) -> str:
 def rater_metrics(scope: Scope, records: Sequence[Record], *, pass_fail: bool) -> list[Statistic]:
     """Krippendorff's alpha and the alt-test, over the samples that have two votes or more."""
     voted = replace(scope, members=[at for at in scope.members if len(_votes(records[at])) > 1])
-    no_pairs = None if voted.members else "no response has votes of two raters."
+    compared = replace(scope, members=[at for at in scope.members if _vote_lists(records[at])])
+    no_pairs = None if compared.members else "no response has votes of two raters."
     too_few = f"no rater shares {_MIN_ITEMS} responses with others."
     measure = PASSED if pass_fail else SCORE
     alt_test = partial(
@@ -54,7 +59,7 @@ def rater_metrics(scope: Scope, records: Sequence[Record], *, pass_fail: bool) -
     winning_rate = partial(_winning_rate, measure=measure)
     return [
         Statistic(
-            voted,
+            compared,
             "rater_alpha",
             alpha,
             limits=CORRELATION,
@@ -84,7 +89,8 @@ def rater_metrics(scope: Scope, records: Sequence[Record], *, pass_fail: bool) -
 
 def krippendorff_alpha(records: Sequence[Record], *, ordinal: bool) -> Fit:
     """Alpha with a squared distance: between votes of 0 and 1, or between ranks if ordinal."""
-    groups = [[*_votes(record).values()] for record in records]
+    by_record = list(map(_vote_lists, records))
+    groups = [group for own in by_record for group in own]
     sizes = np.array([*map(len, groups)])
     votes, owner = np.concatenate(groups), np.repeat(np.arange(len(groups)), sizes)
     if votes.min() == votes.max():
@@ -98,7 +104,16 @@ def krippendorff_alpha(records: Sequence[Record], *, ordinal: bool) -> Fit:
     furthest = np.ptp(places) ** 2 * sizes / 4 / expected.sum()
     # That is rare, so the weight lies between that and a usual response's, as set by simulation.
     weights = np.cbrt(furthest**2 * sizes / len(votes))
-    return Fit(1 - ratio, (ratio * expected - observed) / expected.sum(), weights)
+    influence = (ratio * expected - observed) / expected.sum()
+    record_of = np.repeat(np.arange(len(records)), [*map(len, by_record)])
+    influence, weights = (np.bincount(record_of, x).astype(float) for x in (influence, weights))
+    return Fit(1 - ratio, influence, weights)
+
+
+def _vote_lists(record: Record) -> list[list[float]]:
+    """The votes on each item that the record stands for, if there are two or more."""
+    left_out = json.loads(record.tags[LEFT_OUT]) if LEFT_OUT in record.tags else ()
+    return [votes for votes in ([*_votes(record).values()], *left_out) if len(votes) > 1]
 
 
 def _votes(record: Record) -> Mapping[str, float]:
@@ -131,16 +146,21 @@ def _leads_by_rater(
 
 def _lead(record: Record, rater: str, measure: str) -> int:
     """1 if the model is closer to the other raters than this rater is, -1 if further, or else 0."""
-    answer = record.grades[0].measures.get(measure)
-    return -1 if answer is None else _lead_of(answer, rater, record.tags[VOTES])
+    grade, winner = record.grades[0], record.tags.get(WINNER)
+    answer = grade.measures.get(measure)
+    if winner:
+        picks = {Outcome.CORRECT: float(winner), Outcome.WRONG: 1 - float(winner), Outcome.TIE: 0.5}
+        answer = picks.get(grade.outcome)
+    return -1 if answer is None else _lead_of(answer, rater, record.tags[VOTES], bool(winner))
 
 
 @lru_cache(maxsize=4096)
-def _lead_of(answer: float, rater: str, tag: str) -> int:
+def _lead_of(answer: float, rater: str, tag: str, is_pair: bool) -> int:
     votes = _parse_votes(tag)
     others = [vote for name, vote in votes.items() if name != rater]
-    # On votes of 0 and 1, the squared error counts the votes that differ.
-    own, model = (math.hypot(*(x - vote for vote in others)) for x in (votes[rater], answer))
+    # On votes of 0 and 1, the squared error counts the votes that differ. A tie differs from both.
+    distance = operator.ne if is_pair else operator.sub
+    own, model = (math.hypot(*(distance(x, v) for v in others)) for x in (votes[rater], answer))
     return 0 if math.isclose(own, model, rel_tol=1e-12) else 1 if model < own else -1
 
 

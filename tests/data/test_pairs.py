@@ -196,7 +196,7 @@ def test_messages_that_were_saved_as_text_stay_text(tmp_path):
         (PAIR | {"rejected": []}, "the rejected response is empty"),
         ({"chosen": TRANSCRIPT + "a", "rejected": TRANSCRIPT}, "the rejected response is empty"),
         ({"chosen": TRANSCRIPT + "a", "rejected": "\n\nHuman: b"}, "share no turn"),
-        (PAIR | {"chosen": 4}, "chosen is not text"),
+        (PAIR | {"chosen": [BLUE | {"content": {"a": 4}}]}, "message 1 of chosen is not text"),
         (PAIR | {"chosen": "\ud83d"}, "chosen holds half of a character"),
         (PAIR | {"chosen": ["a", "b"]}, "message 1 of chosen lacks a role"),
         (PAIR | {"chosen": [ASK]}, "last message of chosen is not the assistant's"),

@@ -1,0 +1,132 @@
+"""The votes of several raters, from a column for each rater or from a row for each vote."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+import pydantic
+
+from rmtests.core.errors import UsageError
+from rmtests.core.messages import Conversation
+from rmtests.data.columns import Fields
+from rmtests.data.dataset import DataOptions, RowInfo, as_name
+from rmtests.data.source import fold_name
+
+# By rater: the name of the label's column, and the value in it.
+LabelCells = dict[str, tuple[str, Any]]
+# In place of a rater's name: the final label, which is nobody's vote.
+FINAL = ""
+
+
+class RaterOptions(DataOptions):
+    raters: list[str] = pydantic.Field(default_factory=list)
+
+    @pydantic.field_validator("raters", "criteria", check_fields=False)
+    @classmethod
+    def _are_distinct(cls, names: list[str]) -> list[str]:
+        if len({*map(fold_name, names)} - {""}) < len(names):
+            raise ValueError("it should name each column once")
+        return names
+
+    @pydantic.model_validator(mode="after")
+    def _has_one_layout(self) -> Self:
+        if self.raters and self.row_per_vote:
+            raise ValueError(
+                "Give `raters`, a column for each, or `rater` in `columns`, a row for each vote, "
+                "and not both"
+            )
+        return self
+
+    @property
+    def row_per_vote(self) -> bool:
+        return bool(self.columns.get("rater"))
+
+    @property
+    def has_raters(self) -> bool:
+        return bool(self.raters) or self.row_per_vote
+
+
+@dataclass(slots=True)
+class Rated:
+    """What people labelled: one response under one criterion, or a pair."""
+
+    info: RowInfo
+    prompt: Conversation
+    texts: tuple[str, ...]
+    # None if nobody labelled it, or if its raters are evenly split.
+    label: float | None
+    votes: dict[str, float]
+    where: str
+    group: str = ""
+
+
+def take_final(fields: Fields, role: str, raters: Sequence[str], read_as: str) -> LabelCells:
+    """A rater's column may be called `label` too. It is then one vote, and not the final label."""
+    name = fields.name_of(role)
+    if not name or name in {*map(fold_name, raters)} - fields.header.finder.reserved:
+        return {}
+    return {
+        FINAL: (
+            name,
+            fields.take(role) if fields.listed(role) else fields.take_column(name, read_as),
+        )
+    }
+
+
+def vote_columns(rater: str, criterion: str) -> list[str]:
+    """The names that the column of a rater's votes may have."""
+    orders = ((criterion, rater), (rater, criterion))
+    return [mark.join(order) for mark in "._" for order in orders] if criterion else [rater]
+
+
+def take_votes(fields: Fields, raters: Sequence[str], criterion: str = "") -> LabelCells:
+    return {
+        rater: (name, fields.take_column(name, "vote"))
+        for rater in raters
+        if (name := fields.first_of(map(fold_name, vote_columns(rater, criterion))))
+    }
+
+
+def take_rater(fields: Fields) -> str:
+    """Who voted, if each vote is a row. Call it once the row's labels are taken."""
+    row = fields.row
+    rater = as_name(fields.take("rater"), "rater", row) if fields.mapping.get("rater") else ""
+    if fields.read_as.get(fields.name_of("subset") or "") in ("label", "labels", "vote", "rater"):
+        raise row.error("the model is told the subset. Put this column in `slices`.")
+    return rater
+
+
+_Rated = TypeVar("_Rated", bound=Rated)
+
+
+def gather_votes(rows: list[_Rated]) -> list[_Rated]:
+    """Each item with all its votes, from a row for each vote."""
+    # An id that is never repeated names the vote, and not the item.
+    by_id = len({(one.info.id, one.texts) for one in rows}) < len(rows)
+    gathered: dict[object, _Rated] = {}
+    votes_so_far: Counter[object] = Counter()
+    varying: set[str] = set()
+    for one in rows:
+        if one.label is not None:
+            raise UsageError(
+                f"{one.where}: the label has no rater. Fill that in, or remove the row."
+            )
+        context = one.info.context
+        place = one.info.id if by_id else context.subset
+        key = (place, one.group, context.criterion, one.prompt, one.texts)
+        # A rater's second vote on the same texts is on a second copy of them.
+        votes_so_far[key, *one.votes] += 1
+        first = gathered.setdefault((key, votes_so_far[key, *one.votes]), one)
+        first.votes |= one.votes
+        varying |= differing_keys(first.info.context.columns, context.columns)
+    # A column that differs between votes, such as a rater's comment, could give the label away.
+    for one in gathered.values():
+        context = one.info.context
+        columns = {name: cell for name, cell in context.columns.items() if name not in varying}
+        one.info = one.info._replace(context=replace(context, columns=columns))
+    return list(gathered.values())
+
+
+def differing_keys(one: Mapping[str, Any], other: Mapping[str, Any]) -> set[str]:
+    return {name for name in one.keys() | other.keys() if one.get(name) != other.get(name)}
