@@ -245,6 +245,7 @@ def test_a_gitlab_pipeline_gets_a_file_to_include(rm, init):
         ([""], "DATA is empty"),
         (["support.csv", "--gate=support.acuracy>0.5"], "Did you mean 'accuracy'"),
         (["support.csv", "--name=a.b"], "cannot name a benchmark"),
+        (["support.csv", "--option=kind=3"], "no benchmark '3'"),
         (["rmbnch"], "Did you mean 'rmbench'"),
         (['judgebench={"split": null}'], "Leave that option out"),
         (["support.csv", "--bench=starter", "--name=starter"], "given twice"),
@@ -437,6 +438,35 @@ def test_the_kind_follows_from_the_columns(rm, init, header, row, arguments, kin
     assert config()["bench"]["a"]["kind"] == kind
 
 
+_PAIR = {"prompt": "q", "response_a": "Yes it is", "response_b": "No"}
+_WIDE = {"prompt": "q", "small": "No", "large": "Yes it is", "small_ok": False, "large_ok": True}
+
+
+@pytest.mark.parametrize(
+    ("row", "arguments", "metric"),
+    [
+        (_PAIR | {"votes": [{"for": "left"}]}, "--column=winner=votes.0.for", "accuracy"),
+        (_PAIR | {"r1": 2, "r2": 1, "r3": 1}, "--rater=r1 --rater=r2 --rater=r3", "accuracy"),
+        ({"chosen": "Yes it is", "rejected": "No"}, "--column=prompt=[]", "accuracy"),
+        (
+            _WIDE,
+            "--column=responses=small --column=responses=large "
+            "--column=labels=small_ok --column=labels=large_ok",
+            "within_prompt_auc",
+        ),
+    ],
+    ids=["a dot into a list", "raters of pairs", "no prompt", "a column for each model"],
+)
+def test_the_flags_describe_other_layouts(rm, init, row, arguments, metric):
+    init(write_rows(rm, "a.jsonl", [row]), *arguments.split())
+    assert rm("--rm-model=baseline:length").gates == {f"a.{metric}>0.5": "pass"}
+
+
+def test_raters_called_a_and_b_are_not_the_sides_of_a_pair(rm, init):
+    rm.write("a.csv", sheet("prompt,response,A,B", "pass,pass", "fail,fail"))
+    assert "read as labels" in init("a.csv", "--rater=A", "--rater=B")
+
+
 # A judge's own prompt.
 
 PAIRS = "prompt,left,right,vote\nq,Yes it is,No,a\nr,No,Yes it is,b\n"
@@ -511,6 +541,14 @@ def test_a_gold_answer_is_never_taken_for_the_response(rm, init):
     rm.write("judge.txt", "{prompt} {answer} {response}")
     init(*arguments)
     assert "placeholders" not in config()["models"]["judge"]
+
+
+@pytest.mark.parametrize("own", ["reply", "completion"])
+def test_a_missing_gold_answer_is_not_filled_with_the_response(rm, init, own):
+    rm.write("a.csv", sheet("prompt,reply,label", "pass", "fail"))
+    rm.write("judge.txt", f"{{answer}} {{{own}}}")
+    arguments = ("a.csv", "--column=response=reply", "--model=mine", "--template=judge.txt")
+    assert "{answer} is no variable" in init(*arguments, exits=4)
 
 
 def test_a_prompt_that_shows_steps_is_the_critics(rm, init):
@@ -665,6 +703,12 @@ def test_the_remedy_for_a_fault_of_the_data_works(rm, init, fault):
     rm.write("m.py", f"{MODELS}\ndef size(prompt, response): return len(response)")
     model = "doubts_step_one" if "steps" in fault else "size"
     assert rm(f"--rm-model=py:m.py:{model}", "--rm-probes=all", "--collect-only").ret == 0
+
+
+def test_the_remedy_for_a_sheet_with_no_prompt_works(rm, init):
+    rm.write("a.csv", "response,label\nYes it is,pass\nNo,fail\n")
+    remedy = re.search("no prompt, use `(.*?)`", init("a.csv", exits=4))
+    assert "read as labels" in init("a.csv", *shlex.split(remedy[1]))
 
 
 def test_the_remedy_for_a_second_data_set_is_its_json(rm, init):

@@ -34,10 +34,11 @@ _OWN_KINDS = ("pairs", "steps", "labels", "groups", "tasks")
 # A benchmark's name, alone or before its path or options.
 _NAMED = re.compile(r"\s*[A-Za-z0-9_-]+\s*(=.*)?", re.S)
 # How the readers' messages name an option: with a value in TOML, or alone.
-_SETTING = re.compile(r'\b[a-z_]+ = (\{("(\\.|[^"\\])*"|[^"}])*\}|"[^"]*"|true|false)')
+_SETTING = re.compile(r'\b[a-z_]+ = (\{("(\\.|[^"\\])*"|[^"}])*\}|"[^"]*"|\[\]|true|false)')
 _FLAG_OF_WORDS = {
     'PART = "YOUR COLUMN"': "--column PART=COLUMN",
     "as `labels`": "with `--kind labels`",
+    '(?<=") (in|to) `columns`': "",
     "`columns`": "--column",
     "`slices`": "--slice",
     "`raters`": "--rater",
@@ -147,6 +148,7 @@ class DataFlags:
         for role, name in _entries("--column", self.columns, "PART=COLUMN, as in prompt=question"):
             names[role] = [*dict.fromkeys([*names.get(role, ()), name])]
         columns = {role: each if len(each) > 1 else each[0] for role, each in names.items()}
+        columns |= {role: [] for role, name in columns.items() if name == "[]"}
         if columns and isinstance(table.get("columns"), dict):
             columns = table["columns"] | columns
         lists = {"slices": [*self.slices], "raters": [*self.raters]}
@@ -176,6 +178,8 @@ def _for_command(
             ((key, value),) = tomllib.loads(setting[0]).items()
         except tomllib.TOMLDecodeError:
             return setting[0]
+        if any(key in BENCHMARKS.load(kind).dataset_type.roles for kind in _OWN_KINDS):
+            key, value = "columns", {key: value}
         is_mapping = key == "columns" and isinstance(value, dict)
         if not has_flags:
             whole = {**table, key: table.get(key, {}) | value if is_mapping else value}
@@ -197,14 +201,16 @@ def _for_command(
 
 
 def _column_flags(mapping: Mapping[str, Any]) -> list[str]:
-    lists = {role: each if isinstance(each, list) else [each] for role, each in mapping.items()}
+    lists = {
+        role: each if each and isinstance(each, list) else [each] for role, each in mapping.items()
+    }
     return [shlex.join(["--column", f"{role}={name}"]) for role in lists for name in lists[role]]
 
 
 def detect_data(table: dict[str, Any], folder: Path, name: str | None = None) -> LoadedData:
     """Load the data as its `kind`, or else as the first kind that can read it."""
     if "kind" in table:
-        return _read_as(table["kind"], table, folder, name)
+        return _read_as(str(table["kind"]), table, folder, name)
     # Own data may have a published benchmark's columns, so that needs its name or no other reader.
     spelled = re.sub(r"[^a-z0-9]", "", table["path"].lower())
     published = [kind for kind in BENCHMARKS.built_in if kind not in _OWN_KINDS]

@@ -83,26 +83,28 @@ def _placeholders(
     text: str, given: Mapping[str, str], benches: Sequence[LoadedData]
 ) -> tuple[dict[str, str], set[str]]:
     """The option `placeholders`, and the variables that the prompt shows with it."""
-    known = {*COMMON_NAMES, *_UNDER_TEST, *given}
+    known = {*COMMON_NAMES, *_UNDER_TEST, "completion", *given}
     names, in_jinja = PlaceholderTemplate(text, "", {}, strict=False).variables, _jinja_names(text)
     if is_jinja := bool(in_jinja & known or not names):
         names = in_jinja
-    shown = {given.get(name, name) for name in names}
-    roles = {c.rpartition(".")[2]: role for data in benches for c, role in data.roles.items()}
+    shown = {{"completion": "response", **given}.get(name, name) for name in names}
+    read = [(c.rpartition(".")[2], role) for data in benches for c, role in data.roles.items()]
+    roles = {c: "" for data in benches for s in data.samples[:1] for c in s.context.columns}
+    roles |= {column.replace(" ", "_"): role for column, role in read}
+    # One of several columns that were joined is not the whole prompt.
+    is_joined = any([*data.roles.values()].count("prompt") > 1 for data in benches)
+    role_of = {name: roles.get(fold_name(name.removeprefix("columns."))) for name in names - known}
     # A judge must not learn which side is chosen, so the one that is shown first is A.
     sides = iter(_SIDES)
     renamed: dict[str, str] = {}
-    for name in sorted(names - known, key=lambda name: (text.find(f"{{{name}}}"), name)):
-        column = fold_name(name.removeprefix("columns."))
-        role = roles.get(column) or roles.get(column.replace("_", " "))
-        if role in ("chosen", "rejected"):
+    # Columns come first: beside the response's own column, {answer} is not the response.
+    for name in sorted(role_of, key=lambda n: (role_of[n] is None, text.find(f"{{{n}}}"), n)):
+        if (role := role_of[name]) is None:
+            variable = _usual_meaning(fold_name(name), shown)
+        elif role in ("chosen", "rejected"):
             variable = next(sides, None)
-        elif role or any(column in s.context.columns for data in benches for s in data.samples[:1]):
-            # One of several columns that were joined is not the whole.
-            is_whole = role != "prompt" or [*roles.values()].count(role) <= len(benches)
-            variable = _VARIABLE_OF_ROLE.get(role or "") if is_whole else None
         else:
-            variable = _usual_meaning(column, shown)
+            variable = None if role == "prompt" and is_joined else _VARIABLE_OF_ROLE.get(role)
         if variable:
             renamed[name] = variable
             shown.add(variable)
