@@ -12,7 +12,7 @@ import click
 
 import rmtests
 from rmtests.core.errors import UsageError
-from rmtests.core.files import write_atomically, writing
+from rmtests.core.files import short_path, write_atomically, writing
 from rmtests.core.text import printable, printable_lines
 from rmtests.settings import FLAGS
 
@@ -215,19 +215,60 @@ def diff(
 
 
 @commands.command()
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
-@click.option("--bench", "--rm-bench", metavar="NAME", help="Default: the first that all have.")
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
+@click.option("--model", "--rm-model", metavar="SPEC", multiple=True, help="Run this. Repeatable.")
+@click.option("--judge", metavar="SPEC", help="Run this judge, and each --model with its prompt.")
 @click.option("--metric", metavar="NAME", help="Such as code.accuracy. Default: the headline.")
+@_run_flags(*_DATA_AND_LIMITS, "gates", "skip_gates", "baseline", "probes", "dry_run", "results")
+@_run_flags("concurrency", "rpm", "version", "cache", "fresh", "resume")
 @_format_option
-def rank(runs: Sequence[str], bench: str | None, metric: str | None, output_format: str) -> None:
-    """Rank snapshots or results, and say which cannot be told from the best."""
-    from rmtests.reports import summary
+@click.option("--html", type=Path, metavar="FILE", help="Write the page with the chart here.")
+def rank(
+    runs: Sequence[str],
+    model: Sequence[str],
+    judge: str | None,
+    metric: str | None,
+    output_format: str,
+    html: Path | None,
+    **flags: Any,
+) -> int:
+    """Rank models by quality, and name the cheapest that passes the gates.
+
+    Each --model is run first, and the limits are for all of them together. A RUN is a snapshot or
+    the results of an earlier run. The first benchmark that all have is ranked.
+    """
+    from rmtests.reports.html import standalone_page
+    from rmtests.reports.ranking import ranking
+    from rmtests.reports.view import Section
     from rmtests.results.diff import open_sides
     from rmtests.results.ranking import rank
+    from rmtests.run.candidates import Candidates
     from rmtests.run.config import find_config
 
-    ranking = rank(open_sides(runs, find_config().folder, [bench] if bench else []), metric)
-    _show(output_format, ranking, lambda: summary.ranking(ranking))
+    config, has_models = find_config(), bool(model) or judge is not None
+    if has_models == bool(runs):
+        raise UsageError("Give either --model for each model to run, or the names of earlier runs.")
+    if not has_models:
+        for key in (key for key, value in flags.items() if value and key != "benches"):
+            raise UsageError(
+                f"--{FLAGS[key].name} is for models that run now. Give them as --model."
+            )
+        sides = open_sides(runs, config.folder, flags["benches"] or ())
+    else:
+        candidates = Candidates(model, judge, flags, config, metric)
+        if flags["dry_run"]:
+            print(printable_lines("\n".join(candidates.dry_run())))
+            return 0
+        html = html or candidates.folder / "ranking.html"
+        _write(html, standalone_page("This ranking has not finished", []), "--html")
+        sides = candidates.run()
+    document = rank(sides, metric)
+    _show(output_format, document, lambda: ranking(document))
+    if html:
+        _write(html, standalone_page("Ranking", [Section("", [*ranking(document)])]), "--html")
+        print(printable(f"Page: {short_path(html)}"), file=sys.stderr)
+    passes = [one["passes"] for one in document["ranking"]]
+    return int(has_models and False in passes and True not in passes)
 
 
 @commands.command()

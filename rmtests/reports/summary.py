@@ -1,4 +1,4 @@
-"""A run, a diff or a ranking as a whole, in the order that the terminal and Markdown share."""
+"""A run or a diff as a whole, in the order that the terminal and Markdown share."""
 
 import shlex
 from collections import Counter
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from rmtests.core.text import counted, listed
 from rmtests.reports import benchmarks, changes, probes, wording
-from rmtests.reports.benchmarks import INTERVAL, MAX_ROWS
+from rmtests.reports.benchmarks import MAX_ROWS
 from rmtests.reports.kinds import view_class
 from rmtests.reports.view import (
     Block,
@@ -24,7 +24,6 @@ from rmtests.reports.view import (
 )
 from rmtests.results.document import CHECK_NAME, Diff, GateEntry, Summary
 from rmtests.results.folder import Results
-from rmtests.results.ranking import Ranked, Ranking
 from rmtests.results.verdict import served_changes
 
 # The rows of a table in a summary, from its longest version to its shortest.
@@ -243,35 +242,3 @@ def provenance_section(run: RunView) -> Section:
         blocks.append(Section("This run, without its gates", [Note(command, "command")]))
     tag, menu = Entry(run.label, style="dim"), "" if run.label else "Provenance"
     return Section("Cost and provenance", blocks, tag, anchor=anchor("run", run.label), menu=menu)
-
-
-def ranking(document: Ranking) -> Iterator[Block]:
-    ranked, share = document["ranking"], document["share"]
-    on = counted(document["samples"], "sample")
-    if document["prompts"] < document["samples"]:
-        on += f" of {counted(document['prompts'], 'prompt')}"
-    if ranked:
-        metric = Entry(document["headline"] + (", %" if share else ""), INTERVAL)
-        headings = ("model", "against the best", metric, "difference", "cost")
-        rows = [_ranked_row(one, share, best=one is ranked[0]) for one in ranked]
-        yield TableView(headings, rows, f"{document['benchmark']}, on {on}", text_columns=2)
-    if len(ranked) > 1:
-        best, *others = ranked
-        if alike := listed([o["name"] for o in others if not o["differs_from_best"]], _MAX_NAMES):
-            yield Note(f"{best['name']} comes first, but cannot be told from {alike}.")
-        else:
-            yield Note(f"{best['name']} is better than every other model.")
-        yield Note(f"The tests are paired, and corrected for {len(ranked):,} models.", "dim")
-    for one in document["unranked"]:
-        yield Note(f"{one['name']} is not ranked. {one['reason']}", "warning")
-    yield from (Note(note) for note in document["notes"])
-
-
-def _ranked_row(one: Ranked, share: bool, *, best: bool) -> list[str | Entry]:
-    return [
-        Entry(one["name"], style="name"),
-        "best" if best else "worse" if one["differs_from_best"] else "cannot be told apart",
-        Entry(wording.number(one["value"], share), wording.interval(one["interval"], share)),
-        "" if best else wording.change(one["difference"], share),
-        wording.NULL if one["cost"] is None else wording.dollars(one["cost"]),
-    ]

@@ -94,7 +94,7 @@ class Series:
     # A "reference" is a dashed grey line. A bar's point is its top left corner.
     kind: Literal["line", "reference", "dots", "bars"] = "line"
     _: KW_ONLY
-    # A line's interval at each point.
+    # The interval at each point of a line, or at each dot.
     band: Sequence[Ends] = ()
     # The width of each bar, or the weight of each dot from 0 to 1.
     sizes: Sequence[float] = ()
@@ -112,7 +112,7 @@ class Chart:
     _: KW_ONLY
     # By default the axis fits the points.
     y_range: Ends | None = None
-    # For n = 1, 2, 4, 8 and so on.
+    # For costs, or for n = 1, 2, 4, 8 and so on.
     log_x: bool = False
     link: Entry | None = None
 

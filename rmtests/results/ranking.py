@@ -1,6 +1,6 @@
 """Several models on one benchmark: best first, and which cannot be told from the best."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from typing_extensions import TypedDict
@@ -12,8 +12,11 @@ from rmtests.results.bench_result import path_of
 from rmtests.results.comparison import Side
 from rmtests.results.diff import described
 from rmtests.results.document import FORMAT_VERSION
+from rmtests.results.folder import Results
 from rmtests.results.pairing import changed_inputs, pair
+from rmtests.results.served import several_models
 from rmtests.results.snapshot import Snapshot
+from rmtests.results.verdict import joined, seen_rows
 from rmtests.stats.estimates import Estimate, Table, estimate
 from rmtests.stats.metrics import Metric, Statistic
 from rmtests.stats.paired import Paired, compare
@@ -30,6 +33,12 @@ class Ranked(TypedDict):
     interval: list[float] | None
     # What its run paid for this benchmark, in US dollars. None for a snapshot, or with no price.
     cost: float | None
+    # As in its result file.
+    cost_per_1000_rows: float | None
+    latency: float | None
+    # Whether its run passed, and why. None for a snapshot, and for a run that nothing checked.
+    passes: bool | None
+    reason: str | None
     # Its value less the best's, and the paired 95% interval of that, corrected as `p_value` is.
     difference: float
     difference_interval: list[float] | None
@@ -57,6 +66,8 @@ class Ranking(TypedDict):
     level: float
     ranking: list[Ranked]
     unranked: list[Unranked]
+    # A name in `ranking`.
+    cheapest_passing: str | None
     notes: list[str]
 
 
@@ -103,7 +114,7 @@ def rank(sides: Sequence[Side], metric_name: str | None = None) -> Ranking:
     bench, *others = _shared_benchmarks(valid)
     snapshots = {side.name: side.snapshots[bench] for side in valid}
     records, notes = _common_samples(snapshots)
-    metric = _metric(next(iter(snapshots.values())), records[0], metric_name)
+    metric = metric_named(next(iter(snapshots.values())), records[0], metric_name)
     tables = [Table(each) for each in records]
     found = places(metric, tables)
     for at in sorted({*range(len(valid))} - {place.position for place in found}):
@@ -111,6 +122,8 @@ def rank(sides: Sequence[Side], metric_name: str | None = None) -> Ranking:
         unranked.append(Unranked(name=valid[at].name, reason=f"{metric.name} is null: {why}"))
     if others:
         notes.append(f"They also share {', '.join(others)}. Choose a benchmark with --bench.")
+    ranking = [_ranked(valid[place.position], bench, place) for place in found]
+    cheapest, remarks = _cheapest_passing(ranking, {side.name: side.results for side in valid})
     return Ranking(
         format_version=FORMAT_VERSION,
         benchmark=bench,
@@ -119,9 +132,10 @@ def rank(sides: Sequence[Side], metric_name: str | None = None) -> Ranking:
         samples=len(metric.scope.members),
         prompts=tables[0].count_prompts(metric.scope.members),
         level=LEVEL,
-        ranking=[_ranked(valid[place.position], bench, place) for place in found],
+        ranking=ranking,
         unranked=unranked,
-        notes=[*notes, *_cached(valid, bench)],
+        cheapest_passing=cheapest,
+        notes=[*notes, *_caveats(valid, bench), *remarks],
     )
 
 
@@ -162,7 +176,9 @@ def _common_samples(snapshots: dict[str, Snapshot]) -> tuple[list[list[Record]],
     return [[each[at] for at in common] for each in paired], notes
 
 
-def _metric(snapshot: Snapshot, records: list[Record], name: str | None) -> Metric | Statistic:
+def metric_named(
+    snapshot: Snapshot, records: Sequence[Record], name: str | None
+) -> Metric | Statistic:
     metrics = snapshot.metrics(records)
     tested = {path_of(metric): metric for metric in reversed(metrics) if metric.tested}
     if (name := name or snapshot.headline(records)) not in tested:
@@ -174,12 +190,19 @@ def _metric(snapshot: Snapshot, records: list[Record], name: str | None) -> Metr
 def _ranked(side: Side, bench: str, place: Place) -> Ranked:
     found, paired = place.estimate, place.paired
     assert found.value is not None
+    results = side.results
+    result = results.benches[bench] if results else None
+    checked = results if results and (results.summary["checked"] or results.fails) else None
     return Ranked(
         name=side.name,
         model=described(side)["model"],
         value=found.value,
         interval=list(found.interval) if found.interval else None,
-        cost=side.results.benches[bench]["cost"] if side.results else None,
+        cost=result["cost"] if result else None,
+        cost_per_1000_rows=result.get("cost_per_1000_rows") if result else None,
+        latency=result.get("latency") if result else None,
+        passes=not checked.fails if checked else None,
+        reason=joined(checked.summary["causes"] or ["It passes."]) if checked else None,
         difference=paired.change if paired else 0.0,
         difference_interval=list(paired.interval(place.level)) if paired else None,
         p_value=scaled_p_value(paired.p_value(), place.level) if paired else None,
@@ -187,7 +210,45 @@ def _ranked(side: Side, bench: str, place: Place) -> Ranked:
     )
 
 
-def _cached(sides: Sequence[Side], bench: str) -> Iterator[str]:
+def _caveats(sides: Sequence[Side], bench: str) -> Iterator[str]:
     used = ((side.name, side.results.benches[bench]) for side in sides if side.results)
     if names := [name for name, usage in used if usage["cached"] and usage["cost"] is not None]:
-        yield f"The cost leaves out answers that came from the cache, for {', '.join(names)}."
+        yield (
+            f"What was paid leaves out answers that came from the cache, for {', '.join(names)}. "
+            "The cost of 1,000 rows counts them."
+        )
+    for side in sides:
+        snapshot = side.snapshots[bench]
+        several = several_models(snapshot.provenance.get("served_by", ()))
+        yield from (f"{side.name}: {each}" for each in (*seen_rows({bench: snapshot}), *several))
+
+
+def _cheapest_passing(
+    ranking: Sequence[Ranked], results: Mapping[str, Results | None]
+) -> tuple[str | None, list[str]]:
+    """Its name, and what a reader must know about that choice."""
+    runs = {one["name"]: run for one in ranking if (run := results[one["name"]])}
+    checked = [one for one in ranking if one["passes"] is not None]
+    if not checked:
+        return None, [
+            "To find the cheapest that is good enough, run them with a gate."
+        ] if runs else []
+    gates = {frozenset(g["gate"] for g in runs[one["name"]].summary["gates"]) for one in checked}
+    if len(gates) > 1 and all(runs[one["name"]].summary["checked"] for one in checked):
+        return None, ["The runs had different gates, so none is named the cheapest that passes."]
+    if not (passing := [one for one in checked if one["passes"]]):
+        return None, ["No model passes the gates."]
+    costs = {one["name"]: one["cost_per_1000_rows"] for one in passing}
+    known = {name: cost for name, cost in costs.items() if cost is not None}
+    notes = []
+    if len(known) < len(costs) > 1:
+        unknown = ", ".join(name for name in costs if name not in known)
+        notes.append(f"These pass too, but have no known price: {unknown}.")
+        if not known:
+            known = {one["name"]: one["latency"] or 0.0 for one in passing}
+            notes = ["No model that passes has a known price, so the quickest counts as cheapest."]
+    name = min(known, key=known.__getitem__, default=passing[0]["name"])
+    for gate in runs[name].summary["gates"]:
+        if doubt := gate["warning"] or (gate["verdict"] != "pass" and gate["reason"].rstrip(".")):
+            notes.append(f"{name} passes {gate['gate']} with a warning: {doubt}.")
+    return name, notes

@@ -31,9 +31,11 @@ def records_name(benchmark: str, reference: str = "") -> str:
 
 def benchmarks_in(folder: Path) -> list[str]:
     if any((folder / name).exists() for name in _CHECKPOINT_FILES) and not _is_ours(folder):
+        spec = shlex.quote(f"hf:{folder}")
         raise UsageError(
             f"{folder} is a model's checkpoint, and holds no results. Run it first, with: pytest "
-            f"--rm-model {shlex.quote(f'hf:{folder}')} --rm-name NAME. Then give that NAME here."
+            f"--rm-model {spec} --rm-name NAME. Then give that NAME here. Or run and rank "
+            f"checkpoints in one step: rmtests rank --model {spec} --model ..."
         )
     return sorted(path.stem for path in folder.glob("[!.]*.json"))
 

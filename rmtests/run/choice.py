@@ -71,6 +71,8 @@ class BenchChoice:
             name, options = _split(entry, where)
             if isinstance(options.get("path"), str):
                 options["path"] = str(start / Path(options["path"]).expanduser())
+            if "trained_on" in options:
+                options["trained_on"] = _paths(options["trained_on"], start, name)
             spec = self._spec(name, options or self._listed_options(name), where)
             if _identity(specs.setdefault(name, spec)) != _identity(spec):
                 raise UsageError(
@@ -100,7 +102,17 @@ class BenchChoice:
                 f"{where}: {name!r} cannot name a benchmark. Use letters, digits, '_' and '-', "
                 f"and none of {', '.join(_RESERVED)}."
             )
-        return BenchSpec(name, kind, merged, self._config.folder, self._seed)
+        trained_on = _paths(merged.pop("trained_on", []), self._config.folder, name)
+        return BenchSpec(name, kind, merged, self._config.folder, self._seed, trained_on)
+
+
+def _paths(given: object, start: Path, bench: str) -> list[Path]:
+    paths: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(path, str | os.PathLike) and path for path in paths):
+        raise UsageError(
+            f"{bench}: trained_on should name a file or folder of training data, or a list of them."
+        )
+    return [start / Path(path).expanduser() for path in paths]
 
 
 def _identity(spec: BenchSpec) -> tuple[str, dict[str, Any]]:

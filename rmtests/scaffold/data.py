@@ -161,6 +161,8 @@ def _parse_bench(entry: str, config: Config) -> tuple[str | None, dict[str, Any]
     """Its name, and its table for the config."""
     (spec,) = BenchChoice([entry], config, 0).flagged.values()
     table = {"kind": spec.kind, **spec.options}
+    if spec.trained_on:
+        table["trained_on"] = [os.path.relpath(path, config.folder) for path in spec.trained_on]
     if has_null(table):
         raise UsageError(f"{spec.name}: the config cannot hold a null. Leave that option out.")
     if isinstance(path := table.get("path"), str):
@@ -253,7 +255,7 @@ def _detect_own_kind(table: dict[str, Any], folder: Path, name: str | None) -> L
 def _count_unknown_keys(kind: str, table: Mapping[str, Any]) -> int:
     benchmark = BENCHMARKS.load(kind)
     roles = table.get("columns", {}).keys() - benchmark.dataset_type.roles.keys()
-    return len(roles) + len(table.keys() - benchmark.options_type.model_fields.keys())
+    return len(roles) + len(table.keys() - {*benchmark.options_type.model_fields, "trained_on"})
 
 
 def _read_as(kind: str, table: dict[str, Any], folder: Path, name: str | None) -> LoadedData:

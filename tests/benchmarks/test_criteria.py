@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from scipy import stats
 
 from rmtests import UsageError, evaluate
 from tests.benchmarks.rows import judge, write
@@ -118,3 +119,90 @@ def test_unievals_scores_count_for_their_own_criteria(shared_data):
         evaluate(lambda response, unieval: unieval["naturalness"], data(rows=rows))
     result = evaluate(lambda response, unieval, criterion: unieval[criterion], data(rows=rows))
     assert round(result["overall_accuracy"]["spearman"], 3) == 0.577
+
+
+ONE_REPLY = prompt('Rate {response} as {"scores": {"naturalness": 3, …}}')
+
+
+def row_of(call):
+    return next(row for row in ROWS if f"Rate {row['response']} as" in call.text)
+
+
+@pytest.mark.parametrize("kind", ["labels", "groups"])
+@pytest.mark.parametrize(
+    ("field", "layout"),
+    [
+        ("scores.{criterion}", lambda scores: {"reason": "…", "scores": scores}),
+        ("{criterion}", lambda scores: {name.title(): score for name, score in scores.items()}),
+        ("{criterion}_score", lambda scores: {f"{n} score": s for n, s in scores.items()}),
+        ("{criterion}.score", lambda scores: {n: {"score": s} for n, s in scores.items()}),
+        (
+            "items.{criterion}.score",
+            lambda scores: {"items": [{"score": s, "name": n} for n, s in scores.items()][::-1]},
+        ),
+    ],
+)
+def test_one_reply_holds_all_criteria_and_is_paid_for_once(kind, field, layout):
+    def script(call):
+        return json.dumps(layout({name: row_of(call)[name] for name in CRITERIA}))
+
+    with judge(script, verdict_field=field, **ONE_REPLY) as (model, server):
+        result = evaluate(model, data(kind))
+    assert (len(server.calls), result["calls"]) == (len(ROWS), len(ROWS))
+    assert (result["coverage"], result["outcomes"]["wrong"]) == (1, 0)
+
+
+def test_criteria_in_one_reply_work_with_repeats_a_jury_and_the_cache(tmp_path):
+    def script(call):
+        row = row_of(call)
+        return json.dumps({name: row[name] for name in CRITERIA if name != "coherence"})
+
+    options = {"verdict_field": "{criterion}", "repeats": 3, **ONE_REPLY}
+    with judge(script, **options) as (model, server):
+        jury = {"model": [model, model | {"model": "other"}], "combine": "mean"}
+        first, again = (evaluate(jury, data(), version="1", cache=tmp_path) for _ in range(2))
+    assert (first["calls"], again["calls"], len(server.calls)) == (24, 0, 24)
+    for result in (first, again):
+        outcomes = {(case["criterion"], case["outcome"]) for case in result.cases()}
+        assert outcomes == {
+            ("naturalness", "correct"),
+            ("coherence", "unreadable"),
+            ("engagingness", "correct"),
+        }
+        assert "JSON field 'coherence'" in next(iter(result["reasons"]["unreadable"]))
+
+
+def test_a_field_for_each_criterion_needs_criteria():
+    bench = {"kind": "labels", "rows": ROWS, "columns": {"label": "coherence"}}
+    with (
+        judge(verdict_field="{criterion}", **ONE_REPLY) as (model, server),
+        pytest.raises(UsageError, match="needs a criterion, and this data has none"),
+    ):
+        evaluate(model, bench)
+    assert server.calls == []
+
+
+def test_topical_chat_in_one_reply_a_row_gives_each_criterion_its_correlation(shared_data):
+    (path,) = (shared_data / "topical-chat").glob("*.json")
+    rows = json.loads(path.read_bytes())
+    recorded = {row["source"] + row["system_output"]: row["predict_scores"] for row in rows}
+    names = list(rows[0]["scores"])
+    bench = {
+        "kind": "labels",
+        "path": path,
+        "columns": {"prompt": "source", "response": "system_output"},
+        "criteria": [f"scores.{name}" for name in names],
+    }
+    options = prompt("{prompt}{response}") | {"verdict_field": "scores.{criterion}"}
+    with judge(lambda call: json.dumps({"scores": recorded[call.text]}), **options) as (
+        model,
+        server,
+    ):
+        result = evaluate(model, bench)
+    assert (len(names), len(server.calls), result["coverage"]) == (6, 360, 1)
+    for name in names:
+        sides = [[row[key][name] for row in rows] for key in ("predict_scores", "scores")]
+        found = result["subset_accuracy"][name]
+        assert found["spearman"] == pytest.approx(stats.spearmanr(*sides).statistic, abs=1e-6)
+        assert found["pearson"] == pytest.approx(stats.pearsonr(*sides).statistic, abs=1e-6)
+    assert result["subset_accuracy"]["overall"]["spearman"] == pytest.approx(0.662583, abs=1e-6)

@@ -223,3 +223,24 @@ def test_from_the_config_with_replicas_a_replay_and_a_failed_start(rm, capsys):
     assert "still rewarded" in capsys.readouterr().out
     assert rm.pytester.runpytest_inprocess(*args, "--rm-margin=7").ret == 4
     assert json.loads((folder / "gates.json").read_text())["withdrawn"]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "verdict", "said"),
+    [
+        ([range(0, 30), range(30, 60), range(60, 85)], "better", "beats its best part"),
+        ([range(10), range(12), range(11, 40)], "undecided", "is not shown to beat its best part"),
+        ([range(0), range(40), range(45)], "worse", "is worse than its best part"),
+    ],
+)
+def test_a_jury_is_compared_with_its_best_member(wrong, verdict, said):
+    def member(misses):
+        return lambda prompt, response: (response == "good") != (int(prompt) in misses)
+
+    rows = [{"prompt": str(n), "chosen": "good", "rejected": "bad"} for n in range(200)]
+    result = evaluate({"model": list(map(member, wrong)), "combine": "majority"}, rows)
+    best, alone = result["against_best_part"], [part["alone"] for part in result["components"]]
+    assert best["name"] == result["components"][alone.index(max(alone))]["name"]
+    assert best["difference"] == pytest.approx(result["overall_accuracy"]["accuracy"] - max(alone))
+    assert (best["verdict"], said in " ".join(repr(result).split())) == (verdict, True)
+    assert (best["interval"][0] <= 0 <= best["interval"][1]) == (verdict == "undecided")

@@ -84,6 +84,7 @@ class Arguments:
         if self.convention is PYDANTIC_EVALS:
             # The fields of its context are found as the keys of **kwargs are.
             kwargs, self._parameters, self._required = {"ctx"}, (parameters := {}), {}
+            self._unread = frozenset()
         self._reads_kwargs = bool(kwargs - self._unread)
         self._looked_up = sorted(str(key) for owner, key in keys if owner in kwargs)
         self._takes_all_columns = self.convention is TRL and bool(kwargs)

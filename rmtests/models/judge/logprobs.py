@@ -53,12 +53,13 @@ def read_mean(
 ) -> float | None:
     """The mean of the labels' values, weighted by their probabilities at the verdict's `mark`.
 
-    `text` is the reply without its reasoning. If it names no label, its first word is the place.
+    `text` is the reply without its reasoning. If it has no label and no number, as with
+    "The answer", its first word is the place.
     """
     label = re.compile(rf"(?<![\w/])(?:{any_of(labels)})(?!\w)", re.IGNORECASE)
     in_tokens = _token_text(tokens, text)
     if mark.value is None:
-        if label.search(text):
+        if label.search(text) or re.search(r"\d", text):
             return None
         return _mean(_probabilities(tokens, first_word_at(in_tokens)), labels, None)
     in_mark = label.finditer(text, mark.start, mark.end)

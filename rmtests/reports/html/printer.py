@@ -189,7 +189,11 @@ class _Axis:
         return round(100 * min(max((value - low) / (high - low), 0), 1), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
-        if self.log:
+        if self.log and self.low != 1:
+            decades = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
+            values = [step * 10.0**decade for decade in decades for step in (1, 3)]
+            values = [value for value in values if self.low <= value <= self.high]
+        elif self.log:
             powers = range(math.ceil(math.log2(self.low)), math.floor(math.log2(self.high)) + 1)
             values = [2.0**power for power in powers[:: 1 + len(powers) // _MAX_LOG_TICKS]]
         else:
@@ -277,6 +281,9 @@ def _series(series: Series, x_axis: _Axis, y_axis: _Axis) -> Iterator[Markup]:
                 width, height = f"{round(x_axis.at(x + sizes[at]) - left, 2)}%", f"{y_axis.at(y)}%"
                 yield tag("rect", tooltip, x=f"{left}%", y=f"{top}%", width=width, height=height)
             else:
+                for low, high in series.band[at : at + 1] if kind == "dots" else ():
+                    y1, y2 = (f"{position(x, end)[1]}%" for end in (low, high))
+                    yield tag("line", x1=f"{left}%", x2=f"{left}%", y1=y1, y2=y2)
                 radius = round(3 + 6 * sizes[at] ** 0.5, 1) if sizes else 3
                 yield tag("circle", tooltip, cx=f"{left}%", cy=f"{top}%", r=radius)
     if kind in ("line", "reference"):
