@@ -60,7 +60,8 @@ class Timed:
 
 def pytest_run(folder: Path, *args: object, checkout: Path = ROOT) -> Timed:
     command = [sys.executable, "-m", "pytest", "-q", *map(str, args)]
-    env = os.environ | {"PYTHONPATH": str(checkout)}
+    # openevals, which only the tests need, brings a plugin that would slow down every reference.
+    env = os.environ | {"PYTHONPATH": str(checkout), "PYTEST_ADDOPTS": "-p no:langsmith_plugin"}
     start, cpu = time.time(), cpu_of_children()
     with (folder / "output.log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
@@ -191,6 +192,24 @@ def measure_wide(folder: Path, data: Path) -> None:
     report("  first call to last / ideal", span, ideal, 1.2)
 
 
+def measure_jury(folder: Path, data: Path) -> None:
+    """Three judges on one server, and then the same jury with one of them replaced."""
+    args = (write_bench(folder, data, COMPARED_SAMPLES), "--rm-version=1", "--rm-concurrency=144")
+    with judge(1) as url:
+        paid = 0
+        for members in (["a", "b", "c"], ["a", "b", "d"]):
+            jury = json.dumps({"model": members, "combine": "majority", "base_url": url})
+            run = pytest_run(folder, f"--rm-model={jury}", "--rm-probes=none", GATE, *args)
+            seen = stats_of(url)
+            calls, in_flight = seen["calls"] - paid, seen["peak_in_flight"]
+            print(f"jury of {', '.join(members)}: {calls:,} calls, at most {in_flight} in flight")
+            if paid:
+                report("  calls of the rerun / one member's", calls, paid / 3, 1, "")
+            else:
+                report("  whole command / ideal", run.seconds, calls / 144, 1.2)
+            paid += calls
+
+
 def measure_warm(folder: Path, data: Path) -> None:
     args = (write_bench(folder, data, FULL_SAMPLES), "--rm-version=1", "--rm-concurrency=144")
     with judge(0) as url:
@@ -280,6 +299,7 @@ def measure_replicas(folder: Path, data: Path) -> None:
 MEASURES = {
     "judge": measure_judge,
     "wide": measure_wide,
+    "jury": measure_jury,
     "warm": measure_warm,
     "small": measure_small,
     "pairs": measure_pairs,
