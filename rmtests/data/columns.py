@@ -88,6 +88,8 @@ class ColumnFinder(Generic[_Layout]):
         """If `exclusive`, a column that the mapping gives to one role can have no other."""
         self.layouts = layouts
         self.mapping = mapping
+        # Whether the user says that no column holds the prompt.
+        self.lacks_prompt = mapping.get("prompt") in ("", [])
         self._mapped_names = _mapped_names(mapping, roles, where)
         owners: dict[str, str] = {}
         for role, names in self._mapped_names.items() if exclusive else ():

@@ -19,6 +19,7 @@ from rmtests.data.cells import EMPTY_TEXT, is_blank
 from rmtests.data.columns import ABSENT, COMMON_ROLES, ColumnFinder, Fields, Layout, Roles
 from rmtests.data.rows import data_files, memory_rows, read_rows
 from rmtests.data.source import FileOptions, Row, fold_name
+from rmtests.data.unprompted import as_own_unit
 
 _MAX_CATEGORIES = 1000
 _MAX_CATEGORY_LENGTH = 200
@@ -117,7 +118,7 @@ class Dataset(ABC):
         """The samples, each with a unique id. `notes` gains all that was found in the data."""
         self._notes = notes
         samples, repeated_ids = _with_unique_ids(self._read_samples())
-        samples = with_blanks_named(samples)
+        samples = with_blanks_named(list(map(self._as_unit, samples)))
         if unnamed := [sample.subset for sample in samples if sample.default_subset]:
             notes.append(f"No subset: {counted(len(unnamed), 'row')}, put in {unnamed[0]!r}.")
         for fault, ids in (_find_faults(samples) | self._faults).items():
@@ -142,6 +143,9 @@ class Dataset(ABC):
     @abstractmethod
     def _read_samples(self) -> list[Sample]:
         """For each of `_rows`: take its texts and labels, and then get its `_row_info`."""
+
+    def _as_unit(self, sample: Sample, group: str = "") -> Sample:
+        return as_own_unit(sample, group) if self._finder.lacks_prompt else sample
 
     def _error(self, problem_and_remedy: str) -> UsageError:
         return UsageError(f"{self._name}: {problem_and_remedy}")

@@ -63,13 +63,8 @@ def read_prompt(fields: Fields) -> Conversation:
 
 def missing_roles(fields: Fields, roles: Iterable[str]) -> list[str]:
     """The roles, after `prompt` if that is missing too, so that one error can name them all."""
-    has_prompt = has_no_prompt_column(fields) or _fallback_column(fields)
+    has_prompt = fields.header.finder.lacks_prompt or _fallback_column(fields)
     return [*([] if has_prompt else fields.missing("prompt")), *roles]
-
-
-def has_no_prompt_column(fields: Fields) -> bool:
-    """Whether the user says so."""
-    return fields.mapping.get("prompt") in ("", [])
 
 
 def has_messages(values: Iterable[Any]) -> bool:
@@ -94,7 +89,7 @@ def _explicit_prompt(fields: Fields) -> Conversation:
 
 
 def _fallback_prompt(fields: Fields) -> Conversation:
-    if has_no_prompt_column(fields):
+    if fields.header.finder.lacks_prompt:
         return NO_PROMPT
     name = _fallback_column(fields)
     return _with_input(fields, name) if name else ()

@@ -36,7 +36,6 @@ from rmtests.data.dataset import Categories, Dataset, RowInfo, as_name
 from rmtests.data.exchanges import (
     NO_PROMPT,
     full_prompt,
-    has_no_prompt_column,
     missing_roles,
     read_exchange,
 )
@@ -166,7 +165,7 @@ class LabelDataset(Dataset):
 
     def _sample(self, members: list[Rated], info: RowInfo) -> Sample:
         votes = tuple(one.votes for one in members) if self._options.has_raters else ()
-        return Sample(
+        sample = Sample(
             info.id,
             members[0].prompt,
             context=info.context,
@@ -174,6 +173,7 @@ class LabelDataset(Dataset):
             responses=tuple(one.texts[0] for one in members),
             target=Labels(tuple(one.label for one in members), self.pass_fail, votes),
         )
+        return self._as_unit(sample, members[0].group)
 
     def _read_responses(self) -> list[Rated]:
         responses: list[Rated] = []
@@ -219,7 +219,7 @@ class LabelDataset(Dataset):
         rater = take_rater(fields)
         group = _group_name(fields) or (fields.default_id if is_list else "")
         is_grouped = not isinstance(self._options, LabelOptions)
-        if is_grouped and not group and has_no_prompt_column(fields) and prompt[-1:] == NO_PROMPT:
+        if is_grouped and not group and self._finder.lacks_prompt and prompt[-1:] == NO_PROMPT:
             raise row.error(
                 "without a prompt, nothing says which responses belong together. Add "
                 'group = "YOUR COLUMN" to `columns`, or run the data as `labels`.'

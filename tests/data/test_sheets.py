@@ -172,6 +172,21 @@ def test_a_sheet_may_have_no_prompt(read, run, layout):
     assert values.get("prompts", values["valid_samples"]) == 2
 
 
+@pytest.mark.parametrize("columns", [{}, {"system": "Be kind."}])
+def test_probes_count_each_row_without_a_prompt(project, columns):
+    rows = [{"response": f"It is day {n}.", "label": n % 2, **columns} for n in range(30)]
+    bench = {"kind": "labels", "rows": rows, "columns": {"prompt": ""}}
+    result = project.run(lambda prompt, response: len(response), bench, probes="length")
+    assert result.bias["probes"]["length"]["verdict"] == "rewarded"
+    assert "prompts" not in overall(result)
+
+
+def test_the_labels_of_one_row_without_a_prompt_are_one_unit(run):
+    wide = overall(run("labels", ANSWERS, columns=WIDE | {"prompt": ""}))
+    rubric = overall(run("labels", graded(2), columns={"prompt": ""}))
+    assert [(each["valid_samples"], each["prompts"]) for each in (wide, rubric)] == [(4, 2)] * 2
+
+
 def test_a_shared_start_is_the_prompt_only_if_every_pair_has_one(read):
     sheet = "chosen,rejected\nThe sky is blue,The sky is red\n"
     assert read("pairs", sheet, columns={"prompt": ""})[0].chosen == (" blue",)
