@@ -240,6 +240,12 @@ class LabelDataset(Dataset):
                 # In a column for each model, this model did not answer.
                 if columns and is_blank(text) and not votes:
                     continue
+                if (
+                    columns
+                    and fields.lookup(str(place)) is ABSENT
+                    and not self._options.allow_empty
+                ):
+                    raise fields.missing_error(["responses"], ", though it has a label")
                 scored[what], label = text, votes.pop(FINAL, None)
                 # A list is one group, whose id is the row's.
                 own = info._replace(id=f"{info.id}/{place}") if is_list and not is_grouped else info

@@ -87,8 +87,8 @@ MIN_MARGIN, REJECTED_BELOW = "min_margin", "rejected_below"
 
 
 class PairOptions(RaterOptions):
-    # The meaning of each vote that is not among the usual ones.
-    winners: dict[str, _Winner] = pydantic.Field(default_factory=dict)
+    # The meaning of each vote that is not among the usual ones. "" is a blank.
+    winners: dict[str, Literal[_Winner, ""]] = pydantic.Field(default_factory=dict)
 
     @pydantic.field_validator("winners", mode="before")
     @classmethod
@@ -104,18 +104,18 @@ class Pair(Rated):
 
     # The row as it is read if the start that both texts share is no prompt.
     unsplit: Exchange | None = None
-    earlier_digest: str = ""
+    # Its sample, if no vote can change that.
+    settled: Sample | None = None
 
     def sample(self) -> Sample:
         id, context, slices = self.info
-        return Sample(
+        return self.settled or Sample(
             id,
             self.prompt,
             context=context,
             slices=slices,
             responses=self.texts[::-1] if self.label == _B_WINS else self.texts,
             target=_FIRST_IS_CHOSEN,
-            earlier_digest=self.earlier_digest,
         )
 
 
@@ -143,7 +143,7 @@ class PairDataset(Dataset):
         # If one pair has no prompt, then others start with the same words only by chance.
         for pair in pairs if self._lacks_prompts else ():
             if pair.unsplit:
-                (pair.prompt, pair.texts), pair.earlier_digest = pair.unsplit, ""
+                (pair.prompt, pair.texts), pair.settled = pair.unsplit, None
         if self._options.has_raters:
             self.voted = pairs = gather_votes(pairs) if self._options.row_per_vote else pairs
             self._count_votes(pairs)
@@ -189,8 +189,7 @@ class PairDataset(Dataset):
         if unsplit and unsplit.prompt:
             pair.unsplit = unsplit._replace(prompt=full_prompt(fields, unsplit.prompt))
         if not has_vote:
-            earlier = with_format1_digest(pair.sample(), fields, tuple(sides.values()))
-            pair.earlier_digest = earlier.earlier_digest
+            pair.settled = with_format1_digest(pair.sample(), fields, tuple(sides.values()))
         return pair
 
     def _take_votes(self, fields: Fields) -> dict[str, float]:
@@ -198,10 +197,11 @@ class PairDataset(Dataset):
         raters, has_raters = self._options.raters, self._options.has_raters
         cells = take_final(fields, "winner", raters, "winner") | take_votes(fields, raters)
         rater = take_rater(fields) if has_raters else FINAL
+        words = {who: normalise_word(value) for who, (_, value) in cells.items()}
         return {
-            who or rater: _VOTE_VALUES[self._winner(vote, column, fields)]
-            for who, (column, value) in cells.items()
-            if (vote := normalise_word(value)) or not has_raters
+            who or rater: _VOTE_VALUES[self._winner(vote, cells[who][0], fields)]
+            for who, vote in words.items()
+            if self._options.winners.get(vote, vote) or not has_raters
         }
 
     def _winner(self, vote: str, column: str, fields: Fields) -> _Winner:
@@ -264,7 +264,8 @@ def take_sides(fields: Fields, layout: Layout, required: Sequence[str] = ()) -> 
     """The two responses by role. The row must have the `required` roles too."""
     first, second = ("a", "b") if layout is VOTES else ("chosen", "rejected")
     if missing := fields.missing(first, second, *required):
-        raise fields.missing_error(missing_roles(fields, missing))
+        detail = " (for the votes of several people, set `raters`)" if missing == ["winner"] else ""
+        raise fields.missing_error(missing_roles(fields, missing), detail)
     return {first: fields.take(first), second: fields.take(second)}
 
 

@@ -254,6 +254,11 @@ def test_the_majority_decides_a_pair(read, run):
     assert all(sample.context.columns == {} for sample in read("pairs", rows, raters=RATERS))
 
 
+def test_a_word_may_stand_for_no_vote(read):
+    [sample] = read("pairs", voted(("N/A", "b", "n/a")), raters=RATERS, winners={"n/a": ""})
+    assert sample.chosen == (SHORT,)
+
+
 def test_a_final_winner_overrules_the_votes(run):
     rows = voted((1, 1, 1), (1, 2, ""), (2, 2, 1), (1, 1, 1), winner=["b", "a", "", "tie"])
     result = run("pairs", rows, raters=RATERS)
@@ -338,6 +343,7 @@ def test_a_model_that_did_not_answer_is_left_out_unless_it_has_a_label(read, run
         ("?,,no,4,yes\n", {}, "row 3 .*response 'small' is empty.*allow_empty"),
         ("?,5,,4,yes\n", {}, "row 3 .*label is blank"),
         ("?,5,no,4,maybe\n", {}, "row 3 .*'maybe' in 'large_ok'"),
+        ("", {"responses": ["small", "big"]}, "row 1 .*'big' is missing, though it has a label"),
         ("", {"labels": ["small_ok"]}, "different numbers of columns"),
         ("", {"labels": ["small_ok", "small_ok"]}, "repeats a column"),
         ("", {"responses": ["small", "big"], "labels": ["small_ok", "big_ok"]}, "'big' is missing"),
