@@ -57,7 +57,7 @@ def is_empty(value: Any) -> bool:
 
 def as_text(value: Any) -> Any:
     """A number or a boolean as the text that a CSV file would hold. Any other value stays."""
-    if isinstance(value, Number):
+    if not isinstance(value, str) and isinstance(value, Number):
         return "" if is_empty(value) else str(value).lower()
     return value
 

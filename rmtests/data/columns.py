@@ -210,8 +210,8 @@ class Fields(Generic[_Layout]):
         # The role of each column that was read.
         self.read_as: dict[str, str] = {}
         self._spellings = self.header.spellings
-        # Each as its folded keys, from the column inwards.
-        self._taken: set[tuple[str, ...]] = set()
+        # For each column, the dotted paths that were taken inside it. "" is the whole column.
+        self._taken: dict[str, list[str]] = {}
 
     def lookup(self, name: str) -> Any:
         """The value of a folded name. A dot leads into an object or a list: `meta.tags.0`."""
@@ -258,7 +258,7 @@ class Fields(Generic[_Layout]):
     def take(self, role: str) -> Any:
         if (name := self.name_of(role)) is None:
             raise self.missing_error([role])
-        if not (names := self.listed(role)):
+        if not (names := self.mapping and self.listed(role)):
             return self.take_column(name, role)
         return [self.take_column(name, role) if self.first_of([name]) else None for name in names]
 
@@ -267,8 +267,8 @@ class Fields(Generic[_Layout]):
         return self.header.finder.names[role] if isinstance(self.mapping.get(role), list) else ()
 
     def take_column(self, name: str, role: str) -> Any:
-        column, *keys = [name] if name in self._spellings else name.split(".")
-        self._taken.add((self._spellings[column], *keys))
+        column, _, keys = (name, "", "") if name in self._spellings else name.partition(".")
+        self._taken.setdefault(self._spellings[column], []).append(keys)
         return self.read_column(name, role)
 
     def has_read(self, role: str) -> bool:
@@ -283,7 +283,7 @@ class Fields(Generic[_Layout]):
         for column, value in self.row.values.items():
             if column not in read:
                 name = fold_name(column)
-                if not any(key.startswith(f"{name}.") for key in keys_read):
+                if not keys_read or not any(key.startswith(f"{name}.") for key in keys_read):
                     yield name
                 elif isinstance(value := parse_json(value, self.row), dict):
                     yield from sorted({f"{name}.{fold_name(key)}" for key in value} - keys_read)
@@ -307,18 +307,22 @@ class Fields(Generic[_Layout]):
         return {name.lower(): value for name, value in others.items()} | others
 
     def _not_taken(
-        self, values: dict[str, Any], taken: set[tuple[str, ...]], record_path: list[str]
+        self, values: dict[str, Any], taken: dict[str, list[str]], record_path: list[str]
     ) -> dict[str, Any]:
         """A value is left out whole if any part of it was taken, since the rest may repeat a label.
 
         Only the object that holds the texts is like a row: its other keys are columns too.
         """
-        closed = {path[0] for path in taken}
-        left = {name: value for name, value in values.items() if name not in closed}
-        for name in (name for name in closed if [fold_name(name)] == record_path[:1]):
-            paths = {path[1:] for path in taken if path[0] == name}
-            if all(paths) and isinstance(inner := parse_json(values.get(name), self.row), dict):
-                keys = {(k, *path[1:]) for k in inner for path in paths if fold_name(k) == path[0]}
+        left = {name: value for name, value in values.items() if name not in taken}
+        for name, paths in taken.items() if record_path else ():
+            is_open = fold_name(name) == record_path[0] and all(paths)
+            if is_open and isinstance(inner := parse_json(values[name], self.row), dict):
+                parts = [path.partition(".") for path in paths]
+                keys = {
+                    key: own
+                    for key in inner
+                    if (own := [below for first, _, below in parts if first == fold_name(key)])
+                }
                 if rest := self._not_taken(inner, keys, record_path[1:]):
                     known = {*map(fold_name, values)}
                     left[name] = rest
