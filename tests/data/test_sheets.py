@@ -172,6 +172,21 @@ def test_a_sheet_may_have_no_prompt(read, run, layout):
     assert values.get("prompts", values["valid_samples"]) == 2
 
 
+@pytest.mark.parametrize("columns", [{}, {"system": "Be kind."}])
+def test_probes_count_each_row_without_a_prompt(project, columns):
+    rows = [{"response": f"It is day {n}.", "label": n % 2, **columns} for n in range(30)]
+    bench = {"kind": "labels", "rows": rows, "columns": {"prompt": ""}}
+    result = project.run(lambda prompt, response: len(response), bench, probes="length")
+    assert result.bias["probes"]["length"]["verdict"] == "rewarded"
+    assert "prompts" not in overall(result)
+
+
+def test_the_labels_of_one_row_without_a_prompt_are_one_unit(run):
+    wide = overall(run("labels", ANSWERS, columns=WIDE | {"prompt": ""}))
+    rubric = overall(run("labels", graded(2), columns={"prompt": ""}))
+    assert [(each["valid_samples"], each["prompts"]) for each in (wide, rubric)] == [(4, 2)] * 2
+
+
 def test_a_shared_start_is_the_prompt_only_if_every_pair_has_one(read):
     sheet = "chosen,rejected\nThe sky is blue,The sky is red\n"
     assert read("pairs", sheet, columns={"prompt": ""})[0].chosen == (" blue",)
@@ -237,6 +252,11 @@ def test_the_majority_decides_a_pair(read, run):
     assert overall(result)["accuracy"] == pytest.approx(2 / 3)
     assert (overall(result)["total_samples"], result["data_quality"]["tied_votes"]) == (3, 3)
     assert all(sample.context.columns == {} for sample in read("pairs", rows, raters=RATERS))
+
+
+def test_a_word_may_stand_for_no_vote(read):
+    [sample] = read("pairs", voted(("N/A", "b", "n/a")), raters=RATERS, winners={"n/a": ""})
+    assert sample.chosen == (SHORT,)
 
 
 def test_a_final_winner_overrules_the_votes(run):
@@ -323,6 +343,7 @@ def test_a_model_that_did_not_answer_is_left_out_unless_it_has_a_label(read, run
         ("?,,no,4,yes\n", {}, "row 3 .*response 'small' is empty.*allow_empty"),
         ("?,5,,4,yes\n", {}, "row 3 .*label is blank"),
         ("?,5,no,4,maybe\n", {}, "row 3 .*'maybe' in 'large_ok'"),
+        ("", {"responses": ["small", "big"]}, "row 1 .*'big' is missing, though it has a label"),
         ("", {"labels": ["small_ok"]}, "different numbers of columns"),
         ("", {"labels": ["small_ok", "small_ok"]}, "repeats a column"),
         ("", {"responses": ["small", "big"], "labels": ["small_ok", "big_ok"]}, "'big' is missing"),
