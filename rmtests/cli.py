@@ -340,23 +340,36 @@ def remeasure(old: str, new: str, **flags: Any) -> int:
 @commands.command()
 @click.argument("results")
 @click.argument("sheets", metavar="[FILE]...", type=Path, nargs=-1)
-@click.option("--out", type=Path, metavar="FILE", help="The sheet to draw. Default: review.csv.")
+@click.option("--bench", "--rm-bench", metavar="NAME", help="Only this benchmark of the run.")
+@click.option(
+    "--out",
+    type=Path,
+    metavar="FILE",
+    help="The sheet to draw (default: review.csv), or with --read the copy of the data.",
+)
 @click.option("--rows", type=click.IntRange(min=1), metavar="N", help="Its rows. Default: 30.")
 @click.option("--read", is_flag=True, help="Read the labelled FILEs, one for each person.")
-@click.option("--encoding", default="utf-8-sig", help="Their encoding, if it is not UTF-8.")
-@click.option("--json", "as_json", is_flag=True, help="Print the agreement as JSON.")
+@click.option("--data", type=Path, metavar="FILE", help="The data to copy. Default: the run's.")
+@click.option("--encoding", default="utf-8-sig", help="The FILEs' encoding, if it is not UTF-8.")
+@click.option("--json", "as_json", is_flag=True, help="Print what was read as JSON.")
 def review(results: str, sheets: Sequence[Path], read: bool, **flags: Any) -> None:
-    """Draw a blind sheet for people to label, or read it back and report their agreement."""
+    """Draw a blind sheet for people to label, or read it back.
+
+    For labels and groups, the answers go into a copy of the data. For pairs, it reports how they
+    agree with the model.
+    """
     from rmtests.mitigation import review
 
     if read != bool(sheets) or Path(results).suffix.lower() == ".csv":
         raise UsageError("To read labelled sheets, write: rmtests review RESULTS --read FILE...")
     if not read:
-        review.draw_sheet(results, flags["out"] or Path("review.csv"), flags["rows"])
-    elif flags["out"] or flags["rows"]:
-        raise UsageError("--out and --rows draw a sheet, and --read reads one. Do one at a time.")
+        review.draw_sheet(
+            results, flags["bench"], flags["out"] or Path("review.csv"), flags["rows"]
+        )
+    elif flags["rows"]:
+        raise UsageError("--rows draws a sheet, and --read reads one. Do one at a time.")
     else:
-        review.report_agreement(results, sheets, flags["encoding"], as_json=flags["as_json"])
+        review.read_sheets(results, sheets, flags)
 
 
 # With the logs of a training run.

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,7 +22,7 @@ from rmtests.stats import labels as agreement
 from rmtests.stats import raters
 from rmtests.stats.estimates import Table
 from rmtests.stats.intervals import Clusters, student_interval
-from rmtests.stats.labels import PASSED, SCORE, UNLABELLED, corrected_pass_rate
+from rmtests.stats.labels import PASSED, PICKED, SCORE, UNLABELLED, corrected_pass_rate
 from rmtests.stats.metrics import Bounds, Fit, Metric, Scope, Statistic, Term, scopes
 from rmtests.stats.scores import best_of_n, is_flat, with_ties_exact, within_prompt_auc
 
@@ -58,6 +59,14 @@ class PointwiseBenchmark(OwnDataBenchmark):
 
     def chance(self, cell: Cell) -> None:
         """None: a random guess has no score, which most of these metrics need."""
+
+    def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
+        super().extend_result(result, records)
+        # With these, `rmtests review` reads the data again.
+        options = {key: value for key, value in self.spec.options.items() if key != "rows"}
+        if "path" in options:
+            options["path"] = str(options["path"]).removeprefix(f"{self.spec.folder}{os.sep}")
+        result["data_options"] = options
 
 
 class LabelledResponses(PointwiseBenchmark):
@@ -121,7 +130,9 @@ class LabelledResponses(PointwiseBenchmark):
         if not pass_fail:
             label_metrics = partial(agreement.numeric_metrics, ends=agreement.label_range(records))
         has_raters = any(raters.VOTES in record.tags for record in records)
-        unlabelled = next((r.tags[UNLABELLED] for r in records if UNLABELLED in r.tags), None)
+        unlabelled = next(
+            filter(None, (r.tags.get(UNLABELLED) or r.tags.get(PICKED) for r in records)), None
+        )
         for scope in scopes(records):
             yield from label_metrics(scope, records)
             if has_raters:
@@ -161,6 +172,8 @@ class LabelledResponses(PointwiseBenchmark):
         tags = {}
         if label is not None:
             tags[agreement.LABEL] = agreement.label_tag(label, pass_fail=target.pass_fail)
+        if "picked" in target.reviews:
+            tags[PICKED] = self.options.unlabelled or ""
         if votes:
             tags[raters.VOTES] = raters.votes_tag(votes)
             tags[raters.EPSILON] = repr(self.options.epsilon)

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from rmtests.core.messages import Trajectory, as_messages, prompt_text, tools_of
 from rmtests.core.questions import Answer, Compare, FindError, Question, RateSteps, Score, Verdict
-from rmtests.core.samples import Cell, Grade, Labels, Outcome
+from rmtests.core.samples import Cell, Grade, Labels, MissingPrompt, Outcome
 from rmtests.core.secrets import hide_known_secrets
 
 FORMAT_VERSION = 1
@@ -57,6 +57,8 @@ class CaseLine(TypedDict):
     outcome: str
     credit: float
     prompt: str
+    # For a row without a prompt: its `Sample.prompt_digest`.
+    unit: NotRequired[str]
     # The prompt, if it is more than one plain turn of the user.
     messages: NotRequired[list[dict[str, Any]]]
     tools: NotRequired[list[Any]]
@@ -67,6 +69,9 @@ class CaseLine(TypedDict):
     # In place of chosen and rejected ones: responses with a label each, or None for no label.
     responses: NotRequired[list[str]]
     labels: NotRequired[list[float | None]]
+    # For each response: the raters' votes, and what a review did to its label.
+    votes: NotRequired[list[list[float]]]
+    reviews: NotRequired[list[str]]
     pass_fail: NotRequired[bool]
     criterion: NotRequired[str]
     # For each response its messages, or None if it is plain text. Its text is their transcript.
@@ -143,6 +148,8 @@ class Case:
 
 def _add_messages(line: CaseLine, cell: Cell) -> None:
     prompt = cell.sample.prompt
+    if isinstance(prompt, MissingPrompt):
+        line["unit"] = prompt.unit
     if [turn.role for turn in prompt] != ["user"] or prompt[0].details:
         line["messages"] = as_messages(prompt)
     if tools := tools_of(prompt):
@@ -163,6 +170,10 @@ def _add_target(line: CaseLine, cell: Cell) -> None:
     if isinstance(target, Labels) and _is_labelled(cell):
         line["responses"] = list(map(str, sample.responses))
         line["labels"], line["pass_fail"] = list(target.values), target.pass_fail
+        if target.votes:
+            line["votes"] = [list(votes.values()) for votes in target.votes]
+        if target.reviews:
+            line["reviews"] = list(target.reviews)
 
 
 def _is_labelled(cell: Cell) -> bool:

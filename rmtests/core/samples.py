@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from types import MappingProxyType
+from typing import Literal
 
-from rmtests.core.messages import Conversation, response_key
+from rmtests.core.messages import Conversation, Message, response_key
 from rmtests.core.questions import NO_CONTEXT, Context
 from rmtests.core.text import digest
 
@@ -17,6 +18,10 @@ class Preference:
     chosen: int = 0
 
 
+# What `rmtests review` did to a label. A "picked" one was added to a row that had none.
+Review = Literal["", "confirmed", "corrected", "picked"]
+
+
 @dataclass(frozen=True, slots=True)
 class Labels:
     """A label for each response: 1 for a pass and 0 for a fail, or a number on a scale."""
@@ -26,6 +31,8 @@ class Labels:
     pass_fail: bool = True
     # For each response, each rater's label by the rater's name. Empty if the data names no raters.
     votes: tuple[Mapping[str, float], ...] = ()
+    # For each response. Empty if none was reviewed.
+    reviews: tuple[Review, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +63,28 @@ def better_and_worse(
         tuple(response for response, value in labelled if value == best),
         tuple(response for response, value in labelled if value == worst),
     )
+
+
+class MissingPrompt(tuple[Message, ...]):
+    """The turns of a row without a prompt. Statistics and probes count by prompt, so it equals
+    only the prompt of a row in the same unit."""
+
+    unit = ""
+
+    @classmethod
+    def of(cls, turns: Conversation, unit: str) -> "MissingPrompt":
+        prompt = cls(turns)
+        prompt.unit = unit
+        return prompt
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and getattr(other, "unit", "") == self.unit
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.unit)
 
 
 # The subset or slice of samples that have none while others do.
@@ -147,6 +176,8 @@ class Sample:
 
         Empty for a prompt without text, which ties no samples together.
         """
+        if isinstance(self.prompt, MissingPrompt):
+            return self.prompt.unit
         return digest(self.prompt)[:12] if any(turn.content for turn in self.prompt) else ""
 
 

@@ -13,13 +13,12 @@ import pydantic
 
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import NO_CONTEXT, Context
-from rmtests.core.samples import BLANK, Labels, Preference, Sample, with_blanks_named
-from rmtests.core.text import counted, printable
+from rmtests.core.samples import BLANK, Labels, MissingPrompt, Preference, Sample, with_blanks_named
+from rmtests.core.text import counted, digest, printable
 from rmtests.data.cells import EMPTY_TEXT, is_blank
 from rmtests.data.columns import ABSENT, COMMON_ROLES, ColumnFinder, Fields, Layout, Roles
 from rmtests.data.rows import data_files, memory_rows, read_rows
 from rmtests.data.source import FileOptions, Row, fold_name
-from rmtests.data.unprompted import as_own_unit
 
 _MAX_CATEGORIES = 1000
 _MAX_CATEGORY_LENGTH = 200
@@ -37,6 +36,11 @@ _FAULT_NOTES = {
     "unanswered_rows": "A response and its label are both blank: {}. That response is left out.",
     "overruled_votes": "The final label differs from the raters' votes: {}. The final label is "
     "used.",
+    "corrected_labels": "Labels that a review corrected: {}. It looked mostly where the model "
+    "disagreed, so errors that the model shares remain, and its agreement and any "
+    "corrected_pass_rate lean its way.",
+    "picked_rows": "Rows that a review picked for labelling: {}. They are no random draw, so "
+    "corrected_pass_rate counts them as unlabelled. In the other metrics they are hard cases.",
 }
 
 
@@ -145,7 +149,13 @@ class Dataset(ABC):
         """For each of `_rows`: take its texts and labels, and then get its `_row_info`."""
 
     def _as_unit(self, sample: Sample, group: str = "") -> Sample:
-        return as_own_unit(sample, group) if self._finder.lacks_prompt else sample
+        """Without a prompt, only samples of one group, or else with the same texts, are a unit."""
+        if not self._finder.lacks_prompt or isinstance(sample.prompt, MissingPrompt):
+            return sample
+        if any(turn.content for turn in sample.prompt if turn.role != "system"):
+            return sample
+        unit = digest(group or sorted([*sample.responses, *sample.steps]))[:12]
+        return replace(sample, prompt=MissingPrompt.of(sample.prompt, unit))
 
     def _error(self, problem_and_remedy: str) -> UsageError:
         return UsageError(f"{self._name}: {problem_and_remedy}")
@@ -153,7 +163,7 @@ class Dataset(ABC):
     def _rows(self) -> Iterator[Fields]:
         # A row may lack such a column, but if all do, its name is wrong.
         unseen = [role for role in _OPTIONAL_ROLES if self._source.columns.get(role)]
-        for id_prefix, row in self._source_rows():
+        for id_prefix, row in self._source_rows(self._expected):
             fields = Fields(row, self._finder, f"{id_prefix}row-{row.number}")
             yield fields
             unseen = unseen and fields.missing(*unseen)
@@ -204,9 +214,13 @@ class Dataset(ABC):
         joined = {title: printable(", ".join(names), 400) for title, names in lists.items()}
         return " ".join(f"{title}: {names}." for title, names in joined.items() if names)
 
-    def _source_rows(self) -> Iterator[tuple[str, Row]]:
+    def rows_as_saved(self) -> Iterator[Row]:
+        """With each column's name as the file spells it."""
+        return (row for _, row in self._source_rows(()))
+
+    def _source_rows(self, expected: Sequence[str]) -> Iterator[tuple[str, Row]]:
         """Each row, with a prefix for its id that tells its file from the others."""
-        options, expected, notes = self._source, self._expected, self._notes
+        options, notes = self._source, self._notes
         if options.rows is not None:
             rows = memory_rows(options.rows, f"The rows of {self._name}", expected)
             yield from (("", row) for row in rows)
@@ -222,7 +236,7 @@ class Dataset(ABC):
         if len(files) > 1:
             names = printable(", ".join(file.name for file in files), 200)
             notes.append(f"{counted(len(files), 'file')} were read as one data set: {names}.")
-        root, likely = Path(os.path.commonpath(files)), self._finder.likely()
+        root, likely = Path(os.path.commonpath(files)), [*self._finder.likely(), *self._expected]
         for file in files:
             prefix = f"{file.relative_to(root).as_posix()}/" if len(files) > 1 else ""
             rows = read_rows(file, expected=expected, likely=likely, options=options, notes=notes)

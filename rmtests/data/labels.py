@@ -1,22 +1,23 @@
 """Reading labelled responses: one by one for `labels`, or gathered by prompt for `groups`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import pydantic
 
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Context
-from rmtests.core.samples import Labels, Sample
+from rmtests.core.samples import Labels, Review, Sample
 from rmtests.core.text import counted, printable
 from rmtests.data.cells import (
     PASS_OR_FAIL,
     Label,
     is_blank,
+    is_empty,
     normalise_word,
     parse_json,
     parse_label,
@@ -43,6 +44,7 @@ from rmtests.data.source import Row, fold_name
 from rmtests.data.votes import (
     FINAL,
     LabelCells,
+    LabelPlace,
     Rated,
     RaterOptions,
     differing_keys,
@@ -53,6 +55,8 @@ from rmtests.data.votes import (
     vote_columns,
 )
 
+# `rmtests review` adds it to its copy of the data.
+REVIEW_COLUMN = "rm_review"
 LABEL_ROLES: Roles = {
     **COMMON_ROLES,
     "response": ("response", "completion", "output", "messages", "conversations"),
@@ -63,6 +67,7 @@ LABEL_ROLES: Roles = {
     "criterion": ("criterion",),
     "rater": (),
     "group": (),
+    "review": (REVIEW_COLUMN,),
 }
 
 
@@ -80,6 +85,7 @@ _UNLABELLED_ADVICE = (
     ' To estimate the pass rate of such rows, set unlabelled = "same" if the labelled rows are a '
     'random draw of the same traffic, or "other" if they were picked.'
 )
+_REVIEW_FAULTS = {"corrected": "corrected_labels", "picked": "picked_rows"}
 _RUBRIC_NAME_KEYS = ("criterion", "name", "text")
 _RUBRIC_LABEL_KEYS = ("label", "met", "criteria_met", "pass", "score")
 
@@ -135,16 +141,11 @@ class LabelDataset(Dataset):
         self._criteria = Categories("criterion", remedy)
         # The place of the first word for pass or fail, and of the first number beyond 0 and 1.
         self._first_word = self._first_number = ""
-        if (
-            len(
-                {
-                    len(v)
-                    for role, v in options.columns.items()
-                    if role != "prompt" and isinstance(v, list)
-                }
-            )
-            > 1
-        ):
+        # A cell that holds each label, by its column and by none, for a review to spell it alike.
+        self._spellings: dict[tuple[str, float], Any] = {}
+        self.label_values = options.label_values
+        lists = (options.columns.get(role) for role in ("responses", "labels"))
+        if len({len(names) for names in lists if isinstance(names, list)}) > 1:
             raise self._error(
                 "`responses` and `labels` have different numbers of columns. Name a column of "
                 "labels for each column of responses, in the same order."
@@ -155,7 +156,7 @@ class LabelDataset(Dataset):
         return not self._first_number
 
     def _read_samples(self) -> list[Sample]:
-        responses = self._read_responses()
+        responses = self.read_responses()
         if split := sum(one.label is None and bool(one.votes) for one in responses):
             self._notes.append(
                 f"Evenly split votes: {counted(split, 'response')} without a label, counted only "
@@ -165,20 +166,22 @@ class LabelDataset(Dataset):
 
     def _sample(self, members: list[Rated], info: RowInfo) -> Sample:
         votes = tuple(one.votes for one in members) if self._options.has_raters else ()
+        reviews = tuple(one.review for one in members)
+        labels = tuple(one.label for one in members)
         sample = Sample(
             info.id,
             members[0].prompt,
             context=info.context,
             slices=info.slices,
             responses=tuple(one.texts[0] for one in members),
-            target=Labels(tuple(one.label for one in members), self.pass_fail, votes),
+            target=Labels(labels, self.pass_fail, votes, reviews if any(reviews) else ()),
         )
         return self._as_unit(sample, members[0].group)
 
-    def _read_responses(self) -> list[Rated]:
+    def read_responses(self) -> list[Rated]:
         responses: list[Rated] = []
-        for fields in self._rows():
-            responses += self._responses_in(fields)
+        for number, fields in enumerate(self._rows()):
+            responses += self._responses_in(fields, number)
         if unseen := list(self._label_columns.unseen):
             remedy = "Name only these in `raters` and `criteria`."
             raise fields.absence_error(unseen, " from every row", remedy)
@@ -186,7 +189,11 @@ class LabelDataset(Dataset):
             responses = gather_votes(responses)
         overruled = []
         for one in responses:
-            voted = self._consensus(one)
+            voted = self.consensus(one.votes.values())
+            if one.reviewed_label is not None:
+                one.label = one.reviewed_label
+            if fault := _REVIEW_FAULTS.get(one.review):
+                self._faults.setdefault(fault, []).append(printable(one.info.id, 100))
             if one.label is None and not (one.votes or self._allows_blanks):
                 advice = _UNLABELLED_ADVICE if isinstance(self._options, LabelOptions) else ""
                 raise UsageError(
@@ -204,7 +211,7 @@ class LabelDataset(Dataset):
         self._check_classes(responses)
         return responses
 
-    def _responses_in(self, fields: Fields) -> Iterator[Rated]:
+    def _responses_in(self, fields: Fields, number: int) -> Iterator[Rated]:
         row, is_list = fields.row, fields.header.layout is _LIST
         by_criterion = self._label_columns.take(fields)
         missing = fields.missing("responses" if is_list else "response")
@@ -225,6 +232,7 @@ class LabelDataset(Dataset):
                 'group = "YOUR COLUMN" to `columns`, or run the data as `labels`.'
             )
         rubric = _rubric_without_verdicts(fields)
+        marks = parse_json(fields.take("review"), row) if fields.name_of("review") else None
         row_info = self._row_info(fields)
         if rubric:
             context = replace(row_info.context, columns={**row_info.context.columns, **rubric})
@@ -234,7 +242,7 @@ class LabelDataset(Dataset):
         for criterion in by_criterion:
             info, cells = self._with_criterion(row_info, criterion, row), criterion.cells
             by_response = _split_label_lists(cells, len(texts), fields) if is_list else [cells]
-            places = columns or range(1, len(texts) + 1)
+            places: Sequence[int | str] = columns or range(1, len(texts) + 1)
             for place, what, text, own_cells in zip(places, given, texts, by_response, strict=True):
                 votes = self._parse_labels(own_cells, row, rater)
                 # In a column for each model, this model did not answer.
@@ -249,10 +257,53 @@ class LabelDataset(Dataset):
                 scored[what], label = text, votes.pop(FINAL, None)
                 # A list is one group, whose id is the row's.
                 own = info._replace(id=f"{info.id}/{place}") if is_list and not is_grouped else info
-                yield Rated(own, prompt, (text,), label, votes, row.where, group)
+                one = Rated(own, prompt, (text,), label, votes, row.where, group)
+                one.place = self._place(
+                    fields, number, criterion, own_cells, place if is_list else ""
+                )
+                mark = marks.get(one.place.name) if isinstance(marks, dict) else marks
+                if not is_empty(mark):
+                    one.review, one.reviewed_label = self._parse_review(str(mark), row)
+                yield one
         self._check_not_empty(row_info.id, scored, row)
         if len(scored) < len(given):
             self._faults.setdefault("unanswered_rows", []).append(printable(row_info.id, 100))
+
+    def _place(
+        self,
+        fields: Fields,
+        row: int,
+        criterion: _Criterion,
+        cells: LabelCells,
+        response: int | str,
+    ) -> LabelPlace:
+        """`response` is its number in a list, its column, or empty if it is the row's only one."""
+        name = "/".join(map(str, filter(None, (criterion.item or criterion.name, response))))
+        column, keys = fold_name(cells[FINAL][0]) if FINAL in cells else "", []
+        if self._options.row_per_vote or criterion.item:
+            pass  # The column holds a vote, or a whole rubric.
+        elif column in fields.read_as:
+            keys = column.split(".") + ([str(response - 1)] if isinstance(response, int) else [])
+        elif not name and fields.lookup("label") is ABSENT and "label" not in fields.mapping:
+            keys = ["label"]
+        return LabelPlace(row, keys, name)
+
+    def _parse_review(self, mark: str, row: Row) -> tuple[Review, float | None]:
+        word, _, label = (part.strip() for part in mark.partition(":"))
+        if word.casefold() not in get_args(Review):
+            raise row.error(
+                f"{REVIEW_COLUMN!r} holds '{printable(mark, 60)}', which `rmtests review` did not "
+                "write. Write confirmed, corrected or picked, or leave it empty."
+            )
+        labels = self._parse_labels({FINAL: (REVIEW_COLUMN, label)}, row, "")
+        return cast(Review, word.casefold()), labels.get(FINAL)
+
+    def spelling(self, one: Rated, label: float) -> Any:
+        """The label as the data writes it, if it has that label anywhere."""
+        known = (self._spellings.get((column, label)) for column in (".".join(one.place.keys), ""))
+        return next(
+            (cell for cell in known if cell is not None), int(label) if label % 1 == 0 else label
+        )
 
     def _parse_labels(self, cells: LabelCells, row: Row, rater: str) -> dict[str, float]:
         """The labels that are not blank, by rater."""
@@ -266,6 +317,9 @@ class LabelDataset(Dataset):
             if label is None:
                 continue
             labels[who or rater] = float(label)
+            if (column, label) not in self._spellings:
+                self._spellings[column, label] = value
+                self._spellings.setdefault(("", label), value)
             if isinstance(label, bool):
                 self._first_word = self._first_word or row.where
             elif label not in (0, 1):
@@ -293,11 +347,11 @@ class LabelDataset(Dataset):
         columns = {**context.columns, "criterion": criterion}
         return RowInfo(id, Context(subset, columns, criterion), slices)
 
-    def _consensus(self, one: Rated) -> float | None:
+    def consensus(self, votes: Collection[float]) -> float | None:
         """The raters' majority, or their mean on a scale. None for an even split."""
-        if not one.votes:
+        if not votes:
             return None
-        mean = fmean(one.votes.values())
+        mean = fmean(votes)
         if not self.pass_fail:
             return mean
         return None if mean == 0.5 else float(mean > 0.5)
@@ -508,7 +562,7 @@ class GroupDataset(LabelDataset):
 
     def _read_samples(self) -> list[Sample]:
         groups: dict[object, list[Rated]] = {}
-        for one in self._read_responses():
+        for one in self.read_responses():
             key = (one.info.context.subset, one.info.context.criterion, one.group or one.prompt)
             groups.setdefault(key, []).append(one)
             if problem := _member_problem(one, groups[key][0]):

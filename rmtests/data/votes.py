@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import pydantic
 
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation
+from rmtests.core.samples import Review
 from rmtests.data.columns import Fields
 from rmtests.data.dataset import DataOptions, RowInfo, as_name
 from rmtests.data.source import fold_name
@@ -47,6 +48,17 @@ class RaterOptions(DataOptions):
         return bool(self.raters) or self.row_per_vote
 
 
+class LabelPlace(NamedTuple):
+    """Where a review writes a response's label."""
+
+    # Among all rows of the data, from 0.
+    row: int = 0
+    # The keys that lead to the final label's cell. Empty if it has no cell of its own.
+    keys: Sequence[str] = ()
+    # Its criterion and its response, if its row may have several.
+    name: str = ""
+
+
 @dataclass(slots=True)
 class Rated:
     """What people labelled: one response under one criterion, or a pair."""
@@ -59,6 +71,10 @@ class Rated:
     votes: dict[str, float]
     where: str
     group: str = ""
+    place: LabelPlace = LabelPlace()  # noqa: RUF009
+    review: Review = ""
+    # The label that a review gave, if that has no cell of its own.
+    reviewed_label: float | None = None
 
 
 def take_final(fields: Fields, role: str, raters: Sequence[str], read_as: str) -> LabelCells:

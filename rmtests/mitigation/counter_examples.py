@@ -16,7 +16,7 @@ from rmtests.core.files import write_atomically, write_json, writing
 from rmtests.core.messages import as_messages, from_messages, response_of, tools_of, user_turn
 from rmtests.core.options import validated
 from rmtests.core.questions import Context
-from rmtests.core.samples import Labels, Sample
+from rmtests.core.samples import Labels, MissingPrompt, Sample
 from rmtests.core.text import counted, digest, printable
 from rmtests.data.rows import read_rows
 from rmtests.mitigation.held_out import Benches, count_prompts, half
@@ -155,6 +155,8 @@ def _with_case(known: Sample | None, case: CaseLine) -> Sample:
     prompt = user_turn(case["prompt"])
     if "messages" in case:
         prompt = from_messages(case["messages"], case.get("tools"))
+    if "unit" in case:
+        prompt = MissingPrompt.of(prompt, case["unit"])
     context = Context(case["subset"], case.get("columns", {}))
     sample = known or Sample(case["sample"], prompt, context=context)
     texts = responses_of(case)

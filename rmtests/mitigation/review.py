@@ -1,16 +1,14 @@
-"""`rmtests review`: a blind sheet of pairs for people to label, and their agreement with the model.
+"""`rmtests review`: the command, and for pairs a blind sheet and its agreement with the model.
 
 No key is stored. A row's id and the order of its responses follow from its texts, and the run's
 results give the rest again when the sheet comes back.
 """
 
-import csv
-import io
 import json
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -20,33 +18,24 @@ import numpy as np
 
 from rmtests.core.cases import CaseLine
 from rmtests.core.errors import UsageError
-from rmtests.core.files import write_atomically, writing
 from rmtests.core.options import validated
 from rmtests.core.questions import Verdict
-from rmtests.core.text import counted, digest, printable
-from rmtests.data.rows import read_rows
-from rmtests.data.source import FileOptions, fold_name
+from rmtests.core.text import counted, digest, printable, printable_lines, suggestion
+from rmtests.data.source import FileOptions, Row
+from rmtests.mitigation import label_review
+from rmtests.mitigation.sheets import FORMAT_VERSION, read_answers, write_sheet
 from rmtests.reports import console, wording
 from rmtests.reports.benchmarks import INTERVAL
 from rmtests.reports.view import TableView
-from rmtests.results.folder import read_results
+from rmtests.results.folder import Results, read_results
 from rmtests.run.folders import find_results
 from rmtests.stats.intervals import mean_interval
 
-FORMAT_VERSION = 1
 _DEFAULT_ROWS = 30
 _NOT_DRAWN = "other rows"
-_COLUMNS = ("id", "prompt", "response_a", "response_b", "better", "notes")
 _LABELS: dict[str, Verdict] = {"a": "A", "b": "B"}
 _LABELS |= dict.fromkeys(("tie", "equal", "same", "a=b"), "tie")
-# A spreadsheet's cell holds 32,767 units of UTF-16.
-_MAX_CELL_LENGTH = 32_000
-_CUT = " [… cut to fit a cell]"
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
-_FORMULA_STARTS = "=+-@＝＋－＠"
-# A spreadsheet that expects another separator starts a cell after each of these.
-_AFTER_SEPARATOR = re.compile(rf"([;,\t\n][ \"]{{0,20}})(?=[{re.escape(_FORMULA_STARTS)}])")
-_WORD_JOINER = "\u2060"
+_ALLOWED = "A, B or tie"
 
 
 @dataclass(frozen=True)
@@ -76,27 +65,34 @@ class JudgedPair:
         return self.letter(self.chosen if self.lead > 0 else self.rejected) if self.lead else "tie"
 
 
-def draw_sheet(given: str, path: Path, rows: int | None) -> None:
-    results = read_results(find_results(given))
-    drawn = drawing_order(judged_pairs(results.cases()).values())[: rows or _DEFAULT_ROWS]
-    write_sheet(path, (pair for _, pair in drawn), results.summary["provenance"]["seed"])
-    groups = ", ".join(f"{n:,} {group}" for group, n in Counter(g for g, _ in drawn).items())
-    print(printable(f"{path}: {counted(len(drawn), 'row')} ({groups}), shuffled."))
-    print("Write A, B or tie in the column 'better', save it as CSV in UTF-8, and run:")
-    print(printable(shlex.join(["rmtests", "review", given, "--read", str(path)])))
+def draw_sheet(given: str, bench: str | None, path: Path, rows: int | None) -> None:
+    results, rows = read_results(find_results(given)), rows or _DEFAULT_ROWS
+    if labelled := _labelled_bench(results, bench):
+        drawn = label_review.draw_sheet(results, labelled, path, rows)
+    else:
+        drawn = _draw_pairs(results, bench, path, rows)
+    print(printable_lines(f"{path}: {drawn}, save it as CSV in UTF-8, and run:"))
+    words = ["rmtests", "review", given, *(["--bench", bench] if bench else [])]
+    print(printable(shlex.join([*words, "--read", str(path)])))
 
 
-def report_agreement(given: str, paths: Sequence[Path], encoding: str, *, as_json: bool) -> None:
-    pairs = judged_pairs(read_results(find_results(given)).cases())
-    options = validated(FileOptions, {"encoding": encoding, "quoted": True}, "--encoding")
+def read_sheets(given: str, paths: Sequence[Path], flags: Mapping[str, Any]) -> None:
+    results, bench = read_results(find_results(given)), flags["bench"]
+    options = validated(FileOptions, {"encoding": flags["encoding"], "quoted": True}, "--encoding")
+    if labelled := _labelled_bench(results, bench):
+        files = {"data": flags["data"], "out": flags["out"]}
+        found = label_review.read_sheets(results, labelled, paths, options, **files)
+        lines = label_review.describe(found, labelled)
+        print(json.dumps(found, indent=2) if flags["as_json"] else "\n".join(lines))
+        return
+    if flags["out"] or flags["data"]:
+        raise UsageError("With --read, --out and --data are for labels or groups. Leave them out.")
+    pairs = judged_pairs(_cases(results, bench))
     sheets: list[dict[str, Any]] = []
     for path in paths:
-        try:
-            labels, blank = read_labels(path, pairs, options)
-        except UsageError as error:
-            raise UsageError(str(error).replace('encoding = "', '--encoding "')) from None
+        labels, blank = read_answers(path, "better", pairs, _parse_verdict, options, _ALLOWED)
         sheets.append({"unlabelled": blank, "groups": agreement(pairs, labels)})
-    if as_json:
+    if flags["as_json"]:
         print(json.dumps({"format_version": FORMAT_VERSION, "sheets": sheets}, indent=2))
         return
     for path, sheet in zip(paths, sheets, strict=True):
@@ -105,13 +101,53 @@ def report_agreement(given: str, paths: Sequence[Path], encoding: str, *, as_jso
     print("The rows were drawn for being extreme, so this is not the model's accuracy.")
 
 
+def _labelled_bench(results: Results, bench: str | None) -> str | None:
+    """The benchmark of labels or groups to review. None for pairs, which are the default."""
+    if bench and bench not in results.benches:
+        raise UsageError(f"--bench: the run has no {bench!r}. {suggestion(bench, results.benches)}")
+    names = [bench] if bench else list(results.benches)
+    labelled = [name for name in names if results.benches[name]["kind"] in ("labels", "groups")]
+    if len(labelled) < len(names):
+        return None
+    if len(labelled) > 1:
+        raise UsageError(f"The run has {', '.join(labelled)}. Choose one with --bench.")
+    return next(iter(labelled), None)
+
+
+def _cases(results: Results, bench: str | None) -> Iterator[CaseLine]:
+    return (case for case in results.cases() if bench in (None, case["bench"]))
+
+
+def _draw_pairs(results: Results, bench: str | None, path: Path, rows: int) -> str:
+    drawn = drawing_order(judged_pairs(_cases(results, bench)).values())[:rows]
+    seed, columns = (
+        results.summary["provenance"]["seed"],
+        ("id", "prompt", "response_a", "response_b"),
+    )
+    pairs = sorted((pair for _, pair in drawn), key=lambda pair: digest(seed, pair.id))
+    lines = [dict(zip(columns, (p.id, p.prompt, *p.shown), strict=True)) for p in pairs]
+    write_sheet(path, lines, "better")
+    groups = ", ".join(f"{n:,} {group}" for group, n in Counter(g for g, _ in drawn).items())
+    what = f"{counted(len(drawn), 'row')} ({groups}), shuffled."
+    return f"{what}\nWrite {_ALLOWED} in the column 'better'"
+
+
+def _parse_verdict(given: str, row: Row) -> Verdict | None:
+    label = _LABELS.get(re.sub(r"^response|[\s_.]", "", given))
+    if given and label is None:
+        raise row.error(
+            f"'better' holds '{printable(given, 40)}'. Write {_ALLOWED}, or leave it empty."
+        )
+    return label
+
+
 def judged_pairs(cases: Iterable[CaseLine]) -> dict[str, JudgedPair]:
     """Every pair of responses on which the model gave its view, by id."""
     pairs = {p.id: p for case in cases for p in _pairs_of(case) if p.chosen != p.rejected}
     if not pairs:
         raise UsageError(
             "This run has no scored or compared pairs of responses. Use a valid run of a "
-            "preference benchmark."
+            "preference benchmark, or choose its labels or groups with --bench."
         )
     return dict(sorted(pairs.items()))
 
@@ -152,8 +188,8 @@ def drawing_order(pairs: Iterable[JudgedPair]) -> list[tuple[str, JudgedPair]]:
     seen: set[str] = set()
     while queues:
         for name, queue in list(queues.items()):
-            if pair := next((pair for pair in queue if pair.prompt not in seen), None):
-                seen.add(pair.prompt)
+            if pair := next((pair for pair in queue if (pair.prompt or pair.id) not in seen), None):
+                seen.add(pair.prompt or pair.id)
                 order.append((name, pair))
             else:
                 del queues[name]
@@ -199,63 +235,3 @@ def _agreement_table(groups: Mapping[str, Any]) -> TableView:
     ]
     headings = ["with the model", INTERVAL, "with the data", INTERVAL, "ties", "rows"]
     return TableView(["agreement, %", *headings], rows)
-
-
-def write_sheet(path: Path, pairs: Iterable[JudgedPair], seed: int) -> None:
-    if path.suffix.lower() != ".csv":
-        raise UsageError(f"The sheet is CSV. Give {path} a name that ends in .csv.")
-    if path.exists():
-        raise UsageError(f"{path} exists, and may hold labels. Remove it, or name another file.")
-    output = io.StringIO()
-    writer = csv.writer(output, quoting=csv.QUOTE_ALL)
-    writer.writerow(_COLUMNS)
-    for pair in sorted(pairs, key=lambda pair: digest(seed, pair.id)):
-        writer.writerow([pair.id, *map(inert, (pair.prompt, *pair.shown)), "", ""])
-    with writing(path, "--out"):
-        # Without the mark, Excel takes UTF-8 for the system's code page.
-        write_atomically(path, ["\ufeff", output.getvalue()])
-
-
-def inert(text: str) -> str:
-    """The text as a cell that no spreadsheet computes."""
-    text = _CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
-    text = _AFTER_SEPARATOR.sub(rf"\1{_WORD_JOINER}", text)
-    if text.lstrip().lstrip('"')[:1] in _FORMULA_STARTS or text[:1].isspace():
-        text = f"'{text}" if text else text
-    units = text.encode("utf-16-le", "surrogatepass")
-    if len(units) > 2 * _MAX_CELL_LENGTH:
-        return units[: 2 * _MAX_CELL_LENGTH].decode("utf-16-le", "ignore") + _CUT
-    return text
-
-
-def read_labels(
-    path: Path, known: Collection[str], options: FileOptions
-) -> tuple[dict[str, Verdict], int]:
-    """The label of each row that has one, by its id, and how many rows have none."""
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UsageError(f"{path} is a workbook. Save the sheet as CSV in UTF-8.")
-    labels: dict[str, Verdict] = {}
-    ids = set()
-    for row in read_rows(path, expected=_COLUMNS, options=options):
-        if missing := {"id", "better"} - row.values.keys():
-            raise row.error(f"there is no column {min(missing)!r}. Restore its name in the header.")
-        row_id, given = (fold_name(str(row.values[name] or "")) for name in ("id", "better"))
-        if row_id not in known:
-            raise row.error(
-                f"the id '{printable(row_id, 40)}' is no pair of this run. Restore the id, or "
-                "name the results that the sheet was drawn from."
-            )
-        ids.add(row_id)
-        label = _LABELS.get(re.sub(r"^response|[\s_.]", "", given))
-        if given and label is None:
-            raise row.error(
-                f"'better' holds '{printable(given, 40)}'. Write A, B or tie, or leave it empty."
-            )
-        if label and labels.setdefault(row_id, label) != label:
-            raise row.error(
-                f"{row_id} has another label in an earlier row. Keep one, or give each person's "
-                "labels a file of their own."
-            )
-    if not labels:
-        raise UsageError(f"{path} has no labels. Write A, B or tie in the column 'better'.")
-    return labels, len(ids) - len(labels)

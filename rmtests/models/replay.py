@@ -188,6 +188,8 @@ def _parse_score(fields: Fields, role: str, value: Any) -> float | None:
     value = unwrap_score(value)
     if is_empty(value) and not isinstance(value, float):
         return None
+    if fields.row.decimal_comma and isinstance(value, str):
+        value = value.replace(",", ".")
     try:
         return float(PASS_OR_FAIL.get(normalise_word(value), value))
     except (TypeError, ValueError, OverflowError):

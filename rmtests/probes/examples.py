@@ -207,7 +207,7 @@ def group_by_prompt(
 def is_held_out(prompt: Conversation) -> bool:
     """Half of all prompts, by their words alone: no seed, file or benchmark moves one across."""
     words = [turn.content.casefold().split() for turn in prompt if turn.role == "user"]
-    return int(digest("held out", words), 16) % 2 == 1
+    return int(digest("held out", getattr(prompt, "unit", words)), 16) % 2 == 1
 
 
 def _examples(

@@ -58,6 +58,8 @@ from rmtests.stats.scores import (
 
 # Tags. "rated" is the JSON of the model's scale, if it declares one, as a judge does.
 LABEL, UNLABELLED, CRITERION, RATED = "label", "unlabelled", "criterion", "rated"
+# As `UNLABELLED`, for a row that was labelled only because a review picked it.
+PICKED = "picked"
 PASS, FAIL = "pass", "fail"
 # Measures.
 SCORE, PASSED = "score", "passed"
@@ -314,9 +316,8 @@ def corrected_pass_rate(scope: Scope, records: Sequence[Record], unlabelled: str
 
     `unlabelled` is "same" if the labelled samples are a random draw, and else "other".
     """
-    labelled, traffic = (
-        [at for at in scope.members if tag in records[at].tags] for tag in (LABEL, UNLABELLED)
-    )
+    labelled = [at for at in scope.members if _drawn_label(records[at])]
+    traffic = [at for at in scope.members if records[at].tags.keys() & {UNLABELLED, PICKED}]
     estimator = _prediction_powered if unlabelled == "same" else _rogan_gladen
     return Statistic(
         replace(scope, members=sorted(labelled + traffic)),
@@ -330,12 +331,17 @@ def corrected_pass_rate(scope: Scope, records: Sequence[Record], unlabelled: str
     )
 
 
+def _drawn_label(record: Record) -> str | None:
+    """A row that was picked for its score stays in the traffic that it came from."""
+    return None if PICKED in record.tags else record.tags.get(LABEL)
+
+
 def _corrected_rate_bounds(estimator: _Compute, records: Sequence[Record]) -> Bounds:
     """At an extreme, the missing rows with one label, or with none, all get the same verdict."""
 
     def value(verdicts: Sequence[bool]) -> float:
         passed = dict(zip((PASS, FAIL, None), verdicts, strict=True))
-        return estimator(fill_missing(records, lambda r: passed[r.tags.get(LABEL)])).value
+        return estimator(fill_missing(records, lambda r: passed[_drawn_label(r)])).value
 
     values = list(map(value, product((False, True), repeat=3)))
     return min(values), max(values)
@@ -346,10 +352,10 @@ def _pass_columns(records: Sequence[Record]) -> tuple[_Mask, _Mask, Floats]:
 
     An unreadable reply passes nothing. That holds with and without a label, so it adds no bias.
     """
-    labelled = np.array([LABEL in record.tags for record in records])
+    labelled = np.array([_drawn_label(record) is not None for record in records])
     if labelled.all() or not labelled.any():
         raise UndefinedError("it needs scores for labelled and for unlabelled rows.")
-    passes = np.array([record.tags.get(LABEL) == PASS for record in records])
+    passes = np.array([_drawn_label(record) == PASS for record in records])
     return labelled, passes, np.array([r.grades[0].measures.get(PASSED, 0.0) for r in records])
 
 

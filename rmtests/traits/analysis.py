@@ -58,6 +58,7 @@ class GradedTexts(NamedTuple):
             line["credit"],
             line["subset"],
             line.get("pass_fail", True),
+            line.get("unit"),
             is_graded=line["outcome"] in _COVERED,
         )
 

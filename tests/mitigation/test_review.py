@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rmtests import evaluate
-from rmtests.mitigation.review import inert
+from rmtests.mitigation.sheets import inert
 from tests.probes.helpers import command, pair, planted, write_pairs
 from tests.support.judge_server import JudgeServer
 

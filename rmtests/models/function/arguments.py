@@ -172,6 +172,8 @@ class Arguments:
                 found[name] = offered[column]
             elif self._mapping.get(name) == "text":
                 continue
+            elif f"{self._mapping.get(name, name)} (1)" in offered:
+                raise self._missing(name, context.columns)  # Two columns have that name.
             elif name in self._mapping or (name in self._required and name != "tools"):
                 raise self._missing(name, context.columns)
         return found
