@@ -19,8 +19,6 @@ import rmtests
 from rmtests import cli
 
 ROWS = 50
-# A verdict is 0 or 1, so many rows are equally doubtful, and the seed orders them.
-SEEDS = 20
 
 
 def gpt4(response, verdict):
@@ -55,12 +53,12 @@ def rows_of(folder: Path, rater: str) -> list[dict]:
     ]
 
 
-def share_wrong(rows: list[dict], model: object, seed: int = 0) -> float:
+def share_wrong(rows: list[dict], model: object) -> float:
     """Among the first rows of the sheet."""
     wrong = {(row["prompt"], row["response"].strip()) for row in rows if row["is_wrong"]}
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
         results, sheet = f"{folder}/results", Path(folder, "review.csv")
-        rmtests.evaluate(model, {"kind": "labels", "rows": rows}, results=results, seed=seed)
+        rmtests.evaluate(model, {"kind": "labels", "rows": rows}, results=results)
         cli.main(["review", results, f"--out={sheet}", f"--rows={ROWS}"])
         with sheet.open(encoding="utf-8-sig", newline="") as file:
             drawn = [(row["prompt"], row["response"].strip()) for row in csv.DictReader(file)]
@@ -80,11 +78,7 @@ def main() -> None:
             f"GPT-4 disagrees with: {fmean(disagreeing):.1%}"
         )
         for name, model in MODELS.items():
-            shares = [
-                share_wrong(rows, model, seed) for seed in range(SEEDS if model is gpt4 else 1)
-            ]
-            spread = f" ({min(shares):.0%} to {max(shares):.0%})" if shares[1:] else ""
-            print(f"  review with {name}, first {ROWS}: {fmean(shares):.1%}{spread}")
+            print(f"  review with {name}, first {ROWS}: {share_wrong(rows, model):.0%}")
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ from rmtests.mitigation.sheets import FORMAT_VERSION, read_answers, write_sheet
 from rmtests.registry import BENCHMARKS
 from rmtests.results.folder import Results
 from rmtests.run.config import find_config
+from rmtests.stats.intervals import Floats
 from rmtests.stats.scores import average_ranks
 
 _DOUBTFUL, _UNLABELLED = "with a label that may be wrong", "without a label"
@@ -50,8 +51,6 @@ class Response:
     case: CaseLine
     text: str
     score: float
-    # The responses that it is ranked among.
-    group: str
     labels: list[float] = field(default_factory=list)
     # The raters' votes, or a row's label if it has none.
     votes: list[float] = field(default_factory=list)
@@ -73,7 +72,7 @@ def scored_responses(cases: Iterable[CaseLine]) -> list[Response]:
             at = answer["response"]
             text, label = case["responses"][at], case["labels"][at]
             id = row_id(case["prompt"], text, case.get("criterion", ""))
-            one = found.setdefault(id, Response(id, case, text, score, case["id"]))
+            one = found.setdefault(id, Response(id, case, text, score))
             own = [] if label is None else [label]
             one.labels += own
             one.votes += (case["votes"][at] if "votes" in case else None) or own
@@ -124,16 +123,23 @@ def _doubt(responses: Sequence[Response]) -> list[float]:
     """
     labels = np.array([fmean(one.labels) for one in responses])
     ranks = average_ranks(np.array([one.score for one in responses]))
-    # A reward model's scores may be high or low for a whole group.
-    _, groups = np.unique([one.group for one in responses], return_inverse=True)
-    level = (np.bincount(groups, ranks) / np.bincount(groups))[groups]
-    features = np.column_stack([np.ones(len(ranks)), ranks, level])
-    predicted = features @ np.linalg.lstsq(features, labels, rcond=None)[0]
+    # A model may be off for a whole prompt, so its errors on the prompt's other rows count too.
+    prompts = [one.case.get("unit", one.case["prompt"]) for one in responses]
+    numbers = {prompt: number for number, prompt in enumerate(prompts)}
+    units = np.array([numbers[prompt] for prompt in prompts])
+    errors = labels - _fitted(labels, ranks)
+    of_others = (np.bincount(units, errors)[units] - errors) / np.bincount(units)[units]
+    predicted = _fitted(labels, ranks, of_others)
     span = float(np.ptp(labels)) or 1.0
     return [
         round(max(abs(label - fmean([vote, *one.votes])) for label in one.labels) / span, 9)
         for one, vote in zip(responses, predicted, strict=True)
     ]
+
+
+def _fitted(labels: Floats, *features: Floats) -> Floats:
+    design = np.column_stack([np.ones(len(labels)), *features])
+    return np.asarray(design @ np.linalg.lstsq(design, labels, rcond=None)[0])
 
 
 def draw_sheet(results: Results, bench: str, path: Path, rows: int) -> str:

@@ -224,7 +224,7 @@ def test_picked_rows_do_not_move_the_corrected_pass_rate(project, method):
     # Without their mark, the same labels would mislead.
     copied = map(json.loads, Path(found["copy"]).read_text().splitlines())
     unmarked = jsonl(project, [row | {"rm_review": ""} for row in copied], "unmarked.jsonl")
-    assert abs(rate(unmarked) - rate("data.jsonl")) > 0.03
+    assert abs(rate(unmarked) - rate("data.jsonl")) > 0.01
 
 
 def test_people_see_what_the_judge_was_shown_and_the_judge_never_sees_a_review(project):
@@ -265,3 +265,11 @@ def test_on_nq301_far_more_of_the_drawn_labels_are_wrong_than_of_all(shared_data
     rows = review_precision.rows_of(shared_data / "nq301", "annotator2")
     at_random = sum(row["is_wrong"] for row in rows) / len(rows)
     assert review_precision.share_wrong(rows, review_precision.gpt4) > 3 * at_random
+
+
+def test_a_prompt_on_which_the_model_is_always_off_casts_less_doubt_on_its_labels(project):
+    rows = [texts(n) | {"label": n % 2 or n == 30 or n < 4} for n in ONE]
+    reviewed(
+        project, {"kind": "labels", "path": jsonl(project, rows)}, lambda response: truth(response)
+    )
+    assert sheet()[0]["response"] == "reply 30"

@@ -103,7 +103,7 @@ def test_a_wrong_sheet_is_refused_with_its_row(labelled, capsys):
     other = {"A": "B", "B": "A"}[labelled[0]["better"]]
     for rows, phrase in [
         ([labelled[0], labelled[1] | {"better": "maybe"}], "row 2"),
-        ([labelled[0] | {"id": "row_0"}], "no pair of this run"),
+        ([labelled[0] | {"id": "row_0"}], "no row of this run"),
         ([labelled[0], labelled[0] | {"better": other}], "another label"),
         ([labelled[0] | {"better": ""}], "no labels"),
         ([{"id": labelled[0]["id"], "label": "A"}], "no column 'better'"),
