@@ -253,7 +253,10 @@ def rank(
             raise UsageError(
                 f"--{FLAGS[key].name} is for models that run now. Give them as --model."
             )
-        sides = open_sides(runs, config.folder, flags["benches"] or ())
+        # A folder of results folders, as --model writes one, stands for them all.
+        inner = (sorted(str(f.parent) for f in Path(run).glob("*/gates.json")) for run in runs)
+        names = [name for run, found in zip(runs, inner, strict=True) for name in found or [run]]
+        sides = open_sides(names, config.folder, flags["benches"] or ())
     else:
         candidates = Candidates(model, judge, flags, config, metric)
         if flags["dry_run"]:

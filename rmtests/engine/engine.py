@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from math import fsum
 from statistics import fmean, median
 
 from rmtests.core.questions import Answer, Question, in_groups
@@ -124,26 +125,27 @@ class Engine:
             answers = (answer for lane in self.lanes for answer in lane.answers.values())
             return any(answer is None or answer.is_transient for answer in answers)
 
-    def cost_and_latency(self, keys: Sequence[str]) -> tuple[float | None, float | None]:
-        """What these answers cost, also those from the cache, and the median seconds of one.
-
-        The parts of a model are called side by side, so the slowest gives the latency.
-        """
-        calls: dict[Lane, set[str]] = {lane: set() for lane in self.lanes}
-        if any(lane.receipts for lane in self.lanes):
-            for lane, key in self._in_lanes(keys):
-                calls[lane].add(key)
-        total, seconds, known = 0.0, [], self.budget.knows_cost
+    def cost_of(self, keys: Iterable[str]) -> float | None:
+        """What these answers cost, also those from the cache. None if that is not known."""
+        if not self.budget.knows_cost:
+            return None
+        calls: dict[Lane, set[str]] = {}
+        for lane, key in self._in_lanes(keys):
+            calls.setdefault(lane, set()).add(key)
+        total = 0.0
         for lane, own in calls.items():
-            receipts = [lane.receipts[key] for key in own if key in lane.receipts]
-            if not receipts:
-                known = known and not lane.model.remote
-                continue
-            seconds.append(median(receipt.seconds for receipt in receipts))
+            receipts = (lane.receipts[key] for key in own if key in lane.receipts)
             costs = [self.budget.cost_of(lane.model, receipt) for receipt in receipts]
-            # A call that failed, or that an older release stored, counts as an average one.
-            total += fmean(costs) * len(own) if lane.model.remote else sum(costs)
-        return total if known else None, max(seconds, default=None)
+            if lane.model.remote and not costs:
+                return None
+            # An answer that an older release stored has no receipt, and counts as an average one.
+            total += fmean(costs) * len(own) if lane.model.remote else fsum(costs)
+        return total
+
+    def latency(self) -> float | None:
+        """The median seconds of an answer. Parts work side by side, so the slowest counts."""
+        seconds = ([receipt.seconds for receipt in lane.receipts.values()] for lane in self.lanes)
+        return max(map(median, filter(None, seconds)), default=None)
 
     def forecast(self) -> Forecast:
         """Before `start`: the calls that the submitted questions need, without retries."""
@@ -200,7 +202,7 @@ class Engine:
             else:
                 ended.result(_SECONDS_TO_CLOSE)
 
-    def _in_lanes(self, keys: Sequence[str]) -> Iterator[tuple[Lane, str]]:
+    def _in_lanes(self, keys: Iterable[str]) -> Iterator[tuple[Lane, str]]:
         """The lane and the key of each stored answer that these questions need."""
         for key in keys:
             for lane, own in self._routes[key][1] if self._is_combined else [(self.lanes[0], key)]:

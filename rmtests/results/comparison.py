@@ -43,6 +43,8 @@ class Side:
     cases: Callable[[], Iterable[CaseLine]] | None = None
     # Only if it was read from a results folder.
     results: Results | None = None
+    # Only if it has just been run: results hold no timings, so that equal runs give equal files.
+    latency: float | None = None
 
 
 def compare(baseline: Side, new: Side, rules: Rules) -> Comparison:

@@ -177,16 +177,7 @@ class BestPart(TypedDict):
     verdict: Literal["better", "worse", "undecided"]
 
 
-class RunningCosts(TypedDict, total=False):
-    """Answers from the cache count as they did when they were asked for."""
-
-    # In US dollars. None with no known price.
-    cost_per_1000_rows: float | None
-    # The median seconds of one answer. None if answers take under a millisecond.
-    latency: float | None
-
-
-class BenchResult(Heading, UsageFields, RunningCosts, HealthFields, MetricFields):
+class BenchResult(Heading, UsageFields, HealthFields, MetricFields):
     """<bench>.json. A benchmark may add fields of its own."""
 
     benchmark: str
@@ -199,6 +190,8 @@ class BenchResult(Heading, UsageFields, RunningCosts, HealthFields, MetricFields
     notes: list[str]
     # What the scores pay for, the largest effect first.
     traits: list[TraitEffect]
+    # In US dollars, with the answers from the cache. None with no known price.
+    cost_per_1000_rows: NotRequired[float | None]
     components: NotRequired[list[Component]]
     against_best_part: NotRequired[BestPart]
 

@@ -35,6 +35,7 @@ class Ranked(TypedDict):
     cost: float | None
     # As in its result file.
     cost_per_1000_rows: float | None
+    # The median seconds of an answer, for a model that was run for this ranking.
     latency: float | None
     # Whether its run passed, and why. None for a snapshot, and for a run that nothing checked.
     passes: bool | None
@@ -200,7 +201,7 @@ def _ranked(side: Side, bench: str, place: Place) -> Ranked:
         interval=list(found.interval) if found.interval else None,
         cost=result["cost"] if result else None,
         cost_per_1000_rows=result.get("cost_per_1000_rows") if result else None,
-        latency=result.get("latency") if result else None,
+        latency=side.latency,
         passes=not checked.fails if checked else None,
         reason=joined(checked.summary["causes"] or ["It passes."]) if checked else None,
         difference=paired.change if paired else 0.0,
@@ -244,6 +245,8 @@ def _cheapest_passing(
     if len(known) < len(costs) > 1:
         unknown = ", ".join(name for name in costs if name not in known)
         notes.append(f"These pass too, but have no known price: {unknown}.")
+        if not known and all(one["latency"] is None for one in passing):
+            return None, [f"These pass, but have no known price: {unknown}."]
         if not known:
             known = {one["name"]: one["latency"] or 0.0 for one in passing}
             notes = ["No model that passes has a known price, so the quickest counts as cheapest."]

@@ -19,7 +19,6 @@ from rmtests.engine.engine import Engine
 from rmtests.models.base import Model
 from rmtests.models.combined import Combined
 from rmtests.results.bench_result import ALONE, WITHOUT, scores_of
-from rmtests.results.document import RunningCosts
 from rmtests.results.pairing import columns_digest
 from rmtests.results.snapshot import Snapshot
 from rmtests.run.sampling import Draw, Shard
@@ -250,15 +249,14 @@ class BenchStage:
             if cell.id in self.selected
         ]
 
-    def running_costs(self, cases: Sequence[Case]) -> RunningCosts:
+    def cost_per_1000_rows(self, cases: Sequence[Case]) -> float | None:
         cells = [case.cell for case in cases if case.grade.outcome.measured]
-        keys = [key for cell in cells for key in self.selected[cell.id]]
-        cost, latency = self._engine.cost_and_latency(keys)
+        cost = self._engine.cost_of(key for cell in cells for key in self.selected[cell.id])
         if cost is None or not cells:
-            return {"cost_per_1000_rows": None, "latency": latency}
+            return None
         # A row with several criteria is several samples.
         rows = {(cell.sample.prompt, cell.sample.responses, cell.sample.steps) for cell in cells}
-        return {"cost_per_1000_rows": 1000 * cost / len(rows), "latency": latency}
+        return round(1000 * cost / len(rows), 9)
 
     def _grade(self, cell: Cell, answers: list[Answer], tuning: list[Answer]) -> Case:
         questions = self._asked[cell.id]

@@ -1,5 +1,6 @@
 """Running several models on the same data within one budget, for `rmtests rank --model`."""
 
+import gc
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
@@ -74,20 +75,22 @@ class Candidates:
         for name in sorted(self._models, key=lambda n: self.estimates[n].forecast.likely_cost):
             print(printable(f"Running {name}…"), file=sys.stderr)
             with redirect_stdout(sys.stderr):
-                spent, made = self._run(name, {"budget": budget, "max_calls": calls})
+                spent, made, latency = self._run(name, {"budget": budget, "max_calls": calls})
+            gc.collect()  # A checkpoint's weights must be gone before the next one loads.
             budget = None if budget is None else max(0.0, budget - spent)
             calls = None if calls is None else calls - made
             (side,) = open_sides([str(self._folder_of(name))], self._config.folder, ())
-            sides[name] = replace(side, name=name)
+            sides[name] = replace(side, name=name, latency=latency)
         return [sides[name] for name in self._models]
 
-    def _run(self, name: str, limits: Mapping[str, Any]) -> tuple[float, int]:
-        """Returns its cost and calls. A checkpoint's weights are freed before the next loads."""
+    def _run(self, name: str, limits: Mapping[str, Any]) -> tuple[float, int, float | None]:
+        """Returns its cost, calls and latency, and keeps nothing that holds its weights."""
         plan = self._plan(name, limits)
         with ModelSession.of(plan) as session:
             runner = Runner(plan, session, all_items(plan))
             runner.finish(runner.wait_for_all())
-            return session.engine.budget.spent, session.engine.usage().calls
+            engine = session.engine
+            return engine.budget.spent, engine.usage().calls, engine.latency()
 
     def _estimate(self, name: str, metric: str | None) -> Estimate:
         try:

@@ -88,7 +88,7 @@ def _bench_result(run: Run, bench: BenchmarkRun) -> BenchResult:
         "notes": benchmark.notes,
         **health_fields(bench.health, snapshot.records),
         **bench.usage,
-        **bench.running_costs,
+        "cost_per_1000_rows": bench.cost_per_1000_rows,
         **metric_fields(benchmark, snapshot.records, bench.references),
         "traits": [],
     }

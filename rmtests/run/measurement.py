@@ -11,7 +11,7 @@ from rmtests.core.cases import CaseLine
 from rmtests.core.samples import Record
 from rmtests.probes.checks import bias_snapshot
 from rmtests.probes.document import BiasDocument
-from rmtests.results.document import Heading, RunningCosts, UsageFields
+from rmtests.results.document import Heading, UsageFields
 from rmtests.results.snapshot import Snapshot
 from rmtests.run.early_stop import EarlyStop
 from rmtests.run.sampling import Shard
@@ -32,7 +32,7 @@ class BenchmarkRun:
     references: Mapping[str, Sequence[Record]]
     health: Health
     usage: UsageFields
-    running_costs: RunningCosts
+    cost_per_1000_rows: float | None
     # The subsets and slices of which the draw has no sample.
     lost: Sequence[tuple[str, str]] = ()
     stop: EarlyStop | None = None

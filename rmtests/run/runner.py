@@ -292,7 +292,7 @@ class Runner:
             bench.reference_records(cases) | bench.part_records(model, cases),
             Health.of(cases),
             self._usage(self._engine.budget.accounts.get(name, Usage())),
-            stage.running_costs(cases),
+            stage.cost_per_1000_rows(cases),
             bench.lost,
             # An early decision stands only if the tests of the samples behind it ran.
             _early_stop(stage) if stage.selected.keys() <= reached else None,

@@ -24,7 +24,7 @@ from rmtests.core.text import counted, printable
 from rmtests.registry import BENCHMARKS
 from rmtests.results import served, store
 from rmtests.results.comparison import settings_of
-from rmtests.results.document import BenchResult, Heading, RunningCosts, Summary, UsageFields
+from rmtests.results.document import BenchResult, Heading, Summary, UsageFields
 from rmtests.results.folder import Results, read_document, read_results
 from rmtests.results.snapshot import Snapshot, dumps
 from rmtests.results.verdict import age
@@ -286,7 +286,7 @@ def _bench(shards: Sequence[StoredShard], name: str) -> BenchmarkRun:
         {rule: _joined([each[rule] for each in references if rule in each]) for rule in rules},
         _summed_health(shard.file["benches"][name]["health"] for shard in shards),
         _usage([shard.results.benches[name] for shard in shards]),
-        _running_costs([shard.results.benches[name] for shard in shards]),
+        _cost_per_1000_rows([shard.results.benches[name] for shard in shards]),
         stored["lost"],
         fields_from_data=_fields_from_data(benchmark, result, snapshot.records),
         parts={part["name"]: part["weight"] for part in result.get("components", ())},
@@ -330,18 +330,15 @@ def _usage(parts: Sequence[UsageFields]) -> UsageFields:
     )
 
 
-def _running_costs(parts: Sequence[BenchResult]) -> RunningCosts:
-    """The shards' values, weighted by their numbers of samples."""
-    sizes = [part["overall_accuracy"]["valid_samples"] for part in parts]
-
-    def mean(values: Iterable[float | None]) -> float | None:
-        known = [(v, size) for v, size in zip(values, sizes, strict=True) if size and v is not None]
-        return fmean(*zip(*known, strict=True)) if known else None
-
-    return RunningCosts(
-        cost_per_1000_rows=mean(part.get("cost_per_1000_rows") for part in parts),
-        latency=mean(part.get("latency") for part in parts),
-    )
+def _cost_per_1000_rows(parts: Sequence[BenchResult]) -> float | None:
+    """The shards' costs, weighted by their numbers of samples."""
+    known = [
+        (cost, size)
+        for part in parts
+        if (cost := part.get("cost_per_1000_rows")) is not None
+        and (size := part["overall_accuracy"]["valid_samples"])
+    ]
+    return round(fmean(*zip(*known, strict=True)), 9) if known else None
 
 
 def _cases(shards: Sequence[StoredShard]) -> Iterator[CaseLine]:

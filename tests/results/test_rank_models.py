@@ -77,7 +77,7 @@ def test_my_judge_on_several_models_names_the_cheapest_that_passes(project, serv
     ret, again = rank(project, *arguments)
     assert (len(server.calls), again["cheapest_passing"]) == (400, "medium")
     for one in again["ranking"]:
-        assert one == by_name[one["name"]] | {"cost": 0, "latency": one["latency"]}
+        assert one == by_name[one["name"]] | {"cost": 0}
     out = project.command("rank", *arguments).out
     assert "The cheapest model that passes the gates is medium." in out
     assert "small does not pass. labels.accuracy>=0.8" in out
@@ -89,8 +89,7 @@ def test_my_judge_on_several_models_names_the_cheapest_that_passes(project, serv
         ("medium", "92", "0.2"),
         ("small", "60", "0.1"),
     ]
-    stored = [f"rm-results/rank/{name}" for name in ("prod", "medium", "small")]
-    assert rank(project, *stored)[1]["cheapest_passing"] == "rm-results/rank/medium"
+    assert rank(project, "rm-results/rank")[1]["cheapest_passing"] == "rm-results/rank/medium"
 
 
 def test_it_fails_if_no_model_passes_and_names_none_without_a_gate(project, server):

@@ -20,7 +20,10 @@ def serve(project):
                 return reply | dict(zip(("model", "system_fingerprint"), names(call), strict=True))
 
             server.script = script
-            return project.run({"model": "judge", "base_url": server.url}, **options)
+            price = {"input": 1, "output": 1}
+            return project.run(
+                {"model": "judge", "base_url": server.url, "price": price}, **options
+            )
 
         yield run
 
@@ -67,7 +70,8 @@ def test_shards_add_up_their_models_and_costs(project, serve):
         serve(lambda call, n=number: (f"v{n}", "fp"), shard=f"{number}/2", results=f"s/{number}")
     merged = project.command("merge", "s", "--results=whole")
     assert "Several models answered as judge: v1, v2." in merged.out
-    assert json.loads((project.path / "whole/pairs.json").read_text())["latency"] > 0
+    cost = json.loads((project.path / "whole/pairs.json").read_text())["cost_per_1000_rows"]
+    assert cost == pytest.approx(1000 * serve(lambda call: ("v1", "fp"))["cost"] / 40)
 
 
 def test_a_servers_names_stay_short_text_without_keys(serve, monkeypatch):
