@@ -238,8 +238,7 @@ def rank(
     the results of an earlier run. The first benchmark that all have is ranked.
     """
     from rmtests.reports.html import standalone_page
-    from rmtests.reports.ranking import ranking
-    from rmtests.reports.view import Section
+    from rmtests.reports.ranking import page, ranking
     from rmtests.results.diff import open_sides
     from rmtests.results.ranking import rank
     from rmtests.run.candidates import Candidates
@@ -268,7 +267,7 @@ def rank(
     document = rank(sides, metric)
     _show(output_format, document, lambda: ranking(document))
     if html:
-        _write(html, standalone_page("Ranking", [Section("", [*ranking(document)])]), "--html")
+        _write(html, page(document), "--html")
         print(printable(f"Page: {short_path(html)}"), file=sys.stderr)
     passes = [one["passes"] for one in document["ranking"]]
     return int(has_models and False in passes and True not in passes)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from rmtests.core.text import counted, listed
 from rmtests.reports import wording
 from rmtests.reports.benchmarks import INTERVAL
-from rmtests.reports.view import Block, Chart, Entry, Note, Plot, Series, TableView, badge
+from rmtests.reports.html import standalone_page
+from rmtests.reports.view import Block, Chart, Entry, Note, Section, Series, TableView, badge
 from rmtests.results.ranking import Ranked, Ranking
 
 _MAX_NAMES = 12
@@ -32,6 +33,16 @@ def ranking(document: Ranking) -> Iterator[Block]:
     for other in document["unranked"]:
         yield Note(f"{other['name']} is not ranked. {other['reason']}", "warning")
     yield from (Note(note) for note in document["notes"])
+    yield from _cheapest(document)
+
+
+def page(document: Ranking) -> str:
+    answer = [*_cheapest(document)]
+    blocks = [block for block in ranking(document) if block not in answer]
+    return standalone_page("Ranking", [Section("", blocks)], answer)
+
+
+def _cheapest(document: Ranking) -> Iterator[Note]:
     if cheapest := document["cheapest_passing"]:
         name = Entry(cheapest, style="name")
         yield Note(["The cheapest model that passes the gates is", name, "."], one_line=True)
@@ -66,7 +77,6 @@ def _table(document: Ranking) -> TableView:
 
 def _row(one: Ranked, share: bool, *, best: bool) -> list[str | Entry]:
     value, ends, seconds = one["value"], one["interval"], one["latency"]
-    plot = Plot(value, ends) if share else None
     per_1000, paid = (
         wording.NULL if cost is None else wording.dollars(cost)
         for cost in (one["cost_per_1000_rows"], one["cost"])
@@ -74,7 +84,7 @@ def _row(one: Ranked, share: bool, *, best: bool) -> list[str | Entry]:
     return [
         Entry(one["name"], style="name"),
         "best" if best else "worse" if one["differs_from_best"] else "cannot be told apart",
-        Entry(wording.number(value, share), wording.interval(ends, share), plot=plot),
+        Entry(wording.number(value, share), wording.interval(ends, share)),
         "" if best else wording.change(one["difference"], share),
         per_1000,
         wording.NULL if seconds is None else f"{seconds:.3g} s",
@@ -102,6 +112,7 @@ def _chart(document: Ranking) -> Iterator[Chart]:
     if not series:
         return
     low, *_, high = sorted([each.points[0][0] for each in series] * 2)
+    is_log = 0 < _MAX_LINEAR_RATIO * low < high
     caption = "A line is the 95% interval."
     if any(one["passes"] is False for one in ranked):
         caption += " A small dot does not pass the gates."
@@ -111,5 +122,6 @@ def _chart(document: Ranking) -> Iterator[Chart]:
         document["headline"] + (", %" if document["share"] else ""),
         series,
         caption,
-        log_x=0 < _MAX_LINEAR_RATIO * low < high,
+        x_range=(low / 1.5, high * 1.5) if is_log else (0, 1.1 * high or 1),
+        log_x=is_log,
     )

@@ -110,7 +110,8 @@ class Chart:
     series: Sequence[Series]
     caption: str = ""
     _: KW_ONLY
-    # By default the axis fits the points.
+    # By default an axis fits the points.
+    x_range: Ends = ()
     y_range: Ends | None = None
     # For costs, or for n = 1, 2, 4, 8 and so on.
     log_x: bool = False

@@ -81,9 +81,9 @@ def comparison_page(diff: Diff, results: Mapping[str, Results]) -> str:
     return "".join(_page(title, diff["verdict"], [Note(diff["reason"])], sections, runs, pack))
 
 
-def standalone_page(title: str, sections: Sequence[Section]) -> str:
+def standalone_page(title: str, sections: Sequence[Section], banner: Sequence[Block] = ()) -> str:
     """A page without cases."""
-    return "".join(_page(title, "", [Note("")], sections, [], Pack([])))
+    return "".join(_page(title, "", banner or [Note("")], sections, [], Pack([])))
 
 
 def results_fragment(results: Results) -> str:

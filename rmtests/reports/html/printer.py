@@ -296,7 +296,7 @@ def _series(series: Series, x_axis: _Axis, y_axis: _Axis) -> Iterator[Markup]:
 
 
 def _axes(chart: Chart) -> tuple[_Axis, _Axis]:
-    xs = [x for series in chart.series for x, _ in series.points]
+    xs = [*chart.x_range, *(x for series in chart.series for x, _ in series.points)]
     ys = [y for series in chart.series for _, y in series.points]
     for series in chart.series:
         ys += [end for ends in series.band for end in ends]
