@@ -241,7 +241,7 @@ def rank(
     from rmtests.reports.ranking import page, ranking
     from rmtests.results.diff import open_sides
     from rmtests.results.ranking import rank
-    from rmtests.run.candidates import Candidates
+    from rmtests.run.candidates import PAGE, Candidates, earlier_runs
     from rmtests.run.config import find_config
 
     config, has_models = find_config(), bool(model) or judge is not None
@@ -252,16 +252,13 @@ def rank(
             raise UsageError(
                 f"--{FLAGS[key].name} is for models that run now. Give them as --model."
             )
-        # A folder of results folders, as --model writes one, stands for them all.
-        inner = (sorted(str(f.parent) for f in Path(run).glob("*/gates.json")) for run in runs)
-        names = [name for run, found in zip(runs, inner, strict=True) for name in found or [run]]
-        sides = open_sides(names, config.folder, flags["benches"] or ())
+        sides = open_sides(earlier_runs(runs), config.folder, flags["benches"] or ())
     else:
         candidates = Candidates(model, judge, flags, config, metric)
         if flags["dry_run"]:
             print(printable_lines("\n".join(candidates.dry_run())))
             return 0
-        html = html or candidates.folder / "ranking.html"
+        html = html or candidates.folder / PAGE
         _write(html, standalone_page("This ranking has not finished", []), "--html")
         sides = candidates.run()
     document = rank(sides, metric)

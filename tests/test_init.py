@@ -570,7 +570,7 @@ def test_a_prompt_that_shows_steps_is_the_critics(rm, init):
             '{"helpful": {"why": "", "score": 1},\n "safe": {"why": "", "score": 1}}',
             "{criterion}.score",
         ),
-        ('{"helpful": true, "verdict": true}', "verdict"),
+        ('{"helpful": true, "verdict": true} on {criterion}', "verdict"),
     ],
 )
 def test_one_reply_for_all_criteria_is_read_by_criterion(rm, init, example, guessed):
@@ -578,6 +578,14 @@ def test_one_reply_for_all_criteria_is_read_by_criterion(rm, init, example, gues
     rm.write("judge.txt", f"{{response}}\nReply as {example}")
     init("a.csv", "--model=mine", "--template=judge.txt", '--option=criteria=["helpful", "safe"]')
     assert config()["models"]["judge"]["verdict_field"] == guessed
+
+
+def test_a_prompt_that_cannot_tell_the_criteria_apart_is_refused(rm, init):
+    rm.write("a.csv", sheet("prompt,response,helpful,safe", "1,1", "0,0"))
+    rm.write("judge.txt", '{response} Reply as {"pass": true}')
+    flags = "--model=mine", "--template=judge.txt", '--option=criteria=["helpful", "safe"]'
+    assert "cannot tell the criteria" in init("a.csv", *flags, exits=4)
+    assert not (rm.path / "pyproject.toml").exists()
 
 
 # What the job installs, and what it pays for.

@@ -344,6 +344,12 @@ class Fields(Generic[_Layout]):
         used = filter(None, map(self.name_of, names.keys() - {"input", *roles}))
         used_columns = set(map(self._spellings.get, used))
         unused = {name: cell for name, cell in self.row.values.items() if name not in used_columns}
+        is_nested = absent and all("." in n and n.split(".")[0] in self._spellings for n in absent)
+        if is_nested and self.row.number > 1 and {*roles} <= {"label", "winner"}:
+            remedy = "If nobody labelled this row, remove it."
+            if "label" in roles:
+                remedy += " For `labels`, you may set the option unlabelled instead."
+            return self.absence_error(absent, detail, remedy)
         hint = ' If the rows have no prompt, use prompt = "".' if "prompt" in absent else ""
         if any(isinstance(cell, dict) for cell in unused.values()):
             hint += " A dot leads into an object or a list, as in COLUMN.KEY or COLUMN.0."

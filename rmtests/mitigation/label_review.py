@@ -210,14 +210,18 @@ def read_sheets(
     return {"format_version": FORMAT_VERSION, "copy": short_path(path), **found, "split": split}
 
 
-def describe(found: Mapping[str, Any], bench: str) -> Iterator[str]:
+def describe(found: Mapping[str, Any], result: Mapping[str, Any]) -> Iterator[str]:
     yield printable(
         f"{found['copy']}: {counted(found['corrected'], 'label')} corrected, "
         f"{found['confirmed']:,} confirmed and {found['picked']:,} new. The original is unchanged."
     )
     if found["split"]:
         yield f"The sheets are evenly split on {counted(found['split'], 'row')}, left as they were."
-    flag = shlex.quote(f"{bench}={found['copy']}")
+    name, options = result["benchmark"], _without(result["data_options"], ("path", *_OF_HUB))
+    options |= {} if name == result["kind"] else {"kind": result["kind"]}
+    is_known = not options or options.items() <= find_config().settings.bench.get(name, {}).items()
+    value = found["copy"] if is_known else json.dumps(options | {"path": found["copy"]})
+    flag = shlex.quote(f"{name}={value}")
     yield printable(
         f"To use it, make it the benchmark's path in the config, or run with --rm-bench {flag}. "
         f"Keep its column {REVIEW_COLUMN}. If you have a baseline, record it again with the model "

@@ -82,7 +82,7 @@ def read_sheets(given: str, paths: Sequence[Path], flags: Mapping[str, Any]) -> 
     if labelled := _labelled_bench(results, bench):
         files = {"data": flags["data"], "out": flags["out"]}
         found = label_review.read_sheets(results, labelled, paths, options, **files)
-        lines = label_review.describe(found, labelled)
+        lines = label_review.describe(found, results.benches[labelled])
         print(json.dumps(found, indent=2) if flags["as_json"] else "\n".join(lines))
         return
     if flags["out"] or flags["data"]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from rmtests.core.errors import UsageError
 from rmtests.core.files import short_path, write_atomically
 from rmtests.core.text import counted, printable, suggestion
+from rmtests.results import served
 from rmtests.results.pairing import paired_cells, partners_of
 from rmtests.results.snapshot import Snapshot, damaged, dumps, loads
 from rmtests.results.withdrawal import SUMMARY
@@ -141,6 +142,8 @@ def _changes(old: Snapshot, new: Snapshot) -> Iterator[str]:
     models = [printable(str(side.provenance["model"]), 80) for side in (old, new)]
     if models[0] != models[1]:
         yield f"the model was {models[0]}, and is {models[1]}"
+    for then, now in served.changes(*(side.provenance.get("served_by", ()) for side in (old, new))):
+        yield printable(f"it was served by {then}, and now by {now}")
     if (before := _headline(old)) != (after := _headline(new)):
         yield f"it had {before}, and now has {after}"
     partners = partners_of(old, new)

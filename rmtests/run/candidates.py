@@ -13,18 +13,20 @@ from rmtests.core.files import file_name, short_path
 from rmtests.core.text import counted, printable
 from rmtests.engine.engine import Forecast
 from rmtests.models.base import ModelSpec
+from rmtests.models.combined import leaves
 from rmtests.models.remote.endpoint import provider_of_model
 from rmtests.models.spec import ModelLike, parse_spec
 from rmtests.reports.wording import dollars
 from rmtests.results.comparison import Side
 from rmtests.results.diff import open_sides
 from rmtests.results.ranking import metric_named
-from rmtests.results.withdrawal import RESULTS
+from rmtests.results.withdrawal import RESULTS, SUMMARY
 from rmtests.run.config import Config
 from rmtests.run.plan import Plan
 from rmtests.run.runner import PROBES, Runner, all_items
 from rmtests.run.session import ModelSession
 
+PAGE = "ranking.html"
 # These options of a judge suit only its own server.
 _OF_SERVER = ("base_url", "api_key_env", "extra_body")
 
@@ -34,6 +36,8 @@ class Estimate:
     forecast: Forecast
     # As `--rm-dry-run` prints them.
     lines: Sequence[str]
+    # A function's cost is known only once it has been called.
+    has_function: bool
 
 
 class Candidates:
@@ -72,7 +76,8 @@ class Candidates:
     def run(self) -> list[Side]:
         """The cheapest goes first, so that a budget which ends has bought whole runs."""
         budget, calls, sides = self._settings.budget, self._settings.max_calls, {}
-        for name in sorted(self._models, key=lambda n: self.estimates[n].forecast.likely_cost):
+        costs = {n: (e.has_function, e.forecast.likely_cost) for n, e in self.estimates.items()}
+        for name in sorted(costs, key=costs.__getitem__):
             print(printable(f"Running {name}…"), file=sys.stderr)
             with redirect_stdout(sys.stderr):
                 spent, made, latency = self._run(name, {"budget": budget, "max_calls": calls})
@@ -102,7 +107,8 @@ class Candidates:
                 for lane in session.engine.lanes:
                     if lane.model.remote and not self._flags["dry_run"]:
                         lane.model.load()
-                return Estimate(session.engine.forecast(), [*runner.forecast()][:-1])
+                has_function = any(part.may_report_cost for part in leaves(plan.model))
+                return Estimate(session.engine.forecast(), [*runner.forecast()][:-1], has_function)
         except UsageError as error:
             raise UsageError(f"{printable(name, 200)}: {error}") from None
 
@@ -111,9 +117,10 @@ class Candidates:
         # A ranking needs every sample of every model.
         whole = replace(self._config.settings, early_stop=False, shard=None, strict=False)
         config = replace(self._config, settings=whole)
-        return Plan(
-            self._models[name], self._flags | own | {**flags}, config, standalone=True
-        ).complete()
+        plan = Plan(self._models[name], self._flags | own | {**flags}, config, standalone=True)
+        if not any(part.remote or part.may_report_cost for part in leaves(plan.model)):
+            plan.limits = replace(plan.limits, budget=None)  # A checkpoint needs no price.
+        return plan.complete()
 
     def _folder_of(self, name: str) -> Path:
         return (self.folder / file_name(name)).absolute()
@@ -131,7 +138,7 @@ class Candidates:
             name = first = typed if typed in self._settings.models else spec.text
             while file_name(name).casefold() in {file_name(each).casefold() for each in named}:
                 name = f"{first} ({len(named) + 1})"
-            shares = own and typed != judge and spec.kind == "judge"
+            shares = own and typed != judge and all(p.kind == "judge" for p in spec.parts or [spec])
             named[name] = _with_options_of(own, spec) if own and shares else typed
         return named
 
@@ -139,12 +146,24 @@ class Candidates:
         return parse_spec(typed, named=self._settings.models, config_folder=self._config.folder)
 
 
+def earlier_runs(given: Sequence[str]) -> list[str]:
+    """A ranking's folder stands for its runs, so that `rm-results/*` may include it."""
+    names = []
+    for name in (name for name in given if Path(name).name != PAGE):
+        names += sorted(str(file.parent) for file in Path(name).glob(f"*/{SUMMARY}")) or [name]
+    return names or list(given)
+
+
 def _with_options_of(judge: ModelSpec, model: ModelSpec) -> dict[str, Any]:
     """The model with the judge's prompt and options. A key goes only to the judge's own server."""
+    if model.parts:
+        return {"model": [_with_options_of(judge, part) for part in model.parts], **model.options}
     same_provider = provider_of_model(judge.target) is provider_of_model(model.target)
     has_url = "base_url" in judge.options
     shares_server = "base_url" not in model.options and (has_url or same_provider)
     left_out = {"price", *(() if shares_server else _OF_SERVER)}
+    if any(key.endswith("template") for key in model.options):
+        left_out |= judge.options.keys() - _OF_SERVER  # They were made for another prompt.
     options = {key: value for key, value in _options(judge).items() if key not in left_out}
     return {"model": model.text} | options | _options(model)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rmtests import migrate
-from rmtests.benchmarks.base import BenchSpec
+from rmtests.benchmarks.base import Benchmark
 from rmtests.core.errors import UsageError
 from rmtests.core.samples import with_blanks_named
 from rmtests.core.text import suggestion
@@ -112,7 +112,7 @@ class Plan:
                 by_prompt=self._draws_by_prompt(name),
             )
             self.loaded[name] = BenchPlan(
-                benchmark, self._unseen(spec, drawn), self.shard, self.model
+                benchmark, self._unseen(benchmark, drawn), self.shard, self.model
             )
         return self.loaded[name]
 
@@ -140,16 +140,18 @@ class Plan:
     def data_digests(self) -> dict[str, str]:
         return {name: bench.data_digest() for name, bench in self.benches.items()}
 
-    def _unseen(self, spec: BenchSpec, drawn: Draw) -> Draw:
-        texts = self.model.own_texts()
+    def _unseen(self, benchmark: Benchmark, drawn: Draw) -> Draw:
+        spec, texts = benchmark.spec, self.model.own_texts()
         if not (texts or spec.trained_on):
             return drawn
         from rmtests.data import seen
 
-        ids = seen.in_own_prompt(drawn.samples, texts) if texts else set()
+        ids = seen.in_own_prompt(drawn.samples, texts, self.model.columns) if texts else set()
         if spec.trained_on:
             columns = spec.options.get("columns") or {}
-            ids |= seen.in_training_data(drawn.samples, spec.trained_on, columns)
+            ids |= (trained := seen.in_training_data(drawn.samples, spec.trained_on, columns))
+            if not trained:
+                benchmark.notes.append("No prompt was found in the data that trained_on names.")
         if len(ids) == len(drawn.samples):
             raise UsageError(
                 f"{spec.name}: the model has seen every sample, in its prompt or in the file that "

@@ -20,12 +20,14 @@ from rmtests.models.judge.reader import (
     guess_verdict_labels,
     verdict_field_advice,
 )
-from rmtests.models.spec import build_model, parse_spec
+from rmtests.models.spec import build_model, check_distinguishes_criteria, parse_spec
 from rmtests.models.template import COMMON_NAMES, JINJA, PlaceholderTemplate, read_template
 from rmtests.run.config import Config
 from rmtests.scaffold.data import LoadedData
 
 _VERDICT_OPTIONS = {"verdict_field", "verdict_pattern", "verdict_labels"}
+# Enough for several criteria of one row.
+_SAMPLES_CHECKED = 50
 _SIDES = ("response_a", "response_b")
 _UNDER_TEST = {"response", "steps", *_SIDES}
 _VARIABLE_OF_ROLE = {
@@ -184,9 +186,11 @@ def _check(options: dict[str, Any], benches: Sequence[LoadedData]) -> None:
         for data in benches:
             benchmark = data.benchmark.asking(judge.abilities)
             benchmark.check_model()
-            for sample in data.samples[:1]:
-                for question in benchmark.questions(benchmark.cells(sample)[0]):
-                    judge.key(question)
+            cells = (benchmark.cells(sample)[0] for sample in data.samples[:_SAMPLES_CHECKED])
+            questions = [question for cell in cells for question in benchmark.questions(cell)]
+            for question in questions[:1]:
+                judge.inputs_read(question)
+            check_distinguishes_criteria(judge, data.name, questions)
     except UsageError as error:
 
         def as_flag(setting: re.Match[str]) -> str:

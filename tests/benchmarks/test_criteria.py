@@ -138,7 +138,11 @@ def row_of(call):
         ("{criterion}.score", lambda scores: {n: {"score": s} for n, s in scores.items()}),
         (
             "items.{criterion}.score",
-            lambda scores: {"items": [{"score": s, "name": n} for n, s in scores.items()][::-1]},
+            lambda scores: {
+                "items": [{"score": s, "see": "coherence", "name": n} for n, s in scores.items()][
+                    ::-1
+                ]
+            },
         ),
     ],
 )

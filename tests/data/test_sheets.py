@@ -10,6 +10,7 @@ from rmtests.benchmarks.labels import Groups, LabelledResponses
 from rmtests.benchmarks.pairs import Pairs
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import as_messages
+from rmtests.probes.examples import is_held_out
 from tests.data.files import joined, json_lines, loaded, parquet, table, workbook, write
 from tests.support.project import never_called
 
@@ -107,6 +108,14 @@ def test_choices_and_ratings_with_fewer_annotators_on_some_tasks(read):
     assert labels(read("labels", rows, columns=RESPONSE_COLUMNS | {"label": raters[0]})) == [4, 2]
     with pytest.raises(UsageError, match=r"'annotations\.2.* is missing from every row"):
         read("labels", rows, columns=RESPONSE_COLUMNS, raters=raters)
+
+
+def test_a_task_that_nobody_labelled_is_no_fault_of_the_mapping(read):
+    rows = tasks("rating", [4], [], [2])
+    columns = RESPONSE_COLUMNS | {"label": annotation(0, "rating")}
+    with pytest.raises(UsageError, match=r"row 2.*If nobody labelled this row.*unlabelled"):
+        read("labels", rows, columns=columns)
+    assert labels(read("labels", rows, columns=columns, unlabelled="same")) == [4, None, 2]
 
 
 def test_the_csv_export_has_a_row_for_each_vote(read):
@@ -227,9 +236,16 @@ def test_a_repeated_column_that_is_used_is_refused(read, name, options):
         read("labels", TWICE.replace("sure", name), **options)
 
 
-def test_a_function_gets_no_repeated_column(run):
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda response, sure: never_called(sure, response),
+        lambda response, sure="": never_called(sure, response),
+    ],
+)
+def test_a_function_gets_no_repeated_column(run, function):
     with pytest.raises(UsageError, match=r"needs the column 'sure'.*sure \(1\), judge, sure \(2\)"):
-        run("labels", TWICE, lambda response, sure: never_called(sure, response))
+        run("labels", TWICE, function)
 
 
 # Raters of pairs.
@@ -441,3 +457,15 @@ def test_beside_a_label_the_rubric_is_offered_without_its_verdicts(read):
 def test_an_unclear_rubric_is_refused(read, rubric, message):
     with pytest.raises(UsageError, match=f"row 2 .*{message}"):
         read("labels", [*graded(1), graded(1)[0] | {"rubrics": rubric}])
+
+
+def test_rows_without_a_prompt_fall_into_both_halves(read):
+    rows = [{"response": f"reply {n}", "label": n % 2} for n in range(20)]
+    samples = read("labels", rows, columns={"prompt": ""})
+    assert {is_held_out(sample.prompt) for sample in samples} == {False, True}
+
+
+def test_a_recorded_score_may_have_a_decimal_comma(tmp_path):
+    (path := tmp_path / "a.csv").write_text("prompt;response;label;score\nq;a;1;0,9\nq;b;0;0,25\n")
+    result = evaluate(f"replay:{path}", {"kind": "labels", "path": path})
+    assert result["overall_accuracy"]["score_mean"] == pytest.approx(0.575)

@@ -80,7 +80,8 @@ def test_the_loop_corrects_a_copy_and_leaves_the_original(project):
     assert copy.startswith("Question;Answer;OK;Notes;rm_review\n")
     assert 'q3;"=a;""b""\n 3";Yes;é;corrected\n' in copy
     bench["path"] = "my sheet.reviewed.csv"
-    result = evaluate(confident, bench)
+    (flag,) = shlex.split(out.partition("--rm-bench ")[2].partition(". Keep")[0])
+    result = evaluate(confident, flag)
     assert (result["overall_accuracy"]["accuracy"], result["data_quality"]["corrected_labels"]) == (
         1,
         2,

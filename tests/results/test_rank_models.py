@@ -176,3 +176,25 @@ def test_functions_that_print_are_ranked_by_the_cost_that_they_report(project):
     found = rank(project, *models, "--bench=pairs=pairs.jsonl", "--gate=pairs.accuracy>=0.9")[1]
     assert found["cheapest_passing"] == "py:judges.py:cheap"
     assert [one["cost_per_1000_rows"] for one in found["ranking"]] == pytest.approx([40, 20])
+
+
+def test_a_jury_gets_the_judges_prompt_and_a_model_with_its_own_keeps_its_format(project, server):
+    def in_words(call):
+        return ("no", "yes")[int(call.text[-1]) % 2]
+
+    server.script = lambda call: in_words(call) if call.text.startswith("Own") else script(call)
+    template = [{"role": "user", "content": "Own {response}"}]
+    own = {"model": "small", "template": template, "verdict_labels": {"yes": 1, "no": 0}}
+    jury = {"model": ["medium", "odd", "prod"], "combine": "majority"}
+    found = rank(project, "--judge=prod", *(f"--model={json.dumps(m)}" for m in (own, jury)))[1]
+    values = {one["name"]: one["value"] for one in found["ranking"]}
+    assert values == {"prod": 0.98, "medium + odd + large": 0.98, "small": 1}
+    assert len(rank(project, *(project.path / "rm-results/rank").iterdir())[1]["ranking"]) == 3
+
+
+def test_a_paid_function_gets_what_is_left_of_the_budget_and_a_rule_needs_none(project, server):
+    project.rm.write("f.py", "def dear(response): return {'score': len(response), 'cost': 0.01}")
+    models = ["--model=py:f.py:dear", "--model=baseline:length", "--model=prod"]
+    found = rank(project, *models, "--budget=0.5")[1]
+    assert [one["name"] for one in found["ranking"]] == ["prod", "baseline:length"]
+    assert [one["name"] for one in found["unranked"]] == ["py:f.py:dear"]

@@ -43,6 +43,8 @@ def test_a_comparison_says_that_another_model_answered(project, serve):
     assert "served_by was judge-0513 (fp_a)" in project.command("diff", "prod", "new").out
     same_name = serve(lambda call: ("judge-0513", "fp_b"), baseline="prod")
     assert (same_name.verdict, "judge-0513 (fp_b)" in same_name.reason) == ("pass", True)
+    recorded = serve(lambda call: ("judge-0806", None), name="prod", snapshot_update=True)
+    assert "served by judge-0513 (fp_a), and now by judge-0806" in recorded.notices[-1]
 
 
 @pytest.mark.parametrize("fingerprint", [lambda n: f"fp_{n}", lambda n: f"fp_{n % 2}"])

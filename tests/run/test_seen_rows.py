@@ -102,6 +102,7 @@ def chat(n):
         lambda n: {"chosen": f"\n\nHuman: question {n}\n\nAssistant: a", "rejected": "b"},
         lambda n: {"text": f"### Instruction:\nQuestion {n}\n### Response: a"},
         lambda n: {"Problem": f"question {n}"},
+        lambda n: {"prompt": f"Grade it. Q: question {n} A: bad {n} (not question 7)"},
     ],
 )
 def test_prompts_in_the_training_data_are_left_out(project, row):
@@ -134,3 +135,33 @@ def test_any_benchmark_takes_trained_on_also_in_shards(project):
 def test_wrong_training_data_is_refused(project, trained_on, message):
     with pytest.raises(UsageError, match=message):
         project.run(model(), {"kind": "pairs", "path": "pairs.jsonl", "trained_on": trained_on})
+
+
+def test_a_long_prompt_is_found_inside_a_longer_one_and_no_match_is_said(project):
+    project.pairs(range(9), prompt=lambda n: f"question {n} is about a long story")
+    bench = {"kind": "pairs", "path": "pairs.jsonl", "trained_on": "train.csv"}
+    for number, seen in ((3, 1), (33, 0)):
+        project.rm.write(
+            "train.csv", f"prompt,label\nSolve: question {number} is about a long story.,1"
+        )
+        result = project.run(model(), bench)
+        assert result["data_quality"]["seen_rows"] == seen
+        assert any("No prompt was found" in note for note in result["notes"]) == (not seen)
+
+
+def test_words_of_the_judges_instructions_are_no_examples(judge):
+    def seen(rows, text, **options):
+        template = [{"role": "user", "content": text}]
+        bench = {"kind": "labels", "rows": rows, **options}
+        return evaluate(judge(template=template), bench)["data_quality"]["seen_rows"]
+
+    replies = ("Yes", "No", "Bad code.", "Fine.")
+    alone = [{"response": reply, "label": n % 2, "n": n} for n, reply in enumerate(replies)]
+    text = "Reply yes or no. 'Bad code.' fails. Grade this. {n} {response}"
+    assert seen(alone, text, columns={"prompt": ""}) == 1
+    rows = [
+        {"prompt": "Classify it.", "response": "positive", "text": f"film {n}", "label": n % 2}
+        for n in range(6)
+    ]
+    text = "The task: Classify it. It is positive for film 2. Grade this. {text} {response}"
+    assert seen(rows, text) == 1

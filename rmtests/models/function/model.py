@@ -293,8 +293,9 @@ class Function(Model):
         return list(returned) if getattr(returned, "ndim", 0) else values
 
     def _reply(self, value: Any) -> Reply | CallError:
-        convention = self._arguments.convention
+        convention, cost = self._arguments.convention, None
         try:
+            cost = _cost(value)
             if self._arguments.rates_steps:
                 return Reply(_read_step_scores(value))
             if value is None and convention is TRL:
@@ -302,9 +303,11 @@ class Function(Model):
             if convention is TRACES and isinstance(value, Mapping):
                 value = math.fsum(value.values()), value
             value = _only_result(value, always=convention is PYDANTIC_EVALS)
-            return Reply(read_reward(value), cost=_cost(value))
+            return Reply(read_reward(value), cost=cost)
         except Exception as error:
-            return as_call_error(error)
+            failure = as_call_error(error)
+            # A call without a score was paid for all the same.
+            return failure if cost is None else Reply({"error": str(failure)}, cost=cost)
 
     def _show_traceback(self, error: _FunctionError) -> None:
         """Print each distinct traceback once. The results keep only its last line."""

@@ -25,8 +25,10 @@ _DECORATION = " \t\r\n[](){}*_`\"'.:Ġ▁"
 _LETTER = re.compile(r"\b[AB]\b")
 _ONLY_A_LETTER = re.compile(rf"{SIDE}([AB])(?: is better)?")
 _FIRST_WORD_IS_LETTER = re.compile(r"[AB]\b(?! (?!is better)[a-z])")
-# With less than this on all verdicts together, the judge was not about to name one.
+# With less than this on both letters together, the judge was not about to name one.
 _MIN_PROBABILITY = 0.01
+# The same for labels, in a reply that states none. One of them alone would give full marks.
+_MIN_PROBABILITY_UNSTATED = 0.5
 # What OpenAI gives in place of a log-probability that it did not compute.
 _NOT_COMPUTED = -9999.0
 
@@ -53,15 +55,15 @@ def read_mean(
 ) -> float | None:
     """The mean of the labels' values, weighted by their probabilities at the verdict's `mark`.
 
-    `text` is the reply without its reasoning. If it has no label and no number, as with
-    "The answer", its first word is the place.
+    `text` is the reply without its reasoning. If it has no whole label and no number, as after
+    max_tokens = 1, its first word is the place.
     """
     label = re.compile(rf"(?<![\w/])(?:{any_of(labels)})(?!\w)", re.IGNORECASE)
     in_tokens = _token_text(tokens, text)
     if mark.value is None:
         if label.search(text) or re.search(r"\d", text):
             return None
-        return _mean(_probabilities(tokens, first_word_at(in_tokens)), labels, None)
+        return _mean(_probabilities(tokens, first_word_at(in_tokens)), labels, "")
     in_mark = label.finditer(text, mark.start, mark.end)
     if not (naming := [each for each in in_mark if labels.get(each[0].casefold()) == mark.value]):
         return mark.value  # Such as 4.5, whose digits are no choice among the ratings.
@@ -72,7 +74,7 @@ def read_mean(
     places = [found.start() for found in word.finditer(in_tokens)]
     if not 0 < from_end <= len(places):
         return None
-    return _mean(_probabilities(tokens, places[-from_end]), labels, mark.value)
+    return _mean(_probabilities(tokens, places[-from_end]), labels, stated[0].casefold())
 
 
 def first_word_at(text: str) -> int:
@@ -107,27 +109,28 @@ def _likelier_letter(tokens: Logprobs, position: int) -> Verdict | None:
     return winner(a, b) if a + b >= _MIN_PROBABILITY else None
 
 
-def _mean(
-    words: Mapping[str, float], labels: Mapping[str, float], stated: float | None
-) -> float | None:
+def _mean(words: Mapping[str, float], labels: Mapping[str, float], stated: str) -> float | None:
+    """A token that starts several labels counts for the one that is nearest to the stated one."""
     # Many tokenizers split a number into digits, and then "1" may be the start of "10".
     has_whole_numbers = any(word.isdecimal() and len(word) > 1 for word in words)
     weights: list[tuple[float, float]] = []
     for given, probability in words.items():
         word = given.casefold()
-        is_number = word.lstrip("-").isdecimal() or word == "-"
-        may_go_on = not has_whole_numbers if is_number else word not in labels and len(word) > 1
+        if word.lstrip("-").isdecimal() or word == "-":
+            may_go_on = not has_whole_numbers
+        else:
+            may_go_on = stated.startswith(word) or (word not in labels and len(word) > 1)
         values = {
             value
             for label, value in labels.items()
             if label == word or (may_go_on and label.startswith(word))
         }
-        if stated is not None and is_number and values:
-            values = {min(values, key=lambda value: abs(value - stated))}
+        if stated and values:
+            values = {min(sorted(values), key=lambda value: abs(value - labels[stated]))}
         if len(values) == 1:
             weights.append((probability, values.pop()))
     total = sum(probability for probability, _ in weights)
-    if total < _MIN_PROBABILITY:
-        return stated  # Labels that start alike, such as "grade 1" and "grade 2", share a token.
+    if total < (_MIN_PROBABILITY if stated else _MIN_PROBABILITY_UNSTATED):
+        return labels.get(stated)
     mean = sum(probability * value for probability, value in weights) / total
     return min(max(mean, min(labels.values())), max(labels.values()))

@@ -87,7 +87,12 @@ def _named(container: Any, name: str) -> list[Any]:
     if isinstance(container, dict):
         return [value for key, value in container.items() if folded(key) == wanted]
     items = [i for i in container if isinstance(i, dict)] if isinstance(container, list) else []
-    return [i for i in items if wanted in (folded(v) for v in i.values() if isinstance(v, str))]
+    return [item for item in items if folded(_name_of(item)) == wanted]
+
+
+def _name_of(item: dict[str, Any]) -> str:
+    names = (*map(item.get, ("criterion", "name")), *item.values())
+    return next((name for name in names if isinstance(name, str)), "")
 
 
 def _value_span(text: str, mark: Mark[float], path: str, criterion: str) -> Mark[float]:

@@ -138,3 +138,9 @@ def test_a_budget_holds_for_a_function_and_needs_its_cost():
     assert (silent["calls"], silent["cost"], silent.verdict) == (1, None, "invalid")
     assert "the function reports none" in silent.reason
     assert evaluate(lambda response: len(response), SHEET, gates="run.cost<=1").verdict == "invalid"
+
+
+def test_a_call_that_gives_no_score_still_counts_in_the_budget():
+    result = evaluate(lambda response: {"score": None, "cost": 0.25}, SHEET, budget=1)
+    assert (result["calls"], result["cost"], result["outcomes"]["unscored"]) == (4, 1, 6)
+    assert any("returned None" in reason for reason in result["reasons"]["unscored"])

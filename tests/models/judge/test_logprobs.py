@@ -12,6 +12,8 @@ from tests.support.judge_server import JudgeServer, completion
 
 ONE = Score(PROMPT, "4", Context(criterion="tone"))
 YES_NO = {"verdict_labels": {"yes": 1, "no": 0}}
+SAFETY = {"verdict_labels": {"safe": 1, "unsafe": 0, "unsure": 0.5}}
+GRADES = {"verdict_labels": {"very good": 1, "good": 0.75, "bad": 0.25, "very bad": 0}}
 STARS = {"scale": [1, 5]}
 
 
@@ -34,7 +36,12 @@ def score(options, *pieces, content=None, finish_reason="stop"):
         (YES_NO, [{"Yes": 0.7, "No": 0.3}], 0.7),
         (YES_NO, [{"No": 0.4, " yes": 0.1, "YES": 0.1, "Maybe": 0.4}, "."], 1 / 3),
         (YES_NO, ["No", " errors. Verdict:", {" yes": 0.9, " no": 0.1}], 0.9),
-        (YES_NO, [{"The": 0.6, "Yes": 0.3, "No": 0.1}, " answer"], 0.75),
+        (YES_NO, [{"The": 0.4, "Yes": 0.3, "No": 0.3}, " answer"], 0.5),
+        (YES_NO, [{"N": 0.75, "Yes": 0.25}, "o"], 0.25),
+        (SAFETY, [{"un": 0.97, "safe": 0.03}, "safe"], 0.03),
+        (SAFETY, [{"unsa": 0.6, "uns": 0.1, "safe": 0.2}], 0.25),
+        (GRADES, [{"Very": 0.8, "Good": 0.2}, " bad"], 0.15),
+        (GRADES, [{"Good": 0.5, "Very": 0.5}], 0.875),
         (
             {"verdict_labels": {"correct": 1, "incorrect": 0}},
             [{"Inc": 0.8, "Correct": 0.2}, "orrect"],
@@ -82,7 +89,8 @@ def test_the_verdict_is_found_after_thinking_and_after_tokens_that_are_bytes():
 @pytest.mark.parametrize(
     ("options", "pieces", "finish_reason"),
     [
-        (YES_NO, [{"Maybe": 0.999, "Yes": 0.001}], "stop"),
+        (YES_NO, [{"This": 0.95, "Yes": 0.03}, " is wrong."], "stop"),
+        (STARS, [{"I": 0.97, "5": 0.02}, " cannot rate this."], "stop"),
         (YES_NO, [{"Yes": 0.9, "No": 0.1}, ", but the value is wrong."], "stop"),
         (STARS, [{"1": 0.9, "2": 0.1}, ". First, the response"], "length"),
         (STARS, ["Step: ", {"1": 0.9, "2": 0.1}], "length"),
