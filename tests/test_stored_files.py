@@ -92,3 +92,27 @@ def test_results_keep_every_field_and_their_values():
     old, new = (read(f"{folder}/pairs.json")["intervals"] for folder in ("results", "new"))
     for metric in ("accuracy", "margin"):
         assert new["overall_accuracy"][metric] == pytest.approx(old["overall_accuracy"][metric])
+
+
+REVIEWED = {
+    "kind": "labels",
+    "path": "sheet.reviewed.csv",
+    "raters": ["r1", "r2"],
+    "unlabelled": "same",
+}
+WITH_EXAMPLE = JUDGE | {"system": "When do you open? Great question! That fails."}
+WITH_EXAMPLE |= {"price": {"input": 1, "output": 1}}
+
+
+def test_a_reviewed_sheet_receipts_and_seen_rows_of_0_2_0_are_read(rm):
+    shutil.copytree(STORED / "0.2.0" / "judge", rm.path, dirs_exist_ok=True)
+    (rm.path / "cache").mkdir()
+    with closing(sqlite3.connect(rm.path / "cache" / "answers.sqlite")) as db:
+        db.executescript(Path("answers.sql").read_text())
+    result = evaluate(WITH_EXAMPLE, REVIEWED, version="1", cache="cache", baseline="reviewed")
+    assert (result["calls"], result["cost_per_1000_rows"]) == (0, pytest.approx(0.11))
+    assert result["provenance"]["served_by"][0]["model"] == "judge-0513"
+    assert [case["labels"] for case in result.cases()] == [[1], [1], [0], [0], [None]]
+    assert result.regression["benchmarks"]["labels"]["samples"] == 5
+    without = evaluate(lambda response: len(response) > 9, REVIEWED, baseline="reviewed")
+    assert "seen by the baseline's model" in without.regression["benchmarks"]["labels"]["part"]

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import pytest
 
+from rmtests import evaluate
 from rmtests.benchmarks.labels import Groups, LabelledResponses
 from rmtests.benchmarks.pairs import Pairs
 from rmtests.core.errors import UsageError
