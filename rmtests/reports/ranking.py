@@ -94,9 +94,9 @@ def _row(one: Ranked, share: bool, *, best: bool) -> list[str | Entry]:
 
 
 def _chart(document: Ranking) -> Iterator[Chart]:
-    """Against latency if no cost is known, as for checkpoints."""
+    """Against latency if no model has a cost, as with checkpoints."""
     ranked, unit = document["ranking"], 100 if document["share"] else 1
-    has_costs = any(one["cost_per_1000_rows"] is not None for one in ranked)
+    has_costs = any(one["cost_per_1000_rows"] for one in ranked)
     xs = [one["cost_per_1000_rows"] if has_costs else one["latency"] for one in ranked]
     series = [
         Series(

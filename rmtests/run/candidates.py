@@ -23,7 +23,7 @@ from rmtests.results.ranking import metric_named
 from rmtests.results.withdrawal import RESULTS, SUMMARY
 from rmtests.run.config import Config
 from rmtests.run.plan import Plan
-from rmtests.run.runner import PROBES, Runner, all_items
+from rmtests.run.runner import PROBES, Runner, all_items, run_all
 from rmtests.run.session import ModelSession
 
 PAGE = "ranking.html"
@@ -92,8 +92,7 @@ class Candidates:
         """Returns its cost, calls and latency, and keeps nothing that holds its weights."""
         plan = self._plan(name, limits)
         with ModelSession.of(plan) as session:
-            runner = Runner(plan, session, all_items(plan))
-            runner.finish(runner.wait_for_all())
+            run_all(plan, session)
             engine = session.engine
             return engine.budget.spent, engine.usage().calls, engine.latency()
 
@@ -115,11 +114,9 @@ class Candidates:
     def _plan(self, name: str, flags: Mapping[str, Any]) -> Plan:
         own = {"name": file_name(name), "results": str(self._folder_of(name)), "dry_run": False}
         # A ranking needs every sample of every model.
-        whole = replace(self._config.settings, early_stop=False, shard=None, strict=False)
+        whole = replace(self._config.settings, early_stop=False, shard=None)
         config = replace(self._config, settings=whole)
         plan = Plan(self._models[name], self._flags | own | {**flags}, config, standalone=True)
-        if not any(part.remote or part.may_report_cost for part in leaves(plan.model)):
-            plan.limits = replace(plan.limits, budget=None)  # A checkpoint needs no price.
         return plan.complete()
 
     def _folder_of(self, name: str) -> Path:

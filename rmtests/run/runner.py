@@ -57,10 +57,14 @@ Items = Mapping[str, Collection[str]]
 def evaluate_plan(plan: Plan) -> Results:
     """Run every item of the plan, with no tests."""
     with ModelSession.of(plan) as session:
-        runner = Runner(plan, session, all_items(plan))
-        reached = runner.wait_for_all()
-        misses = runner.count_misses() if plan.settings.strict else 0
-        return runner.finish(reached, failed_tests=misses)
+        return run_all(plan, session)
+
+
+def run_all(plan: Plan, session: ModelSession) -> Results:
+    runner = Runner(plan, session, all_items(plan))
+    reached = runner.wait_for_all()
+    misses = runner.count_misses() if plan.settings.strict else 0
+    return runner.finish(reached, failed_tests=misses)
 
 
 def all_items(plan: Plan) -> dict[str, list[str]]:

@@ -198,3 +198,16 @@ def test_a_paid_function_gets_what_is_left_of_the_budget_and_a_rule_needs_none(p
     found = rank(project, *models, "--budget=0.5")[1]
     assert [one["name"] for one in found["ranking"]] == ["prod", "baseline:length"]
     assert [one["name"] for one in found["unranked"]] == ["py:f.py:dear"]
+
+
+def test_under_strict_a_miss_fails_a_model_as_it_would_under_pytest(project, server):
+    config = CONFIG.format(url=server.url).replace("gates =", "strict = true\ngates =")
+    project.rm.write("pyproject.toml", config)
+    assert rank(project, "--judge=prod", priced("odd"))[1]["cheapest_passing"] == "odd"
+
+
+def test_of_free_models_the_best_is_named_and_the_chart_is_against_latency(project, server):
+    free = {"price": {"input": 0, "output": 0}}
+    judge, other = (json.dumps({"model": name} | free) for name in ("prod", "medium"))
+    assert rank(project, "--judge", judge, "--model", other)[1]["cheapest_passing"] == "large"
+    assert "Quality against latency" in (project.path / "rm-results/rank/ranking.html").read_text()
