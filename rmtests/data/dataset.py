@@ -174,9 +174,12 @@ class Dataset(ABC):
             raise fields.missing_error(unseen, " from every row")
         lists = {role: fields.listed(role) for role in self._source.columns}
         for option, names in (lists | {"slices": tuple(self._source.slices)}).items():
-            if absent := [name for name in names if fold_name(name) not in self._read_as]:
-                remedy = f"Name only these in `{option}`."
-                raise fields.absence_error(absent, " from every row", remedy)
+            self._check_were_read(option, names, fields)
+
+    def _check_were_read(self, option: str, columns: Iterable[str], last_row: Fields) -> None:
+        if absent := [name for name in columns if fold_name(name) not in self._read_as]:
+            remedy = f"Name only these in `{option}`."
+            raise last_row.absence_error(absent, " from every row", remedy)
 
     def _row_info(self, fields: Fields) -> RowInfo:
         row = fields.row

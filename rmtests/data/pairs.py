@@ -25,7 +25,7 @@ from rmtests.data.exchanges import (
     read_exchange,
     split_texts,
 )
-from rmtests.data.source import Row, fold_name
+from rmtests.data.source import Row
 from rmtests.data.votes import (
     FINAL,
     Rated,
@@ -136,10 +136,7 @@ class PairDataset(Dataset):
         pairs = []
         for fields in self._rows():
             pairs.append(self._pair(fields))
-        if unseen := [
-            rater for rater in self._options.raters if fold_name(rater) not in self._read_as
-        ]:
-            raise fields.absence_error(unseen, " from every row", "Name only these in `raters`.")
+        self._check_were_read("raters", self._options.raters, fields)
         # If one pair has no prompt, then others start with the same words only by chance.
         for pair in pairs if self._lacks_prompts else ():
             if pair.unsplit:

@@ -73,7 +73,8 @@ def in_training_data(
             wanted[key := _squeezed(turn)] = turn
             responses.setdefault(key, set()).update(_responses(sample))
     mapping = {role: columns[role] for role in ("prompt", "input") if columns.get(role)}
-    finders = [ColumnFinder(COMMON_ROLES, [Layout("any")], m, "trained_on") for m in (mapping, {})]
+    mappings = [mapping, {}] if mapping else [{}]
+    finders = [ColumnFinder(COMMON_ROLES, [Layout("any")], m, "trained_on") for m in mappings]
     search, found = _Search(wanted.values()), set()
     for file in (file for path in paths for file in data_files(path)):
         for row in read_rows(file, expected=finders[0].expected(), likely=finders[0].likely()):

@@ -130,8 +130,8 @@ class Budget:
         self._max_call_cost: dict[Model, float] = {}
         self._released = asyncio.Condition()
         self._prices = {leaf: leaf.price() for leaf in leaves(model)}
-        self._model = model
-        if limits.budget is not None and not can_know_cost(model):
+        self._can_know_cost = can_know_cost(model)
+        if limits.budget is not None and not self._can_know_cost:
             raise UsageError(
                 f"--rm-budget needs a price, and none is known for {model.spec.text}. For a judge, "
                 'add "price": {"input": USD, "output": USD} a million tokens to its options. '
@@ -141,7 +141,7 @@ class Budget:
     @property
     def knows_cost(self) -> bool:
         has_cost = self._has_reported_cost or any(self._prices.values())
-        return has_cost and can_know_cost(self._model)
+        return has_cost and self._can_know_cost
 
     def total(self) -> Usage:
         return sum(list(self.accounts.values()), Usage())

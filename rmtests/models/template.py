@@ -174,12 +174,18 @@ def parse_template(
 ) -> Template:
     """A Jinja template or one with placeholders, by the syntax in which it names its variables."""
     placeholders = PlaceholderTemplate(source, place, renamed, strict)
-    in_jinja = {*re.findall(r"\{%|(?<=\{\{)[\s-]{0,9}([^\W\d]\w*)", source)}
-    with suppress(jinja2.TemplateError, RecursionError, SyntaxError):
-        in_jinja = meta.find_undeclared_variables(JINJA.parse(source))
+    if (in_jinja := jinja_variables(source)) is None:
+        in_jinja = {*re.findall(r"\{%|(?<=\{\{)[\s-]{0,9}([^\W\d]\w*)", source)}
     if in_jinja & {*known} or (in_jinja and placeholders.variables.isdisjoint(known)):
         return JinjaTemplate(source, place, known)
     return placeholders
+
+
+def jinja_variables(source: str) -> set[str] | None:
+    """None if it is not valid Jinja."""
+    with suppress(jinja2.TemplateError, RecursionError, SyntaxError):
+        return meta.find_undeclared_variables(JINJA.parse(source))
+    return None
 
 
 def columns_read(templates: Collection[Template], context: Context) -> dict[str, Any]:

@@ -111,7 +111,8 @@ def _chart(document: Ranking) -> Iterator[Chart]:
     ]
     if not series:
         return
-    low, *_, high = sorted([each.points[0][0] for each in series] * 2)
+    shown = [x for x in xs if x is not None]
+    low, high = min(shown), max(shown)
     is_log = 0 < _MAX_LINEAR_RATIO * low < high
     caption = "A line is the 95% interval."
     if any(one["passes"] is False for one in ranked):

@@ -218,11 +218,11 @@ def _usage(summary: Summary) -> str:
     if summary["retries"]:
         line += f" ({summary['retries']:,} of them retries)"
     line += f", {counted(summary['cached'], 'answer')} from the cache"
-    if not any((tokens := summary["tokens"]).values()):
-        line += f", {wording.dollars(summary['cost'])}" if summary["cost"] else ""
-    else:
+    if any((tokens := summary["tokens"]).values()):
         cost = "price unknown" if summary["cost"] is None else wording.dollars(summary["cost"])
         line += f", {tokens['input']:,} tokens in and {tokens['output']:,} out, {cost}"
+    elif summary["cost"]:
+        line += f", {wording.dollars(summary['cost'])}"
     return f"{line}."
 
 

@@ -229,11 +229,10 @@ def _cheapest_passing(
 ) -> tuple[str | None, list[str]]:
     """Its name, and what a reader must know about that choice."""
     runs = {one["name"]: run for one in ranking if (run := results[one["name"]])}
-    checked = [one for one in ranking if one["passes"] is not None]
-    if not checked:
-        return None, [
-            "To find the cheapest that is good enough, run them with a gate."
-        ] if runs else []
+    if not runs:
+        return None, []
+    if not (checked := [one for one in ranking if one["passes"] is not None]):
+        return None, ["To find the cheapest that is good enough, run them with a gate."]
     gates = {frozenset(g["gate"] for g in runs[one["name"]].summary["gates"]) for one in checked}
     if len(gates) > 1 and all(runs[one["name"]].summary["checked"] for one in checked):
         return None, ["The runs had different gates, so none is named the cheapest that passes."]
@@ -241,16 +240,17 @@ def _cheapest_passing(
         return None, ["No model passes the gates."]
     costs = {one["name"]: one["cost_per_1000_rows"] for one in passing}
     known = {name: cost for name, cost in costs.items() if cost is not None}
-    notes = []
-    if len(known) < len(costs) > 1:
-        unknown = ", ".join(name for name in costs if name not in known)
-        notes.append(f"These pass too, but have no known price: {unknown}.")
-        if not known and all(one["latency"] is None for one in passing):
-            return None, [f"These pass, but have no known price: {unknown}."]
-        if not known:
-            known = {one["name"]: one["latency"] or 0.0 for one in passing}
-            notes = ["No model that passes has a known price, so the quickest counts as cheapest."]
-    name = min(known, key=known.__getitem__, default=passing[0]["name"])
+    unknown = ", ".join(name for name in costs if name not in known)
+    if len(passing) == 1:
+        name, notes = passing[0]["name"], []
+    elif known:
+        name = min(known, key=known.__getitem__)
+        notes = [f"These pass too, but have no known price: {unknown}."] if unknown else []
+    elif any(one["latency"] is not None for one in passing):
+        name = min(passing, key=lambda one: one["latency"] or 0.0)["name"]
+        notes = ["No model that passes has a known price, so the quickest counts as cheapest."]
+    else:
+        return None, [f"These pass, but have no known price: {unknown}."]
     for gate in runs[name].summary["gates"]:
         if doubt := gate["warning"] or (gate["verdict"] != "pass" and gate["reason"].rstrip(".")):
             notes.append(f"{name} passes {gate['gate']} with a warning: {doubt}.")

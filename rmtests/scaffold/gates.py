@@ -20,11 +20,11 @@ _VERIFIER_GATES = (
 
 def checked_gates(benches: Sequence[LoadedData], gates: Sequence[str], verifier: bool) -> list[str]:
     """`verifier` says whether the model may be a function that checks a gold answer."""
-    loaded = [(data, _metrics(data)) for data in benches if data.samples]
-    known = [q for data, metrics in loaded for q in quantities(data.name, metrics, compared=True)]
+    metrics = {data.name: _metrics(data) for data in benches if data.samples}
+    known = [q for name, own in metrics.items() for q in quantities(name, own, compared=True)]
     if not gates:
-        defaults = (gate for data in benches for gate in _default_gates(data, verifier))
-        gates = [*dict.fromkeys(defaults)]
+        defaults = (_default_gates(data, metrics.get(data.name, []), verifier) for data in benches)
+        gates = [*dict.fromkeys(gate for each in defaults for gate in each)]
     # The run checks these: their metrics depend on the model, or on data that it downloads.
     unknown = ["bias", "run", *(data.name for data in benches if not data.samples)]
     for gate in (parse_gate(text, "--gate") for text in gates):
@@ -43,14 +43,15 @@ def _metrics(data: LoadedData) -> list[Metric | Statistic]:
     return list(benchmark.metrics(records))
 
 
-def _default_gates(data: LoadedData, verifier: bool) -> Iterator[str]:
+def _default_gates(
+    data: LoadedData, metrics: list[Metric | Statistic], verifier: bool
+) -> Iterator[str]:
     """The model must be in the better half of the headline metric's range."""
     kind, name, bound = data.benchmark.spec.kind, data.benchmark.headline, "> 0.5"
     if kind == "tasks" and verifier:
         yield from (f"{data.name}.accuracy >= 0.99", *_VERIFIER_GATES)
         return
     if data.samples:
-        metrics = _metrics(data)
         name = headline_of(metrics, "accuracy" if kind == "steps" else name)
         metric = next((m for m in metrics if m.name == name), None)
         if metric is None or not math.isfinite(middle := sum(metric.limits) / 2):

@@ -4,24 +4,26 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-import jinja2
-from jinja2 import meta
 
 from rmtests.core.errors import UsageError
 from rmtests.data.columns import columns_like
 from rmtests.data.pairs import PAIR_ROLES
 from rmtests.data.source import fold_name
+from rmtests.models.judge.prompts import CRITERION
 from rmtests.models.judge.reader import (
     guess_verdict_field,
     guess_verdict_labels,
     verdict_field_advice,
 )
 from rmtests.models.spec import build_model, check_distinguishes_criteria, parse_spec
-from rmtests.models.template import COMMON_NAMES, JINJA, PlaceholderTemplate, read_template
+from rmtests.models.template import (
+    COMMON_NAMES,
+    PlaceholderTemplate,
+    jinja_variables,
+    read_template,
+)
 from rmtests.run.config import Config
 from rmtests.scaffold.data import LoadedData
 
@@ -86,7 +88,8 @@ def _placeholders(
 ) -> tuple[dict[str, str], set[str]]:
     """The option `placeholders`, and the variables that the prompt shows with it."""
     known = {*COMMON_NAMES, *_UNDER_TEST, "completion", *given}
-    names, in_jinja = PlaceholderTemplate(text, "", {}, strict=False).variables, _jinja_names(text)
+    names = PlaceholderTemplate(text, "", {}, strict=False).variables
+    in_jinja = jinja_variables(text) or set()
     if is_jinja := bool(in_jinja & known or not names):
         names = in_jinja
     shown = {{"completion": "response", **given}.get(name, name) for name in names}
@@ -121,12 +124,6 @@ def _placeholders(
     return {**given, **renamed}, shown
 
 
-def _jinja_names(text: str) -> set[str]:
-    with suppress(jinja2.TemplateError, RecursionError, SyntaxError):
-        return meta.find_undeclared_variables(JINJA.parse(text))
-    return set()
-
-
 def _usual_meaning(name: str, shown: set[str]) -> str | None:
     """The variable that a placeholder's name suggests, unless the prompt shows that already."""
     for role, variable in zip("ab", _SIDES, strict=True):
@@ -142,7 +139,7 @@ def _verdict_format(text: str, benches: Sequence[LoadedData], notes: list[str]) 
     criteria = sorted({s.context.criterion for data in benches for s in data.samples} - {""})
     examples = _fields_by_criterion(text, criteria)
     # The criterion's name says nothing of which field is the verdict, and which its reason.
-    by_hint = {path.replace("{criterion}", "").replace(".", "_"): path for path in examples}
+    by_hint = {path.replace(CRITERION, "").replace(".", "_"): path for path in examples}
     hint = guess_verdict_field(json.dumps(dict.fromkeys(by_hint, 0))) if examples else None
     if (field := guess_verdict_field(text) if hint is None else by_hint[hint]) is None:
         return {}
@@ -159,7 +156,7 @@ def _fields_by_criterion(text: str, criteria: Sequence[str]) -> dict[str, str]:
     found = []
     for criterion in criteria:
         name = re.compile(rf"(?<![^._]){re.escape(criterion)}(?![^._])", re.I)
-        found.append({name.sub("{criterion}", path): path for path in paths if name.search(path)})
+        found.append({name.sub(CRITERION, path): path for path in paths if name.search(path)})
     return (
         {path: case for path, case in found[0].items() if all(path in each for each in found)}
         if found

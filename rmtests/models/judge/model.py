@@ -273,8 +273,8 @@ class Judge(RemoteModel):
     def _max_tokens(self, rollout: Rollout, task: Task) -> int | None:
         if "max_tokens" in self.options.model_fields_set:
             return self.options.max_tokens
-        has_place = self.options.verdict_field or self.options.verdict_pattern
-        if self._reads_logprobs(task) and task not in self._prompts.custom and not has_place:
+        is_built_in = task not in self._prompts.custom
+        if self._reads_logprobs(task) and is_built_in and not self.options.locates_verdict:
             return _ONE_WORD_MAX_TOKENS
         return rollout.max_tokens or (
             _HOSTED_MAX_TOKENS if self._provider else _SELF_HOSTED_MAX_TOKENS

@@ -68,8 +68,13 @@ class JudgeOptions(RemoteOptions):
     placeholders: dict[str, str] = Field(default_factory=dict)
 
     @property
+    def locates_verdict(self) -> bool:
+        """Whether the options say where in a reply the verdict is."""
+        return bool(self.verdict_field or self.verdict_pattern)
+
+    @property
     def has_custom_format(self) -> bool:
-        return bool(self.verdict_field or self.verdict_pattern or self.verdict_labels)
+        return self.locates_verdict or bool(self.verdict_labels)
 
     def labels(self, task: Task) -> dict[str, Any]:
         """The words of `verdict_labels` for "pair", which mean verdicts, or else for ratings."""
@@ -251,6 +256,8 @@ class Prompts:
         self._built_in = dict(_BUILT_IN)
         if options.verdict == "logprobs":
             self._built_in |= {"pair": _ONE_LETTER, "rating": _ONE_WORD}
+        scores = options.labels("rating")
+        self._rating_words = tuple(sorted(scores, key=scores.__getitem__))
         self._templates = [each for prompt in self.custom.values() for each in prompt.templates]
         self._system = None
         if options.system:
@@ -308,10 +315,7 @@ class Prompts:
             source = self._built_in[task]
             if task == "rating" and question.context.criterion:
                 source = source.replace(_STANDARD, _BY_CRITERION)
-            labels = self._options.labels("rating")
-            turns.append(
-                ("user", _compile(source, words=tuple(sorted(labels, key=labels.__getitem__))))
-            )
+            turns.append(("user", _compile(source, self._rating_words)))
         return [{"role": role, "content": template.render(variables)} for role, template in turns]
 
     def _variables(self, question: Question) -> dict[str, Any]:

@@ -227,8 +227,7 @@ class Reader:
         self._custom_tasks = {
             task
             for task, labels in (("pair", self._verdicts), ("rating", self._scores))
-            if task in prompts.custom_format_tasks
-            and (options.verdict_field or options.verdict_pattern or labels)
+            if task in prompts.custom_format_tasks and (options.locates_verdict or labels)
         }
         asked = {"pair", "rating"} if prompts.compares() else {"rating"}
         if options.has_custom_format and not asked & self._custom_tasks:
@@ -356,11 +355,9 @@ class Reader:
             opens_list = re.match(r"\d+[.)] +\w", text[mark.start :])
             if mark.start > logprobs.first_word_at(text) or opens_list:
                 return None
-        field = self._options.verdict_field
-        has_place = field or self._options.verdict_pattern
-        if raw["logprobs"] is None or (mark.value is None and has_place):
+        if raw["logprobs"] is None or (mark.value is None and self._options.locates_verdict):
             return mark.value
-        if field:
+        if field := self._options.verdict_field:
             mark = _value_span(text, mark, field, self.criterion_read(question))
         return logprobs.read_mean(raw["logprobs"], text, mark, labels)
 
@@ -389,8 +386,7 @@ class Reader:
 
     def _advice(self, question: Question, task: Task, raw: Mapping[str, Any]) -> str:
         text = strip_reasoning(raw["content"]).strip()
-        has_place = self._options.verdict_field or self._options.verdict_pattern
-        if raw["logprobs"] and text and not (task == "rating" and has_place):
+        if raw["logprobs"] and text and not (task == "rating" and self._options.locates_verdict):
             return NO_LETTER if task == "pair" else NO_WORD
         if raw["finish_reason"] == "length":
             return CUT_PAIR if task == "pair" and text and task not in self._custom_tasks else CUT
