@@ -136,6 +136,7 @@ def init(data: str | None, kind: str | None, name: str | None, **flags: Any) -> 
     help="The server of SPEC, or of SPEC2 if SPEC runs in this process.",
 )
 @click.option("--columns", metavar="JSON", help="Data columns that a function or template needs.")
+@click.option("--out", type=Path, metavar="FILE", help="Where the doubtful rows of DATA go.")
 def doctor(**flags: Any) -> int:
     """Check a model's scoring path and your data, before a long run."""
     from rmtests.doctor.command import run_doctor
@@ -384,15 +385,33 @@ def review(results: str, sheets: Sequence[Path], read: bool, **flags: Any) -> No
 @click.option("--response", metavar="COL", help="The response, if its column has an unusual name.")
 @click.option("--step", metavar="COL", help="The training step, if its column has an unusual name.")
 @click.option("--group", metavar="COL", help="Tells groups apart, beside the step and the prompt.")
-@click.option("--results", type=Path, metavar="DIR", help="Default: rm-results/audit.")
-def audit(path: str, reward: Sequence[str], results: Path | None, **columns: str | None) -> None:
+@click.option("--results", metavar="DIR", help="Default: rm-results/audit.")
+@click.option(
+    "--gate",
+    "--rm-gate",
+    "gates",
+    metavar="EXPR",
+    multiple=True,
+    help="A threshold, such as 'audit.hacking==0'. Repeatable.",
+)
+@click.option("--model", "--rm-model", metavar="SPEC", help="Score the rollouts again with this.")
+@click.option(
+    "--max-samples",
+    "--rm-max-samples",
+    metavar="N",
+    help="Score only a seeded draw of N whole groups again.",
+)
+@_run_flags("seed", "base_url", "max_calls", "budget", "dry_run", "min_coverage")
+@_run_flags("concurrency", "rpm", "version", "cache", "fresh", "resume")
+def audit(path: str, **flags: Any) -> int:
     """Read the rollout logs of an RL run, and show what its reward pays for.
 
-    PATH is a log of verl, TRL or verifiers, a table, or their folder.
+    PATH is a trainer's log, a table, or their folder. With --model, the audit also shows what
+    another reward would have changed. It exits with 1 if a gate fails.
     """
-    from rmtests.audit import run_audit
+    from rmtests.rollouts.command import run_audit
 
-    run_audit(path, columns, reward, results)
+    return run_audit(path, flags)
 
 
 def _show(output_format: str, document: object, view: Callable[[], Any]) -> None:

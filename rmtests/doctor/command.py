@@ -31,6 +31,7 @@ def run_doctor(
     against: str | None,
     base_url: str | None,
     columns: str | None,
+    out: Path | None,
 ) -> int:
     """Print the result of each check, and return the exit code. `columns` is JSON."""
     if data is None and model and format_of(Path(model)) and Path(model).is_file():

@@ -115,6 +115,10 @@ class Chart:
     y_range: Ends | None = None
     # For costs, or for n = 1, 2, 4, 8 and so on.
     log_x: bool = False
+    # Events, each with its name and its x, such as the step at which a trait began to rise.
+    events: Sequence[tuple[str, float]] = ()
+    # For points at x = 0, 1, 2 and so on: the name of each, in place of its number.
+    x_names: Sequence[str] = ()
     link: Entry | None = None
 
 
@@ -124,6 +128,8 @@ class Passage:
     text: str
     # A remark beside the title, such as the score.
     aside: str = ""
+    # The start and the end of each stretch of the text to highlight, in order.
+    marks: Sequence[Sequence[int]] = ()
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from statistics import fmean
 
 import pytest
 
-from rmtests.audit import logs, tally
-from rmtests.audit.logs import LoggedRollout
-from rmtests.audit.report import report_view
 from rmtests.data.columns import with_columns
 from rmtests.reports import html
+from rmtests.rollouts import logs, tally
+from rmtests.rollouts.logs import LoggedRollout
+from rmtests.rollouts.report import report_view
 from tests.audit.logs import WORDS, said, save, table, traits, verl_log
 from tests.support.runs import STORED
 

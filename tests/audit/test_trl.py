@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rmtests.audit import audit as audit_log
-from rmtests.audit.logs import Log
-from rmtests.audit.weights import RewardTable, fit_weights
 from rmtests.core.errors import UsageError
+from rmtests.rollouts.audit import audit as audit_log
+from rmtests.rollouts.logs import Log
+from rmtests.rollouts.weights import RewardTable, fit_weights
 from tests.audit.logs import WORDS, said, save, traits
 
 ASKS = "--reward COL=WEIGHT"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 from markupsafe import Markup, escape
 
@@ -13,6 +14,7 @@ from rmtests.reports.view import (
     Entry,
     Example,
     Note,
+    Passage,
     Plot,
     Section,
     Series,
@@ -23,9 +25,10 @@ from rmtests.reports.view import (
 
 _MAX_CHARACTERS = 20_000
 # A line break follows every other element.
-_INLINE_TAGS = ("a", "b", "bdi", "code", "small", "span", "svg")
+_INLINE_TAGS = ("a", "b", "bdi", "code", "mark", "small", "span", "svg")
 _TICKS = 5
 _MAX_LOG_TICKS = 9
+_MAX_TICK_CHARACTERS = 18
 _MAX_DOTS_ON_LINE = 24
 _HUES = 6
 _BOUNDS_LEGEND = (
@@ -110,9 +113,15 @@ def _example(example: Example) -> Markup:
     for passage in example.passages:
         aside = tag("small", tag("b", passage.aside))
         heading = tag("div", tag("h4", passage.title), aside, class_="heading")
-        text = tag("div", passage.text, class_="text", tabindex=0)
+        text = tag("div", _marked(passage), class_="text", tabindex=0)
         passages.append(tag("div", heading, text, class_="stack"))
     return tag("div", passages, class_="pair compared" if example.compared else "stack")
+
+
+def _marked(passage: Passage) -> Iterator[Content]:
+    ends = [0, *chain.from_iterable(passage.marks), len(passage.text)]
+    for at, (start, end) in enumerate(pairwise(ends)):
+        yield tag("mark", passage.text[start:end]) if at % 2 else passage.text[start:end]
 
 
 def _table(table: TableView, bare: bool) -> Markup:
@@ -248,9 +257,18 @@ def _chart(chart: Chart) -> Markup:
         y = f"{round(100 - at, 2)}%"
         drawn.append(tag("line", x2="100%", y1=y, y2=y))
         drawn.append(tag("text", label, x=-8, y=y, dy=4, text_anchor="end"))
-    for at, label in x_axis.ticks():
-        drawn.append(tag("text", label, x=f"{at}%", y="100%", dy=18, text_anchor="middle"))
-    drawn += (tag("g", _series(each, x_axis, y_axis), class_=hue(each)) for each in chart.series)
+    for at, label, side in _x_ticks(chart, x_axis):
+        drawn.append(tag("text", label, x=f"{at}%", y="100%", dy=18, text_anchor=side))
+    for name, x in chart.events:
+        at = x_axis.at(x)
+        side, gap = ("end", -5) if at > 50 else ("start", 5)
+        line = tag("line", x1=f"{at}%", x2=f"{at}%", y2="100%")
+        text = tag("text", name, x=f"{at}%", dx=gap, dy=12, text_anchor=side)
+        drawn.append(tag("g", line, text, class_="event"))
+    drawn += (
+        tag("g", _series(each, x_axis, y_axis, chart.x_names), class_=hue(each))
+        for each in chart.series
+    )
     svg = tag("svg", drawn, class_="chart", role="img", aria_label=chart.title)
     legend = [tag("span", each.name, class_=f"swatch {hue(each)}") for each in chart.series]
     return tag(
@@ -265,7 +283,15 @@ def _chart(chart: Chart) -> Markup:
     )
 
 
-def _series(series: Series, x_axis: _Axis, y_axis: _Axis) -> Iterator[Markup]:
+def _x_ticks(chart: Chart, axis: _Axis) -> list[tuple[float, str, str]]:
+    """The position, the label and the alignment of each. Names are long, so only two stand."""
+    if names := chart.x_names:
+        ends = ((0, "start"), (len(names) - 1, "end"))
+        return [(axis.at(x), printable(names[x], _MAX_TICK_CHARACTERS), side) for x, side in ends]
+    return [(at, label, "middle") for at, label in axis.ticks()]
+
+
+def _series(series: Series, x_axis: _Axis, y_axis: _Axis, names: Sequence[str]) -> Iterator[Markup]:
     def position(x: float, y: float) -> tuple[float, float]:
         return x_axis.at(x), round(100 - y_axis.at(y), 2)
 
@@ -276,7 +302,8 @@ def _series(series: Series, x_axis: _Axis, y_axis: _Axis) -> Iterator[Markup]:
     if kind in ("bars", "dots") or (kind == "line" and len(points) <= _MAX_DOTS_ON_LINE):
         for at, (x, y) in enumerate(points):
             left, top = position(x, y)
-            tooltip = tag("title", f"{series.name}: {y:.4g} at {x:.4g}")
+            place = names[round(x)] if names else f"{x:.4g}"
+            tooltip = tag("title", f"{series.name}: {y:.4g} at {place}")
             if kind == "bars":
                 width, height = f"{round(x_axis.at(x + sizes[at]) - left, 2)}%", f"{y_axis.at(y)}%"
                 yield tag("rect", tooltip, x=f"{left}%", y=f"{top}%", width=width, height=height)

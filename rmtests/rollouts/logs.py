@@ -14,7 +14,15 @@ from typing import Any, NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from rmtests.audit.rewards import (
+from rmtests.core.errors import UsageError
+from rmtests.core.messages import from_messages, response_of, transcript
+from rmtests.core.questions import Context, Score
+from rmtests.core.text import counted, printable
+from rmtests.data.cells import MessageReader, parse_label
+from rmtests.data.columns import ColumnFinder, Header, Layout, Roles, with_columns
+from rmtests.data.rows import data_files, read_rows
+from rmtests.data.source import Row
+from rmtests.rollouts.rewards import (
     ADVANTAGE,
     OVERLONG,
     LabelCheck,
@@ -23,13 +31,6 @@ from rmtests.audit.rewards import (
     VerlReward,
     number,
 )
-from rmtests.core.errors import UsageError
-from rmtests.core.messages import from_messages, transcript
-from rmtests.core.text import counted, printable
-from rmtests.data.cells import parse_label
-from rmtests.data.columns import ColumnFinder, Header, Layout, Roles, with_columns
-from rmtests.data.rows import data_files, read_rows
-from rmtests.data.source import Row
 
 _ROLES: Roles = {
     "prompt": ("prompt", "input", "question", "problem", "query"),
@@ -92,7 +93,9 @@ class LoggedRollout(NamedTuple):
     # Ranks it in its group. Usually this is the reward.
     score: float
     label: float | None
-    where: str
+    # The named parts of the reward, without their weights.
+    parts: Mapping[str, float]
+    row: Row
 
 
 class Log:
@@ -200,7 +203,18 @@ class Log:
         group = f"{file.parent}\0{step}\0{values.get(columns.get('group', ''))}\0{prompt}"
         label = _label(row, columns["label"]) if "label" in columns else None
         score = self._reward.score(row, reward)
-        return LoggedRollout(step, group, prompt, response, reward, score, label, row.where)
+        parts = self._reward.parts(row)
+        return LoggedRollout(step, group, prompt, response, reward, score, label, parts, row)
+
+    def question(self, rollout: LoggedRollout) -> Score:
+        """The rollout as a model is asked about it, with the log's other columns."""
+        row, columns = rollout.row, self._columns
+        reader = MessageReader(row)
+        prompt = reader.read(row.values[columns["prompt"]], "the prompt", "user")
+        response = response_of(reader.read(rollout.response, "the response", "assistant"))
+        read = {ADVANTAGE, *columns.values(), *self._reward.weights}
+        others = {name: value for name, value in row.values.items() if name not in read}
+        return Score(prompt, response, Context(columns=others))
 
     def _batches(self) -> Iterator[Iterable[tuple[Path, Row]]]:
         """The rows that are new at each step. A log that repeats no batches is a single stream."""

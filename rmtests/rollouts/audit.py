@@ -11,15 +11,15 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from rmtests.audit.logs import Log
-from rmtests.audit.report import FORMAT_VERSION, Audit, Gain, Step, report_view, terminal_view
-from rmtests.audit.tally import Group, Tally, has_contrast
 from rmtests.core.errors import UsageError
 from rmtests.core.files import write_atomically, write_json, writing
 from rmtests.core.text import counted
 from rmtests.reports import console, html
 from rmtests.reports.view import Note
 from rmtests.results.withdrawal import REPORT_PAGE, RESULTS, SUMMARY
+from rmtests.rollouts.logs import Log
+from rmtests.rollouts.report import FORMAT_VERSION, Audit, Gain, Step, report_view, terminal_view
+from rmtests.rollouts.tally import Group, Tally, has_contrast
 from rmtests.run.config import find_config
 from rmtests.stats.scores import is_flat, within_prompt_auc
 from rmtests.traits import TraitEffect

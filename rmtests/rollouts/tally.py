@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rmtests.audit.logs import LoggedRollout, as_text
-from rmtests.audit.report import WrongRollout
+from rmtests.rollouts.logs import LoggedRollout, as_text
+from rmtests.rollouts.report import WrongRollout
 from rmtests.stats.scores import with_ties_exact
 from rmtests.traits.analysis import (
     ENOUGH_PROMPTS,
@@ -192,7 +192,7 @@ class Tally:
             WrongRollout(
                 step=rollout.step,
                 reward=rollout.reward,
-                where=rollout.where,
+                where=rollout.row.where,
                 prompt=_shorten(rollout.prompt),
                 response=_shorten(as_text(rollout.response)),
             )

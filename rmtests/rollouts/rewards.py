@@ -9,12 +9,12 @@ from itertools import compress
 
 import numpy as np
 
-from rmtests.audit.weights import RewardTable, Weights, fit_weights
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
 from rmtests.data.cells import Label, parse_label
 from rmtests.data.columns import Header
 from rmtests.data.source import Row, fold_name
+from rmtests.rollouts.weights import RewardTable, Weights, fit_weights
 from rmtests.traits.corpus import Floats, Ints
 
 # Columns of verl, and of TRL.
@@ -49,6 +49,11 @@ class Reward:
         """As in TRL, a function that gave no reward is left out of the sum."""
         parts = [w * x for name, w in self.weights.items() if (x := number(row, name)) is not None]
         return sum(parts) if parts else None
+
+    def parts(self, row: Row) -> dict[str, float]:
+        """Empty if the log shows only the total."""
+        names = self.weights if len(self.weights) > 1 else ()
+        return {name: x for name in names if (x := number(row, name)) is not None}
 
     def score(self, row: Row, total: float) -> float:
         """The number that ranks a rollout in its group."""

@@ -1,0 +1,1 @@
+"""The rollouts of an RL run: reading its logs, and auditing them."""
