@@ -44,6 +44,13 @@ _FAULT_NOTES = {
 }
 
 
+def is_note_on_repeats(note: str) -> bool:
+    """Whether it reports duplicate rows, contradictory labels or identical responses."""
+    return note.startswith(
+        tuple(_FAULT_NOTES[fault].partition("{")[0] for fault in _find_faults([]))
+    )
+
+
 class DataOptions(FileOptions):
     path: Path | None = None
     # A list of dicts, a DataFrame or a `Dataset`, in place of a path.

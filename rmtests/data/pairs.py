@@ -131,8 +131,12 @@ class PairDataset(Dataset):
         # If there are raters: every pair in its order. One whose label is `TIE` has no sample.
         self.voted: list[Pair] = []
 
-    def _read_samples(self) -> list[Sample]:
-        """A tie gets no sample: no model can get it right, and it is not worth a call."""
+    @property
+    def has_implicit_prompts(self) -> bool:
+        """Whether each prompt is the words that both texts of its pair start with."""
+        return bool(self._first_implicit_prompt) and not self._lacks_prompts
+
+    def read_pairs(self) -> list[Pair]:
         pairs = []
         for fields in self._rows():
             pairs.append(self._pair(fields))
@@ -144,7 +148,11 @@ class PairDataset(Dataset):
         if self._options.has_raters:
             self.voted = pairs = gather_votes(pairs) if self._options.row_per_vote else pairs
             self._count_votes(pairs)
-        samples = []
+        return pairs
+
+    def _read_samples(self) -> list[Sample]:
+        """A tie gets no sample: no model can get it right, and it is not worth a call."""
+        pairs, samples = self.read_pairs(), []
         for pair in (pair for pair in pairs if pair.label != TIE):
             samples.append(sample := pair.sample())
             # An exported hack may well be an empty response.
@@ -231,7 +239,7 @@ class PairDataset(Dataset):
             self._faults["overruled_votes"] = overruled
 
     def _pair_notes(self, samples: list[Sample], ties: int) -> Iterator[str]:
-        if self._first_implicit_prompt and not self._lacks_prompts:
+        if self.has_implicit_prompts:
             yield (
                 "There is no prompt column, so the words that both responses start with are the "
                 'prompt. If a column holds it, name it: columns = {prompt = "YOUR COLUMN"}. To '

@@ -70,7 +70,7 @@ def in_training_data(
     responses: dict[str, set[str]] = {}
     for sample in samples:
         for turn in _user_turns(sample.prompt):
-            wanted[key := _squeezed(turn)] = turn
+            wanted[key := squeezed(turn)] = turn
             responses.setdefault(key, set()).update(_responses(sample))
     mapping = {role: columns[role] for role in ("prompt", "input") if columns.get(role)}
     mappings = [mapping, {}] if mapping else [{}]
@@ -79,9 +79,9 @@ def in_training_data(
     for file in (file for path in paths for file in data_files(path)):
         for row in read_rows(file, expected=finders[0].expected(), likely=finders[0].likely()):
             turns = {turn for finder in finders for turn in _prompt_turns(Fields(row, finder))}
-            found |= wanted.keys() & map(_squeezed, turns)
+            found |= wanted.keys() & map(squeezed, turns)
             for prompt in search.prompts_in([*turns] or row.values):
-                if (key := _squeezed(prompt)) in found:
+                if (key := squeezed(prompt)) in found:
                     continue
                 is_short = turns and len(_tokens(prompt)) < _INDEXED_TOKENS
                 if not is_short or any(map(_Text(" ".join(turns)).__contains__, responses[key])):
@@ -89,17 +89,17 @@ def in_training_data(
     return {
         sample.id
         for sample in samples
-        if (own := _user_turns(sample.prompt)) and found.issuperset(map(_squeezed, own))
+        if (own := _user_turns(sample.prompt)) and found.issuperset(map(squeezed, own))
     }
 
 
 class _Text:
     def __init__(self, text: str) -> None:
-        self._squeezed, self._spaced = _squeezed(text), _spaced(text)
+        self._squeezed, self._spaced = squeezed(text), _spaced(text)
 
     def __contains__(self, part: str) -> bool:
         # The first test is quick, and the second keeps "4" from being found in "42".
-        return _squeezed(part) in self._squeezed and _spaced(part) in self._spaced
+        return squeezed(part) in self._squeezed and _spaced(part) in self._spaced
 
 
 def _responses(sample: Sample) -> Sequence[str]:
@@ -148,7 +148,8 @@ def _user_turns(prompt: Conversation) -> list[str]:
     return [turn.content for turn in prompt if turn.role == "user" and turn.content.strip()]
 
 
-def _squeezed(text: str) -> str:
+def squeezed(text: str) -> str:
+    """The text without white space and letter case."""
     return "".join(text.casefold().split())
 
 

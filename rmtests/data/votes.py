@@ -75,6 +75,8 @@ class Rated:
     review: Review = ""
     # The label that a review gave, if that has no cell of its own.
     reviewed_label: float | None = None
+    # The places of its later rows, if each vote is a row.
+    also_in: tuple[str, ...] = ()
 
 
 def take_final(fields: Fields, role: str, raters: Sequence[str], read_as: str) -> LabelCells:
@@ -135,6 +137,8 @@ def gather_votes(rows: list[_Rated]) -> list[_Rated]:
         votes_so_far[key, *one.votes] += 1
         first = gathered.setdefault((key, votes_so_far[key, *one.votes]), one)
         first.votes |= one.votes
+        if first is not one:
+            first.also_in += (one.where,)
         varying |= differing_keys(first.info.context.columns, context.columns)
     # A column that differs between votes, such as a rater's comment, could give the label away.
     for one in gathered.values():

@@ -1,13 +1,11 @@
 """The checks of one model, in order. One that fails stops those that it would confuse."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from rmtests.benchmarks.labels import check_pointwise
 from rmtests.core.errors import UsageError
 from rmtests.core.questions import Answer, Question, Score
 from rmtests.core.samples import Labels
-from rmtests.core.text import counted
 from rmtests.doctor.harness import (
     EXAMPLES,
     LATER_TURN,
@@ -36,43 +34,11 @@ from rmtests.models.local.chat import token_ids
 from rmtests.models.local.model import LocalModel
 from rmtests.models.local.scalar import Classifier
 from rmtests.models.served import ServedModel
-from rmtests.run.choice import BenchChoice
-from rmtests.run.config import find_config
 from rmtests.run.session import ModelSession
-from rmtests.scaffold.data import (
-    LoadedData,
-    data_options,
-    describe_labels,
-    detect_data,
-    load_configured,
-)
+from rmtests.scaffold.data import LoadedData
 from rmtests.stats.scores import within_prompt_auc
 
 _ROWS_AT_EACH_END = 4
-
-
-def read_data(given: str) -> tuple[LoadedData | None, CheckResult]:
-    """`given` is a benchmark of the config, or a path. A path in the config keeps its options."""
-    config = find_config()
-    paths = {
-        (spec.folder / str(spec.options.get("path"))).resolve(): name
-        for name, spec in BenchChoice([], config, 0).configured.items()
-    }
-    known = given in config.settings.bench or given in config.settings.benches
-    name = given if known else paths.get(Path(given).resolve())
-    try:
-        if name:
-            data = load_configured(name, config)
-        else:
-            data = detect_data(data_options(given, config.folder), config.folder)
-    except UsageError as error:
-        hint = "" if name else " `rmtests init` writes a file's options into the config."
-        return None, fail("data", "It cannot be read.", f"{error}{hint}")
-    kind = data.benchmark.spec.kind
-    size = f"It is read as {kind}, with {counted(len(data.samples), 'sample')}."
-    return data, ok(
-        "data", " ".join([size, *describe_labels(kind, data.samples), *data.benchmark.notes])
-    )
 
 
 def labelled_rows(data: LoadedData, *, with_pairs: bool) -> list[tuple[float, Question]]:

@@ -1,5 +1,6 @@
 """`rmtests doctor`: build the models, run the checks and print their results."""
 
+import os
 import shutil
 import textwrap
 from collections import Counter
@@ -15,14 +16,16 @@ from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import counted, printable
 from rmtests.data.rows import format_of
 from rmtests.doctor.against import check_against
-from rmtests.doctor.checks import check_model, labelled_rows, read_data
+from rmtests.doctor.checks import check_model, labelled_rows
+from rmtests.doctor.data import check_data, check_out, save_findings
 from rmtests.doctor.harness import CheckResult, ModelUnderTest, Status
 from rmtests.models.base import Model, Wrapper
 from rmtests.models.combined import leaves
 from rmtests.models.spec import build_model, parse_spec
 from rmtests.run.config import find_config
 
-_INDENT = " " * 18
+# Of the column that names the checks of a model, and of data.
+_MODEL_WIDTH, _DATA_WIDTH = 11, 15
 
 
 def run_doctor(
@@ -34,17 +37,20 @@ def run_doctor(
     out: Path | None,
 ) -> int:
     """Print the result of each check, and return the exit code. `columns` is JSON."""
-    if data is None and model and format_of(Path(model)) and Path(model).is_file():
+    if data is None and model and _names_data(model, base_url):
         model, data = None, model
     if model is None and (data is None or against is not None):
         raise UsageError("Name a model, as in `rmtests doctor gpt-5.4-mini`, or a data file.")
+    check_out(out, data)
     models = [] if model is None else _build_models(model, against, base_url)
     context = Context("doctor", {} if columns is None else json_object(columns, "--columns"))
     counts: Counter[Status] = Counter()
     dataset = None
     if data is not None:
-        dataset, result = read_data(data)
-        counts += _show(data, [result])
+        dataset, results, findings = check_data(data)
+        counts += _show(data, results, _DATA_WIDTH)
+        if dataset and (saved := save_findings(findings, dataset, out)):
+            print(printable(saved), end="\n\n", flush=True)
     with ExitStack() as cleanup:
         under_test = [ModelUnderTest(each, context) for each in models]
         for tested in under_test:
@@ -59,6 +65,14 @@ def run_doctor(
     warnings = counted(counts["warn"], "warning")
     print(f"{counts['FAIL']} failed, {warnings}, {counts['ok']} ok, in {calls}.")
     return int(counts["FAIL"] > 0)
+
+
+def _names_data(name: str, base_url: str | None) -> bool:
+    """A folder may also give its name to a served checkpoint, or to a model of the config."""
+    if not os.path.isdir(name):  # noqa: PTH112
+        return bool(format_of(Path(name))) and Path(name).is_file()
+    is_checkpoint = Path(name, "config.json").exists()
+    return not (base_url or is_checkpoint or name in find_config().settings.models)
 
 
 def _build_models(spec: str, against: str | None, base_url: str | None) -> list[Model]:
@@ -100,15 +114,16 @@ def _build_models(spec: str, against: str | None, base_url: str | None) -> list[
     return models
 
 
-def _show(title: str, results: Iterable[CheckResult]) -> Counter[Status]:
+def _show(title: str, results: Iterable[CheckResult], width: int = _MODEL_WIDTH) -> Counter[Status]:
     print(printable(title), flush=True)
     counts: Counter[Status] = Counter()
     for result in results:
         counts[result.status] += 1
-        lines = [_wrap(result.detail, f"  {result.status:<5}{result.check:<11}")]
-        lines += [f"{_INDENT}| {printable(line)}" for line in result.excerpt]
+        opening = f"  {result.status:<5}{result.check:<{width}}"
+        lines, indent = [_wrap(result.detail, opening)], " " * len(opening)
+        lines += [f"{indent}| {printable(line)}" for line in result.excerpt]
         if result.remedy:
-            lines.append(_wrap(f"Remedy: {result.remedy}", _INDENT))
+            lines.append(_wrap(f"Remedy: {result.remedy}", indent))
         print(hide_secrets("\n".join(lines)), flush=True)
     print()
     return counts
@@ -119,7 +134,7 @@ def _wrap(text: str, opening: str) -> str:
         printable(text, 2000),
         max(60, shutil.get_terminal_size((100, 0)).columns),
         initial_indent=opening,
-        subsequent_indent=_INDENT,
+        subsequent_indent=" " * len(opening),
         break_long_words=False,
         break_on_hyphens=False,
     )

@@ -4,7 +4,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ FORMAT_VERSION = 1
 # A spreadsheet's cell holds 32,767 units of UTF-16.
 _MAX_CELL_LENGTH = 32_000
 _CUT = " [… cut to fit a cell]"
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA_STARTS = "=+-@＝＋－＠"
 # A spreadsheet that expects another separator starts a cell after each of these.
 _AFTER_SEPARATOR = re.compile(rf"([;,\t\n][ \"]{{0,20}})(?=[{re.escape(_FORMULA_STARTS)}])")
@@ -35,16 +36,19 @@ def write_sheet(path: Path, rows: Sequence[Mapping[str, Any]], answer_column: st
         raise UsageError(f"{path} exists, and may hold labels. Remove it, or name another file.")
     empty = (answer_column, "notes")
     columns = [*dict.fromkeys(name for row in rows for name in row if fold_name(name) not in empty)]
-    output = io.StringIO()
-    writer = csv.writer(output, quoting=csv.QUOTE_ALL)
-    writer.writerow([*map(inert, columns), *empty])
-    for row in rows:
-        cells = (row.get(name, "") for name in columns)
-        texts = (c if isinstance(c, str) else json.dumps(c, ensure_ascii=False) for c in cells)
-        writer.writerow([*map(inert, texts), "", ""])
+    cells = ([*(row.get(name, "") for name in columns), "", ""] for row in rows)
     with writing(path, "--out"):
-        # Without the mark, Excel takes UTF-8 for the system's code page.
-        write_atomically(path, ["\ufeff", output.getvalue()])
+        write_atomically(path, csv_lines([*columns, *empty], cells))
+
+
+def csv_lines(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> Iterator[str]:
+    """A table that is safe to open in a spreadsheet."""
+    # Without the mark, Excel takes UTF-8 for the system's code page.
+    yield "\ufeff"
+    for cells in chain([header], rows):
+        texts = (c if isinstance(c, str) else json.dumps(c, ensure_ascii=False) for c in cells)
+        csv.writer(line := io.StringIO(), quoting=csv.QUOTE_ALL).writerow(map(inert, texts))
+        yield line.getvalue()
 
 
 def inert(text: str) -> str:

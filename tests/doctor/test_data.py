@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.judge_server import JudgeServer
 
+DATA_CHECKS = ["data", "duplicates", "contradictions"]
+
 
 @pytest.fixture
 def sheet(doctor):
@@ -15,7 +17,7 @@ def sheet(doctor):
 
 def test_it_says_how_a_sheet_is_read(doctor, sheet):
     report = doctor(sheet)
-    assert (report.code, report.checks("ok")) == (0, ["data"])
+    assert (report.code, report.checks("ok")) == (0, DATA_CHECKS)
     assert "read as labels, with 12 samples. Labels: 4 pass and 8 fail." in report.text
     assert "Left aside from the conversation: gold" in report.text
 
@@ -37,7 +39,7 @@ def test_a_json_judge_is_tried_on_the_sheets_own_rows(doctor, sheet):
         judge = {"model": "judge", "base_url": server.url, "template": "judge.txt"}
         doctor(judge, "--data", sheet).assert_failed(["rows"], 'verdict_field = "pass"')
         report = doctor(judge | {"verdict_field": "pass"}, "--data", sheet)
-    assert (report.code, report.checks("ok")) == (0, ["data", "load", "rows", "text"])
+    assert (report.code, report.checks("ok")) == (0, [*DATA_CHECKS, "load", "rows", "text"])
 
 
 def test_scores_that_run_against_the_labels_warn(doctor, sheet):
