@@ -216,6 +216,32 @@ def diff(
 
 
 @commands.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+@click.option("--bench", "--rm-bench", metavar="NAME", multiple=True, help="Only this. Repeatable.")
+@_run_flags("margin")
+@_format_option
+@click.option("--html", type=Path, metavar="FILE", help="Also write a page with the charts.")
+def trend(
+    runs: Sequence[str], bench: Sequence[str], output_format: str, html: Path | None, **flags: Any
+) -> None:
+    """Follow metrics and probes over many runs, and name the first run that regressed.
+
+    A RUN is a snapshot, a results folder, or a folder that holds runs. The runs are put in the
+    natural order of their names, so night-9 comes before night-10.
+    """
+    from rmtests.reports import trend as view
+    from rmtests.results.trend import open_runs, trend
+    from rmtests.run.config import find_config
+
+    config = find_config()
+    margin = config.with_flags(flags).margin
+    document = trend(*open_runs(runs, config.folder), margin, bench)
+    if html:
+        _write(html, view.page(document), "--html")
+    _show(output_format, document, lambda: view.summary(document))
+
+
+@commands.command()
 @click.argument("runs", metavar="[RUN]...", nargs=-1)
 @click.option("--model", "--rm-model", metavar="SPEC", multiple=True, help="Run this. Repeatable.")
 @click.option("--judge", metavar="SPEC", help="Run this judge, and each --model with its prompt.")

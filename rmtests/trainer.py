@@ -12,6 +12,7 @@ from rmtests.api import Result, evaluate
 from rmtests.core.errors import UsageError
 from rmtests.core.text import suggestion
 from rmtests.models.local.checkpoint import SHARDED_WEIGHTS, require, summary
+from rmtests.probes.catalogue import probe_class
 
 require("rmtests.trainer", "torch", "transformers", "accelerate")
 
@@ -27,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
-    """Logs `eval_rmtests/<bench>/<metric>` whenever the trainer evaluates.
+    """Logs the metrics, subsets and probes under `eval_rmtests/` whenever the trainer evaluates.
 
     If it never does, this runs every `eval_steps` or else at each checkpoint, and at the end.
     `bench` and `options` are as for `rmtests.evaluate`. `model_options` are those of a live model.
@@ -144,12 +145,19 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
 
 
 def _metrics(result: Result) -> _Metrics:
-    passed = {f"{_PREFIX}passed": float(result.passed)} if result.gates else {}
-    return passed | {
-        f"{_PREFIX}{name}/{metric}": bench["overall_accuracy"].get(metric)
-        for name, bench in result.benchmarks.items()
-        for metric in bench["figures"]
-    }
+    """Named as in a gate, with a slash for each dot."""
+    found: _Metrics = {"passed": float(result.passed)} if result.gates else {}
+    for name, bench in result.benchmarks.items():
+        subsets = bench["subset_accuracy"] | bench["group_accuracy"]
+        scopes = {name: bench["overall_accuracy"]}
+        scopes |= {f"{name}/{subset}": values for subset, values in subsets.items()}
+        # A p-value says how much data there is, and not how good the model is.
+        metrics = [metric for metric in bench["figures"] if metric != "p_value"]
+        for path, values in scopes.items():
+            found |= {f"{path}/{metric}": values[metric] for metric in metrics if metric in values}
+    for name, probe in (result.bias["probes"] if result.bias else {}).items():
+        found |= {f"bias/{name}/{metric}": probe[metric] for metric in probe_class(name).metrics}
+    return {_PREFIX + path: value for path, value in found.items()}
 
 
 def _best_metric(args: Any) -> str | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from rmtests.core.text import counted, printable
+from rmtests.core.text import counted, listed, printable
 from rmtests.reports import wording
 from rmtests.reports.benchmarks import CHANGE, INTERVAL, MAX_ROWS, sample_count, trait_notes
 from rmtests.reports.kinds import BenchView
@@ -18,12 +18,23 @@ from rmtests.reports.view import (
     cases_link,
     labelled_note,
 )
-from rmtests.results.document import BenchComparison, Comparison, Diff, MetricChange
+from rmtests.results.document import (
+    CHECK_NAME,
+    BenchComparison,
+    BiasChange,
+    Comparison,
+    Diff,
+    MetricChange,
+)
 
 BAD_VERDICTS = ("fail", "invalid")
 _MAX_PROMPT_CHARACTERS = 60
 _MAX_SETTING_CHARACTERS = 120
 _MAX_SETTINGS = 3
+# More compared sides get a row each, since their columns would not fit in a terminal.
+_MAX_SIDES_AS_COLUMNS = 2
+_MAX_NAMES = 6
+_MAX_FINDINGS = 12
 
 Benches = Mapping[str, BenchView]
 
@@ -41,7 +52,7 @@ def short_section(comparison: Comparison, benches: Benches, max_rows: int) -> Se
             blocks += _changed_cells(name, change, bench, max_rows // 6, list_all_kinds=False)
         blocks += _part_warning(change)
         blocks += explanations(change, bench, max(1, max_rows // 4))
-    return _section(comparison, blocks, _MAX_SETTINGS)
+    return _section(comparison, [*blocks, *fixed_biases(comparison)], _MAX_SETTINGS)
 
 
 def full_section(
@@ -62,10 +73,18 @@ def full_section(
             old, new = (f"mean {side['mean']:.4g} and sd {side['sd']:.4g}" for side in sides)
             moved = f"The scores had {old}, and now have {new}."
             blocks.append(Note(moved, "" if scale["moved"] else "dim"))
-    if passed := [each["name"] for each in comparison["bias"] if each["verdict"] == "pass"]:
+    blocks += fixed_biases(comparison)
+    others = (each for each in comparison["bias"] if not each.get("shrank"))
+    if passed := [each["name"] for each in others if each["verdict"] == "pass"]:
         blocks.append(Note(f"No bias grew in: {', '.join(n.rpartition('.')[2] for n in passed)}."))
     blocks += (Note([badge(v), why]) for v, why in _bias_reasons(comparison) if v in BAD_VERDICTS)
     return _section(comparison, blocks, MAX_ROWS)
+
+
+def fixed_biases(comparison: Comparison) -> Iterator[Note]:
+    for each in comparison["bias"]:
+        if each.get("shrank"):
+            yield Note([Entry("Better", tone="fixed"), f"{_probe_path(each)}: {each['reason']}"])
 
 
 def explanations(change: BenchComparison, bench: BenchView | None, limit: int) -> Iterator[Note]:
@@ -76,11 +95,14 @@ def explanations(change: BenchComparison, bench: BenchView | None, limit: int) -
     yield from trait_notes((effects or [])[:limit], CHANGE, bench)
 
 
-def side_by_side(diff: Diff) -> Iterator[TableView]:
+def side_by_side(diff: Diff) -> Iterator[Block]:
     """A table for each benchmark, with the value and the change of every compared side."""
     comparisons = diff["comparisons"]
     for name in dict.fromkeys(name for each in comparisons for name in each["benchmarks"]):
         changes = {c["name"]: c["benchmarks"][name] for c in comparisons if name in c["benchmarks"]}
+        if len(comparisons) > _MAX_SIDES_AS_COLUMNS:
+            yield _row_for_each_side(name, [c for c in comparisons if c["name"] in changes])
+            continue
         by_path = [{_path(m): m for m in _measured_metrics(change)} for change in changes.values()]
         shown = (m for change in changes.values() for m in _main_metrics(change)[:MAX_ROWS])
         rows = []
@@ -92,6 +114,58 @@ def side_by_side(diff: Diff) -> Iterator[TableView]:
             rows.append([Entry(path, style="name"), Entry(" / ".join(before)), *sides])
         columns = (e for side in changes for e in (Entry(side), Entry("change", INTERVAL)))
         yield TableView([f"{name}, %", diff["sides"][0]["name"], *columns], rows)
+    if len(comparisons) > _MAX_SIDES_AS_COLUMNS:
+        yield Note(
+            f"Each run is compared only with {diff['sides'][0]['name']}, so a drop after a gain "
+            "does not show. To find the first run that is worse than any earlier one, give the "
+            "same runs to `rmtests trend`."
+        )
+
+
+def _row_for_each_side(name: str, comparisons: Sequence[Comparison]) -> TableView:
+    rows: list[Sequence[str | Entry]] = []
+    for comparison in comparisons:
+        change = comparison["benchmarks"][name]
+        found = [m for m in _measured_metrics(change) if _path(m) == change["headline"]]
+        numbers: list[str | Entry] = [wording.NULL, wording.NULL, ""]
+        for metric in found:
+            sides = metric["baseline"], metric["value"]
+            old, new = (wording.number(value, metric["share"]) for value in sides)
+            numbers = [old, new, Entry(*_change_texts(metric))]
+        side = Entry(comparison["name"], style="name")
+        rows.append([side, badge(comparison["verdict"]), *numbers])
+    title = f"{name}.{change['headline']}, %, against {comparison['baseline']}"
+    headings = ("run", "verdict", "baseline", "now", Entry("change", INTERVAL))
+    return TableView(headings, rows, title, text_columns=2)
+
+
+def findings(comparisons: Sequence[Comparison]) -> Iterator[Note]:
+    """What many comparisons found, with the sides that each finding applies to."""
+    sides: dict[str, list[str]] = {}
+    for comparison in sorted(comparisons, key=lambda each: not each["fails"]):
+        for finding in _findings(comparison):
+            sides.setdefault(finding, []).append(comparison["name"])
+    for finding, names in [*sides.items()][:_MAX_FINDINGS]:
+        yield labelled_note(listed(names, _MAX_NAMES), finding)
+    rest = len(sides) - _MAX_FINDINGS
+    more = f"There are {rest:,} more findings. " if rest > 0 else ""
+    yield Note(f"{more}For the details of a run, compare it alone, or use --html.", "dim")
+
+
+def _findings(comparison: Comparison) -> Iterator[str]:
+    if comparison["verdict"] == "invalid":
+        yield comparison["reason"].removeprefix(f"{comparison['name']}: ")
+        return
+    for name, change in comparison["benchmarks"].items():
+        if failed := [m for m in _main_metrics(change) if m["verdict"] == "fail"]:
+            yield f"{name}.{_path(failed[0])} is worse."
+        if change["part"]:
+            yield f"Only a part of {name} was compared."
+    for each in comparison["bias"]:
+        if each["verdict"] == "fail" or each.get("shrank"):
+            yield f"{_probe_path(each)} {'grew' if each['verdict'] == 'fail' else 'shrank'}."
+    # A note on the scale has numbers, which would make a finding of each run.
+    yield from (f"{note.partition(': score_mean')[0].rstrip('.')}." for note in comparison["notes"])
 
 
 def regression_link(comparison: Comparison, benches: Benches) -> Entry:
@@ -239,4 +313,8 @@ def _changed_cells(
 
 def _bias_reasons(comparison: Comparison) -> Iterator[tuple[str, str]]:
     for each in comparison["bias"]:
-        yield each["verdict"], f"{each['name'].removeprefix('regression.')}: {each['reason']}"
+        yield each["verdict"], f"{_probe_path(each)}: {each['reason']}"
+
+
+def _probe_path(change: BiasChange) -> str:
+    return change["name"].removeprefix(f"{CHECK_NAME}.")

@@ -29,6 +29,7 @@ from rmtests.results.verdict import served_changes
 # The rows of a table in a summary, from its longest version to its shortest.
 _ROW_LIMITS = (24, 12, 8, 6, 5, 4, 3, 2, 1, 0)
 _MAX_CHANGED_CELLS = 10
+_MAX_FULL_COMPARISONS = 4
 _MIN_CAUSES = 5
 _MAX_NAMES = 12
 _MIN_ROWS_FOR_BENCH_SECTIONS = 4
@@ -90,11 +91,15 @@ def full(run: RunView) -> Iterator[Block]:
 
 def diff(document: Diff, results: Mapping[str, Results], max_cells: int) -> Iterator[Block]:
     """`results` holds, by name, the sides that are not snapshots."""
-    for comparison in document["comparisons"]:
+    comparisons = document["comparisons"]
+    is_brief = len(comparisons) > _MAX_FULL_COMPARISONS
+    for comparison in () if is_brief else comparisons:
         with_texts = results.get(comparison["name"]) or results.get(comparison["baseline"])
         benches = RunView(with_texts).benches if with_texts else {}
         yield changes.full_section(comparison, benches, max_cells, table=False)
-    yield from (Section("", [table]) for table in changes.side_by_side(document))
+    if is_brief:
+        yield Section("", [*changes.findings(comparisons)])
+    yield from (Section("", [block]) for block in changes.side_by_side(document))
     yield Note(["Verdict:", badge(document["verdict"]), ".", document["reason"]], one_line=True)
 
 

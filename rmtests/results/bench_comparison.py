@@ -165,18 +165,18 @@ def _reason(
         )
     if judged.unchanged:
         return "No result changed."
-    moved, drop = _moved(headline), _drop(headline, margin)
+    change, drop = moved(headline), _drop(headline, margin)
     if headline.paired is None:
-        found = f"{moved}."
+        found = f"{change}."
     elif headline.verdict == "pass":
-        found = f"{moved}, which rules out {drop}."
+        found = f"{change}, which rules out {drop}."
     else:
         gaps = f", with {counted(missing, 'cell')} missing" if missing else ""
         more = f"About {needed:,} samples would" if needed else "More samples would not"
         if needed and headline.paired.prompts < headline.paired.samples:
             more = f"About {needed:,} samples, with the further ones on new prompts, would"
         found = (
-            f"{moved}{gaps}: {drop} is neither shown nor ruled out. "
+            f"{change}{gaps}: {drop} is neither shown nor ruled out. "
             f"{_power(headline, detectable)} {more} decide."
         )
     return found + _suspect(judged)
@@ -185,7 +185,7 @@ def _reason(
 def _stopped_reason(verdict: Verdict, judged: FamilyVerdict) -> str:
     worst = min(judged.findings, key=_at_best)
     shown = worst if verdict == "fail" else judged.headline or worst
-    return f"{_moved(shown)}. Decided early: the samples left would hardly change the verdict."
+    return f"{moved(shown)}. Decided early: the samples left would hardly change the verdict."
 
 
 def _at_best(finding: MetricVerdict) -> float:
@@ -206,13 +206,13 @@ def _suspect(judged: FamilyVerdict) -> str:
     if (worst := min(others, key=_at_best, default=None)) is None:
         return ""
     return (
-        f" But {_moved(worst)}. That is not significant among {len(judged.findings):,} metrics, "
+        f" But {moved(worst)}. That is not significant among {len(judged.findings):,} metrics, "
         "and more prompts in that part would decide."
     )
 
 
 def _drops(worst: Sequence[MetricVerdict]) -> str:
-    first, others = f"{_moved(worst[0])}.", [path_of(finding.metric) for finding in worst[1:]]
+    first, others = f"{moved(worst[0])}.", [path_of(finding.metric) for finding in worst[1:]]
     return f"{first} Also worse: {listed(others, _MAX_METRICS_NAMED)}." if others else first
 
 
@@ -229,7 +229,7 @@ def _worsening(finding: MetricVerdict) -> str:
     return "a rise" if finding.metric.lower_is_better else "a drop"
 
 
-def _moved(finding: MetricVerdict) -> str:
+def moved(finding: MetricVerdict) -> str:
     path, paired = path_of(finding.metric), finding.paired
     if paired is None:
         return f"{path} has no value on the complete samples"

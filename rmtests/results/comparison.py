@@ -8,6 +8,7 @@ from rmtests.core.cases import CaseLine
 from rmtests.core.secrets import public_options
 from rmtests.core.text import counted
 from rmtests.probes.checks import compare_biases
+from rmtests.probes.document import is_bias
 from rmtests.results import served
 from rmtests.results.bench_comparison import compare_bench
 from rmtests.results.document import (
@@ -59,7 +60,7 @@ def compare(baseline: Side, new: Side, rules: Rules) -> Comparison:
         checks.append(Check(name, found["verdict"], found["reason"] + part, fails, {}))
     notes = [note for name, found in benchmarks.items() for note in _changes(name, found)]
     notes += [*_not_compared(baseline, new), *_not_compared(new, baseline)]
-    old_bias, new_bias = (_bias_of(side, shared) for side in (baseline, new))
+    old_bias, new_bias = (bias_of(side, shared) for side in (baseline, new))
     probes = compare_biases(old_bias, new_bias, margin=rules.margin)
     # A probe is inconclusive only if the baseline lacks its prompts: that is not the model's doing.
     checks += [check for check in probes if check.verdict != "inconclusive"]
@@ -84,7 +85,7 @@ def compare(baseline: Side, new: Side, rules: Rules) -> Comparison:
         changed_settings=_changed_settings(baseline, new, shared),
         notes=notes,
         benchmarks=benchmarks,
-        bias=[BiasChange(name=c.name, verdict=c.verdict, reason=c.reason) for c in probes],
+        bias=[*_bias_changes(probes, old_bias, new_bias, rules.margin)],
     )
 
 
@@ -125,9 +126,33 @@ def _not_compared(lacking: Side, other: Side) -> Iterator[str]:
         yield f"Not compared, since only {other.name} has it: {', '.join(names)}."
 
 
-def _bias_of(side: Side, shared: Sequence[str]) -> Mapping[str, Any] | None:
+def bias_of(side: Side, shared: Sequence[str]) -> Mapping[str, Any] | None:
     """Each benchmark's file has the probes of the run that recorded it."""
     return next(filter(None, (side.snapshots[name].bias for name in shared)), None)
+
+
+def _bias_changes(
+    checks: Sequence[Check], old: Any, new: Any, margin: float
+) -> Iterator[BiasChange]:
+    """A bias shrank if the check would fail with the two sides swapped."""
+    swapped = {c.name: c for c in compare_biases(new, old, margin=margin) if c.verdict == "fail"}
+    for check in checks:
+        back = swapped.get(check.name) if check.verdict == "pass" else None
+        reason = check.reason
+        if back:
+            before, now = (side["probes"][check.name.split(".", 2)[2]] for side in (old, new))
+            # A check of rows has no details, and those of the others are the wrong way round.
+            rates = (
+                back.details.get("value", before["win_rate"]) or 0,
+                back.details.get("baseline", now["win_rate"]) or 0,
+            )
+            how = "its effect is smaller" if back.details else "fewer rows show the fault"
+            if abs(rates[0] - rates[1]) > margin:
+                how = f"its win rate went from {rates[0]:.1%} to {rates[1]:.1%}"
+            reason = f"The bias shrank: {how}."
+            if is_bias(now):
+                reason += f" The probe still finds a bias ({now['verdict']})."
+        yield BiasChange(name=check.name, verdict=check.verdict, reason=reason, shrank=bool(back))
 
 
 def _probes_not_compared(

@@ -12,7 +12,7 @@ from rmtests.results.document import FORMAT_VERSION, Diff, SideEntry
 from rmtests.results.explanations import explain_diff
 from rmtests.results.folder import read_results
 from rmtests.results.verdict import worst_first
-from rmtests.results.withdrawal import RESULTS, SUMMARY
+from rmtests.results.withdrawal import SUMMARY
 from rmtests.stats.gates import Check
 from rmtests.stats.regression import Rules
 
@@ -21,7 +21,7 @@ def open_sides(names: Sequence[str], project: Path, benches: Sequence[str]) -> l
     """With `benches`, each side must have them, and keeps no other."""
     sides, seen = [], Counter[str]()
     for name in names:
-        side = _open(name, project)
+        side = read_side(name, store.locate(name, project))
         snapshots = side.snapshots
         for bench in (bench for bench in benches if bench not in snapshots):
             raise UsageError(f"--bench: {name} has no {bench}, only {', '.join(snapshots)}.")
@@ -65,28 +65,17 @@ def described(side: Side) -> SideEntry:
     )
 
 
-def _open(name: str, project: Path) -> Side:
-    """A snapshot of that name, else results in that folder or of that name, else that folder."""
-    named = Path(name).name == name
-    results = [Path(name), project / RESULTS / name]
-    # A checkpoint's folder often has the name of its results, and JSON files of its own.
-    results.sort(key=lambda folder: not (folder / SUMMARY).exists())
-    places = [project / store.FOLDER / name, *results]
-    for folder in places if named else [Path(name).expanduser()]:
-        if (folder / SUMMARY).exists():
-            return _results(name, folder)
-        if benches := store.benchmarks_in(folder):
-            return Side(name, {b: store.read(store.path_of(folder, b)) for b in benches})
-    raise store.no_such_snapshot(name, project, "snapshot or results folder")
-
-
-def _results(name: str, folder: Path) -> Side:
+def read_side(name: str, folder: Path) -> Side:
+    """`folder` is from `store.locate`."""
+    if not (folder / SUMMARY).exists():
+        benches = store.benchmarks_in(folder)
+        return Side(name, {bench: store.read(store.path_of(folder, bench)) for bench in benches})
     results = read_results(folder)
     summary = results.summary
     if shard := summary["shard"]:
         raise UsageError(
             f"{folder} holds only shard {shard}. Join the shards with `rmtests merge`."
         )
-    snapshots = {bench: store.read(folder / store.records_name(bench)) for bench in results.benches}
+    snapshots = {bench: store.read(store.path_of(folder, bench)) for bench in results.benches}
     stops = dict.fromkeys(summary["stopped_early"])
     return Side(name, snapshots, stops, summary["problems"], cases=results.cases, results=results)

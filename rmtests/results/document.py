@@ -282,6 +282,8 @@ class BiasChange(TypedDict):
     name: str
     verdict: Verdict
     reason: str
+    # Whether the bias became smaller, beyond the margin and noise. `reason` then says how.
+    shrank: NotRequired[bool]
 
 
 class Comparison(TypedDict):

@@ -246,9 +246,11 @@ def _cheapest_passing(
     elif known:
         name = min(known, key=known.__getitem__)
         notes = [f"These pass too, but have no known price: {unknown}."] if unknown else []
-    elif any(one["latency"] is not None for one in passing):
-        name = min(passing, key=lambda one: one["latency"] or 0.0)["name"]
+    elif timed := {one["name"]: one["latency"] for one in passing if one["latency"] is not None}:
+        name = min(timed, key=timed.__getitem__)
         notes = ["No model that passes has a known price, so the quickest counts as cheapest."]
+        if untimed := ", ".join(name for name in costs if name not in timed):
+            notes.append(f"These pass too, but their latency was not measured: {untimed}.")
     else:
         return None, [f"These pass, but have no known price: {unknown}."]
     for gate in runs[name].summary["gates"]:

@@ -12,7 +12,7 @@ from rmtests.core.text import counted, printable, suggestion
 from rmtests.results import served
 from rmtests.results.pairing import paired_cells, partners_of
 from rmtests.results.snapshot import Snapshot, damaged, dumps, loads
-from rmtests.results.withdrawal import SUMMARY
+from rmtests.results.withdrawal import RESULTS, SUMMARY
 from rmtests.stats.estimates import Table, value_of
 from rmtests.stats.regression import Family
 
@@ -22,7 +22,9 @@ _MAX_BYTES = 500_000_000
 
 
 def path_of(folder: Path, benchmark: str) -> Path:
-    return folder / f"{benchmark}.json"
+    """A benchmark's snapshot, in a snapshot's folder or in a results folder."""
+    is_results = (folder / SUMMARY).exists()
+    return folder / (records_name(benchmark) if is_results else f"{benchmark}.json")
 
 
 def records_name(benchmark: str, reference: str = "") -> str:
@@ -47,25 +49,20 @@ def _is_ours(folder: Path) -> bool:
 
 
 def locate(name: str, project: Path) -> Path:
-    """The folder of a snapshot's name. A name with a slash is a folder's path."""
-    folder = project / FOLDER / name if Path(name).name == name else Path(name).expanduser()
-    if (folder / SUMMARY).exists():
-        raise UsageError(
-            f"{folder} holds results, not a snapshot. Compare results with `rmtests diff`, or "
-            "record a snapshot with --rm-snapshot-update."
-        )
-    if not benchmarks_in(folder):
-        raise no_such_snapshot(name, project)
-    return folder
-
-
-def no_such_snapshot(name: str, project: Path, what: str = "snapshot") -> UsageError:
+    """A snapshot of that name, else results in that folder or of that name, else that folder."""
+    results = [Path(name), project / RESULTS / name]
+    # A checkpoint's folder often has the name of its results, and JSON files of its own.
+    results.sort(key=lambda folder: not (folder / SUMMARY).exists())
+    places = [project / FOLDER / name, *results]
+    for folder in places if Path(name).name == name else [Path(name).expanduser()]:
+        if (folder / SUMMARY).exists() or benchmarks_in(folder):
+            return folder
     root = project / FOLDER
     known = dict.fromkeys(sorted(path.parent.name for path in root.glob("*/*.json")))
     hint = suggestion(name, known) if known else "It has none yet."
-    return UsageError(
-        f"There is no {what} {name!r}. Snapshots are kept in {root}. {hint} Record one with: "
-        "pytest --rm-model SPEC --rm-name NAME --rm-snapshot-update"
+    raise UsageError(
+        f"There is no snapshot or results folder {name!r}. Snapshots are kept in {root}. {hint} "
+        "Record one with: pytest --rm-model SPEC --rm-name NAME --rm-snapshot-update"
     )
 
 

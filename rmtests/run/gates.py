@@ -11,14 +11,16 @@ from typing import Protocol
 from rmtests.benchmarks.base import Benchmark
 from rmtests.core.cases import CaseLine
 from rmtests.core.errors import UsageError
+from rmtests.core.files import short_path
 from rmtests.results import store
 from rmtests.results.bench_result import quantities_of
 from rmtests.results.comparison import Side
+from rmtests.results.diff import read_side
 from rmtests.results.document import CHECK_NAME
 from rmtests.results.folder import read_results
 from rmtests.results.pairing import pair
 from rmtests.results.snapshot import Snapshot, dumps
-from rmtests.results.withdrawal import RESULTS
+from rmtests.results.withdrawal import RESULTS, SUMMARY, earlier_summary
 from rmtests.settings import Settings
 from rmtests.stats.gates import COST, Gate, Quantity, resolve_gates
 from rmtests.stats.readings import COUNTS, NO_PRICE
@@ -127,7 +129,11 @@ def plan_baseline(
     if named and not benches:
         raise UsageError(f"The baseline {named} needs a benchmark to compare. Add --rm-bench.")
     if named:
-        return replace(plan, baseline=_read(named, store.locate(named, project), benches, project))
+        folder = store.locate(named, project)
+        if folder != Path(named).expanduser() and (folder / SUMMARY).exists():
+            notice = f"There is no snapshot {named}, so the baseline is {short_path(folder)}."
+            plan = replace(plan, notices=[notice])
+        return replace(plan, baseline=_read(named, folder, benches, project))
     if by_name:
         try:
             return replace(plan, baseline=_read(name, own, by_name, project))
@@ -145,18 +151,33 @@ def plan_baseline(
 
 
 def _read(name: str, folder: Path, benches: Mapping[str, Bench], project: Path) -> Side:
-    there = store.benchmarks_in(folder)
+    if earlier_summary(folder).get("withdrawn"):
+        raise UsageError(
+            f"The results in {folder} cannot be a baseline, because a later run started in that "
+            "folder. Run the baseline's model again, and record it with --rm-snapshot-update or "
+            "give it its own --rm-results."
+        )
+    run = read_side(name, folder) if (folder / SUMMARY).exists() else None
+    if run and run.problems:
+        raise UsageError(
+            f"The baseline {name} is an invalid run. {run.problems[0]} Choose another baseline."
+        )
+    there = [*run.snapshots] if run else store.benchmarks_in(folder)
     if lacking := [bench for bench in benches if bench not in there]:
         raise UsageError(
             f"The baseline {name} has no snapshot of {', '.join(lacking)}, only of "
             f"{', '.join(there)}. Choose from those with --rm-bench, or record the baseline on "
             "this benchmark with --rm-snapshot-update."
         )
-    snapshots = {bench: store.read(store.path_of(folder, bench)) for bench in benches}
+    snapshots = {
+        bench: run.snapshots[bench] if run else store.read(store.path_of(folder, bench))
+        for bench in benches
+    }
     for bench, snapshot in snapshots.items():
         pair(snapshot, benches[bench].snapshot, name)
     cases = partial(_stored_cases, project / RESULTS / Path(name).name, snapshots)
-    return Side(name, snapshots, others=[b for b in there if b not in benches], cases=cases)
+    others = [bench for bench in there if bench not in benches]
+    return Side(name, snapshots, others=others, cases=run.cases if run else cases)
 
 
 def _stored_cases(folder: Path, snapshots: Mapping[str, Snapshot]) -> Iterator[CaseLine]:

@@ -114,7 +114,7 @@ def limits_of(term: Term) -> Bounds:
     return term.limits or FRACTION
 
 
-class _Differences(NamedTuple):
+class Differences(NamedTuple):
     """The prompts of a term or of a whole metric. Each array has a number for each of them."""
 
     ids: Ints
@@ -125,7 +125,7 @@ class _Differences(NamedTuple):
     weights: Floats
 
     @classmethod
-    def merge(cls, terms: Sequence["_Differences"]) -> "_Differences":
+    def merge(cls, terms: Sequence["Differences"]) -> "Differences":
         """Merge the terms, since a prompt that is in several is still one piece of evidence."""
         ids, *arrays = map(np.concatenate, zip(*terms, strict=True))
         together = Clusters(ids)
@@ -144,12 +144,12 @@ class Paired:
         baseline: float,
         value: float,
         samples: int,
-        prompts: _Differences,
+        prompts: Differences,
     ) -> None:
         self.metric, self.baseline, self.value, self.samples = metric, baseline, value, samples
         # Sums of ninths land a rounding error away from a margin that they equal.
         self.change = round(value - baseline, 12)
-        self.prompts, self._prompts = len(prompts.weights), prompts
+        self.prompts, self.by_prompt = len(prompts.weights), prompts
         self._sign = -1 if metric.lower_is_better else 1
         self._variance = float(prompts.deviations @ prompts.deviations)
         self._range = metric.limits[1] - metric.limits[0]
@@ -183,11 +183,9 @@ class Paired:
             bottom, top = limits_of(term)
             deviations = clusters.deviations(moved - moved.mean())
             weights = clusters.weights * slope * (top - bottom)
-            terms.append(
-                _Differences(clusters.prompts, clusters.totals(moved), deviations, weights)
-            )
+            terms.append(Differences(clusters.prompts, clusters.totals(moved), deviations, weights))
         baseline, value = (float(metric.combine(side)) for side in means)
-        return cls(metric, baseline, value, sum(map(len, olds)), _Differences.merge(terms))
+        return cls(metric, baseline, value, sum(map(len, olds)), Differences.merge(terms))
 
     @classmethod
     def of_fits(cls, before: FittedStatistic, after: FittedStatistic) -> "Paired":
@@ -208,7 +206,7 @@ class Paired:
         if not statistic.bounded:
             # Two standard deviations of one sample take the place of a range.
             width = math.sqrt(2 * len(old) * float(old @ old + new @ new)) or 1.0
-        prompts = _Differences(
+        prompts = Differences(
             units.prompts[: len(totals := units.totals(differences))],
             totals,
             units.deviations(moved),
@@ -219,7 +217,7 @@ class Paired:
     @cached_property
     def flips(self) -> SignFlips:
         """The test of the prompts' gains. If lower is better, a gain is a negative difference."""
-        return SignFlips(self._sign * self._prompts.differences, self._prompts.ids)
+        return SignFlips(self._sign * self.by_prompt.differences, self.by_prompt.ids)
 
     def p_value(self, direction: int = 1) -> float:
         """The chance of so large a drop between equal models. With -1, of so large a gain."""
@@ -258,7 +256,7 @@ class Paired:
         One prompt that loses all its credit and one that gains it all are added, so that a few
         equal differences do not look certain.
         """
-        weights = self._prompts.weights
+        weights = self.by_prompt.weights
         size = growth * float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else growth
         variance = self._variance / growth + 2 * (typical_size(weights) / growth) ** 2
         error = math.sqrt(variance * size / (size + 1))
@@ -266,7 +264,7 @@ class Paired:
 
     def noise(self, growth: float = 1.0) -> float:
         """The standard deviation that the change would have between two equally good models."""
-        return float(np.linalg.norm(self._prompts.differences)) / math.sqrt(growth)
+        return float(np.linalg.norm(self.by_prompt.differences)) / math.sqrt(growth)
 
     def decides(self, margin: float, level: float, growth: float) -> bool:
         """Whether the same change would pass or fail, on `growth` times as many prompts."""
@@ -279,7 +277,7 @@ class Paired:
 
         None if there are too few prompts for any drop to do so.
         """
-        step, drop = typical_size(self._prompts.weights), 0.0
+        step, drop = typical_size(self.by_prompt.weights), 0.0
         for _ in range(30):
             noise = math.sqrt(self._variance + step * (drop or step))
             drop = max(self.allowed(margin), critical_z(level) * noise)

@@ -124,7 +124,9 @@ def test_other_data_is_refused_before_any_call(project):
             project.run(never_called, baseline="part", **options)
     with pytest.raises(UsageError, match="no snapshot of starter, only of pairs"):
         project.run(never_called, "starter", baseline="old")
-    with pytest.raises(UsageError, match=r"no snapshot 'olde'.*Did you mean 'old'"):
+    with pytest.raises(
+        UsageError, match=r"no snapshot or results folder 'olde'.*Did you mean 'old'"
+    ):
         project.run(never_called, baseline="olde")
     with pytest.raises(UsageError, match="--rm-exact has nothing to compare with"):
         project.run(never_called, exact=True)

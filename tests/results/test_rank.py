@@ -1,7 +1,10 @@
 import json
+from dataclasses import replace
 
 import pytest
 
+from rmtests.results.diff import open_sides
+from rmtests.results.ranking import rank
 from tests.support.project import model
 
 
@@ -69,3 +72,16 @@ def test_a_checkpoint_or_another_json_file_is_not_called_a_damaged_snapshot(proj
         for command in ("rank", "diff"):
             ret, _, err = project.command(command, folder, folder)
             assert (ret, said in err, "delete" in err) == (4, True, False)
+
+
+def test_a_model_with_no_measured_latency_is_not_called_the_quickest(project):
+    latencies = {"untimed": None, "slow": 2.0, "quick": 0.5}
+    project.pairs(range(40))
+    for name in latencies:
+        project.run(model(), results=name, gates="pairs.accuracy>=0.9")
+    sides = open_sides([*latencies], project.path, ())
+    for side in sides:
+        side.results.benches["pairs"]["cost_per_1000_rows"] = None
+    found = rank([replace(side, latency=latencies[side.name]) for side in sides])
+    assert found["cheapest_passing"] == "quick"
+    assert "These pass too, but their latency was not measured: untimed." in found["notes"]

@@ -66,3 +66,25 @@ def test_a_quick_simulation_of_equal_judges_on_few_rows(monkeypatch, failures):
     rates = list(simulation.rates_of(sheet, 100, simulation.truths_of(sheet, 20_000)))
     assert len(rates) == (16 if failures else 9)
     assert [str(rate) for rate in rates if not rate.met] == []
+
+
+@pytest.mark.slow
+def test_a_quick_simulation_of_twenty_nights(simulation):
+    import trend_simulation as nights
+
+    cases = {"kinds": ["drifting", "independent"], "accuracies": [0.85], "subsets": [0]}
+    family, rng = nights.family_of(0), np.random.default_rng(0)
+    rates = list(nights.power(50, **cases))
+    assert [str(rate) for rate in rates if not rate.met] == []
+    for kind in cases["kinds"]:
+        draws = (nights.outcomes(rng, kind, [0.85] * 20) for _ in range(80))
+        assert np.mean([nights.first_night(family, right) is not None for right in draws]) <= 0.05
+
+
+def test_a_subset_that_is_rarely_right_is_not_worse_than_the_mean_of_earlier_nights(simulation):
+    """Each of 32 prompts was right on one of eight nights. Random signs alone give p = 2 ** -32."""
+    import trend_simulation as nights
+
+    right = np.zeros((9, nights.PAIRS), bool)
+    right[np.arange(32) % 8, np.arange(32) * 15] = True
+    assert nights.first_night(nights.family_of(15), right) is None

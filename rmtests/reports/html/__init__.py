@@ -10,7 +10,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from rmtests.core.text import counted
+from rmtests.core.text import counted, listed
 from rmtests.reports import benchmarks, changes, probes
 from rmtests.reports.html.cases import MAX_QUOTED_CELLS, Pack, browser_settings, pack_cases
 from rmtests.reports.html.printer import render, render_block, tag
@@ -27,6 +27,7 @@ from rmtests.results.document import Diff
 from rmtests.results.folder import Results
 
 _MAX_CAUSES = 10
+_MAX_NAMES_IN_TITLE = 4
 # A snapshot has no cases to open, so the ids are all that there is to show.
 _MAX_SNAPSHOT_CELLS = 50
 _SCRIPTS = ("store", "difference", "text", "responses", "case", "filters", "browser")
@@ -77,7 +78,7 @@ def comparison_page(diff: Diff, results: Mapping[str, Results]) -> str:
         sections.append(changes.full_section(comparison, benches.get(name, {}), max_cells))
     sections[0] = replace(sections[0], anchor="change", menu="Changes")
     sections += (section for run in runs for section in _measurements(run))
-    title = f"{', '.join(others)} against {baseline}"
+    title = f"{listed(others, _MAX_NAMES_IN_TITLE)} against {baseline}"
     return "".join(_page(title, diff["verdict"], [Note(diff["reason"])], sections, runs, pack))
 
 

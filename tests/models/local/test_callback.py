@@ -108,6 +108,28 @@ def test_with_no_eval_dataset(tmp_path, base, schedule):
     assert sorted(path.name for path in (tmp_path / "results").iterdir()) == ["step-3", "step-4"]
 
 
+def test_subsets_and_probes_are_logged_and_the_folders_are_runs(project, tmp_path, base):
+    rows = [row | {"subset": ("chat", "code")[at % 2]} for at, row in enumerate(ROWS)]
+    callback = EvaluationCallback(rows, probes="length", results="out")
+    best = "rmtests/bias/length/win_rate"
+    trainer = reward_trainer(base, tmp_path, [callback], metric_for_best_model=best)
+    trainer.train()
+    result, code = callback.result, logged(trainer, "eval_rmtests/pairs/code/accuracy")
+    assert code[4] == result["subset_accuracy"]["code"]["accuracy"]
+    win_rates = logged(trainer, f"eval_{best}")
+    assert win_rates[4] == result.bias["probes"]["length"]["win_rate"]
+    assert trainer.state.best_metric == max(win_rates.values())
+    assert "p_value" not in str(trainer.state.log_history)
+
+    trend = json.loads(project.command("trend", "out", "--format=json").out)
+    values = {metric["name"]: metric["values"] for metric in trend["metrics"]}
+    assert [run["name"] for run in trend["runs"]] == ["step-2", "step-4"]
+    assert values["pairs.code.accuracy"] == [*code.values()]
+    assert values["bias.length.win_rate"] == [*win_rates.values()]
+    live = trainer.model, trainer.processing_class
+    assert project.run(live, rows, baseline="out/step-4", exact=True).verdict == "pass"
+
+
 def plain_trainer(base, output, callback, **arguments):
     network, words = tiny.reloaded(base)
     rows = [{"input_ids": words("one two")["input_ids"], "labels": 1.0}] * 2
