@@ -215,11 +215,13 @@ class MessageReader:
                     result = {"role": "tool", "tool_call_id": call_id, "content": content}
                     self._add(turns, result, what)
                 case _:
-                    raise self._row.error(
-                        f"{what} has a part that is not text. Remove the part or the row."
-                    )
+                    turn["content"] += self._other_part(part, what)
         if turn["content"] or len(turn) > 2 or len(turns) == before:
             turns.append(turn)
+
+    def _other_part(self, part: Any, what: str) -> str:
+        """The text that stands for a part such as an image."""
+        raise self._row.error(f"{what} has a part that is not text. Remove the part or the row.")
 
     def _part_text(self, part: Any, what: str) -> str:
         if isinstance(part, str):

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, cast
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable
 from rmtests.data.source import (
+    MAX_LOG_ROW_CHARACTERS,
     MAX_NESTING,
     MAX_ROW_CHARACTERS,
     FileOptions,
@@ -63,7 +64,7 @@ def format_of(path: PurePath) -> Format | None:
     return next((found for suffix, found in _FORMATS.items() if name.endswith(suffix)), None)
 
 
-def data_files(path: Path) -> list[Path]:
+def data_files(path: Path, more_suffixes: tuple[str, ...] = ()) -> list[Path]:
     """The file itself, or the data files at any depth of a folder, sorted, without hidden ones."""
     name = printable(str(path), 300)
     # `Path.exists` raises an error for a name that is too long.
@@ -71,7 +72,8 @@ def data_files(path: Path) -> list[Path]:
         raise UsageError(f"{name}: there is no such file or folder. Check the path.")
     if not path.is_dir():
         return [path]
-    found = sorted(_walk(path, set()), key=lambda file: file.parts)
+    found = [f for f in _walk(path, set()) if format_of(f) or f.name.endswith(more_suffixes)]
+    found.sort(key=lambda file: file.parts)
     if not found:
         raise UsageError(f"{name}: this folder holds no {_FORMAT_NAMES} file. Check the path.")
     # A workbook that has an export of the same name is left out. Any other one is ambiguous.
@@ -101,7 +103,7 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
             continue
         if entry.is_dir():
             yield from _walk(entry, visited)
-        elif format_of(entry):
+        else:
             yield entry
 
 
@@ -156,8 +158,8 @@ def _read(path: Path, source: Source, growing: bool) -> Iterator[Row]:
     kind = source.options.format or format_of(path)
     if not growing:
         check_file_size(size, source.name)
-    gzipped = path.suffix.lower() == ".gz" and kind not in ("parquet", "xlsx")
-    with cast(BinaryIO, gzip.open(path) if gzipped else path.open("rb")) as file:
+    packing = "" if kind in ("parquet", "xlsx") else path.suffix.lower()
+    with _open(path, packing) as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise UsageError(
                 f"{source.name}: this is a Git LFS pointer, not the data. Run `git lfs pull`."
@@ -169,35 +171,44 @@ def _read(path: Path, source: Source, growing: bool) -> Iterator[Row]:
                 'format = "csv".'
             )
         # Decompressing is far quicker than parsing, so a file that is too large is refused at once.
-        while gzipped and file.read(1 << 20):
-            check_compression(file.tell(), size, source.name)
-        file.seek(0)
+        unpacked = len(_LFS_POINTER)
+        while packing in (".gz", ".zst") and (chunk := file.read(1 << 20)):
+            check_compression(unpacked := unpacked + len(chunk), size, source.name, growing)
+    with _open(path, packing) as file:
         if kind == "parquet":
             yield from _parquet_rows(file, size, source, growing)
         elif kind == "xlsx":
             yield from excel_rows(file, size, source)
-        elif kind == "jsonl" and growing and not gzipped:
-            yield from _json_rows(_complete_lines(file, source), source)
+        elif kind == "jsonl" and growing:
+            yield from _json_rows(_complete_lines(file, source), source, MAX_LOG_ROW_CHARACTERS)
         else:
             with io.TextIOWrapper(file, encoding=source.options.encoding, newline="") as text:
                 if kind in ("csv", "tsv"):
                     yield from csv_rows(text, source)
                 else:
-                    yield from _json_rows(iter(lambda: text.read(_CHUNK_CHARACTERS), ""), source)
+                    chunks = iter(lambda: text.read(_CHUNK_CHARACTERS), "")
+                    yield from _json_rows(chunks, source, MAX_ROW_CHARACTERS)
+
+
+def _open(path: Path, packing: str) -> BinaryIO:
+    if packing == ".zst":
+        import pyarrow
+
+        return cast(BinaryIO, pyarrow.CompressedInputStream(path.open("rb"), "zstd"))
+    return cast(BinaryIO, gzip.open(path) if packing == ".gz" else path.open("rb"))
 
 
 def _read_error(name: str, error: OSError) -> UsageError:
-    return UsageError(
-        f"{name}: it cannot be read ({error.strerror}). Check the path and its permissions."
-    )
+    cause = error.strerror or printable(str(error), 200)
+    return UsageError(f"{name}: it cannot be read ({cause}). Check the path and its permissions.")
 
 
 # JSON, JSON Lines and Parquet, whose cells may be lists and objects.
 
 
-def _json_rows(chunks: Iterator[str], source: Source) -> Iterator[Row]:
+def _json_rows(chunks: Iterator[str], source: Source, max_length: int) -> Iterator[Row]:
     """The rows of a JSON array or of JSON Lines, whichever suffix the file has."""
-    stream = _JsonStream(chunks)
+    stream = _JsonStream(chunks, max_length)
     while stream.peek():
         if not stream.take("["):
             yield _json_row(stream, source)
@@ -239,8 +250,9 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_reject_duplicate_keys)
 class _JsonStream:
     """The standard decoder, on a buffer that slides over the file."""
 
-    def __init__(self, chunks: Iterator[str]) -> None:
+    def __init__(self, chunks: Iterator[str], max_length: int) -> None:
         self._chunks = chunks
+        self._max_length = max_length
         self._buffer = ""
         self._position = 0
         self.line = 1
@@ -274,8 +286,8 @@ class _JsonStream:
             except json.JSONDecodeError as error:
                 near_end = len(self._buffer) - error.pos <= _MAX_TOKEN_CHARACTERS
                 if near_end or error.msg.startswith("Unterminated"):
-                    if len(self._buffer) - self._position > MAX_ROW_CHARACTERS:
-                        raise row_length_error(where) from None
+                    if len(self._buffer) - self._position > self._max_length:
+                        raise row_length_error(where, self._max_length) from None
                     if self._read_more():
                         continue
                 line = self.line + self._buffer.count("\n", self._position, error.pos)
@@ -287,26 +299,31 @@ class _JsonStream:
                 raise UsageError(f"{where}: {error}. Fix the row.") from None
             except RecursionError:
                 raise nesting_error(where) from None
-            if end - self._position > MAX_ROW_CHARACTERS:
-                raise row_length_error(where)
+            if end - self._position > self._max_length:
+                raise row_length_error(where, self._max_length)
             self._advance(end)
             return value
 
 
 def _complete_lines(file: BinaryIO, source: Source) -> Iterator[str]:
     """Chunks of a JSON Lines file that is still being written, without a half-written last line."""
-    max_bytes = 4 * MAX_ROW_CHARACTERS
-    while chunk := file.read(_CHUNK_CHARACTERS) + file.readline(max_bytes):
-        lines, line_break, last = chunk.rpartition(b"\n")
-        if len(last) >= max_bytes:
-            raise row_length_error(source.name)
-        try:
-            json.loads(last.strip() or b"{}")
-        except (ValueError, RecursionError):
-            source.note("the last line is half written, so the file was read up to there.")
-            yield (lines + line_break).decode(source.options.encoding)
-            return
-        yield chunk.decode(source.options.encoding)
+    rest = bytearray()
+    while chunk := file.read(_CHUNK_CHARACTERS):
+        if b"\r" in chunk:
+            chunk += file.read(1) if chunk.endswith(b"\r") else b""
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if end := chunk.rfind(b"\n") + 1:
+            yield (rest + chunk[:end]).decode(source.options.encoding)
+            rest.clear()
+        rest += chunk[end:]
+        if len(rest) > MAX_LOG_ROW_CHARACTERS:
+            raise row_length_error(source.where(), MAX_LOG_ROW_CHARACTERS)
+    try:
+        json.loads(rest.strip() or b"{}")
+    except (ValueError, RecursionError):
+        source.note("the last line is half written, so the file was read up to there.")
+    else:
+        yield rest.decode(source.options.encoding)
 
 
 def _parquet_rows(file: BinaryIO, size: int, source: Source, growing: bool) -> Iterator[Row]:

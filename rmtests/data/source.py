@@ -17,6 +17,8 @@ MAX_FILE_BYTES = 2 * 1024**3
 MAX_COMPRESSION_RATIO = 200
 _MIN_BYTES_FOR_RATIO = 100 * 1024**2
 MAX_ROW_CHARACTERS = 8_000_000
+# One line of a trainer's log may hold a whole step, or every token of a long episode.
+MAX_LOG_ROW_CHARACTERS = 1_000_000_000
 # Lists and objects inside each other. The row itself is the first level.
 MAX_NESTING = 32
 _CONTAINERS = (dict, list, tuple)
@@ -30,8 +32,9 @@ def check_file_size(size: int, name: str) -> None:
         )
 
 
-def check_compression(decompressed: int, compressed: int, name: str) -> None:
-    check_file_size(decompressed, name)
+def check_compression(decompressed: int, compressed: int, name: str, is_log: bool = False) -> None:
+    if not is_log:
+        check_file_size(decompressed, name)
     if decompressed > max(_MIN_BYTES_FOR_RATIO, MAX_COMPRESSION_RATIO * compressed):
         raise UsageError(
             f"{name}: it unpacks to more than the limit of {MAX_COMPRESSION_RATIO} times its size. "
@@ -39,10 +42,10 @@ def check_compression(decompressed: int, compressed: int, name: str) -> None:
         )
 
 
-def row_length_error(where: str) -> UsageError:
+def row_length_error(where: str, limit: int | None = None) -> UsageError:
     return UsageError(
-        f"{where}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. Shorten "
-        "or remove it, or close the quote or bracket that it leaves open."
+        f"{where}: the row is longer than the limit of {limit or MAX_ROW_CHARACTERS:,} characters. "
+        "Shorten or remove it, or close the quote or bracket that it leaves open."
     )
 
 
@@ -59,7 +62,7 @@ def check_nesting(value: object, where: str, depth: int = 1) -> None:
     if depth > MAX_NESTING:
         raise nesting_error(where)
     for item in value.values() if isinstance(value, dict) else value:
-        if not isinstance(item, str):
+        if isinstance(item, _CONTAINERS):
             check_nesting(item, where, depth + 1)
 
 

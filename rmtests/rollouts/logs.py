@@ -1,12 +1,12 @@
-"""Reading the rollouts in a trainer's logs. Another trainer is another entry of `LOG_LAYOUTS`."""
+"""Reading the rollouts in a trainer's logs, whose layouts are in `layouts`."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cache
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,71 +15,66 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from rmtests.core.errors import UsageError
-from rmtests.core.messages import from_messages, response_of, transcript
+from rmtests.core.messages import (
+    REASONING_FIELDS,
+    Conversation,
+    Message,
+    Trajectory,
+    prompt_text,
+    response_of,
+    user_turn,
+)
 from rmtests.core.questions import Context, Score
 from rmtests.core.text import counted, printable
-from rmtests.data.cells import MessageReader, parse_label
-from rmtests.data.columns import ColumnFinder, Header, Layout, Roles, with_columns
-from rmtests.data.rows import data_files, read_rows
-from rmtests.data.source import Row
-from rmtests.rollouts.rewards import (
-    ADVANTAGE,
-    OVERLONG,
-    LabelCheck,
-    Reward,
-    TrlReward,
-    VerlReward,
-    number,
+from rmtests.data.cells import is_blank, parse_label
+from rmtests.data.columns import ABSENT, ColumnFinder, Fields, as_json
+from rmtests.data.rows import FileOptions, data_files, read_rows
+from rmtests.data.source import Row, fold_name
+from rmtests.rollouts.layouts import (
+    COMPANION,
+    EVALUATION,
+    FAILED,
+    LOG_LAYOUTS,
+    NOT_ROLLOUTS,
+    OTHER_AGENT,
+    PADDING,
+    ROLES,
+    LogLayout,
+    LogMessageReader,
+    Values,
+    split_batch,
 )
+from rmtests.rollouts.rewards import GOLD_COLUMNS, ROLLOUT_FACT, SCORE_NAME, LabelCheck, number
 
-_ROLES: Roles = {
-    "prompt": ("prompt", "input", "question", "problem", "query"),
-    "response": ("completion", "output", "response", "solution"),
-    "label": ("acc", "correct", "is_correct", "label"),
-    "step": ("step", "global_step", "iteration"),
-    # Not `id`: in logs of older versions of verifiers, it does not follow the prompts.
-    "group": ("example_id", "group", "group_id", "task_id", "prompt_id"),
-    "reward": ("reward", "score", "total_reward"),
-}
 _REQUIRED_ROLES = ("prompt", "response")
-_STEP_IN_NAME = re.compile(r"(?:^|completions_|step[_-]?)(\d{1,12})$")
+# prime-rl packs the finished files of its stream.
+_PACKED = ".jsonl.zst"
+# prime-rl numbers the files of its stream, and those numbers are no steps.
+_STEP_IN_NAME = re.compile(r"(?:(?<!/stream)/|completions_|step[_-]?)(\d{1,12})(?:\.[a-zA-Z]+)+$")
+_STEP_IN_FOLDER = re.compile(r"step[_-]?(\d{1,12})(?:_evals)?(?=(?:/[^/]+){0,2}$)|/(\d{1,12})$")
+# The names of columns that say how a rollout went, or to which batch it belongs.
+_OUTCOME = re.compile(
+    r"^(?:acc|metrics|group|group_id|step|id|idx|response)$"
+    r"|^(?!expected_)(?:.*_)?"
+    r"(?:correct$|(?:judge|judge?ment|verdict|evaluation|passed|result|failure|error)s?(?:$|_))"
+)
+# What a layout's code raises if a row has another shape than the trainer gives it.
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 _ROWS_TO_INSPECT = 512
 _ROWS_PER_PROGRESS_UPDATE = 2000
-
-
-@dataclass(frozen=True, kw_only=True)
-class LogLayout(Layout):
-    # A pattern for the names of its files. A trainer's folder also holds checkpoints' JSON files.
-    file_name: str
-    reward: type[Reward] = Reward
-    # Whether a row only fills up a batch, and no policy wrote it.
-    is_padding: Callable[[Row], bool] = lambda row: False
-    # Whether each logging step writes the latest rollouts, even if they were logged before.
-    repeats_batches: bool = False
-
-
-def _is_verl(header: Header) -> bool:
-    return with_columns("input", "output")(header) or OVERLONG in header.columns
-
-
-def _is_verl_padding(row: Row) -> bool:
-    is_marked = str(row.values.get("uid")).startswith("pad")
-    return is_marked and not row.values.get("input") and not row.values.get("output")
-
-
-LOG_LAYOUTS = (
-    LogLayout(
-        "TRL",
-        with_columns("step", "completion", ADVANTAGE),
-        file_name=r"completions_\d+\.parquet",
-        reward=TrlReward,
-        repeats_batches=True,
-    ),
-    LogLayout(
-        "verl", _is_verl, file_name=r"\d+\.jsonl", reward=VerlReward, is_padding=_is_verl_padding
-    ),
-    LogLayout("verifiers, or any table", file_name=r"results\.jsonl"),
-)
+_NEARLY_ALL = 0.9
+_UNREWARDED, _REPEATED = "unrewarded", "repeated"
+_LOSSES = {
+    _UNREWARDED: "Left out, with no reward: {}.",
+    FAILED: "Left out, as the log marks them as failed: {}.",
+}
+_OMISSIONS = {
+    EVALUATION: "Left out, as evaluation: {}.",
+    OTHER_AGENT: "Left out, as written by an agent that is not trained: {}.",
+    PADDING: "Left out, as verl's padding: {}.",
+    _REPEATED: "Left out, as repeats: {}. The trainer logs a batch at each step that uses it, and "
+    "the audit counts it at the first.",
+}
 
 
 class LoggedRollout(NamedTuple):
@@ -87,8 +82,8 @@ class LoggedRollout(NamedTuple):
     # The same for the rollouts of one group, and for no others.
     group: str
     prompt: str
-    # A text, or a list of messages.
-    response: Any
+    # A text, or a `Trajectory` if it is more than one plain message.
+    response: str
     reward: float
     # Ranks it in its group. Usually this is the reward.
     score: float
@@ -98,71 +93,141 @@ class LoggedRollout(NamedTuple):
     row: Row
 
 
+class _File(NamedTuple):
+    path: Path
+    # Its folder, without the number of a step. The files of one run share it.
+    run: str
+    # From its name or its folder's, or 0.
+    step: int
+
+    @classmethod
+    def of(cls, path: Path) -> "_File":
+        run, step = path.absolute().parent.as_posix(), 0
+        # SkyRL names a file after its data source, which may end in a number.
+        named = not run.endswith("_evals") and _STEP_IN_NAME.search(f"{run}/{path.name}")
+        for found in [*_STEP_IN_FOLDER.finditer(run)][-1:]:
+            run, step = run[: found.start()] + run[found.end() :], int(found[1] or found[2])
+        return cls(path, run, int(named[1]) if named else step)
+
+
 class Log:
     """A log, read as a stream. Its notes and warnings are complete once `rollouts` has ended."""
 
     def __init__(self, path: Path, mapping: Mapping[str, str], rewards: Sequence[str]) -> None:
         """`mapping` has the columns that the user named, and `rewards` the values of --reward."""
         self.name = path.resolve().name
-        self._files = _log_files(path)
-        # A flag such as --group may name a column that is also the prompt or the step.
-        self._finder = ColumnFinder(_ROLES, LOG_LAYOUTS, mapping, "audit", exclusive=False)
-        tables = [_ROLES, *(layout.roles for layout in LOG_LAYOUTS)]
+        self._files, self._other_files = _log_files(path)
+        tables = [ROLES, *(layout.roles for layout in LOG_LAYOUTS)]
         usual = [name for roles in tables for names in roles.values() for name in names]
+        named = [*mapping.values(), *rewards, *(flag.rpartition("=")[0] for flag in rewards)]
         self._expected = [*usual, *mapping.values(), *rewards]
-        # What the latest pass over the log has left out, and the notes of the files' readers.
+        # Each dotted path that may be needed becomes a column of the row.
+        self._paths = [fold_name(name) for name in (*usual, *named) if "." in name]
+        # What the latest pass over the log has met, and the notes of the files' readers.
         self._left_out: Counter[str] = Counter()
+        self._count = self._empty_count = 0
         self._file_notes: list[str] = []
-        with closing(self._rows()) as rows:
-            first = [row for _, row in islice(rows, _ROWS_TO_INSPECT)]
-        if not first:
-            raise self.empty_error()
-        header = self._finder.header(first[0])
-        self._layout = header.layout
+        self._layout = self._find_layout()
+        # A flag such as --group may name a column that is also the prompt or the step.
+        only = [replace(self._layout, fits=lambda header: True)]
+        self._finder = ColumnFinder(ROLES, only, mapping, "audit", exclusive=False)
+        self._kept: Collection[str] = ()
+        if not (first := self._first_rows()):
+            self._kept = {EVALUATION}
+            if not (first := self._first_rows()):
+                raise self.empty_error()
+        # A rollout that failed may lack some columns.
+        names = dict.fromkeys(name for _, row in first for name in row.values)
+        header = self._finder.header(replace(first[0][1], values=names))
         # The column of each role but the reward, for the whole log.
-        self._columns = {r: name for r in _ROLES if r != "reward" and (name := header.column(r))}
-        for role in _ROLES:
+        self._columns = {r: name for r in ROLES if r != "reward" and (name := header.column(r))}
+        for role in ROLES:
             if role not in self._columns and (mapping.get(role) or role in _REQUIRED_ROLES):
-                raise first[0].error(
-                    f"it has no column {mapping.get(role, _ROLES[role][0])!r}, only "
-                    f"{header.listing()}. Name the column of the {role} with --{role}."
+                raise first[0][1].error(
+                    f"it has no column {mapping.get(role, ROLES[role][0])!r}, only "
+                    f"{header.listing()}. Name the column of the {role} with --{role}. A dot leads "
+                    "into an object or a list, as in COLUMN.KEY or COLUMN.0."
                 )
+        self._paths = [name for name in self._paths if name in names]
+        # Where a line is a batch, lines that are all alike may be those of a collapsed policy. So
+        # a batch counts as repeated at a later step only if the log also has another batch.
+        self._repeats_later = True
+        if self._layout.repeats_batches and self._layout.list_column:
+            self._repeats_later = any(islice(filter(None, self._batches()), 1, None))
+        rows = [row for _, row in first]
         batches = ([row for _, row in batch] for batch in self._batches())
-        self._reward = self._layout.reward(header, first, rewards, batches)
+        self._reward = self._layout.reward(header, rows, rewards, batches)
         self._label_check: LabelCheck | None = None
         if "label" in self._columns and "label" not in mapping:
             self._label_check = LabelCheck(self._columns["label"], self._reward.weights)
-            if not _are_verdicts(first, self._columns["label"]):
+            if not _are_verdicts(rows, self._columns["label"]):
                 del self._columns["label"]
+        read = [name for role, name in self._columns.items() if role != "group"]
+        if "label" in names and _are_verdicts(rows, "label"):
+            read.append("label")
+        self._extras = _ExtraColumns(
+            [*read, *self._reward.weights],
+            [rollout for file, row in first if (rollout := self._rollout(file, row))],
+        )
 
     def empty_error(self) -> UsageError:
-        return UsageError(
-            f"{self.name} holds no rollout with a reward. Check the path and --reward."
-        )
+        causes = [*self._omissions(_LOSSES), *self._omissions(_OMISSIONS), *self._file_notes[:3]]
+        problem = f"{self.name} holds no rollout with a reward."
+        return UsageError(" ".join([problem, *causes, "Check the path and --reward."]))
 
     def rollouts(self) -> Iterator[LoggedRollout]:
         for file, row in chain.from_iterable(self._batches()):
-            if (reward := self._reward.total(row)) is None:
-                self._left_out["unrewarded"] += 1
+            if (rollout := self._rollout(file, row)) is None:
+                self._left_out[_UNREWARDED] += 1
                 continue
             if self._label_check:
-                self._label_check.add(row, reward)
-            yield self._rollout(file, row, reward)
+                self._label_check.add(row, rollout.reward, rollout.parts)
+            self._count += 1
+            self._empty_count += is_blank(as_text(rollout.response, only="assistant"))
+            yield rollout
+
+    def question(self, rollout: LoggedRollout) -> Score:
+        """The rollout as a model is asked about it, with the columns that describe its task."""
+        row = rollout.row
+        prompt = _messages(row, self._columns["prompt"], "user") or user_turn("")
+        extras = self._extras.of(rollout) if self._layout.has_extra_columns else {}
+        try:
+            task = self._extras.unread(self._layout.task(row.values))
+            columns = {
+                k: v if isinstance(v, str) else as_json(v) for k, v in (extras | task).items()
+            }
+        except _MALFORMED as error:
+            raise self._form_error(row, error) from None
+        response = rollout.response
+        response = response if isinstance(response, Trajectory) else _encodable(response)
+        return Score(prompt, response, Context(columns=columns))
 
     @property
     def label_is_copy(self) -> bool:
         return bool(self._label_check and self._label_check.is_copy)
 
     def warnings(self) -> Iterator[str]:
+        if self._empty_count > _NEARLY_ALL * self._count:
+            yield (
+                f"The response is empty in {self._empty_count:,} of "
+                f"{counted(self._count, 'rollout')}, so the audit has almost no text to look at. "
+                f"If {self._columns['response']!r} is the wrong column, name another with "
+                "--response. Otherwise, check that the trainer logs the text, and that generation "
+                "does not stop at the first token."
+            )
         yield from self._reward.warnings
-        if unrewarded := self._left_out["unrewarded"]:
-            yield f"Left out, with no reward: {counted(unrewarded, 'rollout')}."
+        yield from self._omissions(_LOSSES)
 
     def notes(self) -> Iterator[str]:
-        if len(folders := {file.parent for file in self._files}) > 1:
+        if len(runs := {file.run for file in self._files}) > 1:
             yield (
-                f"The files of {counted(len(folders), 'folder')} are read as one run. If they are "
+                f"The files of {counted(len(runs), 'folder')} are read as one run. If they are "
                 "several runs, audit each folder by itself."
+            )
+        if others := self._other_files:
+            yield (
+                f"Left out, as evaluation, a copy or another log: {counted(len(others), 'file')}, "
+                f"such as {printable(str(others[0]), 300)}. To audit one of them, give its path."
             )
         read = {**self._columns, "reward": self._reward.description}
         if self.label_is_copy:
@@ -181,98 +246,227 @@ class Log:
                 "answer. If it says how good a response is, name it with --label."
             )
         yield from self._file_notes
-        if padding := self._left_out["padding"]:
-            yield f"Left out, as verl's padding: {counted(padding, 'row')}."
-        if repeated := self._left_out["repeated"]:
-            yield (
-                f"Left out, as repeats: {counted(repeated, 'row')}. TRL logs a batch at each step "
-                "that uses it, and the audit counts it at the first."
-            )
+        yield from self._omissions(_OMISSIONS, "row")
 
-    def _rollout(self, file: Path, row: Row, reward: float) -> LoggedRollout:
+    def _omissions(self, sentences: Mapping[str, str], noun: str = "rollout") -> Iterator[str]:
+        for reason, sentence in sentences.items():
+            if count := self._left_out[reason]:
+                yield sentence.format(counted(count, noun))
+
+    def _rollout(self, file: _File, row: Row) -> LoggedRollout | None:
+        """None if the row has no reward."""
+        if (reward := self._reward.total(row)) is None:
+            return None
         values, columns = row.values, self._columns
         for role in _REQUIRED_ROLES:
             if (column := columns[role]) not in values:
                 raise row.error(f"the column {column!r} is missing. Add it, or remove the row.")
-        step = number(row, columns["step"]) if "step" in columns else _step_of_file(file)
+        step = number(row, columns["step"]) if "step" in columns else file.step
         if step is None or step % 1 or abs(step) > 2**53:
             advice = "Fix it, or name another with --step."
             raise row.error(f"{columns['step']!r} is not a whole number. {advice}")
         step = int(step)
-        prompt, response = as_text(values[columns["prompt"]]), values[columns["response"]]
-        group = f"{file.parent}\0{step}\0{values.get(columns.get('group', ''))}\0{prompt}"
+        if not isinstance(prompt := values[columns["prompt"]], str):
+            prompt = prompt_text(_messages(row, columns["prompt"], "user"))
+        if not isinstance(response := values[columns["response"]], str):
+            messages = _messages(row, columns["response"], "assistant")
+            response = response_of(messages) if messages else ""
+        group = f"{file.run}\0{step}\0{values.get(columns.get('group', ''))}\0{prompt}"
         label = _label(row, columns["label"]) if "label" in columns else None
         score = self._reward.score(row, reward)
         parts = self._reward.parts(row)
         return LoggedRollout(step, group, prompt, response, reward, score, label, parts, row)
 
-    def question(self, rollout: LoggedRollout) -> Score:
-        """The rollout as a model is asked about it, with the log's other columns."""
-        row, columns = rollout.row, self._columns
-        reader = MessageReader(row)
-        prompt = reader.read(row.values[columns["prompt"]], "the prompt", "user")
-        response = response_of(reader.read(rollout.response, "the response", "assistant"))
-        read = {ADVANTAGE, *columns.values(), *self._reward.weights}
-        others = {name: value for name, value in row.values.items() if name not in read}
-        return Score(prompt, response, Context(columns=others))
-
-    def _batches(self) -> Iterator[Iterable[tuple[Path, Row]]]:
+    def _batches(self) -> Iterator[Iterable[tuple[_File, Row]]]:
         """The rows that are new at each step. A log that repeats no batches is a single stream."""
         if not self._layout.repeats_batches:
             yield self._rows()
             return
-        before: list[dict[str, Any]] = []
-        folder = None
-        by_step = groupby(self._rows(), lambda each: (each[0].parent, each[1].values.get("step")))
-        for (parent, _), same_step in by_step:
-            batch = list(same_step)
+        step_column, by_line = self._columns.get("step", ""), bool(self._layout.list_column)
+
+        def batch_of(each: tuple[_File, Row]) -> tuple[str, Any, int]:
+            file, row = each
+            return file.run, row.values.get(step_column), row.number if by_line else 0
+
+        before: list[Values] = []
+        last_run = last_step = None
+        for (run, step, _), same_batch in groupby(self._rows(), batch_of):
+            batch = list(same_batch)
             # NaN would differ from itself.
             contents = [
-                {k: v if v == v else None for k, v in row.values.items() if k != "step"}
+                {k: v if v == v else None for k, v in row.values.items() if k != step_column}
                 for _, row in batch
             ]
-            repeated = _overlap(before, contents) if parent == folder else 0
-            self._left_out["repeated"] += repeated
-            before, folder = contents, parent
+            may_repeat = run == last_run and (self._repeats_later or step == last_step)
+            repeated = _overlap(before, contents) if may_repeat else 0
+            self._left_out[_REPEATED] += repeated
+            before, last_run, last_step = contents, run, step
             yield batch[repeated:]
 
-    def _rows(self) -> Generator[tuple[Path, Row], None, None]:
-        """One pass over the log: each row, with its file."""
+    def _find_layout(self) -> LogLayout:
+        row = next(chain.from_iterable(map(self._read, self._files)), None)
+        if row is None:
+            raise self.empty_error()
+        header = ColumnFinder(ROLES, LOG_LAYOUTS, {}, "audit").header(row)
+        return next(
+            layout
+            for layout in LOG_LAYOUTS
+            if layout.fits(header)
+            and (not layout.list_column or isinstance(row.values[layout.list_column], list))
+        )
+
+    def _first_rows(self) -> list[tuple[_File, Row]]:
+        with closing(self._rows()) as rows:
+            return list(islice(rows, _ROWS_TO_INSPECT))
+
+    def _read(self, file: _File) -> Iterator[Row]:
+        options = FileOptions(format="jsonl") if file.path.name.endswith(_PACKED) else None
+        expected, notes = self._expected, self._file_notes
+        return read_rows(file.path, expected=expected, options=options, notes=notes, growing=True)
+
+    def _rows(self) -> Generator[tuple[_File, Row], None, None]:
+        """One pass over the log: a row for each rollout, with its file."""
         self._left_out, self._file_notes = Counter(), []
-        read = partial(read_rows, expected=self._expected, notes=self._file_notes, growing=True)
-        console, count = Console(stderr=True), 0
+        self._count = self._empty_count = 0
+        layout, console, count = self._layout, Console(stderr=True), 0
         parts = BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
         bar = Progress(*parts, console=console, transient=True, disable=not console.is_terminal)
         task = bar.add_task("", total=len(self._files) if len(self._files) > 1 else None)
         with bar:
             for file in self._files:
-                for row in read(file):
+                rows = self._read(file)
+                for row in chain.from_iterable(map(self._unpack, rows)) if layout.unpack else rows:
                     if (count := count + 1) % _ROWS_PER_PROGRESS_UPDATE == 0:
                         bar.update(task, description=counted(count, "rollout"))
-                    if self._finder.header(row).layout.is_padding(row):
-                        self._left_out["padding"] += 1
+                    if (reason := layout.exclusion(row.values)) and reason not in self._kept:
+                        self._left_out[reason] += 1
                     else:
-                        yield file, _with_metrics(row)
+                        yield file, self._with_paths(row) if self._paths else row
                 bar.advance(task)
 
+    def _unpack(self, line: Row) -> list[Row]:
+        layout = self._layout
+        assert layout.unpack
+        try:
+            batch = split_batch(line.values, layout.list_column)
+            found = [values for each in batch for values in layout.unpack(each)]
+        except _MALFORMED as error:
+            raise self._form_error(line, error) from None
+        places = [f"{line.where}, rollout {at + 1}" for at in range(len(found))]
+        return [
+            Row(values, line.number, where if len(found) > 1 else line.where, line.decimal_comma)
+            for values, where in zip(found, places, strict=True)
+        ]
 
-def _log_files(path: Path) -> list[Path]:
-    files = data_files(path)
-    pattern = "|".join(layout.file_name for layout in LOG_LAYOUTS)
-    logs = [file for file in files if re.fullmatch(pattern, file.name)]
-    # verl and TRL name a file after its step, and write one for each step of a run.
-    seen: dict[str, Path] = {}
-    for file in logs:
-        other, folder = seen.setdefault(file.name, file), file.parent.name
-        in_step_folder = "step" in folder and _STEP_IN_NAME.search(folder)
-        if other != file and _STEP_IN_NAME.search(file.stem) and not in_step_folder:
-            raise UsageError(
-                f"{printable(str(other), 300)} and {printable(str(file), 300)} log the same step, "
-                "so they belong to two runs, or to training and validation. Audit each folder by "
-                "itself."
-            )
-    files = logs or [file for file in files if file.name != "audit.json" or file == path]
-    return sorted(files, key=lambda file: (file.parent.parts, _step_of_file(file)))
+    def _form_error(self, row: Row, error: Exception) -> UsageError:
+        detail = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        return row.error(
+            f"it is not in the form that {self._layout.name or 'the first row'} has "
+            f"({printable(detail, 200)}). Fix or remove it. If the folder holds other files too, "
+            "give the path of the log itself."
+        )
+
+    def _with_paths(self, row: Row) -> Row:
+        fields = Fields(row, self._finder)
+        row.values.update({p: x for p in self._paths if (x := fields.lookup(p)) is not ABSENT})
+        return row
+
+
+class _ExtraColumns:
+    """Tells the columns that describe a task from those that describe a rollout or its reward.
+
+    Only the former may reach a judge or a function. They are the same in each rollout of a group.
+    """
+
+    def __init__(self, read: Sequence[str], first: Sequence[LoggedRollout]) -> None:
+        # The rest of an object may repeat the key that was read.
+        self._read = {part for name in read for part in (fold_name(name), name.split(".")[0])}
+        self._is_hidden = cache(self._is_hidden_name)
+        self._varying: set[str] = set()
+        leaders: dict[str, LoggedRollout] = {}
+        rewards_vary = False
+        for rollout in first:
+            leader = leaders.setdefault(rollout.group, rollout)
+            rewards_vary |= leader.reward != rollout.reward
+            self._varying |= _differences(leader, rollout) | _differences(rollout, leader)
+        # A fraction or a boolean is likely a verdict, unless it is seen to follow the task.
+        self._of_task: set[str] = set()
+        for leader in leaders.values() if rewards_vary else ():
+            self._of_task |= _differences(first[0], leader)
+
+    def of(self, rollout: LoggedRollout) -> Values:
+        return {
+            name: value
+            for name, value in rollout.row.values.items()
+            if not self._is_hidden(name) and name not in rollout.parts
+            if name in GOLD_COLUMNS or name in self._of_task or not _is_verdict(value)
+            if value is not None
+        }
+
+    def unread(self, values: Values) -> Values:
+        return {name: value for name, value in values.items() if name not in self._read}
+
+    def _is_hidden_name(self, column: str) -> bool:
+        name = fold_name(column)
+        if name in self._read or name.split(".")[0] in self._read:
+            return True
+        if name in (*GOLD_COLUMNS, "reward_model", "reward_spec"):
+            return False
+        patterns = (SCORE_NAME, ROLLOUT_FACT, _OUTCOME)
+        return column in self._varying or any(pattern.search(name) for pattern in patterns)
+
+
+def _differences(one: LoggedRollout, other: LoggedRollout) -> set[str]:
+    theirs = other.row.values
+    # NaN would differ from itself.
+    return {k for k, v in one.row.values.items() if v == v and theirs.get(k) != v}
+
+
+def _is_verdict(value: Any) -> bool:
+    if isinstance(value, list) and value:
+        return all(isinstance(item, bool) for item in value)
+    return isinstance(value, bool | float)
+
+
+def _log_files(path: Path) -> tuple[list[_File], list[Path]]:
+    """The files to read, in order, and the other logs that the folder holds."""
+    files, others = data_files(path, (_PACKED,)), []
+    if path.is_dir():
+        names = {file.absolute().as_posix(): file for file in files}
+        names = {
+            name: file
+            for name, file in names.items()
+            if not NOT_ROLLOUTS.search(name)
+            and not (COMPANION.search(name) and COMPANION.sub(".jsonl", name) in names)
+        }
+        patterns = [layout.file_name for layout in LOG_LAYOUTS if layout.file_name]
+        patterns += [pattern for layout in LOG_LAYOUTS for pattern in layout.other_files]
+        matches = [
+            [
+                file
+                for name, file in names.items()
+                if re.search(rf"/(?:{each})(?:\.gz|\.zst)?$", name)
+            ]
+            for each in patterns
+        ]
+        files = next(filter(None, matches), list(names.values()))
+        others = sorted({*chain.from_iterable(matches)} - {*files})
+        # verl, TRL and NeMo-RL name a file after its step, and write one for each step of a run.
+        seen: dict[str, Path] = {}
+        for file in files if any(matches) else ():
+            other, folder = seen.setdefault(file.name, file), file.parent.name
+            in_step_folder = "step" in folder and _STEP_IN_FOLDER.search(folder)
+            if (
+                other != file
+                and _STEP_IN_NAME.search(f"/{folder}/{file.name}")
+                and not in_step_folder
+            ):
+                raise UsageError(
+                    f"{printable(str(other), 300)} and {printable(str(file), 300)} log the same "
+                    "step, so they belong to two runs, or to training and validation. Audit each "
+                    "folder by itself."
+                )
+    return sorted(map(_File.of, files), key=lambda file: (file.run, file.step)), others
 
 
 def _are_verdicts(rows: Sequence[Row], column: str) -> bool:
@@ -282,33 +476,46 @@ def _are_verdicts(rows: Sequence[Row], column: str) -> bool:
         return False
 
 
-def _with_metrics(row: Row) -> Row:
-    """verifiers may keep the parts of a reward under `metrics`."""
-    if isinstance(metrics := row.values.get("metrics"), dict):
-        for name, value in metrics.items():
-            row.values[f"metrics.{name}"] = row.values.setdefault(name, value)
-    return row
-
-
-def _step_of_file(file: Path) -> int:
-    found = _STEP_IN_NAME.search(file.stem) or _STEP_IN_NAME.search(file.parent.name)
-    return int(found[1]) if found else 0
-
-
 def _label(row: Row, column: str) -> float | None:
     label = parse_label(row.values.get(column), column, row)
     return None if label is None else float(label)
 
 
-def as_text(value: Any, *, only: str | None = None) -> str:
-    """A text as it is, or the transcript of messages. `only` keeps the messages of one role."""
-    if isinstance(value, str):
-        return value
-    try:
-        turns = from_messages(turn for turn in value if only in (None, turn["role"]))
-        return turns[0].content if len(turns) == 1 and not turns[0].details else transcript(turns)
-    except (TypeError, KeyError, AttributeError):
-        return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+def _messages(row: Row, column: str, role: str) -> Conversation:
+    """A value that is neither a text nor messages is read as its JSON."""
+    if isinstance(value := row.values[column], str):
+        return (Message(role, _encodable(value)),)
+    with suppress(UsageError):
+        return LogMessageReader(row).read(value, column, role)
+    text = _encodable(json.dumps(value, ensure_ascii=False, default=str))
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, dict) and item.keys() & {"role", "messages"} for item in items):
+        return LogMessageReader(row).read(json.loads(text), f"the column {column!r}", role)
+    return (Message(role, text),)
+
+
+def _encodable(text: str) -> str:
+    """A policy or a tool may write half of a character, and that is no fault of the log."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def as_text(value: str, *, only: str | None = None) -> str:
+    """A response as a plain text. `only` keeps the words of one role, with no names or ids."""
+    if only is None or not isinstance(value, Trajectory):
+        return str(value)
+    own = (text for message in value.messages if message.role == only for text in _words(message))
+    return "\n\n".join(t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in own)
+
+
+def _words(message: Message) -> Iterator[Any]:
+    details = message.details
+    yield from filter(None, [*map(details.get, REASONING_FIELDS), message.content])
+    for call in details.get("tool_calls", ()):
+        match call:
+            case {"function": {"name": name, "arguments": arguments}}:
+                yield f"{name}({arguments})"
+            case _:
+                yield call
 
 
 def _overlap(before: Sequence[dict[str, Any]], now: Sequence[dict[str, Any]]) -> int:

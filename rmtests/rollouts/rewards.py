@@ -1,15 +1,18 @@
 """A rollout's reward: one column, or a weighted sum of several."""
 
 import math
+import re
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
 
 from rmtests.core.errors import UsageError
+from rmtests.core.questions import GOLD_NAMES
 from rmtests.core.text import printable
 from rmtests.data.cells import Label, parse_label
 from rmtests.data.columns import Header
@@ -20,6 +23,19 @@ from rmtests.traits.corpus import Floats, Ints
 # Columns of verl, and of TRL.
 _SCORE, _ACC, OVERLONG = "score", "acc", "overlong_reward"
 ADVANTAGE = "advantage"
+# The parts of a reward by name, as NeMo Gym logs them.
+COMPONENTS = "reward_components"
+GOLD_COLUMNS = frozenset({*GOLD_NAMES, "gts"})
+# The names of columns that hold a score.
+SCORE_NAME = re.compile(r"(?:^|[\W_])(?:reward|score|penalty|bonus)s?(?:$|[\W_])", re.IGNORECASE)
+# The names of columns that describe a rollout but are no score: counts, timings and the like.
+ROLLOUT_FACT = re.compile(
+    r"(?:^|_)(?:ms|time|timing|seconds|tokens|token_ids|completion_ids|usage|calls|logprobs|turns"
+    r"|advantages?|uid|request_id|trajectory|truncated|(?:stop|finish)_reason|stop_condition)$"
+    r"|^(?:response|completion|output|prompt)_len(?:gth)?$|^(?:pred|predicted|extracted|parsed)(?:$|_)|^_",
+    re.IGNORECASE,
+)
+_COUNT_OR_ID = re.compile(r"(?:^|_)(?:id|idx|index|len|length|count|epoch)$|^(?:num|n)_")
 # So that sums of squares stay finite.
 _MAX_NUMBER = 1e100
 # A group's advantages sum to 0, up to this fraction of the largest.
@@ -37,6 +53,9 @@ class Reward:
         self._header, self._first_rows, self._batches = header, first, batches
         self.notes: list[str] = []
         self.warnings: list[str] = []
+        self._roles = {name for names in header.candidates.values() for name in names}
+        self._roles -= {*header.candidates["reward"]}
+        self._find_parts = lru_cache(64)(self._part_columns)
         self.weights = dict(map(self._parse_flag, flags)) or self._find_weights()
         if not self.weights:
             raise self._missing_error("reward")
@@ -52,8 +71,29 @@ class Reward:
 
     def parts(self, row: Row) -> dict[str, float]:
         """Empty if the log shows only the total."""
-        names = self.weights if len(self.weights) > 1 else ()
-        return {name: x for name in names if (x := number(row, name)) is not None}
+        values = row.values
+        if isinstance(components := values.get(COMPONENTS), dict):
+            parts = {name: float(x) for name, x in components.items() if _is_number(x)}
+        else:
+            names = self._find_parts(tuple(values))
+            parts = {name: float(x) for name in names if _is_number(x := values[name])}
+        if self._sums_parts:
+            parts |= {name: x for name in self.weights if (x := number(row, name)) is not None}
+        return parts
+
+    @property
+    def _sums_parts(self) -> bool:
+        return len(self.weights) > 1
+
+    def _part_columns(self, names: tuple[str, ...]) -> list[str]:
+        known = {*self._roles, *self.weights, *GOLD_COLUMNS}
+        return [
+            n for n in names if fold_name(n) not in known and n not in known and self._is_part(n)
+        ]
+
+    def _is_part(self, column: str) -> bool:
+        """Whether a column of numbers beside the total is a part of it."""
+        return bool(SCORE_NAME.search(column))
 
     def score(self, row: Row, total: float) -> float:
         """The number that ranks a rollout in its group."""
@@ -80,7 +120,27 @@ class Reward:
         )
 
 
-class VerlReward(Reward):
+def _is_number(value: object) -> bool:
+    return type(value) in (int, float) and abs(value) <= _MAX_NUMBER  # type: ignore[arg-type]
+
+
+class TraceReward(Reward):
+    """The total is no column of the log, but a sum that the layout makes."""
+
+    @property
+    def description(self) -> str:
+        return "the weighted rewards" if self.weights == {"reward": 1} else super().description
+
+
+class RubricReward(Reward):
+    """Beside the total, the log has the numbers that the reward functions returned."""
+
+    def _is_part(self, column: str) -> bool:
+        is_fact = ROLLOUT_FACT.search(column) or _COUNT_OR_ID.search(column)
+        return super()._is_part(column) or not is_fact
+
+
+class VerlReward(RubricReward):
     """Adds DAPO's length penalty where it is missing from `score`.
 
     If the reward function returns a number, that is logged as `acc`, and `score` is the total. If
@@ -99,6 +159,10 @@ class VerlReward(Reward):
             return total
         self._adds_penalty = self._adds_penalty or not _score_is_total(row)
         return total + _penalty(row) if self._adds_penalty else total
+
+    @property
+    def _sums_parts(self) -> bool:
+        return self._adds_penalty or super()._sums_parts
 
     def _find_weights(self) -> dict[str, float]:
         weights = super()._find_weights()
@@ -125,6 +189,7 @@ class TrlReward(Reward):
     """TRL logs each reward function's part, but neither the weights nor the total."""
 
     _ranks_by_advantage = False
+    _sums_parts = True
 
     def score(self, row: Row, total: float) -> float:
         if self._ranks_by_advantage:
@@ -186,8 +251,8 @@ def _reward_table(batches: Iterable[list[Row]], others: Collection[str | None]) 
     names = [name for name in columns if types[name] <= {int, float}]
     parts = np.array([columns[name] for name in names]).reshape(len(names), len(advantages)).T
     groups = _split_groups(np.asarray(prompts), np.asarray(advantages))
-    # TRL writes rewards as floats, so integers beside them are likely an extra column.
-    is_float = np.array([float in types[name] for name in names], bool)
+    # TRL writes rewards as floats, so integers and gold answers are likely extra columns.
+    is_float = np.array([float in types[n] and n not in GOLD_COLUMNS for n in names], bool)
     # TRL leaves a rollout that no function scored out of its group.
     scored = ~np.isnan(parts).all(axis=1)
     return RewardTable(
@@ -225,13 +290,16 @@ class LabelCheck:
         self.column = column
         self._always_equal = True
         # A true pass or fail label may equal a perfect reward, so that alone proves nothing.
-        self._from_reward = set(reward_columns) == {column}
+        self._is_reward = self._from_reward = set(reward_columns) == {column}
 
     @property
     def is_copy(self) -> bool:
         return self._always_equal and self._from_reward
 
-    def add(self, row: Row, reward: float) -> None:
+    def add(self, row: Row, reward: float, parts: Mapping[str, float]) -> None:
+        if self._is_reward or (len(parts) == 1 and self.column in parts):
+            self._from_reward = True
+            return
         if not self._always_equal or (label := _label_or_none(row, self.column)) is None:
             return
         # verl copies the reward before it adds the penalty for length.

@@ -28,6 +28,8 @@ _NEARLY_ONE = 0.01
 # counts as guessed.
 _MIN_FREE_SHARE = 0.01
 _MAX_DIGITS = 3
+# Advantages that were saved with so few decimals do not show the 0.0001 in their divisor.
+_FEW_DECIMALS = 5
 
 
 class RewardTable(NamedTuple):
@@ -137,7 +139,8 @@ def fit_weights(table: RewardTable) -> Weights | None:
         centred = table._replace(
             defaults=values[varies], parts=parts[:, varies], advantages=advantages
         )
-        if (found := _solve(centred, table.parts[:, varies])) is None:
+        is_rounded = np.array_equal(table.advantages, table.advantages.round(_FEW_DECIMALS))
+        if (found := _solve(centred, table.parts[:, varies], is_rounded)) is None:
             return None
         values[varies], directions, has_scale = found
         free = np.hstack([free, axes[:, varies] @ directions])
@@ -147,10 +150,12 @@ def fit_weights(table: RewardTable) -> Weights | None:
     return Weights(values, has_scale, guessed, bool(matters.any()))
 
 
-def _solve(centred: RewardTable, parts: Floats) -> tuple[Floats, Floats, bool] | None:
+def _solve(
+    centred: RewardTable, parts: Floats, is_rounded: bool
+) -> tuple[Floats, Floats, bool] | None:
     """The weights, the directions in which they are free, and whether their scale is known."""
     by_group, by_batch = _Ratios(centred, centred.groups), _Ratios(centred, centred.batches)
-    ratios, scale = _scale_equations(by_group, by_batch, centred, parts)
+    ratios, scale = _scale_equations(by_group, by_batch, centred, parts, is_rounded)
     if scale and (found := ratios.scaled_weights(scale)):
         return ratios.round(found[0], scale), found[1], True
     for ratios in (by_batch, by_group):
@@ -161,14 +166,14 @@ def _solve(centred: RewardTable, parts: Floats) -> tuple[Floats, Floats, bool] |
 
 
 def _scale_equations(
-    by_group: _Ratios, by_batch: _Ratios, centred: RewardTable, parts: Floats
+    by_group: _Ratios, by_batch: _Ratios, centred: RewardTable, parts: Floats, is_rounded: bool
 ) -> tuple[_Ratios, _ScaleEquations | None]:
     """The equations of the kind of divisor that the log shows."""
     for ratios, deviations in _standardised_deviations(by_group, by_batch, centred, parts):
         # A deviation of s becomes s / (s + 0.0001), which is 0.0001 / divisor short of 1.
         short = 1 - deviations
         if short.min() > -_MAX_MISFIT and np.median(short) < _NEARLY_ONE:
-            clear = (short > 30 * _ROUNDING) & (short < 1 / 2)
+            clear = (short > 30 * _ROUNDING) & (short < 1 / 2) & (not is_rounded)
             errors = _ROUNDING / short[clear] + _MAX_MISFIT
             rows = ratios.divisors[clear] / (_EPSILON / short[clear] * errors)[:, None]
             return ratios, _ScaleEquations(rows, 1 / errors)

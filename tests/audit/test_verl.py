@@ -74,7 +74,7 @@ def test_a_true_label_may_equal_a_perfect_reward(audit, name, kind, flags):
     found = audit("rollouts", *flags)
     assert {step["within_prompt_auc"] for step in found["steps"]} == {1}
     assert (found["traits"], found["warnings"], COPY in said(found)) == ([], [], False)
-    assert 'Without labels, the reward prefers the phrase "all tests passed"' in said(found)
+    assert 'Without labels, the reward prefers the phrase "All tests passed"' in said(found)
     assert traits(audit("rollouts", "--label=")) == [PHRASE]
 
 
