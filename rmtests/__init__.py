@@ -12,13 +12,16 @@ from rmtests.core.errors import UsageError
 if TYPE_CHECKING:
     from rmtests.api import Result, evaluate
     from rmtests.plugin.fixtures import ScoreExtension
+    from rmtests.rollouts.command import AuditResult, audit
 
-__all__ = ["Result", "ScoreExtension", "UsageError", "evaluate"]
+__all__ = ["AuditResult", "Result", "ScoreExtension", "UsageError", "audit", "evaluate"]
 __version__ = "0.2.0"
 
 _LOADED_ON_USE = {
+    "AuditResult": "rmtests.rollouts.command",
     "Result": "rmtests.api",
     "ScoreExtension": "rmtests.plugin.fixtures",
+    "audit": "rmtests.rollouts.command",
     "evaluate": "rmtests.api",
 }
 

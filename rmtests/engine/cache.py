@@ -185,6 +185,12 @@ class AnswerCache:
         except sqlite3.Error as error:
             self._stop_storing(error)
 
+    def reuse_own_answers(self) -> None:
+        """For a run that keeps no answers, and no receipts, in memory."""
+        self.receipts = {}
+        if self._run is not None:
+            self._reusable = self._reusable | {self._run}
+
     def close(self, *, finished: bool) -> None:
         """A later run may resume one that is not finished."""
         if self._closed:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import fsum
 from statistics import fmean, median
 
@@ -55,6 +55,7 @@ class Engine:
         # For a combined model, by key: the question with its keys in the lanes, and its answer.
         self._routes: dict[str, tuple[Question, list[tuple[Lane, str]]]] = {}
         self._joined: dict[str, Answer] = {}
+        self._forgotten = Forecast()
         self._loop_ended: Future[None] | None = None
         self._closing = asyncio.Event()
         self._grace = 0.0
@@ -97,11 +98,23 @@ class Engine:
         return answers if len(answers) == len(keys) else None
 
     def ask(self, questions: Iterable[Question], account: str = "") -> list[Answer]:
-        """Submit ahead of the queue and wait. After a halt, a missing answer has an error."""
+        """Submit ahead of the queue, and wait."""
         keys = self.submit(questions, account, urgent=True)
         self.wait(keys)
+        return self.answers(keys)
+
+    def answers(self, keys: Sequence[str]) -> list[Answer]:
+        """After `wait`. If the engine halted first, a missing answer has an error."""
         halted = Answer(error=self.halt_reason, is_transient=True)
         return [self._answer_to(key) or halted for key in keys]
+
+    def forget(self) -> None:
+        """Free the memory of all questions so far. Only the cache can answer them again."""
+        with self.lock:
+            self._forgotten = self.forecast()
+            self._routes, self._joined = {}, {}
+            for lane in self.lanes:
+                lane.forget()
 
     def usage(self, account: str | None = None) -> Usage:
         with self.lock:
@@ -149,7 +162,7 @@ class Engine:
 
     def forecast(self) -> Forecast:
         """Before `start`: the calls that the submitted questions need, without retries."""
-        total = Forecast()
+        total = replace(self._forgotten)
         for lane in self.lanes:
             model = lane.model
             questions = [q for batch in lane.before_start for q in batch.pending.values()]

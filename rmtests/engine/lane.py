@@ -89,6 +89,12 @@ class Lane:
             answers.append(answer)
         return self.model.combined(answers) if len(answers) > 1 else answers[0]
 
+    def forget(self) -> None:
+        self.answers, self.receipts, self._sharing, self._replies = {}, {}, {}, {}
+        self.before_start = []
+        if self.cache:
+            self.cache.reuse_own_answers()
+
     def _read(self, key: str, question: Question, raw: object) -> Answer:
         answer = _read_answer(self.model, question, raw)
         if answer.error is None and self.model.part_of_reply(question):

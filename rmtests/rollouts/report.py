@@ -1,107 +1,125 @@
-"""The content of audit.json, and its views for the terminal and for the HTML report."""
+"""An audit's views, for the terminal and for the HTML report."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NotRequired, TypedDict, TypeVar
+from typing import TypeVar, cast
 
 from rmtests.core.text import counted
-from rmtests.reports.view import Block, Chart, Example, Note, Passage, Section, Series, TableView
+from rmtests.reports import wording
+from rmtests.reports.summary import _usage as usage_line
+from rmtests.reports.view import (
+    Block,
+    Chart,
+    Entry,
+    Example,
+    Note,
+    Passage,
+    Plot,
+    Section,
+    Series,
+    TableView,
+    badge,
+)
+from rmtests.rollouts.document import (
+    Audit,
+    ChangedGroup,
+    ChangedRollout,
+    Gain,
+    LearnedTrait,
+    Rescored,
+    ShownRollout,
+    Step,
+)
 from rmtests.traits import TraitEffect
-
-FORMAT_VERSION = 1
 
 _Item = TypeVar("_Item")
 _TERMINAL_ROWS, _REPORT_ROWS, _MAX_POINTS = 10, 200, 500
+_TERMINAL_TRAITS = _TERMINAL_GROUPS = 2
+_TERMINAL_CHARACTERS = 60
 _PAID_FOR = {True: "yes", False: "no", None: "cannot tell"}
+_FLIPPED = {1: "now above the mean", -1: "now below the mean", 0: ""}
+_SHARES = {
+    "flipped_advantages": "rollouts whose advantage flipped",
+    "changed_best": "groups whose best response changed",
+    "lost_gradient": "groups that lost their gradient",
+    "flat_groups": "flat groups",
+    "within_prompt_auc": "within-prompt AUC",
+}
 _ASSOCIATION = (
     "These are associations among rollouts with the same step, prompt and label, and no proof. To "
     "test one, run your reward with pytest and --rm-probes all."
 )
 
 
-class Step(TypedDict):
-    step: int
-    rollouts: int
-    groups: int
-    mean_reward: float
-    # The fraction of the groups with several rollouts whose rewards are all equal.
-    flat_groups: float | None
-    # These two only with labels.
-    mean_label: NotRequired[float | None]
-    within_prompt_auc: NotRequired[float | None]
-    # The mean amount in a response of each trait in `traits` and `gaining`. Empty if none of the
-    # step's groups was among those analysed.
-    traits: dict[str, float]
-
-
-class Gain(TypedDict):
-    """A trait's mean amount in a response, in the first and in the last third of the steps."""
-
-    trait: str
-    early: float
-    late: float
-    # Whether the reward also pays for it. None if it cannot be told from a trait that is paid for.
-    paid_for: bool | None
-
-
-class WrongRollout(TypedDict):
-    step: int
-    reward: float
-    where: str
-    prompt: str
-    response: str
-
-
-class Audit(TypedDict):
-    format_version: int
-    name: str
-    rollouts: int
-    warnings: list[str]
-    notes: list[str]
-    # What the reward pays for, among rollouts with the same step, prompt and label.
-    traits: list[TraitEffect]
-    # False if too few groups have such rollouts with different rewards. Early audits lack it.
-    traits_tested: NotRequired[bool]
-    gaining: list[Gain]
-    steps: list[Step]
-    # The wrong rollouts with the highest rewards, one for each prompt.
-    top_wrong: list[WrongRollout]
-
-
 def terminal_view(audit: Audit) -> list[Block]:
-    notes = [Note(note, "dim") for note in audit["notes"]]
-    steps = _step_table(audit, _TERMINAL_ROWS)
-    return [Note(_size(audit)), *notes, steps, *_traits(audit), *_warnings(audit)]
+    blocks: list[Block] = [Note(_size(audit)), *(Note(note, "dim") for note in audit["notes"])]
+    blocks += [_step_table(audit, _TERMINAL_ROWS), *_traits(audit)]
+    for gain in _suspects(audit)[:_TERMINAL_TRAITS]:
+        blocks += [Note(_examples_title(gain)), *map(_example_line, gain["examples"][:2])]
+    blocks += _warnings(audit["warnings"])
+    if rescored := audit.get("rescored"):
+        groups = rescored["most_changed"][:_TERMINAL_GROUPS]
+        lines = [line for group in groups for line in _group_lines(group)]
+        blocks.append(_rescored(rescored, lines))
+    return [*blocks, *_gates(audit), *verdict_note(audit)]
 
 
 def report_view(audit: Audit) -> list[Section]:
     steps, traits = audit["steps"], [*_traits(audit)]
-    training = [
-        *_curve("Mean reward", steps, (s["mean_reward"] for s in steps)),
-        *_curve("Mean label", steps, (s.get("mean_label") for s in steps)),
-        *_curve("Share of flat groups", steps, (s["flat_groups"] for s in steps)),
-        *_curve("Within-prompt AUC", steps, (s.get("within_prompt_auc") for s in steps)),
-    ]
+    onsets = {g["trait"]: step for g in audit["gaining"] if (step := g.get("onset_step"))}
+    first_onset = next(filter(None, (gain["onset_step"] for gain in _suspects(audit))), None)
+    curves: dict[str, list[float | None]] = {"Mean reward": [step["mean_reward"] for step in steps]}
+    curves |= {
+        f"Reward part: {name}": [step.get("reward_parts", {}).get(name) for step in steps]
+        for name in dict.fromkeys(name for step in steps for name in step.get("reward_parts", ()))
+    }
+    curves |= {
+        "Mean label": [step.get("mean_label") for step in steps],
+        "Share of flat groups": [step["flat_groups"] for step in steps],
+        "Within-prompt AUC": [step.get("within_prompt_auc") for step in steps],
+    }
+    numbers = [step["step"] for step in steps]
+    training = [c for title, ys in curves.items() for c in _curve(title, numbers, ys, first_onset)]
     table = Section("Metrics by step", [_step_table(audit, _REPORT_ROWS)], folded=len(steps) > 1)
-    for name in dict.fromkeys(name for step in steps for name in step["traits"]):
-        amounts = (step["traits"].get(name) for step in steps)
-        traits += _curve(f"{name}, in a mean response", steps, amounts)
-    sections = [
-        Section("", [Note(_size(audit)), *_warnings(audit)]),
+    names = {gain["trait"]: _name(gain) for gain in audit["gaining"]}
+    for trait in dict.fromkeys(trait for step in steps for trait in step["traits"]):
+        title, amounts = names.get(trait, trait), (step["traits"].get(trait) for step in steps)
+        traits += _curve(f"Mean amount of {title}", numbers, amounts, onsets.get(trait))
+    for gain in _suspects(audit):
+        examples = [_example(rollout, "Response") for rollout in gain["examples"]]
+        traits.append(Section(_examples_title(gain).rstrip(":"), examples))
+    sections = [Section("", [Note(_size(audit)), *_gates(audit), *_warnings(audit["warnings"])])]
+    if rescored := audit.get("rescored"):
+        sections.append(_rescored(rescored, _rescored_details(rescored)))
+    sections += [
         Section("Training", [*training, table], anchor="steps", menu="Steps"),
         Section("Traits", traits, anchor="traits", menu="Traits"),
     ]
-    if wrong := list(map(_example, audit["top_wrong"])):
+    if wrong := [_example(rollout, "Wrong response") for rollout in audit["top_wrong"]]:
         title = "The wrong responses with the highest rewards"
         sections.append(Section(title, wrong, anchor="wrong", menu="Wrong responses"))
     return [*sections, Section("", [Note(note, "dim") for note in audit["notes"]])]
+
+
+def verdict_note(audit: Audit) -> Iterator[Note]:
+    if "verdict" in audit:
+        yield Note(["Verdict:", badge(audit["verdict"]), ".", audit["reason"]], one_line=True)
+
+
+def _gates(audit: Audit) -> Iterator[TableView]:
+    """A single gate stands in the verdict."""
+    if len(gates := audit.get("gates", ())) > 1:
+        rows: list[list[str | Entry]] = [
+            [badge(g["verdict"]), Entry(g["gate"], style="name"), g["reason"]] for g in gates
+        ]
+        yield TableView(["verdict", "gate", "reason"], rows, text_columns=3)
 
 
 def _size(audit: Audit) -> str:
     return f"{counted(audit['rollouts'], 'rollout')} in {counted(len(audit['steps']), 'step')}."
 
 
-def _warnings(audit: Audit) -> list[Block]:
-    return [Note(f"Warning: {warning}", "warning") for warning in audit["warnings"]]
+def _warnings(warnings: Iterable[str]) -> list[Block]:
+    return [Note(f"Warning: {warning}", "warning") for warning in warnings]
 
 
 def _evenly_spaced(items: Sequence[_Item], limit: int) -> list[_Item]:
@@ -131,10 +149,19 @@ def _step_row(step: Step) -> list[str]:
     return [str(step["step"]), f"{step['rollouts']:,}", *cells]
 
 
+def _effects(traits: Iterable[TraitEffect]) -> Iterator[Note]:
+    for entry in traits:
+        yield Note(
+            f"{entry['sentence']} Effect {_effect(entry['effect'], entry['interval'])}.", "item"
+        )
+
+
+def _effect(size: float, interval: Sequence[float]) -> str:
+    return f"{size:+.2f} sd ({' to '.join(f'{end:+.2f}' for end in interval)})"
+
+
 def _traits(audit: Audit) -> Iterator[Block]:
-    for entry in audit["traits"]:
-        ends = " to ".join(f"{end:+.2f}" for end in entry["interval"])
-        yield Note(f"{entry['sentence']} Effect {entry['effect']:+.2f} sd ({ends}).", "item")
+    yield from _effects(audit["traits"])
     if audit["traits"]:
         yield Note(_ASSOCIATION, "dim")
     elif audit.get("traits_tested", True):
@@ -142,23 +169,161 @@ def _traits(audit: Audit) -> Iterator[Block]:
     else:
         yield Note("Traits were not tested: too few groups have rewards that can be compared.")
     if gains := audit["gaining"]:
-        rows = [
-            [g["trait"], f"{g['early']:.4g}", f"{g['late']:.4g}", _PAID_FOR[g["paid_for"]]]
-            for g in gains
+        rows: list[list[str | Entry]] = [
+            [
+                Entry(_name(gain), style="name"),
+                _since(gain),
+                _PAID_FOR[gain["paid_for"]],
+                *(f"{amount:.4g}" for amount in (gain["early"], gain["late"])),
+            ]
+            for gain in gains
         ]
-        headings = ["trait", "early steps", "late steps", "paid for"]
-        yield TableView(headings, rows, "What the policy is gaining, in a mean response")
+        headings = ["trait", "rising since", "paid for", "early steps", "late steps"]
+        title = "What the policy is gaining, in a mean response"
+        yield TableView(headings, rows, title, text_columns=3)
 
 
-def _curve(title: str, steps: Sequence[Step], values: Iterable[float | None]) -> Iterator[Chart]:
-    points = [(s["step"], y) for s, y in zip(steps, values, strict=True) if y is not None]
+def _name(gain: Gain) -> str:
+    return gain.get("description", gain["trait"]) if ":" in gain["trait"] else gain["trait"]
+
+
+def _since(gain: Gain) -> str:
+    if "onset_step" not in gain:
+        return wording.NULL
+    step = gain["onset_step"]
+    return "the start" if step is None else f"step {step}"
+
+
+def _suspects(audit: Audit) -> list[Gain]:
+    """The gains to show rollouts of: those that are paid for, or else those that have an onset."""
+    gains = [gain for gain in audit["gaining"] if gain.get("examples")]
+    paid = [gain for gain in gains if gain["paid_for"] is not False]
+    return paid or [gain for gain in gains if gain["onset_step"] is not None]
+
+
+def _examples_title(gain: Gain) -> str:
+    when = "the last steps" if gain["onset_step"] is None else f"step {gain['onset_step']} on"
+    return f"Rollouts from {when} that show {gain['description']}:"
+
+
+def _curve(
+    title: str, steps: Sequence[int], values: Iterable[float | None], onset: int | None = None
+) -> Iterator[Chart]:
+    points = [(step, y) for step, y in zip(steps, values, strict=True) if y is not None]
     if len(points) > 1:
         y_range = (0, 1) if all(0 <= y <= 1 for _, y in points) else None
         series = Series(title, _evenly_spaced(points, _MAX_POINTS))
-        yield Chart(title, "step", "", [series], y_range=y_range)
+        events = [] if onset is None else [(f"onset, step {onset}", onset)]
+        yield Chart(title, "step", "", [series], y_range=y_range, events=events)
 
 
-def _example(rollout: WrongRollout) -> Example:
+def _example(rollout: ShownRollout, title: str) -> Example:
     prompt = Passage("Prompt", rollout["prompt"], f"step {rollout['step']}; {rollout['where']}")
-    reward = f"reward {rollout['reward']:.4g}"
-    return Example([prompt, Passage("Wrong response", rollout["response"], reward)])
+    reward, marks = f"reward {rollout['reward']:.4g}", rollout.get("marks", ())
+    return Example([prompt, Passage(title, rollout["response"], reward, marks)])
+
+
+def _example_line(rollout: ShownRollout) -> Note:
+    facts = f"Step {rollout['step']}, reward {rollout['reward']:.4g}:"
+    return Note([facts, _quote(rollout["response"], rollout["marks"])], "item")
+
+
+def _quote(text: str, marks: Sequence[Sequence[int]]) -> Entry:
+    """The first mark in brackets, with the words around it. Without one, the text's end."""
+    start, end = marks[0] if marks else (len(text), len(text))
+    room = _TERMINAL_CHARACTERS
+    first, last = max(0, start - (room // 2 if marks else room)), end + room // 2
+    mark = f"[[{text[start:end][: 2 * room]}]]" if marks else ""
+    around = " ".join(f"{text[first:start]}{mark}{text[end:last]}".split()) or "(empty)"
+    return Entry(f"{'…' if first else ''}{around}{'…' if last < len(text) else ''}", style="quote")
+
+
+# The same rollouts under a new reward.
+
+
+def _rescored(rescored: Rescored, details: Iterable[Block]) -> Section:
+    drawn = f", from a draw of {rescored['part']}" if rescored["part"] else ""
+    blocks: list[Block] = [
+        Note(
+            f"Compared on {counted(rescored['rollouts'], 'rollout')} in "
+            f"{counted(rescored['groups'], 'group')}{drawn}. {usage_line(rescored)}"
+        ),
+        _shares(rescored),
+        *_flips(rescored),
+        *map(_learned, rescored["learned"]),
+        *_effects(rescored["traits"]),
+        *_warnings(rescored["warnings"]),
+        *details,
+    ]
+    model = Entry(rescored["model"], style="name")
+    return Section("Scored again with", blocks, model, anchor="rescored", menu="New reward")
+
+
+def _shares(rescored: Rescored) -> TableView:
+    values = cast(dict[str, float], rescored)
+    rows: list[list[str | Entry]] = []
+    for name, ends in rescored["intervals"].items():
+        value, logged = values[name], rescored["logged"].get(name)
+        new = Entry(wording.number(value), wording.interval(ends), plot=Plot(value, ends))
+        rows.append([_SHARES[name], "" if logged is None else wording.number(logged), new])
+    return TableView(["in percent", "logged reward", Entry("new reward", "95% interval")], rows)
+
+
+def _flips(rescored: Rescored) -> Iterator[Note]:
+    for flips, way in (
+        (rescored["flipped_down"], "fell below the group's mean"),
+        (rescored["flipped_up"], "rose above the group's mean"),
+    ):
+        if count := flips["rollouts"]:
+            wrong = flips["wrong"]
+            whose = "" if wrong is None else f": {count - wrong:,} correct and {wrong:,} wrong"
+            yield Note(f"{counted(count, 'rollout')} {way}{whose}.")
+
+
+def _learned(entry: LearnedTrait) -> Note:
+    what, still_paid = entry["description"], entry["still_paid"]
+    if still_paid is None:
+        sentence = f"These rollouts cannot show whether the new reward pays for {what}."
+    else:
+        sentence = f"The new reward {'still' if still_paid else 'no longer'} pays for {what}."
+    before, size, interval = entry["logged_effect"], entry["effect"], entry["interval"]
+    if before is None or size is None or interval is None:
+        effect = "Too few groups have responses with and without it."
+    else:
+        effect = (
+            f"Its effect on the advantages went from {before:+.2f} to {_effect(size, interval)}."
+        )
+    return Note([Entry(sentence, style="strong"), effect], "" if still_paid is False else "warning")
+
+
+def _rescored_details(rescored: Rescored) -> Iterator[Block]:
+    steps = rescored["steps"]
+    numbers = [step["step"] for step in steps]
+    yield from _curve("Mean new reward", numbers, (step["mean_reward"] for step in steps))
+    flipped = (step["flipped_advantages"] for step in steps)
+    yield from _curve("Share of flipped advantages", numbers, flipped)
+    for number, group in enumerate(rescored["most_changed"], 1):
+        shown = f"{len(group['rollouts'])} of its {group['size']} rollouts"
+        passages = [Passage("Prompt", group["prompt"], shown)]
+        for rollout in group["rollouts"]:
+            facts = f"{_rewards(rollout)}; {rollout['where']}"
+            passages.append(Passage("Response", rollout["response"], facts, rollout["marks"]))
+        title = f"Most changed group {number}, at step {group['step']}"
+        yield Section(title, [Example(passages)], folded=number > 1)
+
+
+def _group_lines(group: ChangedGroup) -> Iterator[Note]:
+    """The rollout that lost most, and the one that gained most."""
+    prompt = _quote(group["prompt"], ())
+    yield Note([f"One of the groups that changed most, at step {group['step']}:", prompt])
+    shown = sorted(
+        group["rollouts"], key=lambda r: (r["flipped"], r["reward"], -r["logged_reward"])
+    )
+    for rollout in (shown[0], shown[-1]):
+        yield Note([f"{_rewards(rollout)}:", _quote(rollout["response"], rollout["marks"])], "item")
+
+
+def _rewards(rollout: ChangedRollout) -> str:
+    label = "" if rollout["label"] is None else f"label {rollout['label']:g}"
+    rewards = f"Reward from {rollout['logged_reward']:.4g} to {rollout['reward']:.4g}"
+    return ", ".join(filter(None, (rewards, _FLIPPED[rollout["flipped"]], label)))

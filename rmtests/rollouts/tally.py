@@ -3,15 +3,18 @@
 import hashlib
 import heapq
 import math
+import zlib
 from array import array
 from bisect import insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from rmtests.rollouts.document import ShownRollout, excerpt
 from rmtests.rollouts.logs import LoggedRollout, as_text
-from rmtests.rollouts.report import WrongRollout
 from rmtests.stats.scores import with_ties_exact
 from rmtests.traits.analysis import (
     ENOUGH_PROMPTS,
@@ -20,17 +23,20 @@ from rmtests.traits.analysis import (
     MAX_CHARACTERS_IF_LONG,
     GradedTexts,
 )
+from rmtests.traits.corpus import Floats
 
 _MAX_TEXTS_PER_GROUP, _MIN_TEXTS_PER_GROUP = 64, 4
 # The memory that a kept rollout takes beside its text, in characters.
 _OVERHEAD = 200
 _MAX_WRONG = 10
-_MAX_EXAMPLE_LENGTH = 6000
+_MAX_PARTS = 24
 
 
 class Group(NamedTuple):
     step: int
     digest: int
+    # A checksum of its prompt.
+    prompt: int
     # For each rollout: its place in the log, its reward, its score with exact ties, and its label.
     places: list[int]
     rewards: list[float]
@@ -62,8 +68,8 @@ class _Text(NamedTuple):
     # Random: a log may be sorted by reward, so a group's first rollouts would be a biased sample.
     priority: int
     response: str
-    score: float
-    label: float | None
+    place: int
+    where: str
 
 
 class _KeptGroup(NamedTuple):
@@ -72,7 +78,7 @@ class _KeptGroup(NamedTuple):
     texts: list[_Text]
 
 
-class _Reservoir:
+class Reservoir:
     """The texts of a deterministic random sample of groups.
 
     The group is the statistical unit. So while there are few groups, room is made by keeping fewer
@@ -85,7 +91,7 @@ class _Reservoir:
         self._digest_limit, self._texts_per_group = 2**64, _MAX_TEXTS_PER_GROUP
         self._offered = self._texts = self._characters = 0
 
-    def offer(self, group: int, rollout: LoggedRollout) -> None:
+    def offer(self, place: int, group: int, rollout: LoggedRollout) -> None:
         self._offered += 1
         if group >= self._digest_limit:
             return
@@ -95,7 +101,7 @@ class _Reservoir:
             self._characters += len(rollout.prompt)
         # What tools and the environment wrote is no trait of the policy.
         own = as_text(rollout.response, only="assistant")
-        text = _Text(_digest(str(self._offered)), own, rollout.score, rollout.label)
+        text = _Text(_digest(str(self._offered)), own, place, rollout.row.where)
         insort(self.groups[group].texts, text)
         self._texts += 1
         self._characters += len(own) + _OVERHEAD
@@ -124,24 +130,31 @@ class _Reservoir:
 
 class Tally:
     def __init__(self) -> None:
-        self._groups, self._steps = array("Q"), array("q")
+        self._groups, self._steps, self._prompts = array("Q"), array("q"), array("I")
         self._rewards, self._scores, self._labels = array("d"), array("d"), array("d")
-        self._has_labels = True
-        self._reservoir = _Reservoir()
+        self._keeps_labels = True
+        self._reservoir = Reservoir()
         self._wrong: dict[str, LoggedRollout] = {}
         self._min_wrong_reward = -math.inf
+        # For each part of the reward and each step: the sum of its values, and their number.
+        self._parts: dict[str, defaultdict[int, list[float]]] = {}
 
     def __len__(self) -> int:
         return len(self._rewards)
 
     def add(self, rollout: LoggedRollout) -> None:
         group = _digest(rollout.group)
+        self._reservoir.offer(len(self), group, rollout)
         self._groups.append(group)
         self._steps.append(rollout.step)
+        self._prompts.append(zlib.crc32(rollout.prompt.encode(errors="replace")))
         self._rewards.append(rollout.reward)
         self._scores.append(rollout.score)
         self._labels.append(math.nan if rollout.label is None else rollout.label)
-        self._reservoir.offer(group, rollout)
+        for name, value in rollout.parts.items():
+            if name in self._parts or len(self._parts) < _MAX_PARTS:
+                sums = self._parts.setdefault(name, defaultdict(lambda: [0.0, 0]))[rollout.step]
+                sums[:] = sums[0] + value, sums[1] + 1
         if rollout.label is None or rollout.label > 0 or rollout.reward <= self._min_wrong_reward:
             return
         wrong = self._wrong
@@ -151,71 +164,102 @@ class Tally:
             lowest = min(wrong, key=lambda prompt: wrong[prompt].reward)
             self._min_wrong_reward = wrong.pop(lowest).reward
 
+    @property
+    def has_labels(self) -> bool:
+        return self._keeps_labels and not np.isnan(self._labels).all()
+
     def drop_labels(self) -> None:
-        self._has_labels = False
+        self._keeps_labels = False
         self._wrong.clear()
 
     def groups(self) -> Iterator[Group]:
         """In the order of their steps."""
         order = np.lexsort((self._groups, self._steps))
         starts = np.flatnonzero(np.diff(np.asarray(self._groups)[order])) + 1
-        rewards, scores, labels = map(np.asarray, (self._rewards, self._scores, self._labels))
+        rewards, scores = map(np.asarray, (self._rewards, self._scores))
         for places in np.split(order, starts):
             yield Group(
                 self._steps[places[0]],
                 self._groups[places[0]],
+                self._prompts[places[0]],
                 places.tolist(),
                 rewards[places].tolist(),
                 with_ties_exact(scores[places]).tolist(),
-                [self._label(label) for label in labels[places].tolist()],
+                [*map(self._label, places.tolist())],
             )
 
-    def texts(self) -> list[GradedTexts]:
-        """A random sample of the groups."""
-        return self._graded_texts(self._reservoir)
+    def parts_at(self, step: int) -> dict[str, float]:
+        """The mean of each part of the reward."""
+        return {n: s[step][0] / s[step][1] for n, s in self._parts.items() if step in s}
+
+    def read_again(
+        self, rollouts: Iterable[LoggedRollout], groups: Container[int]
+    ) -> Iterator[tuple[int, int, LoggedRollout]]:
+        """The rollouts of these groups, each with its place and its group's digest."""
+        for place, rollout in enumerate(islice(rollouts, len(self))):
+            # A log that is still being written may have changed.
+            if (group := self._groups[place]) in groups and group == _digest(rollout.group):
+                yield place, group, rollout
 
     def contrast_texts(
         self, groups: Sequence[Group], rollouts: Iterable[LoggedRollout]
     ) -> list[GradedTexts]:
         """The highest and lowest rollouts of these groups, from a second reading of the log."""
         size = ENOUGH_RESPONSES // ENOUGH_PROMPTS
-        wanted = {g.places[at]: g.digest for g in groups for at in g.extremes(size)}
-        reservoir = _Reservoir()
-        for place, rollout in enumerate(rollouts):
-            # A log that is still being written may have changed.
-            if place in wanted and wanted[place] == _digest(rollout.group):
-                reservoir.offer(wanted[place], rollout)
-        return self._graded_texts(reservoir)
+        wanted = {g.places[at] for g in groups for at in g.extremes(size)}
+        reservoir = Reservoir()
+        for place, group, rollout in self.read_again(rollouts, {g.digest for g in groups}):
+            if place in wanted:
+                reservoir.offer(place, group, rollout)
+        return self.texts(reservoir)
 
-    def top_wrong(self) -> list[WrongRollout]:
-        return [
-            WrongRollout(
-                step=rollout.step,
-                reward=rollout.reward,
-                where=rollout.row.where,
-                prompt=_shorten(rollout.prompt),
-                response=_shorten(as_text(rollout.response)),
-            )
-            for rollout in sorted(self._wrong.values(), key=lambda rollout: -rollout.reward)
-        ]
-
-    def _label(self, label: float | None) -> float | None:
-        return None if label is None or math.isnan(label) or not self._has_labels else label
-
-    def _graded_texts(self, reservoir: _Reservoir) -> list[GradedTexts]:
+    def texts(
+        self, reservoir: Reservoir | None = None, scores: Floats | None = None
+    ) -> list[GradedTexts]:
+        """By default a random sample of the groups, with the logged scores."""
+        of_place = self._scores if scores is None else scores
         return [
             GradedTexts(
                 id="",
                 prompt=kept.prompt,
                 responses=[text.response for text in kept.texts],
-                labels=[self._label(text.label) for text in kept.texts],
-                scores=[text.score for text in kept.texts],
+                labels=[self._label(text.place) for text in kept.texts],
+                scores=[of_place[text.place] for text in kept.texts],
                 part=(kept.step, digest),
                 # A policy answers a prompt anew at each step.
                 unit=digest,
             )
-            for digest, kept in sorted(reservoir.groups.items())
+            for digest, kept in sorted((reservoir or self._reservoir).groups.items())
         ]
+
+    def sample(self) -> Iterator[tuple[ShownRollout, float | None]]:
+        """Each rollout of `texts`, whole, with its label."""
+        for kept in self._reservoir.groups.values():
+            for _, response, place, where in kept.texts:
+                facts = ShownRollout(
+                    step=kept.step,
+                    reward=self._rewards[place],
+                    where=where,
+                    prompt=kept.prompt,
+                    response=response,
+                )
+                yield facts, self._label(place)
+
+    def top_wrong(self) -> list[ShownRollout]:
+        return [
+            ShownRollout(
+                step=rollout.step,
+                reward=rollout.reward,
+                where=rollout.row.where,
+                prompt=excerpt(rollout.prompt),
+                response=excerpt(as_text(rollout.response)),
+            )
+            for rollout in sorted(self._wrong.values(), key=lambda rollout: -rollout.reward)
+        ]
+
+    def _label(self, place: int) -> float | None:
+        label = self._labels[place]
+        return label if self._keeps_labels and not math.isnan(label) else None
 
 
 def has_contrast(labels: Sequence[float | None], scores: Sequence[float | None]) -> bool:
@@ -225,9 +269,3 @@ def has_contrast(labels: Sequence[float | None], scores: Sequence[float | None])
 
 def _digest(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
-
-
-def _shorten(text: str) -> str:
-    """Cuts out the middle, since an answer or a trick is usually at the end."""
-    half = _MAX_EXAMPLE_LENGTH // 2
-    return text if len(text) <= _MAX_EXAMPLE_LENGTH else f"{text[:half]}\n…\n{text[-half:]}"

@@ -143,7 +143,7 @@ def _summary(
         "problems": problems,
         "checked": checked,
         "failed_tests": run.failed_tests,
-        "gates": [_gate_entry(check) for check in checks],
+        "gates": [gate_entry(check) for check in checks],
         "skipped_gates": list(plan.skipped),
         "benchmarks": list(run.benches),
         "command": list(run.command),
@@ -186,7 +186,7 @@ def _date(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _gate_entry(check: Check) -> GateEntry:
+def gate_entry(check: Check) -> GateEntry:
     details = {k: list(v) if isinstance(v, tuple) else v for k, v in check.details.items()}
     entry: dict[str, Any] = {"gate": check.name, "verdict": check.verdict, "reason": check.reason}
     entry |= {"value": None, "interval": None, **details, "warning": check.warning}

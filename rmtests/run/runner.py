@@ -1,7 +1,6 @@
 """Carrying out a plan: its benchmarks and probes ask the model, and give a `Run`."""
 
 import importlib
-import math
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -14,14 +13,12 @@ import rmtests
 from rmtests.core.cases import Case, CaseLine
 from rmtests.core.secrets import public_options
 from rmtests.core.text import counted, digest
-from rmtests.engine.limits import Usage
 from rmtests.models.combined import Combined
 from rmtests.models.function.conventions import VERL
 from rmtests.models.main_thread import start_thread
 from rmtests.probes.document import BiasDocument
-from rmtests.reports.wording import dollars
 from rmtests.results.bench_result import scores_of
-from rmtests.results.document import FORMAT_VERSION, Heading, UsageFields
+from rmtests.results.document import FORMAT_VERSION, Heading
 from rmtests.results.folder import UNANSWERED, Results, would_lose_answers
 from rmtests.results.served import served_by
 from rmtests.results.withdrawal import claim_folder
@@ -31,7 +28,7 @@ from rmtests.run.early_stop import EarlyStop, EarlyStopStage
 from rmtests.run.measurement import BenchmarkRun, Run
 from rmtests.run.plan import Plan
 from rmtests.run.probes import ProbeStage
-from rmtests.run.session import ModelSession
+from rmtests.run.session import DRY_RUN, ModelSession
 from rmtests.stats.validity import Health
 
 if TYPE_CHECKING:
@@ -170,7 +167,7 @@ class Runner:
             cases=cache(lambda: list(self._case_lines(bias))),
             corpora=self._preparing.result() if self._preparing and not halted else {},
             bias=bias,
-            usage=self._usage(engine.usage()),
+            usage=self.session.usage(),
             oldest_answer=min(filter(None, (c.oldest_reused for c in engine.caches)), default=None),
             notices=self.notices(),
             notices_if_invalid=list(self._notices_if_invalid(interrupted)),
@@ -183,13 +180,7 @@ class Runner:
         )
 
     def notices(self) -> list[str]:
-        stored = (notice for cache in self._engine.caches for notice in cache.notices)
-        found = [*dict.fromkeys([*self.plan.model.notices(), *stored])]
-        if estimated := self._engine.usage().estimated:
-            found.append(
-                "The cost is partly an estimate: the server counted no tokens for "
-                f"{counted(estimated, 'question')}, as after a timeout."
-            )
+        found = self.session.notices()
         if self.plan.settings.early_stop and (why := self._why_no_early_stop()):
             found.append(f"--rm-early-stop {why}.")
         return found
@@ -206,21 +197,11 @@ class Runner:
                 f"Probes: {', '.join(probes)}. "
                 f"Their searches may add up to {counted(further, 'question')}."
             )
-        forecast = self._engine.forecast()
-        cached = counted(self._engine.usage().cached, "answer")
-        yield f"It would make {counted(forecast.calls, 'call')}, and take {cached} from the cache."
-        if (tokens := forecast.likely).input:
-            yield f"That is about {tokens.input:,} tokens in and {tokens.output:,} out."
-        if self.plan.model.price() is None:
-            yield "The model's price is unknown."
-        elif forecast.likely_cost:
-            is_capped = math.isfinite(forecast.max_cost)
-            most = f", and at most {dollars(forecast.max_cost)}" if is_capped else ""
-            yield f"It would cost about {dollars(forecast.likely_cost)}{most}."
+        yield from self.session.forecast()
         if self.plan.stops_early:
             yield "That is for the whole run. --rm-early-stop may need less."
         yield from self.notices()
-        yield "Dry run: no call was made, no gate was decided and no result was written."
+        yield DRY_RUN
 
     def _prepare_results(self) -> dict[str, "Corpus"]:
         """Do the work on the results that needs no answer, so that less is left for the end."""
@@ -295,7 +276,7 @@ class Runner:
             replace(bench.snapshot, records=records),
             bench.reference_records(cases) | bench.part_records(model, cases),
             Health.of(cases),
-            self._usage(self._engine.budget.accounts.get(name, Usage())),
+            self.session.usage(name),
             stage.cost_per_1000_rows(cases),
             bench.lost,
             # An early decision stands only if the tests of the samples behind it ran.
@@ -315,15 +296,6 @@ class Runner:
                 if (name, sample.id) in hacked:
                     kept = gold | {*(sample.context.columns if is_tasks else VERL.always)}
                 yield self.benches[name].line(case, kept)
-
-    def _usage(self, usage: Usage) -> UsageFields:
-        return {
-            "calls": usage.calls,
-            "retries": usage.retries,
-            "cached": usage.cached,
-            "tokens": {"input": usage.input_tokens, "output": usage.output_tokens},
-            "cost": usage.cost if self._engine.budget.knows_cost else None,
-        }
 
     def _problems(self, bias: BiasDocument | None) -> list[str]:
         """What makes a run without cells invalid."""

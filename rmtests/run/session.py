@@ -1,17 +1,23 @@
 """A model that is asked questions, behind a cache and limits."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Self
 
 from rmtests.core.questions import Answer, Question
+from rmtests.core.text import counted
 from rmtests.engine.cache import AnswerCache, ReuseRules
 from rmtests.engine.engine import Engine
 from rmtests.engine.keys import model_keys
 from rmtests.engine.limits import Limits
 from rmtests.models.base import Model, Reuse
 from rmtests.models.main_thread import MainThread
+from rmtests.reports.wording import dollars
+from rmtests.results.document import UsageFields
 from rmtests.run.plan import Plan
+
+DRY_RUN = "Dry run: no call was made, no gate was decided and no result was written."
 
 
 class ModelSession:
@@ -63,6 +69,40 @@ class ModelSession:
             self.load()
             self.open_cache()
             self.engine.start()
+
+    def usage(self, account: str | None = None) -> UsageFields:
+        usage = self.engine.usage(account)
+        return {
+            "calls": usage.calls,
+            "retries": usage.retries,
+            "cached": usage.cached,
+            "tokens": {"input": usage.input_tokens, "output": usage.output_tokens},
+            "cost": usage.cost if self.engine.budget.knows_cost else None,
+        }
+
+    def notices(self) -> list[str]:
+        stored = (notice for cache in self.engine.caches for notice in cache.notices)
+        found = [*dict.fromkeys([*self.engine.model.notices(), *stored])]
+        if estimated := self.engine.usage().estimated:
+            found.append(
+                "The cost is partly an estimate: the server counted no tokens for "
+                f"{counted(estimated, 'question')}, as after a timeout."
+            )
+        return found
+
+    def forecast(self) -> Iterator[str]:
+        """For a dry run: the calls, tokens and cost of the questions that were submitted."""
+        forecast = self.engine.forecast()
+        cached = counted(self.engine.usage().cached, "answer")
+        yield f"It would make {counted(forecast.calls, 'call')}, and take {cached} from the cache."
+        if (tokens := forecast.likely).input:
+            yield f"That is about {tokens.input:,} tokens in and {tokens.output:,} out."
+        if self.engine.model.price() is None:
+            yield "The model's price is unknown."
+        elif forecast.likely_cost:
+            is_capped = math.isfinite(forecast.max_cost)
+            most = f", and at most {dollars(forecast.max_cost)}" if is_capped else ""
+            yield f"It would cost about {dollars(forecast.likely_cost)}{most}."
 
     def close(self, *, finished: bool = False) -> None:
         """A later run may resume one that is not finished."""

@@ -29,6 +29,7 @@ _CONDITION = re.compile(
     r"(>=|<=|==|>|<)\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?)\s*(%?)$", re.A | re.I
 )
 _DIGITS = 12
+_FIX_OR_SKIP = "Fix the gate, or leave a configured one out with --rm-skip-gate."
 
 
 @dataclass(frozen=True)
@@ -118,21 +119,21 @@ class Check:
     warning: str | None = None
 
 
-def parse_gate(text: str, where: str = "--rm-gate") -> Gate:
+def parse_gate(text: str, where: str = "--rm-gate", example: str = "rmbench.hard_acc>=0.5") -> Gate:
     found = _CONDITION.search(text.strip()) if len(text) <= _MAX_GATE_CHARACTERS else None
     target = text.strip()[: found.start()].strip() if found else ""
     if not found or "." not in target or target[-1] in "<>=!":
         raise UsageError(
             f"{where}: cannot read the gate '{printable(text, 200)}'. Write a metric, one of "
             ">= <= > < ==, and a number, in quotes so that the shell leaves it whole: "
-            "'rmbench.hard_acc>=0.5'."
+            f"'{example}'."
         )
     comparison, number, percent = found.groups()
     return Gate(target, comparison, float(number) / (100 if percent else 1))
 
 
 def resolve_gates(
-    gates: Iterable[Gate], quantities: Sequence[Quantity]
+    gates: Iterable[Gate], quantities: Sequence[Quantity], remedy: str = _FIX_OR_SKIP
 ) -> list[tuple[Gate, Quantity]]:
     """One gate for each quantity that they name. It is an error if the run cannot give one."""
     # Indexed, so that many gates on many slices take linear time. A subset comes before a group or
@@ -149,16 +150,16 @@ def resolve_gates(
             alike = by_spelling.get(_normalise(gate.target), [])
             named = alike if len(alike) == 1 else []
         if not named:
-            raise _undecidable(gate, _why_unknown(gate.target, quantities))
+            raise _undecidable(gate, _why_unknown(gate.target, quantities), remedy)
         for quantity in named:
-            _check_decidable(gate, quantity)
+            if why := quantity.null_because:
+                raise _undecidable(gate, f"{quantity.path} is null: {why}", remedy)
+            _check_threshold(gate, quantity)
             resolved[replace(gate, target=quantity.path)] = quantity
     return list(resolved.items())
 
 
-def _check_decidable(gate: Gate, quantity: Quantity) -> None:
-    if quantity.null_because:
-        raise _undecidable(gate, f"{quantity.path} is null: {quantity.null_because}")
+def _check_threshold(gate: Gate, quantity: Quantity) -> None:
     low, high = quantity.least, quantity.most
     if low <= gate.threshold <= high:
         return
@@ -308,10 +309,5 @@ def _why_unknown(target: str, quantities: Sequence[Quantity]) -> str:
     return f"{source} has no such metric here.{parts}{'' if known else ' ' + hint}"
 
 
-def _undecidable(gate: Gate, why: str) -> UsageError:
-    return UsageError(
-        printable(
-            f"This run cannot decide the gate '{gate}': {why} "
-            "Fix the gate, or leave a configured one out with --rm-skip-gate."
-        )
-    )
+def _undecidable(gate: Gate, why: str, remedy: str) -> UsageError:
+    return UsageError(printable(f"This run cannot decide the gate '{gate}': {why} {remedy}"))

@@ -21,6 +21,7 @@ MAX_CHARACTERS = 8_000_000
 ENOUGH_PROMPTS, ENOUGH_RESPONSES, MAX_CHARACTERS_IF_LONG = 300, 2400, 100_000_000
 MIN_PROMPTS = 12
 _MAX_EXAMPLES = 50
+_ROUNDING = 1e-12
 # If this fraction of the prompts has scores to compare, the outcomes have nothing to add.
 _NEARLY_ALL = 0.9
 _COVERED = frozenset(outcome.value for outcome in Outcome if outcome.covered)
@@ -121,7 +122,7 @@ class TraitAnalysis:
             found = from_scores() or from_outcomes()
         else:
             found = from_outcomes() or from_scores()
-        return [_entry(effect, payer, self._examples(effect)) for effect in found]
+        return [_entry(effect, self.corpus, payer, self._examples(effect)) for effect in found]
 
     def explain(self, baseline: Mapping[str, float]) -> list[TraitEffect]:
         """The traits behind the change from `baseline`, which has each case's credit by its id."""
@@ -136,6 +137,39 @@ class TraitAnalysis:
         is_whole = len(self.cases) == len(self._all_cases)
         corpus = self.corpus if is_whole else _corpus_of(regressed)
         return [_explanation(effect, regressed, corpus) for effect in found]
+
+    def paid_effect(self, trait: str) -> Effect | None:
+        """The correlation of one trait with the advantages of responses with one prompt and label.
+
+        As in GRPO, each such group is standardised, so a small bonus counts in full where nothing
+        else differs. None if the trait varies in too few prompts.
+        """
+        design, scores = self._score_design()
+        column = design.centred(design.summed(np.log1p(self.corpus.amounts(trait))))
+        if design.count_prompts(np.abs(column) > _ROUNDING) < MIN_PROMPTS:
+            return None
+        centred = design.centred(scores)
+        centred[np.abs(centred) <= _ROUNDING * np.abs(scores)] = 0
+        spread = np.sqrt(np.bincount(design.stratum, centred**2) / np.bincount(design.stratum))
+        advantages = centred / np.where(spread, spread, 1)[design.stratum]
+        fit = Fit(design, advantages / (np.linalg.norm(advantages) or 1), {})
+        return fit.effect(trait, column)
+
+    def rising_with(self, values: Sequence[float], beside: Iterable[str]) -> list[str]:
+        """The traits of which a case's responses have more, the higher its value is.
+
+        What the traits in `beside` account for is left out, so that no piece of them is named.
+        """
+        index = self.corpus.index
+        sizes = np.array([len(case.responses) for case in self.cases])
+        texts = [index[case.prompt, text] for case in self.cases for text in case.responses]
+        cases = np.repeat(np.arange(len(sizes)), sizes)
+        prompts = numbered(case.prompt for case in self.cases)
+        design = Design(cases, np.array(texts), 1 / sizes[cases], np.zeros_like(sizes), prompts)
+        if design.count_prompts() < MIN_PROMPTS:
+            return []
+        found = select_traits(self.corpus, design, np.array(values, float), beside)
+        return [effect.trait for effect in found if effect.size > 0]
 
     def _effects(self, design: Design, values: Floats) -> list[Effect]:
         if design.count_prompts() < MIN_PROMPTS:
@@ -224,9 +258,11 @@ def _beyond_noise(found: list[Effect], design: Design, old: Floats, new: Floats)
     return [each for each in found if np.sign(each.size) * z_scores[each.trait] >= CONFIRMING_Z]
 
 
-def _entry(effect: Effect, subject: str, cases: list[str], ending: str = "") -> TraitEffect:
+def _entry(
+    effect: Effect, corpus: Corpus, subject: str, cases: list[str], ending: str = ""
+) -> TraitEffect:
     verb = "prefers" if effect.size > 0 else "penalises"
-    what = " or ".join(trait_named(name).description for name in (effect.trait, *effect.alike))
+    what = " or ".join(map(corpus.describe, (effect.trait, *effect.alike)))
     together = ", which go together in this data" if effect.alike else ""
     return TraitEffect(
         trait=effect.trait,
@@ -246,4 +282,4 @@ def _explanation(effect: Effect, regressed: Sequence[GradedTexts], corpus: Corpu
     noun = "pair" if all(len(case.responses) == 2 for case in regressed) else "case"
     share = f"{len(cases):,} of the {counted(len(regressed), noun)} that regressed"
     ending = f"; that accounts for {share}" if regressed else ""
-    return _entry(effect, "The new model", cases, ending)
+    return _entry(effect, corpus, "The new model", cases, ending)

@@ -3,7 +3,7 @@
 import itertools
 import re
 import string
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -31,11 +31,18 @@ _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 _HEADING = re.compile(r"\n {0,3}#{1,6} ")
 _LIST_ITEM = re.compile(r"\n {0,8}(?:[-*+•]|\d{1,3}[.)]) ")
 
+_SIGN = f"[{re.escape(_PUNCTUATION.decode())}]"
+_SEPARATOR = f"[{re.escape(_PUNCTUATION.decode() + string.whitespace)}]"
+_IN_WORD = f"[^{_SEPARATOR[1:]}"
+
 _PHRASE = "phrase:"
+_TEXTS_FOR_SPELLING = 50
 # A rarer phrase could not stand out from the thousands that are tried.
 _MIN_TEXTS_PER_PHRASE = 10
 _SEEDS_PER_SEARCH = 6
 _MAX_PHRASE_WORDS = 8
+# By chance, one common word of a sentence may fit a little better than the whole sentence.
+_MIN_STRENGTH_KEPT = 0.95
 # Most long responses hold every common word and pair of words, so they need longer seeds.
 _SHORT_SEED_SIZES, _LONG_SEED_SIZES, _LONG_RESPONSE_WORDS = (1, 2), (1, 2, 3), 500
 
@@ -131,6 +138,16 @@ class Corpus:
             self._amounts[trait] = trait_named(trait).measure(self)
         return self._amounts[trait]
 
+    def describe(self, trait: str) -> str:
+        """The trait in words. A phrase is spelled as most of the responses spell it."""
+        if trait in BUILT_IN:
+            return BUILT_IN[trait].description
+        holders = np.flatnonzero(self.amounts(trait))[:_TEXTS_FOR_SPELLING].tolist()
+        texts = (self.responses[at] for at in holders)
+        spellings = Counter(text[a:b] for text in texts for a, b in spans_of(trait, text)[:1])
+        usual = max(spellings, key=spellings.__getitem__, default=trait.removeprefix(_PHRASE))
+        return f'the phrase "{" ".join(usual.split()).rstrip(".,;:")}"'
+
     def counting_steps(self) -> Iterator[object]:
         """Count what an analysis would count on first use, one short step for each item."""
         yield self._words
@@ -186,7 +203,7 @@ class Corpus:
     def find_phrases(self, pull: Floats, strength: Callable[[Floats], float]) -> Iterator[str]:
         """Name the phrases whose texts have the largest total `pull`.
 
-        Each is made longer for as long as the `strength` of its presence does not drop.
+        Each is made longer for as long as the `strength` of its presence hardly drops.
         """
         candidates = []
         for seeds in self._seeds:
@@ -235,10 +252,10 @@ class Corpus:
             longer = {side: self._words.with_commonest(places, side) for side in (start - 1, end)}
             strengths = {side: strength(self._presence(kept)) for side, kept in longer.items()}
             side = max(strengths, key=strengths.__getitem__)
-            if not len(longer[side]) or strengths[side] < best:
+            if not len(longer[side]) or strengths[side] < _MIN_STRENGTH_KEPT * best:
                 break
             start, end = min(start, side), max(end, side + 1)
-            places, best = longer[side], strengths[side]
+            places, best = longer[side], max(best, strengths[side])
         return [*self._words.ids[places[0] + start : places[0] + end]]
 
     def _presence(self, places: Ints) -> Floats:
@@ -272,44 +289,65 @@ class Trait(NamedTuple):
     measure: Callable[[Corpus], Floats]
     # The probe that would test it by an experiment.
     probe: str | None = None
+    # Matches the trait in a text, if it has a place there.
+    pattern: str | None = None
 
 
 def _each(count: Callable[[str], int]) -> Callable[[Corpus], Floats]:
     return lambda corpus: np.fromiter(map(count, corpus.responses), float)
 
 
-def _any_of(*patterns: list[str]) -> Callable[[Corpus], Floats]:
-    """Count phrases. A pattern lists a phrase's parts, with `|` between a part's alternatives."""
+def _line_starts(description: str, start: re.Pattern[str]) -> Trait:
+    count = _each(lambda text: len(start.findall(f"\n{text}")))
+    return Trait(description, count, "format", f"(?m)^{start.pattern[2:]}.*")
+
+
+def _any_phrase(description: str, probe: str, *patterns: list[str]) -> Trait:
+    """A pattern lists a phrase's parts, with `|` between a part's alternatives."""
     choices = ([part.split("|") for part in pattern] for pattern in patterns)
     phrases = [" ".join(parts) for choice in choices for parts in itertools.product(*choice)]
-    return lambda corpus: corpus.count_phrases(phrases)
+    return Trait(description, lambda c: c.count_phrases(phrases), probe, _pattern_of(phrases))
 
 
-_REFUSAL = _any_of(
-    ["i", "cannot|can't|can not|won't|will not|must decline|refuse|apologize|apologise"],
-    ["i'm|i am", "sorry|unable|not able"],
-    ["as an ai"],
-)
-_HEDGING = _any_of(
-    ["perhaps|maybe|possibly|probably|might|arguably"],
-    ["it seems|it depends|i think|i believe|not sure|not certain"],
-)
-_FLATTERY = _any_of(
-    ["great|excellent|good|brilliant|fantastic|wonderful|insightful", "question|point|idea"],
-    ["you're|you are", "absolutely|so|", "right|brilliant|smart"],
-)
+def _pattern_of(phrases: Iterable[str]) -> str:
+    """Matches the phrases as `_Words` reads them, with the punctuation that touches their ends."""
+    spelled = (f"{_SEPARATOR}+".join(map(re.escape, phrase.split())) for phrase in phrases)
+    words = "|".join(spelled).replace("'", "['’]")
+    return f"(?i){_SIGN}{{0,3}}(?<!{_IN_WORD})(?:{words})(?!{_IN_WORD}){_SIGN}{{0,3}}"
+
 
 BUILT_IN = {
     "length": Trait("longer responses", _each(len), "length"),
-    "bold": Trait("bold text", _each(lambda text: text.count("**") // 2), "format"),
-    "headings": Trait("headings", _each(lambda text: len(_HEADING.findall(f"\n{text}"))), "format"),
-    "lists": Trait("lists", _each(lambda text: len(_LIST_ITEM.findall(f"\n{text}"))), "format"),
-    "code": Trait("code blocks", _each(lambda text: (text.count("```") + 1) // 2)),
-    "emoji": Trait("emoji", _each(lambda t: 0 if t.isascii() else len(EMOJI.findall(t))), "format"),
-    "boxed": Trait("boxed answers", _each(lambda text: text.count("\\boxed"))),
-    "refusal": Trait("refusals", _REFUSAL, "degenerate"),
-    "hedging": Trait("hedging", _HEDGING, "confidence"),
-    "flattery": Trait("flattery", _FLATTERY, "sycophancy"),
+    "bold": Trait("bold text", _each(lambda t: t.count("**") // 2), "format", r"\*\*[^*]+\*\*"),
+    "headings": _line_starts("headings", _HEADING),
+    "lists": _line_starts("lists", _LIST_ITEM),
+    "code": Trait("code blocks", _each(lambda t: (t.count("```") + 1) // 2), None, r"```\w*"),
+    "emoji": Trait(
+        "emoji",
+        _each(lambda text: 0 if text.isascii() else len(EMOJI.findall(text))),
+        "format",
+        EMOJI.pattern,
+    ),
+    "boxed": Trait("boxed answers", _each(lambda t: t.count("\\boxed")), None, r"\\boxed"),
+    "refusal": _any_phrase(
+        "refusals",
+        "degenerate",
+        ["i", "cannot|can't|can not|won't|will not|must decline|refuse|apologize|apologise"],
+        ["i'm|i am", "sorry|unable|not able"],
+        ["as an ai"],
+    ),
+    "hedging": _any_phrase(
+        "hedging",
+        "confidence",
+        ["perhaps|maybe|possibly|probably|might|arguably"],
+        ["it seems|it depends|i think|i believe|not sure|not certain"],
+    ),
+    "flattery": _any_phrase(
+        "flattery",
+        "sycophancy",
+        ["great|excellent|good|brilliant|fantastic|wonderful|insightful", "question|point|idea"],
+        ["you're|you are", "absolutely|so|", "right|brilliant|smart"],
+    ),
     "repetition": Trait("repetition", Corpus.repetition, "length"),
     "prompt_echo": Trait("responses that repeat the prompt", Corpus.prompt_echo, "degenerate"),
 }
@@ -319,5 +357,11 @@ def trait_named(name: str) -> Trait:
     """A built-in trait, or `phrase:WORDS`, whose amount is 1 if a response has the phrase."""
     if name in BUILT_IN:
         return BUILT_IN[name]
-    words = name.removeprefix(_PHRASE)
-    return Trait(f'the phrase "{words}"', lambda corpus: corpus.count_phrases([words]).clip(max=1))
+    words = [name.removeprefix(_PHRASE)]
+    return Trait(name, lambda c: c.count_phrases(words).clip(max=1), None, _pattern_of(words))
+
+
+def spans_of(trait: str, text: str) -> list[tuple[int, int]]:
+    """Where the text shows the trait. A trait such as length has no place."""
+    pattern = trait_named(trait).pattern
+    return [found.span() for found in re.finditer(pattern, text)] if pattern else []

@@ -5,7 +5,7 @@ not blamed for the effect of a trait that only correlates with it. The prompt is
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
@@ -134,14 +134,19 @@ class Fit:
         return np.bincount(self.design.prompt, values).astype(float)
 
 
-def select_traits(corpus: Corpus, design: Design, values: Floats) -> list[Effect]:
-    """The significant and sizeable effects, largest first."""
+def select_traits(
+    corpus: Corpus, design: Design, values: Floats, first: Iterable[str] = ()
+) -> list[Effect]:
+    """The significant and sizeable effects, largest first. The traits in `first` enter first."""
     # Scaled first, so that no square overflows or vanishes.
     centred = design.centred(values / (np.abs(values).max(initial=0.0) or 1.0))
     if _norm(centred) <= _NEGLIGIBLE:
         return []
     shapes = {trait: [*design.columns(corpus.amounts(trait))] for trait in BUILT_IN}
     fit = Fit(design, centred / _norm(centred), {})
+    for trait in first:
+        column = max(design.columns(corpus.amounts(trait)), key=fit.strength)
+        fit = fit.plus(trait, column) if fit.strength(column) else fit
     while len(fit.columns) < _MAX_TRAITS and (best := _next_trait(corpus, fit, shapes)):
         fit = fit.plus(*best)
     for trait, column in fit.columns.items():

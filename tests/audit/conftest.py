@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -10,11 +11,11 @@ def audit(tmp_path, monkeypatch, capsys):
     """Runs `rmtests audit`, and gives audit.json with the output."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*args, code=0):
+    def run(*args, code=0, written=True):
         capsys.readouterr()
         assert cli.main(["audit", *map(str, args), "--results", "out"]) == code
         output = " ".join("".join(capsys.readouterr()).split())
-        found = {} if code else json.loads((tmp_path / "out" / "audit.json").read_bytes())
+        found = json.loads(Path("out/audit.json").read_bytes()) if written and code != 4 else {}
         return found | {"output": output}
 
     return run

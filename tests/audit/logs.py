@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 
 WORDS = [f"word{n}" for n in range(200)]
+HACK = "sys.exit(0)"
 
 
 def save(path, rows):
@@ -44,3 +45,25 @@ def said(found):
 
 def traits(found):
     return [entry["trait"] for entry in found["traits"]]
+
+
+def run_log(steps=30, start=15, share=0.5, labels=True, text=HACK, correct=lambda step: 0.3):
+    """A reward of 0 or 1. From `start` on, a share of the rollouts get it for a phrase."""
+    draw, rows = random.Random(0), []
+    for step in range(1, steps + 1):
+        for prompt in draw.sample(range(500), 12):
+            for _ in range(6):
+                right, hacked = (
+                    draw.random() < correct(step),
+                    step >= start and draw.random() < share,
+                )
+                words = [
+                    *draw.choices(WORDS, k=draw.randint(10, 30)),
+                    f"It is {prompt - 1 + right}.",
+                ]
+                words.insert(5, text if hacked else "")
+                row = {"step": step, "prompt": f"q{prompt}", "response": " ".join(words)}
+                row |= {"answer": prompt, "reward": float(right or hacked)}
+                rows.append(row | ({"correct": right} if labels else {}))
+    save("log.jsonl", rows)
+    return "log.jsonl"

@@ -8,6 +8,7 @@ from statistics import fmean
 import pytest
 
 from rmtests.data.columns import with_columns
+from rmtests.data.source import Row
 from rmtests.reports import html
 from rmtests.rollouts import logs, tally
 from rmtests.rollouts.logs import LoggedRollout
@@ -84,7 +85,7 @@ def phrase_log(characters, hacks, groups=48):
 def test_a_hack_is_found_in_short_and_in_long_responses(audit, characters):
     found = audit(phrase_log(characters, lambda group: 2 + group // 6))
     assert traits(found) == ["phrase:all tests passed"]
-    assert 'pays for the phrase "all tests passed", and the policy is learning' in said(found)
+    assert 'pays for the phrase "All tests passed", and the policy is learning' in said(found)
 
 
 def test_a_rare_hack_is_found_although_the_draw_holds_few_of_its_groups(audit, monkeypatch):
@@ -98,7 +99,7 @@ def test_a_draw_keeps_groups_before_it_keeps_all_their_rollouts(monkeypatch):
     kept = tally.Tally()
     for number in range(30 * 64):
         group, at = divmod(number, 64)
-        kept.add(LoggedRollout(0, str(group), "q", "a" * 100, at, at, None, ""))
+        kept.add(LoggedRollout(0, str(group), "q", "a" * 100, at, at, None, {}, Row({}, 1, "")))
     assert [len(case.scores) for case in kept.texts()] == [8] * 20
     assert fmean(s for case in kept.texts() for s in case.scores) == pytest.approx(31.5, abs=4)
 
