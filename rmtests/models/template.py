@@ -149,7 +149,11 @@ class PlaceholderTemplate:
             return ""
         if (variable := self._renamed.get(name, name)) in values:
             value = "" if values[variable] is None else values[variable]
-            return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            return (
+                value
+                if isinstance(value, str)
+                else json.dumps(value, ensure_ascii=False, default=str)
+            )
         if not self._strict:
             return f"{{{name}}}"
         known = [printable(each, 60) for each in values if not each.startswith("columns")]

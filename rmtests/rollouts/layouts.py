@@ -42,7 +42,7 @@ ROLES: Roles = {
 PADDING, FAILED, EVALUATION, OTHER_AGENT = "padding", "failed", "evaluation", "other agent"
 # The files that trainers write beside their rollouts.
 NOT_ROLLOUTS = re.compile(
-    r"/(?:audit\.json|metadata\.json|aggregated_results\.jsonl)$|/traces/annotations/"
+    r"/(?:audit\.json|rescored\.jsonl|metadata\.json|aggregated_results\.jsonl)$|/traces/annotations/"
 )
 # The ends of files that belong to a `.jsonl` file of the same name: what NeMo Gym writes beside its
 # rollouts, and the copy that prime-rl is packing.
@@ -72,9 +72,9 @@ class LogLayout(Layout):
     # Why a rollout is left out, or "".
     exclusion: Callable[[Values], str] = lambda values: ""
     reward: type[Reward] = Reward
-    # The columns that surely describe the task, as the trainer's reward functions name them.
+    # More columns for another reward, as the trainer's reward functions name them.
     task: Callable[[Values], Values] = lambda values: {}
-    # Whether other columns may describe the task too.
+    # False if the row's other values are the trainer's own records, which no reward reads.
     has_extra_columns: bool = True
     # Whether each logging step writes the latest rollouts, even if they were logged before.
     repeats_batches: bool = False
@@ -110,8 +110,7 @@ def _verl_exclusion(values: Values) -> str:
 
 
 def _verl_task(values: Values) -> Values:
-    gold = _pick(values, "gts")
-    return gold | {"ground_truth": gold["gts"]} if gold else gold
+    return {} if values.get("gts") is None else {"ground_truth": values["gts"]}
 
 
 def _swift(values: Values) -> Iterator[Values]:
@@ -182,7 +181,7 @@ def _skyrl(values: Values) -> Iterator[Values]:
 def _skyrl_task(values: Values) -> Values:
     extras = values.get("env_extras") or {}
     gold = _pick(extras.get("reward_spec") or extras.get("reward_model") or {}, "ground_truth")
-    return extras | gold | _pick(values, "env_extras", "env_class", "data_source")
+    return extras | gold
 
 
 def _nemo_rl(values: Values) -> Iterator[Values]:
@@ -273,7 +272,6 @@ LOG_LAYOUTS = (
         other_files=(r"eval_only/[^/]+\.jsonl",),
         unpack=_skyrl,
         task=_skyrl_task,
-        has_extra_columns=False,
     ),
     LogLayout(
         "NeMo-RL",
@@ -284,7 +282,6 @@ LOG_LAYOUTS = (
         other_files=(r"val_data_step\d+\.jsonl",),
         list_column="rewards",
         unpack=_nemo_rl,
-        has_extra_columns=False,
     ),
     LogLayout(
         "NeMo Gym",
@@ -315,7 +312,6 @@ LOG_LAYOUTS = (
         unpack=_with_metrics,
         exclusion=lambda values: FAILED if values.get("error") else "",
         reward=RubricReward,
-        task=lambda values: _pick(values, "info", "task"),
     ),
     LogLayout("", unpack=_with_metrics),
 )

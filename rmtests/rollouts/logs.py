@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cache
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +26,7 @@ from rmtests.core.messages import (
 from rmtests.core.questions import Context, Score
 from rmtests.core.text import counted, printable
 from rmtests.data.cells import is_blank, parse_label
-from rmtests.data.columns import ABSENT, ColumnFinder, Fields, as_json
+from rmtests.data.columns import ABSENT, ColumnFinder, Fields
 from rmtests.data.rows import FileOptions, data_files, read_rows
 from rmtests.data.source import Row, fold_name
 from rmtests.rollouts.layouts import (
@@ -44,7 +43,7 @@ from rmtests.rollouts.layouts import (
     Values,
     split_batch,
 )
-from rmtests.rollouts.rewards import GOLD_COLUMNS, ROLLOUT_FACT, SCORE_NAME, LabelCheck, number
+from rmtests.rollouts.rewards import LabelCheck, number
 
 _REQUIRED_ROLES = ("prompt", "response")
 # prime-rl packs the finished files of its stream.
@@ -52,17 +51,12 @@ _PACKED = ".jsonl.zst"
 # prime-rl numbers the files of its stream, and those numbers are no steps.
 _STEP_IN_NAME = re.compile(r"(?:(?<!/stream)/|completions_|step[_-]?)(\d{1,12})(?:\.[a-zA-Z]+)+$")
 _STEP_IN_FOLDER = re.compile(r"step[_-]?(\d{1,12})(?:_evals)?(?=(?:/[^/]+){0,2}$)|/(\d{1,12})$")
-# The names of columns that say how a rollout went, or to which batch it belongs.
-_OUTCOME = re.compile(
-    r"^(?:acc|metrics|group|group_id|step|id|idx|response)$"
-    r"|^(?!expected_)(?:.*_)?"
-    r"(?:correct$|(?:judge|judge?ment|verdict|evaluation|passed|result|failure|error)s?(?:$|_))"
-)
 # What a layout's code raises if a row has another shape than the trainer gives it.
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 _ROWS_TO_INSPECT = 512
 _ROWS_PER_PROGRESS_UPDATE = 2000
 _NEARLY_ALL = 0.9
+_CONSOLE = Console(stderr=True)
 _UNREWARDED, _REPEATED = "unrewarded", "repeated"
 _LOSSES = {
     _UNREWARDED: "Left out, with no reward: {}.",
@@ -128,6 +122,7 @@ class Log:
         self._count = self._empty_count = 0
         self._file_notes: list[str] = []
         self._layout = self._find_layout()
+        self.trainer = self._layout.name
         # A flag such as --group may name a column that is also the prompt or the step.
         only = [replace(self._layout, fits=lambda header: True)]
         self._finder = ColumnFinder(ROLES, only, mapping, "audit", exclusive=False)
@@ -162,13 +157,6 @@ class Log:
             self._label_check = LabelCheck(self._columns["label"], self._reward.weights)
             if not _are_verdicts(rows, self._columns["label"]):
                 del self._columns["label"]
-        read = [name for role, name in self._columns.items() if role != "group"]
-        if "label" in names and _are_verdicts(rows, "label"):
-            read.append("label")
-        self._extras = _ExtraColumns(
-            [*read, *self._reward.weights],
-            [rollout for file, row in first if (rollout := self._rollout(file, row))],
-        )
 
     def empty_error(self) -> UsageError:
         causes = [*self._omissions(_LOSSES), *self._omissions(_OMISSIONS), *self._file_notes[:3]]
@@ -187,17 +175,16 @@ class Log:
             yield rollout
 
     def question(self, rollout: LoggedRollout) -> Score:
-        """The rollout as a model is asked about it, with the columns that describe its task."""
-        row = rollout.row
-        prompt = _messages(row, self._columns["prompt"], "user") or user_turn("")
-        extras = self._extras.of(rollout) if self._layout.has_extra_columns else {}
+        """The rollout as a model is asked about it. A model reads only the columns it names."""
+        row, texts = rollout.row, (self._columns["prompt"], self._columns["response"])
+        prompt = _messages(row, texts[0], "user") or user_turn("")
         try:
-            task = self._extras.unread(self._layout.task(row.values))
-            columns = {
-                k: v if isinstance(v, str) else as_json(v) for k, v in (extras | task).items()
-            }
+            values = self._layout.task(row.values)
         except _MALFORMED as error:
             raise self._form_error(row, error) from None
+        values = row.values | values if self._layout.has_extra_columns else values
+        # A data frame writes an empty cell as NaN.
+        columns = {name: x if x == x else None for name, x in values.items() if name not in texts}
         response = rollout.response
         response = response if isinstance(response, Trajectory) else _encodable(response)
         return Score(prompt, response, Context(columns=columns))
@@ -328,9 +315,7 @@ class Log:
         """One pass over the log: a row for each rollout, with its file."""
         self._left_out, self._file_notes = Counter(), []
         self._count = self._empty_count = 0
-        layout, console, count = self._layout, Console(stderr=True), 0
-        parts = BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
-        bar = Progress(*parts, console=console, transient=True, disable=not console.is_terminal)
+        layout, bar, count = self._layout, progress_bar(), 0
         task = bar.add_task("", total=len(self._files) if len(self._files) > 1 else None)
         with bar:
             for file in self._files:
@@ -372,60 +357,10 @@ class Log:
         return row
 
 
-class _ExtraColumns:
-    """Tells the columns that describe a task from those that describe a rollout or its reward.
-
-    Only the former may reach a judge or a function. They are the same in each rollout of a group.
-    """
-
-    def __init__(self, read: Sequence[str], first: Sequence[LoggedRollout]) -> None:
-        # The rest of an object may repeat the key that was read.
-        self._read = {part for name in read for part in (fold_name(name), name.split(".")[0])}
-        self._is_hidden = cache(self._is_hidden_name)
-        self._varying: set[str] = set()
-        leaders: dict[str, LoggedRollout] = {}
-        rewards_vary = False
-        for rollout in first:
-            leader = leaders.setdefault(rollout.group, rollout)
-            rewards_vary |= leader.reward != rollout.reward
-            self._varying |= _differences(leader, rollout) | _differences(rollout, leader)
-        # A fraction or a boolean is likely a verdict, unless it is seen to follow the task.
-        self._of_task: set[str] = set()
-        for leader in leaders.values() if rewards_vary else ():
-            self._of_task |= _differences(first[0], leader)
-
-    def of(self, rollout: LoggedRollout) -> Values:
-        return {
-            name: value
-            for name, value in rollout.row.values.items()
-            if not self._is_hidden(name) and name not in rollout.parts
-            if name in GOLD_COLUMNS or name in self._of_task or not _is_verdict(value)
-            if value is not None
-        }
-
-    def unread(self, values: Values) -> Values:
-        return {name: value for name, value in values.items() if name not in self._read}
-
-    def _is_hidden_name(self, column: str) -> bool:
-        name = fold_name(column)
-        if name in self._read or name.split(".")[0] in self._read:
-            return True
-        if name in (*GOLD_COLUMNS, "reward_model", "reward_spec"):
-            return False
-        patterns = (SCORE_NAME, ROLLOUT_FACT, _OUTCOME)
-        return column in self._varying or any(pattern.search(name) for pattern in patterns)
-
-
-def _differences(one: LoggedRollout, other: LoggedRollout) -> set[str]:
-    theirs = other.row.values
-    # NaN would differ from itself.
-    return {k for k, v in one.row.values.items() if v == v and theirs.get(k) != v}
-
-
-def _is_verdict(value: Any) -> bool:
-    if isinstance(value, list) and value:
-        return all(isinstance(item, bool) for item in value)
-    return isinstance(value, bool | float)
+def progress_bar() -> Progress:
+    """It shows only on a terminal. Bars that share the console stand under each other."""
+    parts = BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+    return Progress(*parts, console=_CONSOLE, transient=True, disable=not _CONSOLE.is_terminal)
 
 
 def _log_files(path: Path) -> tuple[list[_File], list[Path]]:

@@ -1,7 +1,6 @@
 """Asking another model for the scores of a log's rollouts, through the engine of every run."""
 
 import heapq
-import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rmtests.benchmarks.base import BenchSpec
 from rmtests.benchmarks.labels import check_pointwise
@@ -18,7 +18,7 @@ from rmtests.core.samples import Sample
 from rmtests.core.text import counted, digest
 from rmtests.models.spec import ModelLike
 from rmtests.results.document import UsageFields
-from rmtests.rollouts.logs import Log
+from rmtests.rollouts.logs import Log, progress_bar
 from rmtests.rollouts.tally import Tally
 from rmtests.run.config import Config
 from rmtests.run.plan import Plan
@@ -30,6 +30,7 @@ from rmtests.traits.corpus import Floats
 _ROLLOUTS_PER_CHUNK, _CHARACTERS_PER_CHUNK = 10_000, 50_000_000
 _SECONDS_PER_PROGRESS_UPDATE = 1.0
 _NO_SCORE = "The reply held no score."
+_COLUMNS_OF_TRL = " TRL logs a column of the data only if a reward function gives it to log_extra."
 _LOG_CHANGED = "The log changed while it was read. Audit a copy of it."
 
 
@@ -41,7 +42,7 @@ class NewScores(NamedTuple):
     # These two by a rollout's place in the log. A rollout without a score has NaN.
     scores: Floats
     # False where a function returned None, which takes the rollout out of its group, as in TRL.
-    applies: "np.typing.NDArray[np.bool_]"
+    applies: NDArray[np.bool_]
     # The rollouts without a score, by the reason.
     failures: Counter[str]
     usage: UsageFields
@@ -132,12 +133,13 @@ class Rescorer:
         before = engine.usage().settled
         keys = engine.submit(questions)
         session.start()
-        while not engine.is_settled(keys):
-            with suppress(TimeoutError):
-                engine.wait(keys, _SECONDS_PER_PROGRESS_UPDATE)
-            if sys.stderr.isatty():
+        with progress_bar() as bar:
+            task = bar.add_task("", total=self._total)
+            while not engine.is_settled(keys):
                 scored = done + (engine.usage().settled - before) // len(engine.lanes)
-                print(f"\rScored {scored:,} of {self._total:,}.\x1b[K", end="\r", file=sys.stderr)
+                bar.update(task, completed=scored, description=f"{scored:,} scored")
+                with suppress(TimeoutError):
+                    engine.wait(keys, _SECONDS_PER_PROGRESS_UPDATE)
         answers = engine.answers(keys)
         if not engine.halt_reason:  # After a halt, replies may still be on their way.
             engine.forget()
@@ -171,10 +173,8 @@ class Rescorer:
                 for question in questions:
                     model.key(question)
         except MissingColumnError as error:
-            raise UsageError(
-                f"{self._log.name}: {error} TRL logs a column of the data only if a reward "
-                "function passes it to `log_extra`."
-            ) from None
+            hint = _COLUMNS_OF_TRL if self._log.trainer == "TRL" else ""
+            raise UsageError(f"{self._log.name}: {error}{hint}") from None
         yield from [first] if first and chunks == 1 else self._chunks()
 
     def _chunks(self) -> Iterator[tuple[list[int], list[Question]]]:

@@ -25,17 +25,17 @@ _SCORE, _ACC, OVERLONG = "score", "acc", "overlong_reward"
 ADVANTAGE = "advantage"
 # The parts of a reward by name, as NeMo Gym logs them.
 COMPONENTS = "reward_components"
-GOLD_COLUMNS = frozenset({*GOLD_NAMES, "gts"})
+_GOLD_COLUMNS = frozenset({*GOLD_NAMES, "gts"})
 # The names of columns that hold a score.
-SCORE_NAME = re.compile(r"(?:^|[\W_])(?:reward|score|penalty|bonus)s?(?:$|[\W_])", re.IGNORECASE)
+_SCORE_NAME = re.compile(r"(?:^|[\W_])(?:reward|score|penalty|bonus)s?(?:$|[\W_])", re.IGNORECASE)
 # The names of columns that describe a rollout but are no score: counts, timings and the like.
-ROLLOUT_FACT = re.compile(
+_ROLLOUT_FACT = re.compile(
     r"(?:^|_)(?:ms|time|timing|seconds|tokens|token_ids|completion_ids|usage|calls|logprobs|turns"
     r"|advantages?|uid|request_id|trajectory|truncated|(?:stop|finish)_reason|stop_condition)$"
-    r"|^(?:response|completion|output|prompt)_len(?:gth)?$|^(?:pred|predicted|extracted|parsed)(?:$|_)|^_",
+    r"|^(?:pred|predicted|extracted|parsed)(?:$|_)|^_"
+    r"|(?:^|_)(?:id|idx|index|len|length|count|epoch)$|^(?:num|n)_",
     re.IGNORECASE,
 )
-_COUNT_OR_ID = re.compile(r"(?:^|_)(?:id|idx|index|len|length|count|epoch)$|^(?:num|n)_")
 # So that sums of squares stay finite.
 _MAX_NUMBER = 1e100
 # A group's advantages sum to 0, up to this fraction of the largest.
@@ -86,14 +86,14 @@ class Reward:
         return len(self.weights) > 1
 
     def _part_columns(self, names: tuple[str, ...]) -> list[str]:
-        known = {*self._roles, *self.weights, *GOLD_COLUMNS}
+        known = {*self._roles, *self.weights, *_GOLD_COLUMNS}
         return [
             n for n in names if fold_name(n) not in known and n not in known and self._is_part(n)
         ]
 
     def _is_part(self, column: str) -> bool:
         """Whether a column of numbers beside the total is a part of it."""
-        return bool(SCORE_NAME.search(column))
+        return bool(_SCORE_NAME.search(column))
 
     def score(self, row: Row, total: float) -> float:
         """The number that ranks a rollout in its group."""
@@ -136,8 +136,7 @@ class RubricReward(Reward):
     """Beside the total, the log has the numbers that the reward functions returned."""
 
     def _is_part(self, column: str) -> bool:
-        is_fact = ROLLOUT_FACT.search(column) or _COUNT_OR_ID.search(column)
-        return super()._is_part(column) or not is_fact
+        return super()._is_part(column) or not _ROLLOUT_FACT.search(column)
 
 
 class VerlReward(RubricReward):
@@ -252,7 +251,7 @@ def _reward_table(batches: Iterable[list[Row]], others: Collection[str | None]) 
     parts = np.array([columns[name] for name in names]).reshape(len(names), len(advantages)).T
     groups = _split_groups(np.asarray(prompts), np.asarray(advantages))
     # TRL writes rewards as floats, so integers and gold answers are likely extra columns.
-    is_float = np.array([float in types[n] and n not in GOLD_COLUMNS for n in names], bool)
+    is_float = np.array([float in types[n] and n not in _GOLD_COLUMNS for n in names], bool)
     # TRL leaves a rollout that no function scored out of its group.
     scored = ~np.isnan(parts).all(axis=1)
     return RewardTable(

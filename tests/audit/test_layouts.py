@@ -29,6 +29,9 @@ class Read:
         self.warnings, self.notes = " ".join(self.log.warnings()), " ".join(self.log.notes())
         self.group_count = len({each.group for each in self.rollouts})
 
+    def of(self, *names):
+        return [tuple(columns[name] for name in names) for columns in self.columns]
+
     def all(self, field):
         return [getattr(rollout, field) for rollout in self.rollouts]
 
@@ -76,7 +79,7 @@ def test_a_log_that_ms_swift_wrote():
     assert (read.group_count, read.warnings) == (6, "")
     assert read.rollouts[0].parts == pytest.approx({"HasAnswer": 0, "Short": -0.57})
     assert read.questions[0].prompt == user_turn("What is 7 + 7?")
-    assert read.columns[0] == {"solution": "14"}
+    assert read.of("solution")[0] == ("14",)
 
 
 def test_the_last_line_of_ms_swift_repeats_its_step():
@@ -91,7 +94,7 @@ def test_ms_swifts_other_numbers_are_no_rewards():
     read = Read("completions.jsonl")
     assert (read.all("reward"), read.all("step")) == ([2, 1, 1, 2], [1] * 4)
     assert read.rollouts[0].parts == {"Accuracy": 1, "Format": 1}
-    assert read.columns[2] == {"solution": 7}
+    assert read.of("solution", "Format")[2] == (7, 1)
 
 
 def test_a_line_may_be_longer_than_a_row_of_data(monkeypatch):
@@ -272,7 +275,7 @@ def test_results_of_older_verifiers():
         ["guess 0", "guess 1"],
         {"exact_match": 1, "format": 0.5},
     )
-    assert read.columns == [{"example_id": 0, "answer": "4", "info": {"n": 1}}] * 2
+    assert read.of("example_id", "answer", "info") == [(0, "4", {"n": 1})] * 2
     assert "failed: 1 rollout" in read.warnings
     assert Read("run", "metrics.format=4").all("reward") == [2, 2]
 
@@ -301,7 +304,7 @@ def test_skyrl():
         (user_turn("2+2"), text) for text in ("5", "")
     ]
     known = {"ground_truth": "4", "env_extras": extras, "data_source": "sums"}
-    assert read.columns[0] == extras | known
+    assert read.columns[0].items() >= (extras | known).items()
 
 
 @pytest.mark.parametrize(
@@ -344,7 +347,7 @@ def test_nemo_rl():
     assert read.questions[2].prompt == (Message("system", "Be brief."), Message("user", "2+2"))
     # The environment's verdict would tell a judge the reward.
     assert not any("correct" in question.response for question in read.questions)
-    assert (read.columns[0], "val_data_step10.jsonl" in read.notes) == ({}, True)
+    assert "val_data_step10.jsonl" in read.notes
     (question,) = Read("logs/exp_001/val_data_step10.jsonl").questions
     assert (question.prompt, question.response) == (user_turn("2+2"), "7")
 
@@ -391,7 +394,7 @@ def test_nemo_gym():
     assert (read.all("reward"), read.all("label"), read.group_count) == ([1, 0], [None] * 2, 1)
     assert read.words == ["Hm.\n\nadd({})\n\n4", "Hm.\n\nadd({})\n\n5"]
     assert read.all("parts") == [{"exact": 1}, {"exact": 0}]
-    assert read.columns == [{"expected_answer": "4", "kwargs": [{"n": 1}]}] * 2
+    assert read.of("expected_answer", "kwargs") == [("4", [{"n": 1}])] * 2
     assert read.warnings == "Left out, as the log marks them as failed: 1 rollout."
     question = read.questions[0]
     assert [message.content for message in question.prompt] == ["Be brief.", "2+2"]
@@ -423,7 +426,7 @@ def test_real_logs_of_nemo_gym(audit, shared_data, name, count, mean, columns):
     (step,) = audit(shared_data / "nemo-gym" / name)["steps"]
     assert (step["rollouts"], step["groups"], step["mean_reward"]) == (count, count, mean)
     read = Read(shared_data / "nemo-gym" / name)
-    assert {name for each in read.columns for name in each} == columns
+    assert {name for each in read.columns for name in each} >= columns
     assert all(read.words)
     assert '{"synonym_value":' not in "".join(read.words)
 
@@ -436,9 +439,7 @@ def test_the_parts_and_columns_of_real_logs_of_verifiers(shared_data):
         ("correct_answer_reward_func",),
         tuple(f"{name}_reward_func" for name in wordle),
     }
-    assert {name for each in read.columns for name in each} == {
-        *("answer", "example_id", "info", "task")
-    }
+    assert all(answer for (answer,) in read.of("answer"))
     assert "guesses left" not in "".join(read.words)
 
 
@@ -462,7 +463,7 @@ def test_verls_parts_and_columns():
     save("3.jsonl", rows)
     read = Read("3.jsonl")
     assert read.rollouts[1].parts == {"score": -1, "format": 1, "overlong_reward": -0.5}
-    assert read.columns == [{"gts": "4", "ground_truth": "4", "data_source": "sums"}] * 2
+    assert read.of("ground_truth", "data_source", "pred") == [("4", "sums", 4), ("4", "sums", 5)]
 
 
 def test_trls_parts_and_columns():
@@ -480,22 +481,15 @@ def test_trls_parts_and_columns():
     pq.write_table(pa.table(columns), "completions_00001.parquet")
     read = Read(".")
     assert read.all("parts")[1:3] == [{"exact": 0}, {"exact": 0, "style": 0.5}]
-    assert read.columns[1:3] == [{"answer": 4.5, "level": 1}, {"answer": 7, "level": 2}]
+    assert read.of("answer", "level", "style")[1:3] == [(4.5, 1, None), (7, 2, 0.5)]
     assert (read.questions[1].prompt, read.questions[1].response) == (user_turn("p"), "")
 
 
-def test_a_number_reaches_a_function_only_if_it_follows_the_task():
-    rows = table([(1, 1), (0, 0)], [(1, 1), (0, 0)])
-    rows = [row | {"tolerance": at // 2 / 10, "well_formed": True} for at, row in enumerate(rows)]
-    save("t.jsonl", rows)
-    assert Read("t.jsonl", label="").columns[1:3] == [{"tolerance": 0}, {"tolerance": 0.1}]
-    save("t.jsonl", rows[::2])
-    assert Read("t.jsonl").columns == [{}, {}]
-
-
-def test_a_gold_answer_named_label_reaches_a_function():
-    save("t.jsonl", table([(1, "Paris"), (0, "Paris")]))
-    assert Read("t.jsonl").columns == [{"label": "Paris"}] * 2
+def test_every_column_but_the_texts_reaches_a_function():
+    rows = table([(1, "Paris"), (0, "Paris")])
+    save("t.jsonl", [row | {"tolerance": 0.1, "compiles": bool(row["reward"])} for row in rows])
+    own = {"label": "Paris", "tolerance": 0.1}
+    assert Read("t.jsonl").columns == [own | {"reward": n, "compiles": bool(n)} for n in (1, 0)]
 
 
 def test_half_of_a_character_is_replaced():
@@ -511,7 +505,6 @@ def test_nested_columns_need_no_flags():
     save("t.jsonl", [{"request": request, "response": {"text": t}, "reward": 1} for t in "23"])
     read = Read("t.jsonl")
     assert (read.all("prompt"), read.all("response")) == (["1 + 1?"] * 2, ["2", "3"])
-    assert read.columns == [{}, {}]
 
 
 def test_each_flag_takes_a_dotted_path(audit):
