@@ -4,7 +4,7 @@
 
 There are twenty nights on 600 pairs. The parts `false_alarms`, `power` and `decline` hand arrays to
 rmtests.stats.trend. The part `whole` hands snapshots with subsets and probes to the code of the
-command, in a fifth as many runs. The exit code is 1 if a target is missed.
+command. It and `other_data` make a fifth as many runs. The exit code is 1 if a target is missed.
 """
 
 import itertools
@@ -13,6 +13,8 @@ import time
 
 import numpy as np
 from checkpoints import ArrayTable, with_arrays
+from comparison_simulation import ERROR, Data
+from comparison_simulation import KINDS as DATA_KINDS
 from scipy import special
 from simulation import Rate, run_parts
 
@@ -21,6 +23,7 @@ from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.results.comparison import Side
 from rmtests.results.snapshot import Snapshot
 from rmtests.results.trend import trend
+from rmtests.stats.estimates import Table
 from rmtests.stats.regression import Family, Rules
 from rmtests.stats.trend import History, first_drop
 
@@ -63,9 +66,13 @@ def family_of(subsets):
 
 
 def first_night(family, right):
-    tables = {night: ArrayTable(row[:, None] * 1.0) for night, row in enumerate(right)}
+    return first_among(family, [ArrayTable(row[:, None] * 1.0) for row in right])
+
+
+def first_among(family, nights):
+    tables = dict(enumerate(nights))
     histories = [History(m, tables, family.min_level(m), Rules.margin) for m in family.metrics]
-    drop = first_drop(histories, len(right))
+    drop = first_drop(histories, len(nights))
     return drop.history.runs[drop.onset()][0] if drop else None
 
 
@@ -124,6 +131,17 @@ def decline(runs, kinds=KINDS):
         yield Rate.of(f"Drop during a rise of 8 dated, {what}", hits)
 
 
+def other_data(runs):
+    """Metrics that are not means, such as kappa and correlations, on rows that share prompts."""
+    rng = np.random.default_rng(6)
+    for kind in (kind for kind in DATA_KINDS if kind != "pairs"):
+        data, alarms = Data(kind, 200, 4), []
+        for _ in range(runs // 5):
+            nights = [*data.draw(rng, [ERROR] * NIGHTS)]
+            alarms.append(first_among(data.family(nights[0]), [*map(Table, nights)]) is not None)
+        yield Rate.of(f"Equal, {data}", alarms, at_most=0.05)
+
+
 def sides(rng, kind, accuracies, win_rates, pairs=PAIRS):
     """The first probe has these win rates, and the others have no bias."""
     chances = np.full((len(PROBES), len(accuracies)), 0.5)
@@ -178,7 +196,7 @@ def speed(_runs):
     yield from ()
 
 
-PARTS = {part.__name__: part for part in (false_alarms, power, decline, whole, speed)}
+PARTS = {part.__name__: part for part in (false_alarms, power, decline, other_data, whole, speed)}
 
 if __name__ == "__main__":
     sys.exit(run_parts(PARTS, __doc__))
