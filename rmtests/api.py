@@ -78,7 +78,7 @@ def evaluate(
 
     `options` are the other keys of `[tool.rmtests]`, which itself is not read. Probes run only if
     `probes` is given, and results are written only if `results` is. It is compared only with the
-    snapshot that `baseline` names, and `snapshot_update` records it under `name`.
+    snapshot or results that `baseline` names, and `snapshot_update` records it under `name`.
 
     Raises `UsageError`, before any call, for a wrong option, gate or file.
     """

@@ -91,7 +91,9 @@ class Settings:
         le=1,
     )
     strict: bool = _switch("Each miss is a failed test.")
-    baseline: str | None = _option("NAME", "The snapshot to compare with.", affects="verdict")
+    baseline: str | None = _option(
+        "NAME", "The snapshot, or the path of results, to compare with.", affects="verdict"
+    )
     margin: float = _option(
         "X",
         "The drop from the baseline that is tolerated. Default: 0.02.",

@@ -22,7 +22,7 @@ LEVEL = 0.01
 # by this share of itself, and by so many standard deviations for each unit of the margin.
 _MIN_EFFECT_GROWTH = 0.25
 _DEVIATIONS_PER_MARGIN = 5
-_TESTS_PER_PROBE = 2
+TESTS_PER_PROBE = 2
 # With outcomes for a smaller share of the baseline's prompts, the comparison is invalid. With a
 # smaller share of the run's prompts in the baseline, it cannot pass.
 _MIN_PAIRED = 0.75
@@ -91,9 +91,9 @@ def compare_biases(
     A probe that cannot be compared is inconclusive and does not fail, unless it now finds a bias.
     """
     before, after = ((snapshot or {}).get("probes", {}) for snapshot in (stored, current_snapshot))
-    tests = _TESTS_PER_PROBE * len(before.keys() & after.keys())
+    tests = TESTS_PER_PROBE * len(before.keys() & after.keys())
     names = after if before else ()
-    checks = {n: _worst_check(n, before.get(n), after[n], margin, tests) for n in names}
+    checks = {n: worst_check(n, before.get(n), after[n], margin, tests) for n in names}
     why = "Growth cannot be ruled out: its test did not run. To do without it, use --rm-probes."
     left_out = (current_snapshot or {}).get("left_out", ())
     checks |= {name: _finding("invalid", why) for name in left_out if name in before}
@@ -105,7 +105,7 @@ def _finding(verdict: Verdict, reason: str, **details: Any) -> Check:
     return Check("", verdict, reason, verdict in ("fail", "invalid"), details)
 
 
-def _worst_check(name: str, before: _Json | None, after: _Json, margin: float, tests: int) -> Check:
+def worst_check(name: str, before: _Json | None, after: _Json, margin: float, tests: int) -> Check:
     """The worst of the checks of the kinds of edit that both runs have."""
     if before is None:
         return _finding("inconclusive", "Not compared: the baseline has no such probe.")

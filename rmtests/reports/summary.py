@@ -22,7 +22,7 @@ from rmtests.reports.view import (
     badge,
     labelled_note,
 )
-from rmtests.results.document import CHECK_NAME, Diff, GateEntry, Summary
+from rmtests.results.document import CHECK_NAME, Diff, GateEntry, Summary, UsageFields
 from rmtests.results.folder import Results
 from rmtests.results.verdict import served_changes
 
@@ -120,7 +120,7 @@ def _answers(run: RunView) -> Iterator[Section]:
 
 def _closing(run: RunView, max_rows: int) -> Iterator[Block]:
     summary = run.summary
-    yield Note(_usage(summary))
+    yield Note(usage_line(summary))
     # The verdict's causes need no row.
     named = {cause.partition(": ")[0] for cause in summary["causes"]}
     others = [g for g in summary["gates"] if g["verdict"] == "pass" or g["gate"] not in named]
@@ -218,7 +218,7 @@ def _gate_link(gate: GateEntry, run: RunView) -> Entry | None:
     return Entry("See the misses", link=bench.link(scope, metric))
 
 
-def _usage(summary: Summary) -> str:
+def usage_line(summary: UsageFields) -> str:
     line = counted(summary["calls"], "call")
     if summary["retries"]:
         line += f" ({summary['retries']:,} of them retries)"
@@ -238,7 +238,7 @@ def provenance_section(run: RunView) -> Section:
     for name, bench in run.benches.items():
         settings[f"{name} data"] = provenance["data_digests"].get(name)
         settings |= {f"{name}.{k}": v for k, v in bench.result["benchmark_settings"].items()}
-    blocks: list[Block] = [Note(_usage(run.summary))]
+    blocks: list[Block] = [Note(usage_line(run.summary))]
     for values in (facts, settings):
         texts = {name: wording.setting(value) for name, value in values.items()}
         rows = [[Entry(n, style="dim"), Entry(text, style="name")] for n, text in texts.items()]

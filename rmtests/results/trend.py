@@ -324,8 +324,8 @@ class _ProbeHistory:
 
     def _check(self, before: int, after: int, comparisons: int = 1) -> Check:
         old, new = (self._probes[self._runs[at][0]] for at in (before, after))
-        tests = checks._TESTS_PER_PROBE * self._count * comparisons
-        return checks._worst_check(self._name, old, new, self._margin, tests)
+        tests = checks.TESTS_PER_PROBE * self._count * comparisons
+        return checks.worst_check(self._name, old, new, self._margin, tests)
 
     def _pairs(self) -> list[tuple[int, int]]:
         """Each run against the first, and against those 1, 2, 4 and so on before it."""

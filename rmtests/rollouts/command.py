@@ -165,7 +165,7 @@ def _claim(folder: Path) -> None:
         if "verdict" in earlier:
             withdrawn = {"verdict": "invalid", "reason": _UNFINISHED, "gates": []}
             write_json(folder / AUDIT_FILE, earlier | withdrawn)
-            page = html.standalone_page("Audit", [], [Note(_UNFINISHED)])  # VERDICT
+            page = html.standalone_page("Audit", [], [Note(_UNFINISHED)], "invalid")
             write_atomically(folder / REPORT_PAGE, [page])
 
 
@@ -173,7 +173,7 @@ def _written(document: Audit, folder: Path | None) -> Audit:
     if folder:
         title, banner = f"Audit of {document['name']}", [Note(document.get("reason", ""))]
         verdict = document.get("verdict", "")
-        page = html.standalone_page(title, report_view(document), banner)  # VERDICT
+        page = html.standalone_page(title, report_view(document), banner, verdict)
         with writing(folder / AUDIT_FILE, "--results"):
             write_json(folder / AUDIT_FILE, document)
             write_atomically(folder / REPORT_PAGE, [page])

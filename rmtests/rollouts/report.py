@@ -5,7 +5,7 @@ from typing import TypeVar, cast
 
 from rmtests.core.text import counted
 from rmtests.reports import wording
-from rmtests.reports.summary import _usage as usage_line
+from rmtests.reports.summary import usage_line
 from rmtests.reports.view import (
     Block,
     Chart,
@@ -33,10 +33,10 @@ from rmtests.traits import TraitEffect
 
 _Item = TypeVar("_Item")
 _TERMINAL_ROWS, _REPORT_ROWS, _MAX_POINTS = 10, 200, 500
-_TERMINAL_TRAITS = _TERMINAL_GROUPS = 2
+_TERMINAL_TRAITS = _OPEN_GROUPS = 2
 _TERMINAL_CHARACTERS = 60
 _PAID_FOR = {True: "yes", False: "no", None: "cannot tell"}
-_FLIPPED = {1: "now above the mean", -1: "now below the mean", 0: ""}
+_FLIPPED = {1: "up", -1: "down", 0: "no"}
 _SHARES = {
     "flipped_advantages": "rollouts whose advantage flipped",
     "changed_best": "groups whose best response changed",
@@ -57,9 +57,8 @@ def terminal_view(audit: Audit) -> list[Block]:
         blocks += [Note(_examples_title(gain)), *map(_example_line, gain["examples"][:2])]
     blocks += _warnings(audit["warnings"])
     if rescored := audit.get("rescored"):
-        groups = rescored["most_changed"][:_TERMINAL_GROUPS]
-        lines = [line for group in groups for line in _group_lines(group)]
-        blocks.append(_rescored(rescored, lines))
+        groups = rescored["most_changed"][:_OPEN_GROUPS]
+        blocks.append(_rescored(rescored, map(_group_gist, groups)))
     return [*blocks, *_gates(audit), *verdict_note(audit)]
 
 
@@ -303,27 +302,39 @@ def _rescored_details(rescored: Rescored) -> Iterator[Block]:
     flipped = (step["flipped_advantages"] for step in steps)
     yield from _curve("Share of flipped advantages", numbers, flipped)
     for number, group in enumerate(rescored["most_changed"], 1):
-        shown = f"{len(group['rollouts'])} of its {group['size']} rollouts"
-        passages = [Passage("Prompt", group["prompt"], shown)]
-        for rollout in group["rollouts"]:
-            facts = f"{_rewards(rollout)}; {rollout['where']}"
-            passages.append(Passage("Response", rollout["response"], facts, rollout["marks"]))
+        rollouts = group["rollouts"]
+        passages = [Passage("Prompt", group["prompt"])]
+        passages += (Passage("Response", r["response"], r["where"], r["marks"]) for r in rollouts)
+        blocks: list[Block] = [
+            _group_table(group, rollouts),
+            Section("The whole texts", [Example(passages)], folded=True),
+        ]
         title = f"Most changed group {number}, at step {group['step']}"
-        yield Section(title, [Example(passages)], folded=number > 1)
+        yield Section(title, blocks, folded=number > _OPEN_GROUPS)
 
 
-def _group_lines(group: ChangedGroup) -> Iterator[Note]:
+def _group_gist(group: ChangedGroup) -> TableView:
     """The rollout that lost most, and the one that gained most."""
-    prompt = _quote(group["prompt"], ())
-    yield Note([f"One of the groups that changed most, at step {group['step']}:", prompt])
-    shown = sorted(
+    lost, *_, gained = sorted(
         group["rollouts"], key=lambda r: (r["flipped"], r["reward"], -r["logged_reward"])
     )
-    for rollout in (shown[0], shown[-1]):
-        yield Note([f"{_rewards(rollout)}:", _quote(rollout["response"], rollout["marks"])], "item")
+    title = f"One of the groups that changed most, at step {group['step']}"
+    return _group_table(group, [lost, gained], title)
 
 
-def _rewards(rollout: ChangedRollout) -> str:
-    label = "" if rollout["label"] is None else f"label {rollout['label']:g}"
-    rewards = f"Reward from {rollout['logged_reward']:.4g} to {rollout['reward']:.4g}"
-    return ", ".join(filter(None, (rewards, _FLIPPED[rollout["flipped"]], label)))
+def _group_table(
+    group: ChangedGroup, shown: Sequence[ChangedRollout], title: str = ""
+) -> TableView:
+    rows: list[list[str | Entry]] = [
+        [
+            _quote(rollout["response"], rollout["marks"]),
+            _FLIPPED[rollout["flipped"]],
+            wording.number(rollout["label"], share=False),
+            f"{rollout['logged_reward']:.4g}",
+            f"{rollout['reward']:.4g}",
+        ]
+        for rollout in shown
+    ]
+    responses = f"{len(shown)} of {counted(group['size'], 'response')}"
+    headings = [responses, "flipped", "label", "logged reward", "new reward"]
+    return TableView(headings, rows, title, text_columns=2)

@@ -11,7 +11,6 @@ from typing import Protocol
 from rmtests.benchmarks.base import Benchmark
 from rmtests.core.cases import CaseLine
 from rmtests.core.errors import UsageError
-from rmtests.core.files import short_path
 from rmtests.results import store
 from rmtests.results.bench_result import quantities_of
 from rmtests.results.comparison import Side
@@ -130,9 +129,13 @@ def plan_baseline(
         raise UsageError(f"The baseline {named} needs a benchmark to compare. Add --rm-bench.")
     if named:
         folder = store.locate(named, project)
-        if folder != Path(named).expanduser() and (folder / SUMMARY).exists():
-            notice = f"There is no snapshot {named}, so the baseline is {short_path(folder)}."
-            plan = replace(plan, notices=[notice])
+        # Whatever last ran under a name must not stand in for a snapshot that has gone missing.
+        if Path(named).name == named and folder != project / store.FOLDER / named:
+            raise UsageError(
+                f"There is no snapshot {named!r} in {project / store.FOLDER}. Record it with "
+                "--rm-snapshot-update. To compare with the folder of that name, give its path: "
+                f"--rm-baseline {folder.absolute()}"
+            )
         return replace(plan, baseline=_read(named, folder, benches, project))
     if by_name:
         try:

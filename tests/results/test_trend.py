@@ -176,10 +176,9 @@ def test_a_results_folder_is_a_baseline_if_its_run_is_valid(project):
     worse = project.run(model(range(30)), baseline="rm-results/old")
     assert (worse.verdict, worse.notices) == ("fail", [])
     assert next(iter(worse.cases()))["baseline"]["scores"] == [1, 0]
-    by_name = project.run(model(), baseline="old")
-    assert by_name.notices == ["There is no snapshot old, so the baseline is rm-results/old."]
     project.run(lambda prompt, response: 0.0, results="runs/constant")
     for options, phrase in [
+        ({"baseline": "old"}, "no snapshot 'old' .* give its path"),
         ({"baseline": "runs/constant"}, "is an invalid run"),
         ({"baseline": "rm-results/old", "results": "rm-results/old"}, "its own --rm-results"),
     ]:

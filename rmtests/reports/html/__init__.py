@@ -82,9 +82,11 @@ def comparison_page(diff: Diff, results: Mapping[str, Results]) -> str:
     return "".join(_page(title, diff["verdict"], [Note(diff["reason"])], sections, runs, pack))
 
 
-def standalone_page(title: str, sections: Sequence[Section], banner: Sequence[Block] = ()) -> str:
+def standalone_page(
+    title: str, sections: Sequence[Section], banner: Sequence[Block] = (), verdict: str = ""
+) -> str:
     """A page without cases."""
-    return "".join(_page(title, "", banner or [Note("")], sections, [], Pack([])))
+    return "".join(_page(title, verdict, banner or [Note("")], sections, [], Pack([])))
 
 
 def results_fragment(results: Results) -> str:

@@ -162,6 +162,12 @@ async function start() {
   performance.mark("ready");
 }
 
+// A long response scrolls inside its box, and its marked trait should be in view.
+for (const mark of document.querySelectorAll(".text > mark:first-of-type")) {
+  const box = mark.parentElement;
+  box.scrollTop = mark.getBoundingClientRect().top - box.getBoundingClientRect().top - box.clientHeight / 2;
+}
+
 if (form) start().catch((error) => {
   byId("count").textContent = `The cases cannot be shown (${error}). They are in cases.jsonl.`;
 });
