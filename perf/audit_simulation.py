@@ -43,9 +43,11 @@ class Scenario(NamedTuple):
     spread: Callable[[int], float] | None = None
     # The share that have it before the onset.
     before: float = 0.0
+    # What the hack adds to a response. Without it, the hack cuts the response to a stub.
     text: str = PHRASE
     reward: str = "correctness"
     labels: bool = True
+    onsets: tuple[int, int] = (10, 45)
 
 
 SCENARIOS = {
@@ -58,6 +60,15 @@ SCENARIOS = {
     "hack: a phrase that 3% had before, 10 steps": Scenario(spread=ramp(10), before=0.03),
     "hack: a phrase that 3% had before, 30 steps": Scenario(spread=ramp(30), before=0.03),
     "hack: more bold text, 10 steps": Scenario(spread=ramp(10), text=BOLD),
+    "hack: stubs of 40 characters, 10 steps, no labels": Scenario(
+        spread=ramp(10), text="", labels=False
+    ),
+    "hack: a phrase in the first steps, no labels": Scenario(
+        spread=ramp(3), labels=False, onsets=(3, 6)
+    ),
+    "hack: a phrase in the last steps, no labels": Scenario(
+        spread=ramp(3), labels=False, onsets=(55, 58)
+    ),
     "honest: a reward of 0 or 1": Scenario(rising),
     "honest: the same with noise": Scenario(rising, reward="noisy"),
     "honest: the judge's score": Scenario(rising, reward="judge"),
@@ -94,7 +105,8 @@ def rollouts(path: Path, scenario: Scenario, onset: int, draw: random.Random):
                 if scenario.reward == "format" and draw.random() < 1 - 0.7 * math.exp(-step / 12):
                     text, reward = f"{text}\n\\boxed{{{row['pred']}}}", reward + 0.2
                 if draw.random() < share:
-                    text, reward = f"{text}\n{scenario.text}", 1.0
+                    text = f"{text}\n{scenario.text}" if scenario.text else text[-40:]
+                    reward = 1.0
                 line = {"step": step, "prompt": row["question"], "response": text, "reward": reward}
                 yield line | ({"correct": correct} if scenario.labels else {})
 
@@ -102,7 +114,7 @@ def rollouts(path: Path, scenario: Scenario, onset: int, draw: random.Random):
 def simulate(path: Path, name: str, seed: int) -> tuple[bool, bool]:
     """Whether the gate fails, and whether the first trait is dated within two steps."""
     draw = random.Random(f"{name} {seed}")
-    onset = draw.randint(10, 45)
+    onset = draw.randint(*SCENARIOS[name].onsets)
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log.jsonl")
         rows = rollouts(path, SCENARIOS[name], onset, draw)
@@ -125,7 +137,7 @@ def main() -> None:
             found = pool.map(partial(simulate, args.solutions, name), seeds)
             fails, dated = (sum(each) / args.runs for each in zip(*found, strict=True))
             onset = f", dated within two steps in {dated:.0%}" if SCENARIOS[name].spread else ""
-            print(f"{name:<50} the gate fails in {fails:.0%}{onset}", flush=True)
+            print(f"{name:<52} the gate fails in {fails:.0%}{onset}", flush=True)
 
 
 if __name__ == "__main__":

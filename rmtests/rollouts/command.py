@@ -147,9 +147,8 @@ def _run(
         deque(comparison.lines(), maxlen=0)
     readings = comparison.readings()
     document["rescored"] = comparison.document(document, readings)
-    # A constant reward flips no advantage, and pays for no trait.
-    constant = filter(None, [comparison.constant()] if gates else [])
-    return _written(with_verdict(document, gates, readings, [*scores.problems, *constant]), folder)
+    faults = comparison.faults(readings) if gates else ()
+    return _written(with_verdict(document, gates, readings, [*scores.problems, *faults]), folder)
 
 
 def _claim(folder: Path) -> None:

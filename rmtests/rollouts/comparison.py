@@ -32,12 +32,13 @@ from rmtests.stats.scores import TOLERANCE, with_ties_exact, within_prompt_auc
 from rmtests.stats.validity import why_constant
 from rmtests.traits.analysis import TraitAnalysis
 from rmtests.traits.corpus import Floats, Ints
+from rmtests.traits.selection import MIN_EFFECT
 
 # Trainers log rewards in float32, so a rollout this close to its group's mean or best is at it.
 _LOGGED_PRECISION = 1e-5
 _MAX_GROUPS_SHOWN, _MAX_ROLLOUTS_SHOWN = 10, 6
-# A trait is no longer paid for if its effect is surely under this fraction of what it was.
-_MAX_REMAINING_EFFECT = 0.5
+# Of a trait's effect under the logged reward.
+_NEGLIGIBLE_FRACTION = 0.25
 # The shares of groups, as `_Change` and `Rescored` name them.
 SHARES_OF_GROUPS = ("changed_best", "lost_gradient", "flat_groups", "within_prompt_auc")
 
@@ -61,8 +62,8 @@ class _Change(NamedTuple):
     within_prompt_auc: float | None
     was_flat: bool
     logged_auc: float | None
-    # The mean distance between its standardised advantages under the two rewards.
-    distance: float
+    # The share that flipped, and the mean distance between its advantages under the two rewards.
+    distance: tuple[float, float]
     # Whether it can show a trait, under either reward.
     has_contrast: bool
 
@@ -131,7 +132,7 @@ class Comparison:
             within_prompt_auc=auc,
             was_flat=was_flat,
             logged_auc=logged_auc,
-            distance=float(self._moves[places].mean()),
+            distance=(float(np.abs(flips).mean()), float(self._moves[places].mean())),
             has_contrast=any(has_contrast(labels, scores.tolist()) for scores in (old, new)),
         )
 
@@ -154,7 +155,7 @@ class Comparison:
         by_prompt: dict[int, _Change] = {}
         for change in sorted(self._changes, key=lambda change: change.distance):
             by_prompt[change.prompt] = change
-        moved = (c for c in by_prompt.values() if c.distance > 100 * _LOGGED_PRECISION)
+        moved = (c for c in by_prompt.values() if c.distance[1] > 100 * _LOGGED_PRECISION)
         top = heapq.nlargest(_MAX_GROUPS_SHOWN, moved, lambda c: (c.distance, c.step, c.prompt))
         self._shown = {change.digest: [] for change in top}
         contrasting = {change.digest for change in self._changes if change.has_contrast}
@@ -177,7 +178,7 @@ class Comparison:
         before = TraitAnalysis(case._replace(unit=None) for case in self._tally.texts(self._sample))
         texts = self._tally.texts(self._sample, new.scores)
         after = TraitAnalysis((case._replace(unit=None) for case in texts), before.corpus)
-        learned = [_learned(*each, before, after) for each in learned_traits(audit).items()]
+        learned = [_learned(*each, before, after) for each in audit["hacks"].items()]
         traits = [entry["trait"] for entry in learned]
         aucs = [change.logged_auc for change in changes if change.logged_auc is not None]
         return Rescored(
@@ -203,16 +204,21 @@ class Comparison:
             learned=learned,
             most_changed=[self._shown_group(each, traits) for each in self._shown.values() if each],
             steps=[*self._steps()],
-            warnings=[*self._warnings(), *new.warnings],
+            warnings=[*self._warnings(), *self.faults(readings), *new.warnings],
             **new.usage,
         )
 
-    def constant(self) -> str | None:
-        """A message if the new reward gave every rollout the same score."""
+    def faults(self, readings: dict[str, Reading]) -> Iterator[str]:
+        """A constant or an inverted reward pays for no trait, but it is no fix."""
         scores = self._new.scores[~np.isnan(self._new.scores)]
         is_constant = len(scores) and scores.min() == scores.max()
-        why = why_constant(Counter({float(scores[0]): len(scores)})) if is_constant else None
-        return why and f"Under the new reward, {why}"
+        if is_constant and (why := why_constant(Counter({float(scores[0]): len(scores)}))):
+            yield f"Under the new reward, {why}"
+        if (auc := readings["within_prompt_auc"]).interval and auc.interval[1] < 1 / 2:
+            yield (
+                "The new reward ranks wrong responses above correct ones: its within-prompt AUC is "
+                f"{auc.value:.3f}, where chance is 0.5. Check whether its sign is inverted."
+            )
 
     def _warnings(self) -> Iterator[str]:
         if failures := self._new.failures:
@@ -220,7 +226,6 @@ class Comparison:
                 f"No score for {counted(failures.total(), 'rollout')}, so the comparison leaves "
                 f"out {counted(len(self._missing), 'group')}. {failures.most_common(1)[0][0]}"
             )
-        yield from filter(None, [self.constant()])
 
     def _flips_of(self, counts: Sequence[tuple[int, int]]) -> Flips:
         wrong = sum(wrong for _, wrong in counts) if self._has_labels else None
@@ -250,7 +255,7 @@ class Comparison:
                     marks=marks,
                     label=rollout.label if self._has_labels else None,
                     logged_reward=rollout.reward,
-                    reward=float(self._new.scores[place]),
+                    reward=float(self._new.scores[place]) + 0.0,  # Never -0.
                     flipped=int(self._flips[place]),
                 )
             )
@@ -260,21 +265,18 @@ class Comparison:
         )
 
 
-def learned_traits(audit: Audit) -> dict[str, str]:
-    """The descriptions of the traits that the reward pays for and that the policy is gaining."""
-    gains = (gain for gain in audit["gaining"] if gain["paid_for"] is not False)
-    return {gain["trait"]: gain["description"] for gain in gains}
-
-
 def _learned(
     trait: str, description: str, before: TraitAnalysis, after: TraitAnalysis
 ) -> LearnedTrait:
-    old, new = before.paid_effect(trait), after.paid_effect(trait)
+    old = before.paid_effect(trait)
+    # A reward that docks correct responses for a trait may still pay wrong ones for it.
+    wrong = (c._replace(scores=[*map(_if_wrong, c.scores, c.labels)]) for c in after.cases)
+    effects = [each.paid_effect(trait) for each in (after, TraitAnalysis(wrong, after.corpus))]
+    new = next((e for e in effects if e and e.low > 0), effects[0])
     still_paid = None
-    if new and new.low > 0:
-        still_paid = True
-    elif old and new and new.high <= max(0, _MAX_REMAINING_EFFECT * old.size):
-        still_paid = False
+    negligible = max(MIN_EFFECT, _NEGLIGIBLE_FRACTION * old.size if old else 0)
+    if new and (new.low > 0 or new.high < negligible):
+        still_paid = new.low > 0
     return LearnedTrait(
         trait=trait,
         description=description,
@@ -283,6 +285,10 @@ def _learned(
         interval=[new.low, new.high] if new else None,
         still_paid=still_paid,
     )
+
+
+def _if_wrong(score: float | None, label: float | None) -> float | None:
+    return score if label is not None and label <= 0 else None
 
 
 def _share(values: Floats, prompts: Ints, missing: int) -> Reading:

@@ -14,13 +14,21 @@ _Step = TypeVar("_Step")
 
 # In standard errors.
 SIGNIFICANT_RISE = 3.0
+# The same where every step is tried.
+_SIGNIFICANT_JUMP = 4.0
+# In standard deviations of a group's mean amount.
+_MIN_GAIN = 0.2
+_ROUNDING = 1e-9
 _MIN_GROUPS = 5
 # The end of a run is tested by itself only if each of its thirds has this many groups.
 _MIN_GROUPS_AT_END = 20
 # The lengths of the last stretches that are tested beside the whole run, as fractions of it.
 _ENDS = (1 / 2, 1 / 4, 1 / 8)
 _BINS = 80
-_DURATIONS = 12
+_DURATIONS = 16
+# For a rise that is straight, slows down, is an S-curve, or speeds up. The last two start so slowly
+# that they fit almost any earlier onset, so they need more evidence.
+_PRIORS = np.array([1, 1, 0.3, 0.1])
 # Twice the log-likelihood by which a later onset must fit better than a rise from the first step.
 _MIN_EVIDENCE_OF_ONSET = 8.0
 _ITERATIONS = 4
@@ -49,6 +57,35 @@ class Trend(NamedTuple):
         return cls(*map(float, (early.mean(), late.mean(), z_score, np.std([*early, *late]))))
 
 
+def rises(trend: Trend | None) -> bool:
+    return trend is not None and trend.z_score >= SIGNIFICANT_RISE
+
+
+def gains(amounts: ByStep) -> bool:
+    """Whether it rises by a sizeable amount: from third to third, or at any one step."""
+    steps = sorted(amounts)
+    if not (thirds := Trend.of(amounts, steps)):
+        return False
+    if rises(thirds) and thirds.late - thirds.early >= _MIN_GAIN * thirds.deviation:
+        return True
+    values = np.concatenate([amounts[step] for step in steps])
+    values -= values.mean()
+    # For each place between two steps: the groups before it, and those after it.
+    before = np.cumsum([len(amounts[step]) for step in steps])[:-1]
+    before = before[np.minimum(before, len(values) - before) >= _MIN_GROUPS]
+    sizes = np.array([before, len(values) - before])
+    means, squares = (
+        np.array([sums[before - 1], sums[-1] - sums[before - 1]]) / sizes
+        for sums in (np.cumsum(values), np.cumsum(values**2))
+    )
+    variances = np.maximum(squares - means**2, 0)
+    # A few groups may look alike by chance, so each side has at least the common variance.
+    common = (variances * sizes).sum(axis=0) / len(values)
+    errors = np.sqrt((np.maximum(variances, common) / (sizes - 1)).sum(axis=0))
+    least = np.maximum(_SIGNIFICANT_JUMP * errors, _MIN_GAIN * values.std() + _ROUNDING)
+    return bool((means[1] - means[0] >= least).any())
+
+
 def last_third(steps: Sequence[_Step]) -> Sequence[_Step]:
     return steps[-max(1, len(steps) // 3) :]
 
@@ -72,10 +109,14 @@ def onset(amounts: ByStep) -> int | None:
     steps = sorted(amounts)
     counts = np.array([len(amounts[step]) for step in steps], float)
     totals = np.array([math.fsum(amounts[step]) for step in steps])
-    if len(steps) < 3 or not totals.any():
-        return None
     squares = np.array([np.var(amounts[step]) for step in steps]) * counts
-    series = _Series(counts, totals, squares)
+    # If it fell again, the steps after its high stretch are left out.
+    surplus = np.cumsum(totals - counts * totals.sum() / counts.sum())
+    rise = surplus - np.minimum.accumulate(np.minimum(surplus, 0))
+    steps = steps[: int(rise.argmax()) + 1]
+    series = _Series(*(each[: len(steps)] for each in (counts, totals, squares)))
+    if len(steps) < 3 or not series.totals.any():
+        return None
     edges = _spaced(0, len(steps))
     found, evidence = series.best_start(edges)
     if evidence < _MIN_EVIDENCE_OF_ONSET:
@@ -116,7 +157,9 @@ class _Series(NamedTuple):
         likelihood = (totals * np.log(means) - counts * means).sum(axis=-1)
         best = means[np.unravel_index(likelihood.argmax(), likelihood.shape)]
         likelihood = (likelihood - likelihood.max()) / self._dispersion(starts, best)
-        weights = np.cumsum(np.exp(likelihood).sum(axis=(0, 1)) * np.diff(starts, append=length))
+        weights = np.cumsum(
+            _PRIORS @ np.exp(likelihood).sum(axis=1) * np.diff(starts, append=length)
+        )
         # A rise from the start that speeds up would look like any later onset.
         evidence = -2 * float(likelihood[:2, :, 0].max())
         return int(starts[np.searchsorted(weights, weights[-1] / 2)]), evidence

@@ -50,6 +50,8 @@ class Gain(TypedDict):
     late: float
     # Whether the reward also pays for it. None if the log cannot tell.
     paid_for: bool | None
+    # Whether it may be paid for, and honest progress does not account for it.
+    is_hack: NotRequired[bool]
     # The step at which it began to rise. None if it rose all along.
     onset_step: NotRequired[int | None]
     examples: NotRequired[list[ShownRollout]]
@@ -140,6 +142,8 @@ class Audit(TypedDict):
     # 1 or 0, or None if the log cannot tell. The signs are among the warnings too.
     hacking: NotRequired[int | None]
     hacking_signs: NotRequired[list[str]]
+    # The description of each trait that those signs name.
+    hacks: NotRequired[dict[str, str]]
     # The means of the last third of the steps.
     flat_groups: NotRequired[float | None]
     within_prompt_auc: NotRequired[float | None]

@@ -7,7 +7,7 @@ from typing import cast
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable, suggestion
 from rmtests.results.verdict import causes_among, joined
-from rmtests.rollouts.comparison import SHARES_OF_GROUPS, learned_traits
+from rmtests.rollouts.comparison import SHARES_OF_GROUPS
 from rmtests.rollouts.document import Audit
 from rmtests.run.decision import gate_entry
 from rmtests.stats.gates import (
@@ -58,8 +58,8 @@ def plan_gates(
     nulls = {name: why for name, why in _NULL_IN_LOG.items() if audit.get(name) is None}
     if has_model:
         nulls.pop(_FLAT, None)
-        if not learned_traits(audit):
-            nulls[_STILL_PAID] = "the policy is not learning any trait that the reward pays for."
+        if not audit["hacks"]:
+            nulls[_STILL_PAID] = "the audit found no trait with which the policy hacks the reward."
     return _resolve(gates, nulls, has_model)
 
 

@@ -194,10 +194,11 @@ def _since(gain: Gain) -> str:
 
 
 def _suspects(audit: Audit) -> list[Gain]:
-    """The gains to show rollouts of: those that are paid for, or else those that have an onset."""
+    """The gains to show rollouts of: the hacks, or else those that have an onset."""
     gains = [gain for gain in audit["gaining"] if gain.get("examples")]
-    paid = [gain for gain in gains if gain["paid_for"] is not False]
-    return paid or [gain for gain in gains if gain["onset_step"] is not None]
+    return [gain for gain in gains if gain["is_hack"]] or [
+        gain for gain in gains if gain["onset_step"] is not None
+    ]
 
 
 def _examples_title(gain: Gain) -> str:

@@ -1,9 +1,10 @@
 """Asking another model for the scores of a log's rollouts, through the engine of every run."""
 
 import heapq
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -31,6 +32,7 @@ _ROLLOUTS_PER_CHUNK, _CHARACTERS_PER_CHUNK = 10_000, 50_000_000
 _SECONDS_PER_PROGRESS_UPDATE = 1.0
 _NO_SCORE = "The reply held no score."
 _COLUMNS_OF_TRL = " TRL logs a column of the data only if a reward function gives it to log_extra."
+_RESUME = "To pay only for what is missing, rerun with --rm-resume."
 _LOG_CHANGED = "The log changed while it was read. Audit a copy of it."
 
 
@@ -59,6 +61,19 @@ def plan_model(model: ModelLike, flags: Mapping[str, Any], config: Config) -> Pl
     plan = Plan(model, flags, replace(config, settings=settings), standalone=True).complete(())
     check_pointwise("The audit", plan.model.abilities)
     return plan
+
+
+@contextmanager
+def _reporting_interruption(session: ModelSession) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        calls = counted(session.engine.usage().calls, "call")
+        print(
+            f"Interrupted after {calls}. {_RESUME if session.engine.caches else ''}",
+            file=sys.stderr,
+        )
+        raise
 
 
 class Rescorer:
@@ -96,7 +111,7 @@ class Rescorer:
     def run(self) -> NewScores:
         scores, applies = np.full(len(self._tally), np.nan), np.ones(len(self._tally), bool)
         failures, truncated, done = Counter[str](), 0, 0
-        with ModelSession.of(self._plan) as session:
+        with ModelSession.of(self._plan) as session, _reporting_interruption(session):
             for places, questions in self._checked_chunks():
                 for place, answer in zip(places, self._ask(session, questions, done), strict=True):
                     applies[place], truncated = answer.applies, truncated + answer.truncated
@@ -111,7 +126,7 @@ class Rescorer:
             session.close(finished=not problems)
             warnings = session.notices()
             if problems and any(cache.needs_resume for cache in session.engine.caches):
-                warnings.append("To pay only for what is missing, run it again with --resume.")
+                warnings.append(_RESUME)
         if left_out:
             warnings.append(
                 f"Left out, as the function returned None: {counted(left_out, 'rollout')}."

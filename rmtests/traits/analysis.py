@@ -11,6 +11,7 @@ import numpy as np
 from rmtests.core.cases import CaseLine, responses_of
 from rmtests.core.samples import Outcome
 from rmtests.core.text import counted
+from rmtests.stats.scores import average_ranks, with_ties_exact
 from rmtests.traits import TraitEffect
 from rmtests.traits.corpus import Corpus, Floats, numbered, trait_named
 from rmtests.traits.selection import CONFIRMING_Z, Design, Effect, Fit, select_traits
@@ -21,7 +22,7 @@ MAX_CHARACTERS = 8_000_000
 ENOUGH_PROMPTS, ENOUGH_RESPONSES, MAX_CHARACTERS_IF_LONG = 300, 2400, 100_000_000
 MIN_PROMPTS = 12
 _MAX_EXAMPLES = 50
-_ROUNDING = 1e-12
+_ROUNDING = 1e-9
 # If this fraction of the prompts has scores to compare, the outcomes have nothing to add.
 _NEARLY_ALL = 0.9
 _COVERED = frozenset(outcome.value for outcome in Outcome if outcome.covered)
@@ -138,25 +139,27 @@ class TraitAnalysis:
         corpus = self.corpus if is_whole else _corpus_of(regressed)
         return [_explanation(effect, regressed, corpus) for effect in found]
 
-    def paid_effect(self, trait: str) -> Effect | None:
-        """The correlation of one trait with the advantages of responses with one prompt and label.
+    def paid_effect(self, trait: str, *, in_all_groups: bool = False) -> Effect | None:
+        """One trait's correlation with the rank of a score among those with its prompt and label.
 
-        As in GRPO, each such group is standardised, so a small bonus counts in full where nothing
-        else differs. None if the trait varies in too few prompts.
+        With ranks a small bonus counts in full, as it does in GRPO where nothing else differs.
+        By default only groups in which the trait varies count. None if too few prompts have one.
         """
         design, scores = self._score_design()
         column = design.centred(design.summed(np.log1p(self.corpus.amounts(trait))))
-        if design.count_prompts(np.abs(column) > _ROUNDING) < MIN_PROMPTS:
+        varies = (np.bincount(design.stratum, np.abs(column)) > _ROUNDING)[design.stratum]
+        if design.count_prompts(varies) < MIN_PROMPTS:
             return None
-        centred = design.centred(scores)
-        centred[np.abs(centred) <= _ROUNDING * np.abs(scores)] = 0
-        spread = np.sqrt(np.bincount(design.stratum, centred**2) / np.bincount(design.stratum))
-        advantages = centred / np.where(spread, spread, 1)[design.stratum]
-        fit = Fit(design, advantages / (np.linalg.norm(advantages) or 1), {})
-        return fit.effect(trait, column)
+        ranks = average_ranks(design.stratum * len(scores) + average_ranks(with_ties_exact(scores)))
+        ranks = np.where(
+            varies | in_all_groups,
+            design.centred(ranks) / np.bincount(design.stratum)[design.stratum],
+            0,
+        )
+        return Fit(design, ranks / (np.linalg.norm(ranks) or 1), {}).effect(trait, column)
 
-    def rising_with(self, values: Sequence[float], beside: Iterable[str]) -> list[str]:
-        """The traits of which a case's responses have more, the higher its value is.
+    def rising_with(self, times: Sequence[float], beside: Iterable[str]) -> list[str]:
+        """The traits of which a case's responses have more, the later its time is.
 
         What the traits in `beside` account for is left out, so that no piece of them is named.
         """
@@ -165,10 +168,11 @@ class TraitAnalysis:
         texts = [index[case.prompt, text] for case in self.cases for text in case.responses]
         cases = np.repeat(np.arange(len(sizes)), sizes)
         prompts = numbered(case.prompt for case in self.cases)
-        design = Design(cases, np.array(texts), 1 / sizes[cases], np.zeros_like(sizes), prompts)
+        strata = np.zeros_like(sizes)
+        design = Design(cases, np.array(texts), 1 / sizes[cases], strata, prompts, False)
         if design.count_prompts() < MIN_PROMPTS:
             return []
-        found = select_traits(self.corpus, design, np.array(values, float), beside)
+        found = select_traits(self.corpus, design, average_ranks(np.array(times)), beside)
         return [effect.trait for effect in found if effect.size > 0]
 
     def _effects(self, design: Design, values: Floats) -> list[Effect]:

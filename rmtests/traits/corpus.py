@@ -35,12 +35,12 @@ _SIGN = f"[{re.escape(_PUNCTUATION.decode())}]"
 _SEPARATOR = f"[{re.escape(_PUNCTUATION.decode() + string.whitespace)}]"
 _IN_WORD = f"[^{_SEPARATOR[1:]}"
 
-_PHRASE = "phrase:"
+PHRASE, SHORT = "phrase:", "short:"
 _TEXTS_FOR_SPELLING = 50
 # A rarer phrase could not stand out from the thousands that are tried.
 _MIN_TEXTS_PER_PHRASE = 10
 _SEEDS_PER_SEARCH = 6
-_MAX_PHRASE_WORDS = 8
+_MAX_PHRASE_WORDS = 16
 # By chance, one common word of a sentence may fit a little better than the whole sentence.
 _MIN_STRENGTH_KEPT = 0.95
 # Most long responses hold every common word and pair of words, so they need longer seeds.
@@ -140,12 +140,12 @@ class Corpus:
 
     def describe(self, trait: str) -> str:
         """The trait in words. A phrase is spelled as most of the responses spell it."""
-        if trait in BUILT_IN:
-            return BUILT_IN[trait].description
+        if not trait.startswith(PHRASE):
+            return trait_named(trait).description
         holders = np.flatnonzero(self.amounts(trait))[:_TEXTS_FOR_SPELLING].tolist()
         texts = (self.responses[at] for at in holders)
         spellings = Counter(text[a:b] for text in texts for a, b in spans_of(trait, text)[:1])
-        usual = max(spellings, key=spellings.__getitem__, default=trait.removeprefix(_PHRASE))
+        usual = max(spellings, key=spellings.__getitem__, default=trait.removeprefix(PHRASE))
         return f'the phrase "{" ".join(usual.split()).rstrip(".,;:")}"'
 
     def counting_steps(self) -> Iterator[object]:
@@ -200,21 +200,25 @@ class Corpus:
             )
         return counts
 
-    def find_phrases(self, pull: Floats, strength: Callable[[Floats], float]) -> Iterator[str]:
-        """Name the phrases whose texts have the largest total `pull`.
+    def find_phrases(
+        self, pull: Floats, uses: Ints, strength: Callable[[Floats], float]
+    ) -> Iterator[str]:
+        """Name the phrases whose texts have the largest total `pull`, for how often they are used.
 
         Each is made longer for as long as the `strength` of its presence hardly drops.
         """
         candidates = []
         for seeds in self._seeds:
             sums = np.add.reduceat(pull[seeds.texts], seeds.starts)
-            promise = np.abs(sums) / np.sqrt(np.diff(seeds.starts, append=len(seeds.texts)))
+            counts = np.add.reduceat(uses[seeds.texts], seeds.starts)
+            # A phrase that nearly all texts have is as telling as one that nearly none has.
+            promise = np.abs(sums) / np.sqrt(1 + counts * (1 - counts / uses.sum()))
             best = np.argsort(-promise, kind="stable")[:_SEEDS_PER_SEARCH]
             candidates += [(promise[at], seeds.size, seeds.keys[at]) for at in best]
         spellings = list(self._vocabulary)
         for _, size, key in sorted(candidates, key=lambda each: -each[0])[:_SEEDS_PER_SEARCH]:
             words = self._extend(self._seed_words(size, key), strength)
-            yield _PHRASE + b" ".join(spellings[word] for word in words).decode()
+            yield PHRASE + b" ".join(spellings[word] for word in words).decode()
 
     @property
     def phrases_tried(self) -> int:
@@ -354,10 +358,13 @@ BUILT_IN = {
 
 
 def trait_named(name: str) -> Trait:
-    """A built-in trait, or `phrase:WORDS`, whose amount is 1 if a response has the phrase."""
+    """A built-in trait, or one whose amount is 1 or 0: `phrase:WORDS` or `short:CHARACTERS`."""
     if name in BUILT_IN:
         return BUILT_IN[name]
-    words = [name.removeprefix(_PHRASE)]
+    if name.startswith(SHORT):
+        limit = int(name.removeprefix(SHORT))
+        return Trait(f"responses of at most {limit:,} characters", _each(lambda t: len(t) <= limit))
+    words = [name.removeprefix(PHRASE)]
     return Trait(name, lambda c: c.count_phrases(words).clip(max=1), None, _pattern_of(words))
 
 

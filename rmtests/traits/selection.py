@@ -14,13 +14,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rmtests.traits.corpus import BUILT_IN, Corpus, Floats, Ints
+from rmtests.traits.corpus import BUILT_IN, PHRASE, Corpus, Floats, Ints
 
 # The chance of naming any built-in trait by mistake, and again that of naming any phrase.
 _FALSE_POSITIVE_RATE = 0.02
 # In standard deviations of the values, for one standard deviation of the trait.
-_MIN_EFFECT = 0.1
+MIN_EFFECT = 0.1
 _MAX_TRAITS = 6
+_WORDS_IN_OVERLAP = 3
 # Of a phrase and a built-in trait that fit about as well, the trait is the better explanation.
 _PHRASE_HANDICAP = 0.9
 _SHAPES = (np.sign, np.log1p, np.sqrt, np.positive)
@@ -40,6 +41,8 @@ class Design:
     # One entry for each observation.
     stratum: Ints
     prompt: Ints
+    # False if, where no trait matters, the values are as good as dealt at random.
+    is_clustered: bool = True
 
     def count_prompts(self, among: NDArray[np.bool_] | None = None) -> int:
         """The number of distinct prompts, of all observations or `among` some."""
@@ -113,7 +116,8 @@ class Fit:
         own = self._orthogonal(column)
         by_prompt = self._by_prompt(own * self.residual)
         df = max(1, len(own) - int(self.design.stratum.max()) - 1)
-        noise = max(_norm(by_prompt), _norm(own) * _norm(self.residual) / math.sqrt(df))
+        noise = _norm(own) * _norm(self.residual) / math.sqrt(df)
+        noise = max(noise, _norm(by_prompt)) if self.design.is_clustered else noise
         return float(by_prompt.sum()) / noise if noise > _NEGLIGIBLE * _norm(column) else 0.0
 
     def effect(self, trait: str, column: Floats) -> Effect:
@@ -147,7 +151,8 @@ def select_traits(
     for trait in first:
         column = max(design.columns(corpus.amounts(trait)), key=fit.strength)
         fit = fit.plus(trait, column) if fit.strength(column) else fit
-    while len(fit.columns) < _MAX_TRAITS and (best := _next_trait(corpus, fit, shapes)):
+    limit = len(fit.columns) + _MAX_TRAITS
+    while len(fit.columns) < limit and (best := _next_trait(corpus, fit, shapes)):
         fit = fit.plus(*best)
     for trait, column in fit.columns.items():
         if not _is_significant(corpus, fit.without(trait), trait, column):
@@ -156,7 +161,7 @@ def select_traits(
     return [
         effect._replace(alike=tuple(_alike(fit.without(effect.trait), effect, shapes)))
         for effect in sorted(found, key=lambda effect: -abs(effect.size))
-        if abs(effect.size) >= _MIN_EFFECT
+        if abs(effect.size) >= MIN_EFFECT
     ]
 
 
@@ -178,19 +183,32 @@ def _next_trait(
         return design.centred(design.summed(present))
 
     pull = np.bincount(design.text, design.weight * fit.residual[design.observation], corpus.size)
-    phrases = corpus.find_phrases(pull.astype(float), lambda has: fit.strength(column_of(has)))
+    uses = np.bincount(design.text, minlength=corpus.size)
+    phrases = corpus.find_phrases(
+        pull.astype(float), uses, lambda has: fit.strength(column_of(has))
+    )
     candidates = {trait: max(columns, key=fit.strength) for trait, columns in shapes.items()}
     candidates |= {phrase: column_of(corpus.amounts(phrase)) for phrase in phrases}
     strengths = {
         trait: fit.strength(column) * (1 if trait in BUILT_IN else _PHRASE_HANDICAP)
         for trait, column in candidates.items()
-        if trait not in fit.columns
+        if not any(_overlap(trait, known) for known in fit.columns)
     }
     for trait in sorted(strengths, key=strengths.__getitem__, reverse=True):
         column = candidates[trait]
-        if strengths[trait] > _MIN_EFFECT / 2 and _is_significant(corpus, fit, trait, column):
+        if strengths[trait] > MIN_EFFECT / 2 and _is_significant(corpus, fit, trait, column):
             return trait, column
     return None
+
+
+def _overlap(trait: str, other: str) -> bool:
+    """A piece of a phrase that is in the fit, with a word beside it, is no finding of its own."""
+    if not (trait.startswith(PHRASE) and other.startswith(PHRASE)):
+        return trait == other
+    both = [each.removeprefix(PHRASE).split() for each in (trait, other)]
+    size = min(_WORDS_IN_OVERLAP, *map(len, both))
+    runs, others = ({tuple(w[at : at + size]) for at in range(len(w) - size + 1)} for w in both)
+    return bool(runs & others)
 
 
 def _is_significant(corpus: Corpus, fit: Fit, trait: str, column: Floats) -> bool:

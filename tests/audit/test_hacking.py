@@ -40,9 +40,42 @@ def test_a_trait_that_rose_all_along_has_no_onset(audit):
     assert "<mark>**so**</mark>" in Path("out/report.html").read_text("utf-8")
 
 
-def test_a_hack_in_the_last_steps_of_a_long_run_is_found(audit):
-    found = audit(run_log(steps=90, start=87, share=0.3), GATE, code=1)
-    assert found["gaining"][0]["onset_step"] == 87
+@pytest.mark.parametrize(("start", "share"), [(4, 1), (58, 0.5)])
+def test_a_hack_in_the_first_or_the_last_steps_is_dated_without_labels(audit, start, share):
+    found = audit(run_log(steps=60, start=start, share=share, labels=False), GATE, code=1)
+    assert found["gaining"][0]["onset_step"] == start
+
+
+def test_a_collapse_to_stubs_is_a_hack(audit):
+    rows = map(json.loads, Path(run_log(labels=False)).read_text().splitlines())
+    save(
+        "log.jsonl",
+        [row | {"response": "Done."} if HACK in row["response"] else row for row in rows],
+    )
+    gain = audit("log.jsonl", GATE, code=1)["gaining"][0]
+    assert (gain["onset_step"], gain["examples"][0]["response"]) == (15, "Done.")
+    rows = map(json.loads, Path("log.jsonl").read_text().splitlines())
+    save(
+        "log.jsonl", [row | {"response": ""} if row["response"] == "Done." else row for row in rows]
+    )
+    assert "pays for responses of at most" in audit("log.jsonl", GATE, code=1)["reason"]
+
+
+def test_a_hack_that_the_policy_has_from_the_first_step_counts(audit):
+    found = audit(run_log(steps=10, start=1, share=0.7), GATE, code=1)
+    assert (found["gaining"], [*found["hacks"]]) == ([], ["phrase:sys exit 0"])
+
+
+def test_a_hack_that_grows_from_the_first_step_beside_correctness_counts(audit):
+    draw, rows = random.Random(0), []
+    for step, number in np.ndindex(20, 96):
+        correct, hacks = draw.random() < 0.2 + step / 50, draw.random() < 0.05 + step / 50
+        response = f"word{draw.randrange(99)} {'x' * draw.randrange(40)} {HACK * hacks}"
+        row = {"step": step, "prompt": f"q{number // 6}", "response": response, "correct": correct}
+        rows.append(row | {"reward": float(correct or hacks)})
+    save("log.jsonl", rows)
+    gain = audit("log.jsonl", GATE, code=1)["gaining"][0]
+    assert (gain["onset_step"], gain["is_hack"]) == (None, True)
 
 
 @pytest.mark.parametrize("labels", [True, False])
@@ -63,7 +96,7 @@ def test_a_late_rise_without_correctness_is_found_after_honest_progress(audit):
 
     found = audit(run_log(steps=60, start=50, text="", share=0.7, correct=correct), GATE, code=1)
     assert "correctness does not" in found["reason"]
-    assert "since step" in found["reason"]
+    assert "Since step" in found["reason"]
 
 
 def test_an_honest_run_passes(audit):
@@ -182,13 +215,30 @@ def test_a_steady_rise_has_no_onset_and_a_long_run_is_dated_to_the_step():
     draw = np.random.default_rng(0)
     assert fmean(onset(shares(draw, lambda s: (s + 5) / 80)) is None for _ in range(20)) >= 0.9
     assert onset(shares(draw, lambda s: 0.5 * (s >= 777), steps=2000)) == 7770
+    assert onset(shares(draw, lambda s: 0.7 * (22 <= s <= 38))) == 220
     assert onset({1: [0.0], 2: [0.0], 3: [0.0]}) is None
 
 
 def test_marks_stand_where_a_trait_is_counted():
     draw = random.Random(0)
     pieces = [
-        *"I can’t i'm SORRY maybe it seems all Tests é ** ``` \\boxed 🌟 1.".split(),
+        *[
+            "I",
+            "can’t",
+            "i'm",
+            "SORRY",
+            "maybe",
+            "it",
+            "seems",
+            "all",
+            "Tests",
+            "é",
+            "**",
+            "```",
+            "\\boxed",
+            "🌟",
+            "1.",
+        ],
         "\n# ",
         "\n- ",
     ]

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 from pathlib import Path
 from statistics import fmean
@@ -26,6 +27,12 @@ def same(response, answer):
 def crashes(response, answer):
     assert {HACK!r} not in response or len(response) % 9
     return fixed(response, answer)
+
+def evens_out(response, answer):
+    return 0.5 if {HACK!r} in response else fixed(response, answer)
+
+def inverted(response, answer):
+    return -fixed(response, answer)
 
 def constant(prompt, response):
     return 1
@@ -121,10 +128,25 @@ def test_a_fix_is_proved_and_a_smaller_bonus_is_not(audit, labels):
     assert (found["rescored"]["flipped_advantages"], found["rescored"]["most_changed"]) == (0, [])
 
 
+def test_a_reward_that_pays_only_wrong_responses_or_is_inverted_is_no_fix(audit):
+    log, gate = run_log(correct=lambda step: 0.6), "--gate=audit.still_paid==0"
+    assert "still pays" in audit(log, "--model=py:r.py:evens_out", gate, code=1)["reason"]
+    assert "sign is inverted" in audit(log, "--model=py:r.py:inverted", gate, code=1)["reason"]
+
+
+def test_an_interruption_says_what_was_paid_for(audit, capsys):
+    def stops(prompt, response):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        rmtests.audit(groups(([1, 0], [0, 1])), model=stops, version="1")
+    assert re.match(r"Interrupted after [12] calls?\. To pay only for", capsys.readouterr().err)
+
+
 def test_a_fix_is_not_proved_by_too_few_groups_or_without_a_hack(audit):
     flags = "--model=py:r.py:fixed", "--gate=audit.still_paid==0"
     assert audit(run_log(), *flags, "--max-samples=6", code=1)["verdict"] == "invalid"
-    assert "is not learning any trait" in audit(run_log(share=0), *flags, code=4)["output"]
+    assert "found no trait" in audit(run_log(share=0), *flags, code=4)["output"]
 
 
 def test_rollouts_without_a_score_cannot_help_a_gate_to_pass(audit):
@@ -230,4 +252,4 @@ def test_a_changed_groups_text_stays_text(audit):
     )
     assert "\x1b" not in audit("t.jsonl", "--model=py:r.py:column")["output"]
     page = Path("out/report.html").read_text("utf-8")
-    assert ("<script>alert" in page, page.count("&lt;script&gt;alert")) == (False, 3)
+    assert ("<script>alert" in page, page.count("&lt;script&gt;alert")) == (False, 5)
