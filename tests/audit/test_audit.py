@@ -173,6 +173,12 @@ def test_a_stored_audit_of_format_1_can_be_shown():
     assert "No trait of the texts stands out." in html.standalone_page("", without_traits)
 
 
+def test_a_stored_audit_with_gates_and_a_new_reward_can_be_shown():
+    stored = json.loads((STORED / "0.2.0/audit.json").read_bytes())
+    page = html.standalone_page("", report_view(stored))
+    assert all(text in page for text in ("onset, step 5", "no longer pays", "audit.hacking==0"))
+
+
 def test_a_stored_audit_beside_a_log_is_not_read_as_rollouts(audit):
     save("run/table.jsonl", table([(1, 1), (0, 0)]))
     shutil.copy(FORMAT_1, "run/audit.json")
