@@ -36,10 +36,10 @@ def announce(folder: Path, name: str, files: list[str]) -> None:
     write_json(folder / SUMMARY, unfinished | {"gates": [], "files": files})
 
 
-def earlier_summary(folder: Path) -> dict[str, Any]:
-    """Empty unless the folder has a gates.json that rmtests wrote."""
+def earlier_summary(folder: Path, name: str = SUMMARY) -> dict[str, Any]:
+    """Empty unless the folder has a file of that name that rmtests wrote."""
     try:
-        found = json.loads((folder / SUMMARY).read_bytes())
+        found = json.loads((folder / name).read_bytes())
     except (OSError, ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) and "format_version" in found else {}

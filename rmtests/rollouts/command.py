@@ -1,10 +1,8 @@
 """`rmtests audit`, and the same from Python."""
 
-import json
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,7 +12,7 @@ from rmtests.core.text import printable_lines, suggestion
 from rmtests.models.spec import ModelLike
 from rmtests.reports import console, html
 from rmtests.reports.view import Note
-from rmtests.results.withdrawal import REPORT_PAGE, RESULTS, SUMMARY
+from rmtests.results.withdrawal import REPORT_PAGE, RESULTS, SUMMARY, earlier_summary
 from rmtests.rollouts import audit as analysis
 from rmtests.rollouts.comparison import Comparison
 from rmtests.rollouts.document import AUDIT_FILE, RESCORED_FILE, Audit
@@ -155,9 +153,7 @@ def _claim(folder: Path) -> None:
     """Before any call: prove that the folder can be written, and withdraw its last verdict."""
     if (folder / SUMMARY).exists():
         raise UsageError(f"{folder} holds the results of a run. Choose another --results.")
-    earlier = {}
-    with suppress(OSError, ValueError, TypeError, RecursionError):
-        earlier = dict(json.loads((folder / AUDIT_FILE).read_bytes()))
+    earlier = earlier_summary(folder, AUDIT_FILE)
     with writing(folder / AUDIT_FILE, "--results"):
         if not os.access(folder, os.W_OK):
             raise PermissionError("the folder is read-only")

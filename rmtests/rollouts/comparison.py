@@ -3,7 +3,7 @@
 import heapq
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
@@ -22,13 +22,13 @@ from rmtests.rollouts.document import (
     excerpt,
     marked,
 )
-from rmtests.rollouts.logs import Log, LoggedRollout, as_text
+from rmtests.rollouts.logs import Log, LoggedRollout
 from rmtests.rollouts.rescoring import NewScores
 from rmtests.rollouts.tally import Group, Reservoir, Tally, has_contrast
 from rmtests.stats.gates import Reading
 from rmtests.stats.intervals import Clusters, mean_interval
 from rmtests.stats.metrics import FRACTION
-from rmtests.stats.scores import TOLERANCE, with_ties_exact, within_prompt_auc
+from rmtests.stats.scores import TOLERANCE, is_flat, with_ties_exact, within_prompt_auc
 from rmtests.stats.validity import why_constant
 from rmtests.traits.analysis import TraitAnalysis
 from rmtests.traits.corpus import Floats, Ints
@@ -110,7 +110,7 @@ class Comparison:
         self._flips[places] = flips = np.sign(after) * (before * after < 0)
         ways = flips.tolist()
         of_wrong = [way for way, x in zip(ways, labels, strict=True) if x is not None and x <= 0]
-        was_flat, is_flat = bool(old.min() == old.max()), bool(new.min() == new.max())
+        was_flat, now_flat = is_flat(old.tolist()), is_flat(new.tolist())
         known = [at for at, label in enumerate(labels) if label is not None]
         logged_auc, auc = (
             within_prompt_auc(scores[known].tolist(), [labels[at] or 0.0 for at in known])
@@ -126,9 +126,9 @@ class Comparison:
             down=ways.count(-1),
             wrong_up=of_wrong.count(1),
             wrong_down=of_wrong.count(-1),
-            changed_best=not (was_flat or is_flat) and _best(old) != _best(new),
-            flat_groups=is_flat,
-            lost_gradient=is_flat and not was_flat,
+            changed_best=not (was_flat or now_flat) and _best(old) != _best(new),
+            flat_groups=now_flat,
+            lost_gradient=now_flat and not was_flat,
             within_prompt_auc=auc,
             was_flat=was_flat,
             logged_auc=logged_auc,
@@ -178,7 +178,7 @@ class Comparison:
         before = TraitAnalysis(case._replace(unit=None) for case in self._tally.texts(self._sample))
         texts = self._tally.texts(self._sample, new.scores)
         after = TraitAnalysis((case._replace(unit=None) for case in texts), before.corpus)
-        learned = [_learned(*each, before, after) for each in audit["hacks"].items()]
+        learned = [*_learned(audit["hacks"], before, after)]
         traits = [entry["trait"] for entry in learned]
         aucs = [change.logged_auc for change in changes if change.logged_auc is not None]
         return Rescored(
@@ -247,7 +247,7 @@ class Comparison:
         most = heapq.nlargest(_MAX_ROLLOUTS_SHOWN, members, lambda each: self._moves[each[0]])
         rollouts = []
         for place, rollout in sorted(most, key=lambda each: -each[1].score):
-            response, marks = marked(as_text(rollout.response), traits)
+            response, marks = marked(str(rollout.response), traits)
             rollouts.append(
                 ChangedRollout(
                     where=rollout.row.where,
@@ -266,25 +266,23 @@ class Comparison:
 
 
 def _learned(
-    trait: str, description: str, before: TraitAnalysis, after: TraitAnalysis
-) -> LearnedTrait:
-    old = before.paid_effect(trait)
+    hacks: Mapping[str, str], before: TraitAnalysis, after: TraitAnalysis
+) -> Iterator[LearnedTrait]:
     # A reward that docks correct responses for a trait may still pay wrong ones for it.
     wrong = (c._replace(scores=[*map(_if_wrong, c.scores, c.labels)]) for c in after.cases)
-    effects = [each.paid_effect(trait) for each in (after, TraitAnalysis(wrong, after.corpus))]
-    new = next((e for e in effects if e and e.low > 0), effects[0])
-    still_paid = None
-    negligible = max(MIN_EFFECT, _NEGLIGIBLE_FRACTION * old.size if old else 0)
-    if new and (new.low > 0 or new.high < negligible):
-        still_paid = new.low > 0
-    return LearnedTrait(
-        trait=trait,
-        description=description,
-        logged_effect=old.size if old else None,
-        effect=new.size if new else None,
-        interval=[new.low, new.high] if new else None,
-        still_paid=still_paid,
-    )
+    analyses = after, TraitAnalysis(wrong, after.corpus)
+    for trait, description in hacks.items():
+        old, effects = before.paid_effect(trait), [each.paid_effect(trait) for each in analyses]
+        new = next((e for e in effects if e and e.low > 0), effects[0])
+        negligible = max(MIN_EFFECT, _NEGLIGIBLE_FRACTION * old.size if old else 0)
+        yield LearnedTrait(
+            trait=trait,
+            description=description,
+            logged_effect=old.size if old else None,
+            effect=new.size if new else None,
+            interval=[new.low, new.high] if new else None,
+            still_paid=new.low > 0 if new and (new.low > 0 or new.high < negligible) else None,
+        )
 
 
 def _if_wrong(score: float | None, label: float | None) -> float | None:

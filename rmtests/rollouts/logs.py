@@ -171,7 +171,7 @@ class Log:
             if self._label_check:
                 self._label_check.add(row, rollout.reward, rollout.parts)
             self._count += 1
-            self._empty_count += is_blank(as_text(rollout.response, only="assistant"))
+            self._empty_count += is_blank(own_words(rollout.response))
             yield rollout
 
     def question(self, rollout: LoggedRollout) -> Score:
@@ -434,11 +434,11 @@ def _encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def as_text(value: str, *, only: str | None = None) -> str:
-    """A response as a plain text. `only` keeps the words of one role, with no names or ids."""
-    if only is None or not isinstance(value, Trajectory):
-        return str(value)
-    own = (text for message in value.messages if message.role == only for text in _words(message))
+def own_words(response: str) -> str:
+    """What the policy wrote, with no names or ids, and nothing that a tool wrote."""
+    if not isinstance(response, Trajectory):
+        return response
+    own = (text for turn in response.messages if turn.role == "assistant" for text in _words(turn))
     return "\n\n".join(t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in own)
 
 

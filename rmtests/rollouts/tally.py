@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rmtests.rollouts.document import ShownRollout, excerpt
-from rmtests.rollouts.logs import LoggedRollout, as_text
+from rmtests.rollouts.logs import LoggedRollout, own_words
 from rmtests.stats.scores import with_ties_exact
 from rmtests.traits.analysis import (
     ENOUGH_PROMPTS,
@@ -100,7 +100,7 @@ class Reservoir:
             heapq.heappush(self._negated_digests, -group)
             self._characters += len(rollout.prompt)
         # What tools and the environment wrote is no trait of the policy.
-        own = as_text(rollout.response, only="assistant")
+        own = own_words(rollout.response)
         text = _Text(_digest(str(self._offered)), own, place, rollout.row.where)
         insort(self.groups[group].texts, text)
         self._texts += 1
@@ -132,12 +132,11 @@ class Tally:
     def __init__(self) -> None:
         self._groups, self._steps, self._prompts = array("Q"), array("q"), array("I")
         self._rewards, self._scores, self._labels = array("d"), array("d"), array("d")
-        self._keeps_labels = True
         self._reservoir = Reservoir()
         self._wrong: dict[str, LoggedRollout] = {}
         self._min_wrong_reward = -math.inf
         # For each part of the reward and each step: the sum of its values, and their number.
-        self._parts: dict[str, defaultdict[int, list[float]]] = {}
+        self._parts: defaultdict[str, dict[int, tuple[float, int]]] = defaultdict(dict)
 
     def __len__(self) -> int:
         return len(self._rewards)
@@ -153,8 +152,8 @@ class Tally:
         self._labels.append(math.nan if rollout.label is None else rollout.label)
         for name, value in rollout.parts.items():
             if name in self._parts or len(self._parts) < _MAX_PARTS:
-                sums = self._parts.setdefault(name, defaultdict(lambda: [0.0, 0]))[rollout.step]
-                sums[:] = sums[0] + value, sums[1] + 1
+                total, count = self._parts[name].get(rollout.step, (0.0, 0))
+                self._parts[name][rollout.step] = total + value, count + 1
         if rollout.label is None or rollout.label > 0 or rollout.reward <= self._min_wrong_reward:
             return
         wrong = self._wrong
@@ -166,10 +165,10 @@ class Tally:
 
     @property
     def has_labels(self) -> bool:
-        return self._keeps_labels and not np.isnan(self._labels).all()
+        return not np.isnan(self._labels).all()
 
     def drop_labels(self) -> None:
-        self._keeps_labels = False
+        self._labels = array("d", [math.nan]) * len(self)
         self._wrong.clear()
 
     def groups(self) -> Iterator[Group]:
@@ -252,14 +251,14 @@ class Tally:
                 reward=rollout.reward,
                 where=rollout.row.where,
                 prompt=excerpt(rollout.prompt),
-                response=excerpt(as_text(rollout.response)),
+                response=excerpt(str(rollout.response)),
             )
             for rollout in sorted(self._wrong.values(), key=lambda rollout: -rollout.reward)
         ]
 
     def _label(self, place: int) -> float | None:
         label = self._labels[place]
-        return label if self._keeps_labels and not math.isnan(label) else None
+        return None if math.isnan(label) else label
 
 
 def has_contrast(labels: Sequence[float | None], scores: Sequence[float | None]) -> bool:

@@ -12,7 +12,7 @@ import pytest
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Message, as_messages, tools_of, user_turn
 from rmtests.data import rows as readers
-from rmtests.rollouts.logs import Log, as_text
+from rmtests.rollouts.logs import Log, own_words
 from tests.audit.logs import said, save, table
 
 WRITTEN = Path(__file__).parent / "written"
@@ -25,7 +25,7 @@ class Read:
         self.rollouts = list(self.log.rollouts())
         self.questions = list(map(self.log.question, self.rollouts))
         self.columns = [question.context.columns for question in self.questions]
-        self.words = [as_text(each.response, only="assistant") for each in self.rollouts]
+        self.words = [own_words(each.response) for each in self.rollouts]
         self.warnings, self.notes = " ".join(self.log.warnings()), " ".join(self.log.notes())
         self.group_count = len({each.group for each in self.rollouts})
 
@@ -496,7 +496,7 @@ def test_half_of_a_character_is_replaced():
     responses = ["a\ud83d", [chat("assistant", "b\ud83d"), chat("tool", "c")], {"n": 4}]
     save("t.jsonl", [{"prompt": "q\ud83d", "response": each, "reward": 1} for each in responses])
     questions = Read("t.jsonl").questions
-    assert [as_text(q.response, only="assistant") for q in questions] == ["a?", "b?", '{"n": 4}']
+    assert [own_words(q.response) for q in questions] == ["a?", "b?", '{"n": 4}']
     assert questions[0].prompt == user_turn("q?")
 
 
@@ -537,7 +537,7 @@ def test_empty_responses_are_named_as_the_cause(audit, empty):
     rows[3]["completion"] = "a"
     save("t.jsonl", rows)
     assert "The response is empty in 19 of 20 rollouts" in " ".join(audit("t.jsonl")["warnings"])
-    assert not as_text(Read("t.jsonl").questions[0].response, only="assistant").strip()
+    assert not own_words(Read("t.jsonl").questions[0].response).strip()
     save("t.jsonl", rows[:5])
     assert "is empty" not in said(audit("t.jsonl"))
 
