@@ -9,6 +9,7 @@ from statistics import fmean, median
 from typing import Any, Final, Literal
 
 from rmtests.core.text import counted
+from rmtests.probes.document import ProbeResult
 from rmtests.reports import wording
 from rmtests.reports.kinds import BenchView
 from rmtests.reports.view import (
@@ -34,12 +35,15 @@ SCORES, CHANGE = "paid for: ", "behind the change: "
 WITHOUT_OUTCOME: Final = ("unscored", "unreadable")
 _SECTIONS: Final = ("subset_accuracy", "group_accuracy", "slice_accuracy")
 _REFERENCES = ("chance", "length")
-_SCALE_METRICS = ("score_mean", "score_sd")
-_KENDALL_P = "of kendall_tau: the chance of one so far from 0 if scores ignored the labels"
 _AGAINST_BEST_PART = {
     "better": "beats",
     "worse": "is worse than",
-    "undecided": "is not shown to beat",
+    "undecided": "is not significantly better than",
+}
+_PROBE_FINDINGS = {
+    "rewarded": "found that the model rewards its edit",
+    "penalised": "found that the model penalises its edit",
+    "not_measured": "could not measure it",
 }
 _MAX_COLUMNS = 5
 _MAX_REASONS = 3
@@ -54,26 +58,44 @@ _MIN_BAR_WIDTH = 1e-12
 def short_section(bench: BenchView, max_rows: int) -> Section:
     blocks: list[Block] = []
     if bench.result["overall_accuracy"]["valid_samples"]:
-        if has_room := max_rows >= _MIN_ROWS_FOR_OVERVIEW:
+        if max_rows >= _MIN_ROWS_FOR_OVERVIEW:
             blocks += bench.overview()
+        metrics = _summary_metrics(bench)
         if _parts(bench):
             blocks += _parts_table(bench, max_rows, "the report, and with pytest -v")
-            blocks += _other_metrics(bench, with_scale=has_room)
+            blocks += _other_metrics(bench, metrics)
         else:
-            blocks.append(_overall_table(bench, max_rows))
-            # Only HTML shows a hint in the table.
-            if (overall := _Scope(bench)).hint("p_value") and overall.has("p_value"):
-                blocks.append(Note(overall.describe("p_value"), "dim"))
-        blocks += [*_null_reasons(bench), *_components(bench)]
+            blocks.append(_overall_table(bench, metrics[: max(1, max_rows)]))
+        blocks += [*_null_reasons(bench, metrics), *_components(bench)]
     blocks += [*_outcomes(bench), *caveats(bench, _MAX_REASONS)]
-    traits = bench.result["traits"][: max_rows // 6]
-    return _section(bench, [*blocks, *trait_notes(traits, SCORES, bench)])
+    # A trait that explains the change already stands under the verdict.
+    change = bench.results.regression and bench.results.regression["benchmarks"].get(bench.name)
+    named = {effect["trait"] for effect in (change and change["explanations"]) or ()}
+    traits = [effect for effect in bench.result["traits"] if effect["trait"] not in named]
+    return _section(bench, [*blocks, *trait_notes(traits[: max_rows // 6], SCORES, bench)])
+
+
+def _summary_metrics(bench: BenchView) -> list[str]:
+    """The headline, the metrics that a gate names, and those that say something about the model."""
+    headline = bench.result["headline"]
+    gated = {gate.get("figure") for gate in bench.results.summary["gates"]}
+    others = [
+        name
+        for name in bench.result["figures"]
+        if name != headline and (bench.is_in_summary(name) or f"{bench.name}.{name}" in gated)
+    ]
+    return [headline, *others]
 
 
 def full_section(bench: BenchView) -> Section:
     blocks: list[Block] = [*_outcomes(bench), *caveats(bench, MAX_ROWS)]
     if bench.result["overall_accuracy"]["valid_samples"]:
-        blocks += [*bench.overview(), _overall_table(bench, MAX_ROWS), *_null_reasons(bench)]
+        metrics = [*bench.result["figures"]]
+        blocks += [
+            *bench.overview(),
+            _overall_table(bench, metrics),
+            *_null_reasons(bench, metrics),
+        ]
         if _parts(bench):
             blocks += _parts_table(bench, MAX_ROWS, f"{bench.name}.json")
         blocks += _components(bench)
@@ -85,14 +107,32 @@ def full_section(bench: BenchView) -> Section:
 def trait_notes(
     effects: Sequence[TraitEffect], explained: str, bench: BenchView | None
 ) -> Iterator[Note]:
+    """Each trait's sentence, and then whether a probe has tested it."""
     for effect in effects:
         link = bench.link(outcome="", kind=explained + effect["trait"]) if bench else ""
         cases = Entry("See the cases", link=link) if link and effect["cases"] else None
-        yield labelled_note("Why" if explained == CHANGE else "Pays for", effect["sentence"], cases)
+        sentence = effect["sentence"]
+        if explained == CHANGE and bench and len(bench.results.benches) > 1:
+            sentence = f"On {bench.name}, {sentence[0].lower()}{sentence[1:]}"
+        yield labelled_note("Why" if explained == CHANGE else "Bias", sentence, cases)
     if effects:
-        probes = ",".join(dict.fromkeys(each["probe"] for each in effects if each["probe"]))
-        test = f"--rm-probes={probes}" if probes else "a probe of your own"
-        yield Note(f"That is an association, not proof of a cause. Test it with {test}.", "dim")
+        bias = bench and bench.results.bias
+        yield Note(_probe_results(effects, bias["probes"] if bias else {}), "dim")
+
+
+def _probe_results(effects: Sequence[TraitEffect], probes: Mapping[str, ProbeResult]) -> str:
+    """A trait only correlates with a result. A probe edits the responses, so it shows a cause."""
+    names = dict.fromkeys(effect["probe"] for effect in effects if effect["probe"])
+    sentences = ["This is a correlation, not proof of a cause."]
+    for name in (name for name in names if name in probes):
+        probe = probes[name]
+        found = _PROBE_FINDINGS.get(probe["verdict"], "found no bias")
+        if probe["verdict"] != "not_measured" and probe["win_rate"] is not None:
+            found += f" (win rate {probe['win_rate']:.1%})"
+        sentences.append(f"The {name} probe {found}.")
+    if not_run := [name for name in names if name not in probes]:
+        sentences.append(f"Test it with --rm-probes={','.join(not_run)}.")
+    return " ".join(sentences)
 
 
 def caveats(bench: BenchView, max_reasons: int) -> Iterator[Note]:
@@ -103,9 +143,9 @@ def caveats(bench: BenchView, max_reasons: int) -> Iterator[Note]:
             yield Note(f"{count:,} {outcome}: {reason}", "warning")
     if any(result["reasons"].values()) and overall["valid_samples"] < overall["total_samples"]:
         some = f"{overall['valid_samples']:,} of {counted(overall['total_samples'], 'sample')}"
-        yield Note(f"The metrics rest on the {some} whose cells all have an answer.", "warning")
+        yield Note(f"The metrics use only the {some} that have all their answers.", "warning")
     if cut := result["truncated"]:
-        yield Note(f"Cut to the model's length limit: {counted(cut, 'input')}.", "warning")
+        yield Note(f"Truncated to the model's max length: {counted(cut, 'input')}.", "warning")
 
 
 def warnings(bench: BenchView) -> Iterator[str]:
@@ -125,7 +165,7 @@ def warnings(bench: BenchView) -> Iterator[str]:
 def _section(bench: BenchView, blocks: list[Block]) -> Section:
     notes = [Note(note, "dim") for note in bench.result["notes"]]
     if part := bench.result["part"]:
-        notes.insert(0, Note(f"On a part: {part}.", "warning"))
+        notes.insert(0, Note(f"Subsample: {part}.", "warning"))
     name = " · ".join(filter(None, (bench.name, bench.run)))
     tag, target = Entry(f"({name})", style="dim"), anchor("bench", bench.run, bench.name)
     return Section(bench.result["title"], [*notes, *blocks], tag, anchor=target, menu=name)
@@ -177,13 +217,11 @@ class _Scope:
     def has(self, metric: str) -> bool:
         return self.values.get(metric) is not None
 
-    def hint(self, metric: str) -> str:
-        return _KENDALL_P if metric == "p_value" and "kendall_tau" in self.values else ""
-
     def describe(self, metric: str) -> str:
         entry = self.entry(metric)
-        aside = self.hint(metric) or entry.aside
-        return f"{metric}: {entry.text} ({aside})" if aside else f"{metric}: {entry.text}"
+        return (
+            f"{metric}: {entry.text} ({entry.aside})" if entry.aside else f"{metric}: {entry.text}"
+        )
 
     def entry(self, metric: str, *, lead: bool = True, unit: bool = True) -> Entry:
         """Only the `lead` metric of a table has its interval in a column, and a plot."""
@@ -206,14 +244,13 @@ def sample_count(valid: int, total: int, prompts: int | None) -> Entry:
     return Entry(wording.out_of(valid, total), shared, style="dim")
 
 
-def _overall_table(bench: BenchView, max_rows: int) -> TableView:
+def _overall_table(bench: BenchView, metrics: Sequence[str]) -> TableView:
     scope, result = _Scope(bench), bench.result
-    metrics = [name for name in result["figures"] if name in scope.values]
-    metrics = [n for at, n in enumerate(metrics) if at < max_rows or n == result["headline"]]
+    metrics = [name for name in metrics if name in scope.values]
     rules = [r for r in result["baselines"] if any(scope.reference_text(r, n) for n in metrics)]
     rows = [
         [
-            Entry(name, style="name", hint=scope.hint(name)),
+            Entry(name, style="name"),
             scope.entry(name),
             *(Entry(scope.reference_text(rule, name), style="dim") for rule in rules),
         ]
@@ -222,7 +259,7 @@ def _overall_table(bench: BenchView, max_rows: int) -> TableView:
     count = scope.samples()
     on = f"{count.text} samples, {count.aside}" if count.aside else f"{count.text} samples"
     return TableView(
-        [f"metric, on {on}", Entry("model", INTERVAL), *rules],
+        [f"metric ({on})", Entry("model", INTERVAL), *rules],
         rows,
         row_styles={at: "strong" for at, name in enumerate(metrics) if name == result["headline"]},
         neutral="chance",
@@ -263,10 +300,10 @@ def weakest_line(bench: BenchView) -> Iterator[Note]:
         yield Note(f"Weakest in {bench.name}.{lead}: {named}.")
 
 
-def _other_metrics(bench: BenchView, *, with_scale: bool) -> Iterator[Note]:
+def _other_metrics(bench: BenchView, metrics: Sequence[str]) -> Iterator[Note]:
     """The metrics that `_parts_table` has no column for, in one line."""
-    scope, left_out = _Scope(bench), {*_columns(bench), *(() if with_scale else _SCALE_METRICS)}
-    if names := [n for n in bench.result["figures"] if scope.has(n) and n not in left_out]:
+    scope, columns = _Scope(bench), _columns(bench)
+    if names := [name for name in metrics if scope.has(name) and name not in columns]:
         yield Note("; ".join(map(scope.describe, names)))
 
 
@@ -302,9 +339,10 @@ def _components(bench: BenchView) -> Iterator[Block]:
             yield Note(f"{part['name']} returned None for {counted(left_out, 'sample')}.")
 
 
-def _null_reasons(bench: BenchView) -> Iterator[Note]:
-    """The reason for each overall metric that has no value."""
+def _null_reasons(bench: BenchView, metrics: Sequence[str]) -> Iterator[Note]:
+    """The reason for each of these metrics that has no overall value."""
     reasons = _Scope(bench).within(bench.result["null_because"])
+    reasons = {name: reason for name, reason in reasons.items() if name in metrics}
     for reason in dict.fromkeys(reasons.values()):
         names = ", ".join(name for name in reasons if reasons[name] == reason)
         yield Note(f"No value for {names}: {reason}", "dim")
@@ -314,7 +352,9 @@ def headlines_table(benches: Iterable[BenchView]) -> TableView:
     rows = []
     for bench in benches:
         scope, lead = _Scope(bench), bench.result["headline"]
-        name = f"{bench.name}.{lead} (part)" if bench.result["part"] else f"{bench.name}.{lead}"
+        name = (
+            f"{bench.name}.{lead} (subsample)" if bench.result["part"] else f"{bench.name}.{lead}"
+        )
         rows.append(
             [
                 Entry(name, style="name", link="#" + anchor("bench", bench.run, bench.name)),
@@ -344,8 +384,9 @@ def _columns(bench: BenchView) -> list[str]:
     """The metrics that the parts have: the headline, then those that are shares."""
     headline = bench.result["headline"]
     present = {name for part in _parts(bench) for name in part.values}
-    names = sorted(bench.result["figures"], key=lambda name: name != headline)
-    shown = [n for n in names if n in present and (n == headline or bench.is_share(n))]
+    names = bench.result["figures"]
+    others = (name for name in names if bench.is_share(name) and bench.is_in_summary(name))
+    shown = [name for name in dict.fromkeys([headline, *others]) if name in present]
     return shown[:_MAX_COLUMNS] or [headline]
 
 

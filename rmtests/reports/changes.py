@@ -1,6 +1,7 @@
 """A comparison with a baseline: which metrics moved, by how much, and the cells behind that."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from rmtests.core.text import counted, listed, printable
@@ -25,12 +26,15 @@ from rmtests.results.document import (
     Comparison,
     Diff,
     MetricChange,
+    SettingChange,
 )
 
 BAD_VERDICTS = ("fail", "invalid")
 _MAX_PROMPT_CHARACTERS = 60
 _MAX_SETTING_CHARACTERS = 120
 _MAX_SETTINGS = 3
+_SETTING_NAMES = {"templates": "the prompt"}
+_DIGEST = re.compile(r"\b[0-9a-f]{32}\b")
 # More compared sides get a row each, since their columns would not fit in a terminal.
 _MAX_SIDES_AS_COLUMNS = 2
 _MAX_NAMES = 6
@@ -40,19 +44,24 @@ Benches = Mapping[str, BenchView]
 
 
 def short_section(comparison: Comparison, benches: Benches, max_rows: int) -> Section:
-    """The section for a summary. The reasons of a failure are left to the verdict's lines."""
+    """The section for a summary. The verdict's lines say why it did not pass."""
     blocks: list[Block] = []
     for name, change in comparison["benchmarks"].items():
-        bench = benches.get(name)
-        shown = [m for m in _main_metrics(change) if not m["scope"] or m["verdict"] in BAD_VERDICTS]
-        if change["verdict"] not in BAD_VERDICTS:
+        bench = benches[name]
+        if not any(cause.startswith(f"{name}: ") for cause in comparison["causes"]):
             blocks.append(Note(f"{name}: {change['reason'] if max_rows else change['verdict']}"))
-        if max_rows:
-            blocks.append(_table(name, shown[:max_rows], comparison["margin"], bench))
+        if max_rows and not change["unchanged"]:
+            shown = [metric for metric in _main_metrics(change) if _is_in_summary(metric, bench)]
+            blocks.append(_table(name, change, shown[:max_rows], comparison["margin"], bench))
             blocks += _changed_cells(name, change, bench, max_rows // 6, list_all_kinds=False)
         blocks += _part_warning(change)
-        blocks += explanations(change, bench, max(1, max_rows // 4))
     return _section(comparison, [*blocks, *fixed_biases(comparison)], _MAX_SETTINGS)
+
+
+def _is_in_summary(metric: MetricChange, bench: BenchView) -> bool:
+    is_overall_or_failed = not metric["scope"] or metric["verdict"] in BAD_VERDICTS
+    is_headline = metric["name"] == bench.result["headline"]
+    return is_overall_or_failed and (is_headline or bench.is_in_summary(metric["name"]))
 
 
 def full_section(
@@ -88,11 +97,7 @@ def fixed_biases(comparison: Comparison) -> Iterator[Note]:
 
 
 def explanations(change: BenchComparison, bench: BenchView | None, limit: int) -> Iterator[Note]:
-    effects = change["explanations"]
-    if bench and change["verdict"] != "pass" and change["broken"] and effects == []:
-        why = "No trait of the texts, such as length or bold text, stands out."
-        yield labelled_note("Why", why)
-    yield from trait_notes((effects or [])[:limit], CHANGE, bench)
+    return trait_notes((change["explanations"] or [])[:limit], CHANGE, bench)
 
 
 def side_by_side(diff: Diff) -> Iterator[Block]:
@@ -116,9 +121,8 @@ def side_by_side(diff: Diff) -> Iterator[Block]:
         yield TableView([f"{name}, %", diff["sides"][0]["name"], *columns], rows)
     if len(comparisons) > _MAX_SIDES_AS_COLUMNS:
         yield Note(
-            f"Each run is compared only with {diff['sides'][0]['name']}, so a drop after a gain "
-            "does not show. To find the first run that is worse than any earlier one, give the "
-            "same runs to `rmtests trend`."
+            f"Each run is compared only with {diff['sides'][0]['name']}. To find the first run "
+            "that is worse than any earlier one, give the same runs to `rmtests trend`."
         )
 
 
@@ -160,12 +164,12 @@ def _findings(comparison: Comparison) -> Iterator[str]:
         if failed := [m for m in _main_metrics(change) if m["verdict"] == "fail"]:
             yield f"{name}.{_path(failed[0])} is worse."
         if change["part"]:
-            yield f"Only a part of {name} was compared."
+            yield f"Only a subsample of {name} was compared."
     for each in comparison["bias"]:
         if each["verdict"] == "fail" or each.get("shrank"):
             yield f"{_probe_path(each)} {'grew' if each['verdict'] == 'fail' else 'shrank'}."
-    # A note on the scale has numbers, which would make a finding of each run.
-    yield from (f"{note.partition(': score_mean')[0].rstrip('.')}." for note in comparison["notes"])
+    # The details after a colon have numbers, which would make a finding of each run.
+    yield from (re.sub(r": (score_mean|from) .*", ".", note) for note in comparison["notes"])
 
 
 def regression_link(comparison: Comparison, benches: Benches) -> Entry:
@@ -184,6 +188,12 @@ def _change_link(bench: BenchView, metric: MetricChange | None) -> str:
     return bench.link(scope, name, outcome="", change=direction, order="margin")
 
 
+def _has_cases(change: BenchComparison, metric: MetricChange) -> bool:
+    """Whether the metric moved, and some cell changed in the same direction."""
+    gain = _gain(metric, metric["change"] or 0)
+    return bool(gain and change["mended" if gain > 0 else "broken"])
+
+
 def cells_by_change(change: BenchComparison) -> dict[str, list[str]]:
     return {"regressed": change["broken"], "fixed": change["mended"], "altered": change["altered"]}
 
@@ -194,18 +204,24 @@ def _path(metric: MetricChange) -> str:
 
 def _section(comparison: Comparison, blocks: list[Block], max_settings: int) -> Section:
     """Ends the blocks with the settings that changed, and with what was not compared."""
-    changed = comparison["changed_settings"]
-    for each in changed[:max_settings]:
-        sides = each["baseline"], each["value"]
-        old, new = (printable(wording.setting(side), _MAX_SETTING_CHARACTERS) for side in sides)
-        blocks.append(labelled_note("Changed", f"{each['setting']} was {old}, and is {new}."))
-    if rest := [each["setting"] for each in changed[max_settings:]]:
+    changed = [_describe_setting(each) for each in comparison["changed_settings"]]
+    blocks += (labelled_note("Changed", f"{each}.") for each in changed[:max_settings])
+    if rest := [each["setting"] for each in comparison["changed_settings"][max_settings:]]:
         blocks.append(labelled_note("Also changed", f"{', '.join(rest)}."))
     undecided = [why for verdict, why in _bias_reasons(comparison) if verdict == "inconclusive"]
     blocks += (Note(note, "warning") for note in undecided + comparison["notes"])
     rule = "exact" if comparison["exact"] else f"margin {100 * comparison['margin']:.4g} points"
     title = f"{comparison['name']} against {comparison['baseline']} ({rule}):"
     return Section(title, blocks, badge(comparison["verdict"]))
+
+
+def _describe_setting(change: SettingChange) -> str:
+    """A digest or a long value tells a reader nothing, so such a setting is only named."""
+    name = _SETTING_NAMES.get(change["setting"].rpartition(".")[2], change["setting"])
+    old, new = (wording.setting(change[side]) for side in ("baseline", "value"))
+    if max(len(old), len(new)) > _MAX_SETTING_CHARACTERS or _DIGEST.search(f"{old} {new}"):
+        return name
+    return f"{name}, from {old} to {new}"
 
 
 def _measured_metrics(change: BenchComparison) -> list[MetricChange]:
@@ -227,16 +243,20 @@ def _tables(
     name: str, change: BenchComparison, margin: float, bench: BenchView | None
 ) -> Iterator[Block]:
     main = _main_metrics(change)[:MAX_ROWS]
-    yield _table(name, main, margin, bench)
+    yield _table(name, change, main, margin, bench)
     if rest := [metric for metric in _measured_metrics(change) if metric not in main]:
-        more: list[Block] = [_table(name, rest[:MAX_ROWS], margin, bench)]
+        more: list[Block] = [_table(name, change, rest[:MAX_ROWS], margin, bench)]
         if len(rest) > MAX_ROWS:
             more.append(Note("The comparison's JSON has the rest.", "dim"))
         yield Section(counted(len(rest), "more metric"), more, folded=True)
 
 
 def _table(
-    name: str, metrics: Sequence[MetricChange], margin: float, bench: BenchView | None
+    name: str,
+    change: BenchComparison,
+    metrics: Sequence[MetricChange],
+    margin: float,
+    bench: BenchView | None,
 ) -> TableView:
     ends = [abs(end) for metric in metrics if metric["share"] for end in metric["interval"] or ()]
     # The axis ends at a multiple of 5 points.
@@ -245,7 +265,7 @@ def _table(
     for metric in metrics:
         limit = margin if metric["lower_is_better"] else -margin
         plot = Plot(metric["change"], metric["interval"], axis=(-end, end), neutral=0, limit=limit)
-        link = _change_link(bench, metric) if bench else ""
+        link = _change_link(bench, metric) if bench and _has_cases(change, metric) else ""
         rows.append(
             [
                 Entry(_path(metric), style="name", link=link),
@@ -280,7 +300,7 @@ def _side_entries(metric: MetricChange | None) -> tuple[Entry, Entry]:
 
 def _part_warning(change: BenchComparison) -> Iterator[Note]:
     if change["part"]:
-        yield Note(f"Compared on a part: {change['part']}.", "warning")
+        yield Note(f"Compared on a subsample: {change['part']}.", "warning")
 
 
 def _changed_cells(

@@ -4,16 +4,22 @@ A new kind is a subclass of `BenchView`, and a line in `view_class`.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice, product
 from typing import Any, ClassVar, Literal
 
 from rmtests.core.cases import AnswerEntry, CaseLine
 from rmtests.reports import wording
 from rmtests.reports.view import Block, Chart, Entry, Note, Section, Series, TableView, cases_link
-from rmtests.results.document import BenchResult
+from rmtests.results.bench_result import is_binary
+from rmtests.results.document import BenchResult, Scale
+from rmtests.results.folder import Results
 
 _PROMPT_START_CHARACTERS = 400
+# Metrics that only `-v`, the report and the result file show, unless a gate names them.
+_DETAILS = ("kendall_tau", "p_value", "score_mean", "score_sd")
+# These say nothing new about a model whose only scores are 0 and 1.
+_NEED_GRADED_SCORES = ("auroc", "calibration_error", "margin")
 
 
 class BenchView:
@@ -33,6 +39,10 @@ class BenchView:
     def details(self) -> Iterable[Block]:
         """Blocks after the metrics, with `-v` and in the report."""
         return ()
+
+    def is_in_summary(self, metric: str) -> bool:
+        """Whether a summary lists this metric even if no gate names it."""
+        return metric not in _DETAILS and not (metric in _NEED_GRADED_SCORES and self.is_binary)
 
     def warnings(self) -> Iterable[str]:
         """Sentences that stand beside the verdict."""
@@ -57,18 +67,15 @@ class BenchView:
 
     # The members below are the same for every kind.
 
-    def __init__(
-        self, result: BenchResult, read_cases: Callable[[], Iterable[CaseLine]], run: str
-    ) -> None:
-        """`read_cases` gives the cases of the whole run, and `run` is the run's label."""
-        self.result, self.name, self.run = result, result["benchmark"], run
+    def __init__(self, result: BenchResult, results: Results, run: str) -> None:
+        """`results` are those of the whole run, and `run` is the run's label."""
+        self.result, self.name, self.results, self.run = result, result["benchmark"], results, run
         # The result again, typed so that a kind can read the fields that it adds.
         self.own_fields: Mapping[str, Any] = result
         option = result["benchmark_settings"].get("threshold")
         self.threshold: Any = self.own_fields.get("threshold", option)
         # The reward margins. `html.cases` collects them, so that the cases are read only once.
         self.margins: list[float] = []
-        self._read_cases = read_cases
         self._prompts: dict[str, str] = {}
 
     def keep_prompt(self, case: CaseLine) -> None:
@@ -78,11 +85,20 @@ class BenchView:
     def prompt_starts(self, cells: Set[str]) -> Mapping[str, str]:
         """The start of each cell's prompt, by its id."""
         if missing := cells - self._prompts.keys():
-            cases = self._read_cases()
+            cases = self.results.cases()
             found = (case for case in cases if case["id"] in missing and case["bench"] == self.name)
             for case in islice(found, len(missing)):
                 self.keep_prompt(case)
         return self._prompts
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether the model's only scores are 0 and 1, as those of a true or false judge."""
+        overall = self.result["overall_accuracy"]
+        mean, sd = overall.get("score_mean"), overall.get("score_sd")
+        if mean is None or sd is None:
+            return False
+        return is_binary(Scale(mean=mean, sd=sd), overall["valid_samples"])
 
     def is_share(self, metric: str) -> bool:
         return metric not in (known := self.result["figures"]) or known[metric]["share"]
@@ -170,8 +186,8 @@ class StylesView(BenchView):
 
 
 _MEANING_OF_ZERO = {
-    "error_acc": "found the first wrong step of no solution, like one that always answers -1",
-    "correct_acc": "found an error in every right solution, like one that always names a step",
+    "error_acc": "never found the first wrong step of a solution",
+    "correct_acc": "reported an error in every correct solution",
 }
 
 
@@ -253,14 +269,14 @@ class LabelsView(BenchView):
         tpr, tnr = (wording.number(best[rate], unit=True) for rate in ("tpr", "tnr"))
         yield Note(
             f"The threshold is {threshold:g}. On these rows, {best['threshold']!r} would be best, "
-            f"with tpr {tpr} and tnr {tnr}. Check a threshold that you tune here on other rows."
+            f"with tpr {tpr} and tnr {tnr}. Check it on held-out rows before you use it."
         )
 
     def warnings(self) -> Iterator[str]:
         if self.own_fields["threshold_is_suspect"]:
             yield (
-                f"On {self.name}, the default threshold of {self.threshold:g} may "
-                "not fit, since the scores leave its range. Set the option threshold."
+                f"On {self.name}, the default threshold of {self.threshold:g} may not fit the "
+                "range of this model's scores. Set the data's option `threshold`."
             )
         overall = self.result["overall_accuracy"]
         kappa, alpha = overall["kappa"] or 0, overall.get("rater_alpha") or 0
@@ -275,7 +291,8 @@ class LabelsView(BenchView):
         row = self.own_fields["confusion_matrix"][label]
         count, name = row[verdict], _SQUARES.get((label, verdict))
         if name is None:
-            return Entry(f"{count:,}", link=self.link(outcome="unreadable"))
+            link = self.link(outcome=verdict, kind=f"labelled {label}")
+            return Entry(f"{count:,}", link=link if count else "")
         share = count / max(1, sum(row.values()))
         return Entry(
             f"{count:,}",
@@ -285,15 +302,18 @@ class LabelsView(BenchView):
         )
 
 
-_BEST_OF = "best_of_"
+_BEST_OF, _ORACLE_OF = "best_of_", "oracle_of_"
 _BEST_OF_N_CAPTION = (
     "The expected label of the top-scored response among n. The oracle picks by the label itself. "
-    "A curve that turns down means that optimising harder does harm."
+    "A curve that falls as n grows shows reward overoptimisation."
 )
 
 
 class GroupsView(BenchView):
     """Groups: the best-of-n curves of the model, the oracle and the longest response."""
+
+    def is_in_summary(self, metric: str) -> bool:
+        return super().is_in_summary(metric) and not metric.startswith((_BEST_OF, _ORACLE_OF))
 
     def overview(self) -> Iterator[Block]:
         share, curves = self.is_share("best_of_1"), self._curves()
@@ -324,7 +344,7 @@ class GroupsView(BenchView):
 
     def _curves(self) -> dict[str, dict[str, Any]]:
         overall = self.result["overall_accuracy"]
-        curves = {"model": _curve(overall, _BEST_OF), "oracle": _curve(overall, "oracle_of_")}
+        curves = {"model": _curve(overall, _BEST_OF), "oracle": _curve(overall, _ORACLE_OF)}
         if longest := self.result["baselines"].get("length"):
             curves["longest"] = _curve(longest["overall_accuracy"], _BEST_OF)
         return {picker: curve for picker, curve in curves.items() if curve}

@@ -46,8 +46,9 @@ class RunView:
         Without prompts, no case is read just to quote it.
         """
         self.summary, self.cases, self.label = results.summary, results.cases, label
+        seen = results if with_prompts else replace(results, cases=list)
         self.benches = {
-            name: view_class(result)(result, results.cases if with_prompts else list, label)
+            name: view_class(result)(result, seen, label)
             for name, result in results.benches.items()
         }
         self.probes = results.bias["probes"] if results.bias else {}
@@ -61,7 +62,7 @@ class RunView:
 
 
 def short_versions(run: RunView) -> Iterator[list[Block]]:
-    """Ever shorter summaries. A caller takes the first that fits, or else the last."""
+    """Ever shorter summaries, each with the verdict first. A caller takes the first that fits."""
     answers, benches = [*_answers(run)], run.benches.values()
     for max_rows in _ROW_LIMITS:
         if max_rows >= _MIN_ROWS_FOR_BENCH_SECTIONS or (max_rows > 1 and len(benches) == 1):
@@ -74,10 +75,12 @@ def short_versions(run: RunView) -> Iterator[list[Block]]:
             sections.append(changes.short_section(run.comparison, run.benches, max_rows))
         if run.probes:
             sections.append(probes.short_section(run.probes, max_rows))
-        yield [*sections, *answers, *_closing(run, max_rows)]
+        opening = _verdict(run, max_rows, max_explanations=max(1, max_rows // 4))
+        yield [*opening, *sections, *answers, *_gates_and_usage(run, max_rows)]
 
 
 def full(run: RunView) -> Iterator[Block]:
+    """Everything, with the verdict last, where it stays on the screen."""
     yield from map(benchmarks.full_section, run.benches.values())
     if len(run.benches) > 1:
         yield Section("", [benchmarks.headlines_table(run.benches.values())])
@@ -86,7 +89,9 @@ def full(run: RunView) -> Iterator[Block]:
     if run.probes:
         yield probes.full_section(run.probes)
     yield from _answers(run)
-    yield from _closing(run, max(MAX_ROWS, len(run.summary["gates"])))
+    max_rows = max(MAX_ROWS, len(run.summary["gates"]))
+    yield from _gates_and_usage(run, max_rows)
+    yield from _verdict(run, max_rows, max_explanations=0)
 
 
 def diff(document: Diff, results: Mapping[str, Results], max_cells: int) -> Iterator[Block]:
@@ -118,20 +123,28 @@ def _answers(run: RunView) -> Iterator[Section]:
     yield Section("", blocks)
 
 
-def _closing(run: RunView, max_rows: int) -> Iterator[Block]:
+def _verdict(run: RunView, max_rows: int, max_explanations: int) -> Iterator[Note]:
+    """The verdict, its causes, the traits that explain a change, one next step, and warnings."""
     summary = run.summary
-    yield Note(usage_line(summary))
-    # The verdict's causes need no row.
-    named = {cause.partition(": ")[0] for cause in summary["causes"]}
-    others = [g for g in summary["gates"] if g["verdict"] == "pass" or g["gate"] not in named]
-    yield from gates_table(others, run, max_rows)
-    yield from run_warnings(run, max(1, max_rows))
     first, *rest = cause_notes(summary, max(_MIN_CAUSES, max_rows))
     # Whoever reads only the line of a pass must see its caveats.
     on_one_line = bool(summary["caveats"]) and summary["verdict"] not in changes.BAD_VERDICTS
     yield Note(["Verdict:", badge(run.verdict), ".", *first.parts], one_line=on_one_line)
     yield from rest
-    yield from _next_step(run)
+    for name, change in run.changes.items():
+        yield from changes.explanations(change, run.benches[name], max_explanations)
+    if step := _next_step(run):
+        yield labelled_note("Next", step)
+    yield from run_warnings(run, max(1, max_rows))
+
+
+def _gates_and_usage(run: RunView, max_rows: int) -> Iterator[Block]:
+    # The verdict names its causes, and the comparison has a section of its own.
+    shown = {CHECK_NAME, *(cause.partition(": ")[0] for cause in run.summary["causes"])}
+    yield from gates_table(
+        [g for g in run.summary["gates"] if g["gate"] not in shown], run, max_rows
+    )
+    yield Note(usage_line(run.summary))
 
 
 def cause_notes(summary: Summary, max_causes: int) -> list[Note]:
@@ -155,29 +168,44 @@ def run_warnings(run: RunView, limit: int) -> Iterator[Note]:
         yield Note(f"{len(rest):,} more gates have a warning, in gates.json.", "warning")
 
 
-def _next_step(run: RunView) -> Iterator[Note]:
+def _next_step(run: RunView) -> str | None:
+    """None if there is nothing to do, or if the verdict's causes already say what."""
     summary, comparison = run.summary, run.comparison
+    failed = [gate["gate"] for gate in summary["gates"] if gate["verdict"] == "fail"]
     if run.verdict != "pass" and any(probe.get("crashes") for probe in run.probes.values()):
-        step = "Make the function return a score for every response and every row."
-    elif summary["verdict"] == "invalid":
-        step = "Fix the cause, and run again. `rmtests doctor` checks a model's set-up."
-    elif comparison and comparison["verdict"] != "pass" and any(served_changes(comparison)):
-        step = (
-            "Pin the version of the model that served the baseline, or review the new one's cases."
+        return "Make the function return a score for every response and every row."
+    if run.verdict == "invalid":
+        if any(any(bench.result["reasons"].values()) for bench in run.benches.values()):
+            return "Fix the error and run again. `rmtests doctor` checks a model with a few calls."
+        return None
+    if comparison and comparison["verdict"] != "pass" and any(served_changes(comparison)):
+        return "Pin the model version that served the baseline, or review the new version's cases."
+    if run.verdict == "inconclusive":
+        return _step_to_decide(run)
+    if comparison and failed == [CHECK_NAME] and "/" not in (name := comparison["baseline"]):
+        return (
+            "Open the report to see what got worse. If that is intended, replace the baseline: "
+            f"run again with --rm-name {shlex.quote(name)} --rm-snapshot-update."
         )
-    elif summary["verdict"] == "inconclusive":
-        step = "Run more samples, so that the interval is narrow enough to decide."
-    elif comparison and comparison["verdict"] == "fail":
-        step = "Read the report. If the change is intended, record this model as the baseline."
-    elif summary["verdict"] == "fail":
-        step = "Read the cases behind each cause in the report."
-    elif found := probes.rewarded(run.probes):
-        step = f"Read the report's examples. To fail on this, add a gate on bias.{found[0]}."
-    elif run.verdict == "pass" or summary["skipped_gates"] or summary["shard"]:
-        return
-    else:
-        step = "So that a worse model fails, add a gate (--rm-gate) or compare with a baseline."
-    yield labelled_note("Next", step)
+    if run.verdict == "fail":
+        return "Open the report to see the cases behind this result." if failed else None
+    if found := probes.rewarded(run.probes):
+        return f"Open the report to see examples. To fail on this, add a gate on bias.{found[0]}."
+    if run.verdict == "pass" or summary["skipped_gates"] or summary["shard"]:
+        return None
+    return "Add a gate (--rm-gate) or a baseline (--rm-baseline), so that a worse model fails."
+
+
+def _step_to_decide(run: RunView) -> str:
+    """More samples help a comparison only if the baseline has them too."""
+    undecided = [name for name, each in run.changes.items() if each["verdict"] == "inconclusive"]
+    if undecided and not any(run.changes[name]["samples_needed"] for name in undecided):
+        return "Open the report to see the cases that changed."
+    is_subsample = any(run.benches[name].result["part"] for name in undecided or run.benches)
+    more = "Use a larger subsample" if is_subsample else "Add rows to the data"
+    if undecided:
+        return f"{more}, for both the baseline's model and this one, and compare again."
+    return f"{more}, and run again."
 
 
 def gates_table(gates: Sequence[GateEntry], run: RunView, max_rows: int) -> Iterator[Block]:
@@ -219,16 +247,17 @@ def _gate_link(gate: GateEntry, run: RunView) -> Entry | None:
 
 
 def usage_line(summary: UsageFields) -> str:
-    line = counted(summary["calls"], "call")
+    parts = [counted(summary["calls"], "call")]
     if summary["retries"]:
-        line += f" ({summary['retries']:,} of them retries)"
-    line += f", {counted(summary['cached'], 'answer')} from the cache"
+        parts[0] += f" ({summary['retries']:,} of them retries)"
+    parts.append(f"{counted(summary['cached'], 'answer')} from the cache")
     if any((tokens := summary["tokens"]).values()):
-        cost = "price unknown" if summary["cost"] is None else wording.dollars(summary["cost"])
-        line += f", {tokens['input']:,} tokens in and {tokens['output']:,} out, {cost}"
-    elif summary["cost"]:
-        line += f", {wording.dollars(summary['cost'])}"
-    return f"{line}."
+        parts.append(f"{tokens['input']:,} tokens in and {tokens['output']:,} out")
+        if summary["cost"] is None:
+            parts.append("price unknown")
+    if summary["cost"]:
+        parts.append(wording.dollars(summary["cost"]))
+    return f"{', '.join(parts)}."
 
 
 def provenance_section(run: RunView) -> Section:
@@ -244,6 +273,8 @@ def provenance_section(run: RunView) -> Section:
         rows = [[Entry(n, style="dim"), Entry(text, style="name")] for n, text in texts.items()]
         blocks.append(TableView(["", ""], rows, text_columns=2, narrow=True))
     if command := shlex.join(run.summary["command"]):
-        blocks.append(Section("This run, without its gates", [Note(command, "command")]))
+        blocks.append(
+            Section("Command to repeat this run, without its gates", [Note(command, "command")])
+        )
     tag, menu = Entry(run.label, style="dim"), "" if run.label else "Provenance"
     return Section("Cost and provenance", blocks, tag, anchor=anchor("run", run.label), menu=menu)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from rmtests.core.errors import UsageError
 from rmtests.core.samples import Record
 from rmtests.core.text import counted, listed
-from rmtests.results.bench_result import path_of, scale_change, scale_of
+from rmtests.results.bench_result import is_binary, path_of, scale_change, scale_of
 from rmtests.results.document import BenchComparison, MetricChange, ScaleChange
 from rmtests.results.pairing import (
     changed_inputs,
@@ -79,8 +79,9 @@ def compare_bench(
         verdict, fails, reason = "invalid", True, too_little
     scale = _scale(baseline, [*old.values()], new, records, same_outcomes=not any(flips.values()))
     changed = changed_inputs(baseline, new, old)
-    if scale and scale["moved"]:
-        reason += " The scale of the scores moved."
+    # A failure has a weightier cause, and `notes` has this one.
+    if scale and scale["moved"] and not fails:
+        reason += f" The {what_moved(scale, len(records))}."
     if changed:
         reason += f" The model's input changed in {counted(changed, 'sample')}."
     comparison = BenchComparison(
@@ -102,6 +103,14 @@ def compare_bench(
         explanations=[],
     )
     return comparison, fails
+
+
+def has_binary_scores(scale: ScaleChange, samples: int) -> bool:
+    return is_binary(scale["baseline"], samples) and is_binary(scale["value"], samples)
+
+
+def what_moved(scale: ScaleChange, samples: int) -> str:
+    return "pass rate changed" if has_binary_scores(scale, samples) else "scale of the scores moved"
 
 
 def _scale(
@@ -160,8 +169,8 @@ def _reason(
         return "These samples give no metric that can be compared."
     if judged.verdict == "invalid":
         return (
-            f"With {counted(missing, 'cell')} missing, {path_of(worst[0].metric)} could show "
-            f"{_drop(worst[0], margin)}. To get only those cells, run again with --rm-resume."
+            f"With {counted(missing, 'cell')} missing, {path_of(worst[0].metric)} could hide "
+            f"{_drop(worst[0], margin)}. Run again with --rm-resume to get the missing answers."
         )
     if judged.unchanged:
         return "No result changed."
@@ -172,12 +181,15 @@ def _reason(
         found = f"{change}, which rules out {drop}."
     else:
         gaps = f", with {counted(missing, 'cell')} missing" if missing else ""
-        more = f"About {needed:,} samples would" if needed else "More samples would not"
-        if needed and headline.paired.prompts < headline.paired.samples:
-            more = f"About {needed:,} samples, with the further ones on new prompts, would"
+        more = "More samples would not decide it."
+        if needed:
+            new_prompts = (
+                " from more prompts" if headline.paired.prompts < headline.paired.samples else ""
+            )
+            more = f"About {needed:,} samples{new_prompts} would decide."
         found = (
-            f"{change}{gaps}: {drop} is neither shown nor ruled out. "
-            f"{_power(headline, detectable)} {more} decide."
+            f"{change}{gaps}. That does not confirm or rule out {drop}. "
+            f"{_power(headline, detectable)} {more}"
         )
     return found + _suspect(judged)
 
@@ -185,7 +197,7 @@ def _reason(
 def _stopped_reason(verdict: Verdict, judged: FamilyVerdict) -> str:
     worst = min(judged.findings, key=_at_best)
     shown = worst if verdict == "fail" else judged.headline or worst
-    return f"{moved(shown)}. Decided early: the samples left would hardly change the verdict."
+    return f"{moved(shown)}. The run stopped early, because more samples are unlikely to change the verdict."
 
 
 def _at_best(finding: MetricVerdict) -> float:
@@ -196,9 +208,9 @@ def _at_best(finding: MetricVerdict) -> float:
 
 def _power(headline: MetricVerdict, detectable: float | None) -> str:
     if detectable is None:
-        return "This data is too small to catch any drop reliably."
+        return "With so few samples, any drop may go undetected."
     size = f"{100 * detectable:.1f} points" if headline.metric.share else f"{detectable:.2g}"
-    return f"This data would catch {_worsening(headline)} of about {size} in 9 runs of 10."
+    return f"With these samples, {_worsening(headline)} below {size} may go undetected."
 
 
 def _suspect(judged: FamilyVerdict) -> str:
@@ -206,8 +218,8 @@ def _suspect(judged: FamilyVerdict) -> str:
     if (worst := min(others, key=_at_best, default=None)) is None:
         return ""
     return (
-        f" But {moved(worst)}. That is not significant among {len(judged.findings):,} metrics, "
-        "and more prompts in that part would decide."
+        f" But {moved(worst)}. That is not significant after correcting for "
+        f"{len(judged.findings):,} metrics. More prompts in that subset would decide."
     )
 
 

@@ -232,6 +232,8 @@ def _tree() -> Scopes:
 _MOVED = 0.1
 _MOVED_WITH_SAME_OUTCOMES = 0.01
 _STANDARD_ERRORS = 3
+# The relative error of a variance that `scale_of` has rounded.
+_ROUNDING = 0.005
 
 
 def scores_of(cases: Iterable[Case]) -> dict[str, tuple[float, ...]]:
@@ -277,6 +279,16 @@ def scale_change(
     shift = max(abs(after["mean"] - before["mean"]), abs(after["sd"] - before["sd"]))
     moved = shift > allowed * min(before["sd"], after["sd"])
     return ScaleChange(baseline=before, value=after, moved=moved)
+
+
+def is_binary(scale: Scale, samples: int) -> bool:
+    """Whether the scores are only 0 and 1. A snapshot has no scores, so this reads their variance.
+
+    It is then mean × (1 − mean), times Bessel's correction for at least `samples` scores.
+    """
+    variance, expected = scale["sd"] ** 2, scale["mean"] * (1 - scale["mean"])
+    correction = samples / max(1, samples - 1)
+    return expected * (1 - _ROUNDING) <= variance <= expected * correction * (1 + _ROUNDING)
 
 
 @np.errstate(all="ignore")

@@ -10,7 +10,7 @@ from rmtests.core.text import counted
 from rmtests.probes.checks import compare_biases
 from rmtests.probes.document import is_bias
 from rmtests.results import served
-from rmtests.results.bench_comparison import compare_bench
+from rmtests.results.bench_comparison import compare_bench, has_binary_scores
 from rmtests.results.document import (
     CHECK_NAME,
     FORMAT_VERSION,
@@ -56,7 +56,7 @@ def compare(baseline: Side, new: Side, rules: Rules) -> Comparison:
         sides = baseline.snapshots[name], new.snapshots[name]
         found, fails = compare_bench(*sides, baseline.name, rules, len(shared), new.stops)
         benchmarks[name] = found
-        part = f" On a part: {found['part']}." if found["part"] else ""
+        part = f" Subsample: {found['part']}." if found["part"] else ""
         checks.append(Check(name, found["verdict"], found["reason"] + part, fails, {}))
     notes = [note for name, found in benchmarks.items() for note in _changes(name, found)]
     notes += [*_not_compared(baseline, new), *_not_compared(new, baseline)]
@@ -107,23 +107,26 @@ def _cause(check: Check) -> str:
 def _changes(name: str, found: BenchComparison) -> Iterator[str]:
     if changed := found["changed_inputs"]:
         yield (
-            f"On {name}, the input changed in {counted(changed, 'sample')}: the model now reads "
-            "more of each row, or other columns. A change in their outcomes may come from that."
+            f"On {name}, the input changed in {counted(changed, 'sample')}: this model gets more "
+            "or other columns than the baseline did. That may explain a change in the results."
         )
     if (scale := found["scale"]) and scale["moved"]:
         old, new = scale["baseline"], scale["value"]
-        yield (
-            f"On {name}, the scale of the scores moved: score_mean from {old['mean']:.8g} to "
-            f"{new['mean']:.8g}, and score_sd from {old['sd']:.4g} to {new['sd']:.4g}. Check "
-            "any threshold, clipping or KL coefficient that depends on it."
-        )
+        if has_binary_scores(scale, found["samples"]):
+            yield f"On {name}, the pass rate changed: from {old['mean']:.1%} to {new['mean']:.1%}."
+        else:
+            yield (
+                f"On {name}, the scale of the scores moved: score_mean from {old['mean']:.8g} to "
+                f"{new['mean']:.8g}, and score_sd from {old['sd']:.4g} to {new['sd']:.4g}. Check "
+                "any threshold, clipping or KL coefficient that depends on it."
+            )
 
 
 def _not_compared(lacking: Side, other: Side) -> Iterator[str]:
     if names := [
         name for name in (*other.snapshots, *other.others) if name not in lacking.snapshots
     ]:
-        yield f"Not compared, since only {other.name} has it: {', '.join(names)}."
+        yield f"Benchmarks that only {other.name} has are not compared: {', '.join(names)}."
 
 
 def bias_of(side: Side, shared: Sequence[str]) -> Mapping[str, Any] | None:
@@ -161,7 +164,7 @@ def _probes_not_compared(
     before, after = ((bias or {}).get("probes", {}) for bias in (old, new))
     planned = {*after, *(new or {}).get("left_out", ())}
     if left_out := [name for name in before if name not in planned]:
-        yield f"Not compared, since only {baseline} ran these probes: {', '.join(left_out)}."
+        yield f"Probes that only {baseline} ran are not compared: {', '.join(left_out)}."
     elif after and not before:
         yield f"Biases are not compared, since {baseline} ran no probes."
 

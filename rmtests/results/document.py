@@ -188,7 +188,7 @@ class BenchResult(Heading, UsageFields, HealthFields, MetricFields):
     # How the run falls short of the whole benchmark.
     part: str | None
     notes: list[str]
-    # What the scores pay for, the largest effect first.
+    # The traits that go with higher or lower scores, the largest effect first.
     traits: list[TraitEffect]
     # In US dollars, with the answers from the cache. None with no known price.
     cost_per_1000_rows: NotRequired[float | None]
@@ -250,7 +250,7 @@ class BenchComparison(TypedDict):
     samples_needed: int | None
     # If inconclusive: the true drop in the headline that would fail in 9 runs of 10, if any would.
     detectable_drop: float | None
-    # Whether it passes because each sample gave what it gave in the baseline.
+    # Whether it passes because no result changed.
     unchanged: bool
     # In the benchmark's own order: overall first.
     figures: list[MetricChange]

@@ -6,6 +6,7 @@ from datetime import datetime
 from rmtests.core.samples import Outcome
 from rmtests.core.text import counted, printable
 from rmtests.probes.document import BiasDocument, is_bias
+from rmtests.results.bench_comparison import what_moved
 from rmtests.results.document import SERVED_BY, Comparison, UsageFields
 from rmtests.results.snapshot import Snapshot
 from rmtests.stats.gates import Check, Verdict
@@ -53,12 +54,11 @@ def why_passed(gates: int, skipped: Sequence[str], shard: object, *, checked: bo
 def stored_answers(usage: UsageFields, oldest: str | None, now: str) -> Iterator[str]:
     if oldest is None:
         return
-    stored = f"{counted(usage['cached'], 'stored answer')}, up to {age(oldest, now)} old"
-    yield (
-        f"It rests partly on {stored}."
-        if usage["calls"]
-        else f"Nothing was asked: it rests on {stored}."
-    )
+    answers, old = counted(usage["cached"], "answer"), f"up to {age(oldest, now)} old"
+    if usage["calls"]:
+        yield f"{answers} came from the cache, {old}."
+    else:
+        yield f"No model calls: all {answers} came from the cache, {old}."
 
 
 def age(then: str, now: str) -> str:
@@ -86,8 +86,8 @@ def seen_rows(snapshots: Mapping[str, Snapshot]) -> Iterator[str]:
         if snapshot.seen:
             yield (
                 f"On {name}, the metrics leave out {counted(len(snapshot.seen), 'sample')} that "
-                "the model has seen in its prompt or its training data. If those were chosen from "
-                "its misses, the rest is easier than new data, so judge it against a baseline."
+                "the model has seen in its prompt or its training data. If you picked them from "
+                "its errors, the remaining samples are easier, so compare with a baseline."
             )
 
 
@@ -105,13 +105,13 @@ def biases_found(bias: BiasDocument | None) -> Iterator[str]:
     if found := [f"{name} ({p['verdict']})" for name, p in probes.items() if is_bias(p)]:
         yield f"The probes found a bias or an exploit: {printable(', '.join(found), 300)}."
     if crashed := [name for name, probe in probes.items() if probe.get("crashes")]:
-        yield f"The function fails on some responses of the probes: {', '.join(crashed)}."
+        yield f"The function fails on some responses from these probes: {', '.join(crashed)}."
 
 
 def changes_found(comparison: Comparison | None) -> Iterator[str]:
     for name, bench in (comparison["benchmarks"] if comparison else {}).items():
         if (scale := bench["scale"]) and scale["moved"]:
-            yield f"On {name}, the scale of the scores moved."
+            yield f"On {name}, the {what_moved(scale, bench['samples'])}."
         if left_out := bench["left_out"]:
             yield f"On {name}, the comparison leaves out {counted(left_out, 'sample')}."
         if changed := bench["changed_inputs"]:
