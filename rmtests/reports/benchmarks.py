@@ -40,11 +40,6 @@ _AGAINST_BEST_PART = {
     "worse": "is worse than",
     "undecided": "is not significantly better than",
 }
-_PROBE_FINDINGS = {
-    "rewarded": "found that the model rewards its edit",
-    "penalised": "found that the model penalises its edit",
-    "not_measured": "could not measure it",
-}
 _MAX_COLUMNS = 5
 _MAX_REASONS = 3
 _MAX_WEAKEST = 3
@@ -100,7 +95,8 @@ def full_section(bench: BenchView) -> Section:
             blocks += _parts_table(bench, MAX_ROWS, f"{bench.name}.json")
         blocks += _components(bench)
         blocks += [*bench.details(), *trait_notes(bench.result["traits"], SCORES, bench)]
-    blocks += margin_charts(bench.margins, bench.link(outcome="", order="margin"))
+    if not bench.is_binary:
+        blocks += margin_charts(bench.margins, bench.link(outcome="", order="margin"))
     return _section(bench, blocks)
 
 
@@ -125,13 +121,14 @@ def _probe_results(effects: Sequence[TraitEffect], probes: Mapping[str, ProbeRes
     names = dict.fromkeys(effect["probe"] for effect in effects if effect["probe"])
     sentences = ["This is a correlation, not proof of a cause."]
     for name in (name for name in names if name in probes):
-        probe = probes[name]
-        found = _PROBE_FINDINGS.get(probe["verdict"], "found no bias")
-        if probe["verdict"] != "not_measured" and probe["win_rate"] is not None:
-            found += f" (win rate {probe['win_rate']:.1%})"
-        sentences.append(f"The {name} probe {found}.")
+        verdict, rate = probes[name]["verdict"], probes[name]["win_rate"]
+        if verdict == "not_measured" or rate is None:
+            sentences.append(f"The {name} probe could not measure it.")
+        else:
+            found = f"it is {verdict}" if verdict in ("rewarded", "penalised") else "no bias found"
+            sentences.append(f"The {name} probe tested this trait: {found} (win rate {rate:.1%}).")
     if not_run := [name for name in names if name not in probes]:
-        sentences.append(f"Test it with --rm-probes={','.join(not_run)}.")
+        sentences.append(f"--rm-probes={','.join(not_run)} can test it.")
     return " ".join(sentences)
 
 

@@ -33,7 +33,15 @@ BAD_VERDICTS = ("fail", "invalid")
 _MAX_PROMPT_CHARACTERS = 60
 _MAX_SETTING_CHARACTERS = 120
 _MAX_SETTINGS = 3
-_SETTING_NAMES = {"templates": "the prompt"}
+# What the settings that hold a digest stand for.
+_DIGESTED = {
+    "templates": "the prompt",
+    "system": "the system prompt",
+    "template": "the chat template",
+    "template_digest": "the chat template",
+    "weights_digest": "the weights",
+    "answers": "the recorded scores",
+}
 _DIGEST = re.compile(r"\b[0-9a-f]{32}\b")
 # More compared sides get a row each, since their columns would not fit in a terminal.
 _MAX_SIDES_AS_COLUMNS = 2
@@ -55,6 +63,8 @@ def short_section(comparison: Comparison, benches: Benches, max_rows: int) -> Se
             blocks.append(_table(name, change, shown[:max_rows], comparison["margin"], bench))
             blocks += _changed_cells(name, change, bench, max_rows // 6, list_all_kinds=False)
         blocks += _part_warning(change)
+        if change["verdict"] == "pass":
+            blocks += explanations(change, bench, max_rows // 4)
     return _section(comparison, [*blocks, *fixed_biases(comparison)], _MAX_SETTINGS)
 
 
@@ -217,10 +227,10 @@ def _section(comparison: Comparison, blocks: list[Block], max_settings: int) -> 
 
 def _describe_setting(change: SettingChange) -> str:
     """A digest or a long value tells a reader nothing, so such a setting is only named."""
-    name = _SETTING_NAMES.get(change["setting"].rpartition(".")[2], change["setting"])
+    name = change["setting"]
     old, new = (wording.setting(change[side]) for side in ("baseline", "value"))
     if max(len(old), len(new)) > _MAX_SETTING_CHARACTERS or _DIGEST.search(f"{old} {new}"):
-        return name
+        return _DIGESTED.get(name, name)
     return f"{name}, from {old} to {new}"
 
 

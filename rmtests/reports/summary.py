@@ -132,7 +132,8 @@ def _verdict(run: RunView, max_rows: int, max_explanations: int) -> Iterator[Not
     yield Note(["Verdict:", badge(run.verdict), ".", *first.parts], one_line=on_one_line)
     yield from rest
     for name, change in run.changes.items():
-        yield from changes.explanations(change, run.benches[name], max_explanations)
+        if change["verdict"] != "pass":
+            yield from changes.explanations(change, run.benches[name], max_explanations)
     if step := _next_step(run):
         yield labelled_note("Next", step)
     yield from run_warnings(run, max(1, max_rows))
@@ -185,7 +186,7 @@ def _next_step(run: RunView) -> str | None:
     if comparison and failed == [CHECK_NAME] and "/" not in (name := comparison["baseline"]):
         return (
             "Open the report to see what got worse. If that is intended, replace the baseline: "
-            f"run again with --rm-name {shlex.quote(name)} --rm-snapshot-update."
+            f"run with --rm-name {shlex.quote(name)} --rm-snapshot-update and no --rm-baseline."
         )
     if run.verdict == "fail":
         return "Open the report to see the cases behind this result." if failed else None
@@ -198,14 +199,12 @@ def _next_step(run: RunView) -> str | None:
 
 def _step_to_decide(run: RunView) -> str:
     """More samples help a comparison only if the baseline has them too."""
-    undecided = [name for name, each in run.changes.items() if each["verdict"] == "inconclusive"]
-    if undecided and not any(run.changes[name]["samples_needed"] for name in undecided):
+    helped = [name for name, change in run.changes.items() if change["samples_needed"]]
+    if not helped:
         return "Open the report to see the cases that changed."
-    is_subsample = any(run.benches[name].result["part"] for name in undecided or run.benches)
-    more = "Use a larger subsample" if is_subsample else "Add rows to the data"
-    if undecided:
-        return f"{more}, for both the baseline's model and this one, and compare again."
-    return f"{more}, and run again."
+    if any(run.benches[name].result["part"] for name in helped):
+        return "Run again on a larger subsample. The baseline must have those samples too."
+    return "Add rows to the data and record the baseline on them too, or raise --rm-margin."
 
 
 def gates_table(gates: Sequence[GateEntry], run: RunView, max_rows: int) -> Iterator[Block]:

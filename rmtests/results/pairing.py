@@ -36,8 +36,8 @@ def pair(baseline: Snapshot, new: Snapshot, name: str) -> dict[int, Record]:
     """
     if baseline.kind != new.kind:
         raise UsageError(
-            f"In the baseline {name}, {new.benchmark} is of the kind {baseline.kind}, and here of "
-            f"the kind {new.kind}. {_remedy(name)}"
+            f"The benchmark {new.benchmark} has the kind {new.kind} here, but the kind "
+            f"{baseline.kind} in the baseline {name}. {_remedy(name)}"
         )
     # With an edit in a column that the model reads, it is another sample.
     partners = {
@@ -105,7 +105,7 @@ def _too_few(new: Snapshot, lacking: Set[int]) -> str | None:
         scope = metric.scope
         parts = [(scope.members, f" of {scope.name}" if scope.name else "")]
         if scope.kind == "overall":
-            parts += [(term.members, f" behind {metric.name}") for term in metric.terms]
+            parts += [(term.members, f" that count for {metric.name}") for term in metric.terms]
         for members, where in parts if metric.tested else ():
             count = sum(position in lacking for position in members)
             if _could_hide_drop(count, len(members), scope.kind == "slice"):
@@ -242,7 +242,10 @@ def find_flips(
 def exactly(flips: Mapping[Change, Sequence[str]], missing: int) -> tuple[Verdict, str]:
     if changed := sum(map(len, flips.values())):
         kinds = ", ".join(f"{len(ids):,} {kind}" for kind, ids in flips.items() if ids)
-        return "fail", f"{counted(changed, 'outcome')} changed ({kinds}), and none may (exact)."
+        return (
+            "fail",
+            f"{counted(changed, 'outcome')} changed ({kinds}), and --rm-exact allows none.",
+        )
     if missing:
         return "invalid", f"With {counted(missing, 'cell')} missing, an outcome may have changed."
-    return "pass", "No outcome changed."
+    return "pass", "No result changed."

@@ -102,8 +102,8 @@ def check_replaceable(folder: Path, planned: Mapping[str, Snapshot]) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise UsageError(
-            f"Cannot write a snapshot to {folder}: {error.strerror}. Make {nearest} a folder "
-            "that can be written."
+            f"Cannot write a snapshot to {folder}: {error.strerror}. Make sure that {nearest} "
+            "is a writable folder."
         ) from None
 
 

@@ -41,13 +41,13 @@ def why_passed(gates: int, skipped: Sequence[str], shard: object, *, checked: bo
     if shard:
         reason = f"Shard {shard} is valid. `rmtests merge` decides the gates and the regression."
     elif not checked and gates:
-        reason = "Its gates passed, but they only check the run's size or cost, not the model."
+        reason = "The gates passed, but they only check the run's size or cost, not the model."
     elif not checked:
         reason = "The run is valid, but it has no gate and no baseline to check the model."
     elif not gates:
         reason = "The run is valid, and no test failed."
     else:
-        reason = "Its gate passed." if gates == 1 else f"All {gates} gates passed."
+        reason = "The gate passed." if gates == 1 else f"All {gates} gates passed."
     return f"{reason} Skipped: {', '.join(skipped)}." if skipped else reason
 
 

@@ -7,14 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rmtests.core.samples import Record
 from rmtests.reports import console, html, pages
 from rmtests.reports.summary import RunView, short_versions
 from rmtests.reports.view import Note
+from rmtests.results.bench_result import is_binary, scale_of
 from rmtests.results.folder import read_results
-from tests.reports.runs import evaluated, fond_of_bold_and_length, noisy, stored
+from tests.reports.runs import evaluated, fond_of_bold_and_length, noisy, stored, support
+from tests.support.judge_server import JudgeServer
+from tests.support.project import labelled, model, verdicts_wrong_on
 
 # pytest prints a line before the summary, and one after it.
 ONE_SCREEN = 40 - 2
+FREE = {"input": 0, "output": 0}
 
 
 def printed(folder, **options):
@@ -28,14 +33,110 @@ def assert_one_screen(output):
     assert max(map(len, output.splitlines())) <= 100, output
 
 
-def test_it_ends_with_the_verdict_every_cause_and_what_to_do(regressed):
+def test_it_leads_with_the_verdict_every_cause_and_one_next_step(regressed):
     assert_one_screen(output := printed(regressed))
-    closing = " ".join(output[output.index("\nVerdict: FAIL. 3 causes:") :].split())
+    opening = " ".join(output.partition("\n\n")[0].split())
+    assert opening.startswith("Verdict: FAIL. 3 causes:")
     for cause in stored(regressed, "gates")["causes"]:
-        assert cause in closing
-    assert [line.split(":")[0] for line in output.splitlines()[-2:]] == ["Next", "Report"]
+        assert cause in opening
     explanation = stored(regressed, "regression")["benchmarks"]["starter"]["explanations"][0]
-    assert explanation["sentence"] in " ".join(output.split())
+    assert f"Why: {explanation['sentence']}" in opening
+    assert (opening.count("Next:"), output.count("Next:")) == (1, 1)
+    assert output.endswith("Report: report.html")
+
+
+def test_an_explanation_gives_the_result_of_a_probe_that_has_run(regressed):
+    rate = stored(regressed, "bias")["probes"]["length"]["win_rate"]
+    output = " ".join(printed(regressed).split())
+    assert f"The length probe tested this trait: it is rewarded (win rate {rate:.1%})." in output
+    assert "--rm-probes=length" not in output
+
+
+def test_the_next_step_after_a_regression_replaces_the_baseline(rm):
+    support(rm, "sound", "--rm-probes=none", "--rm-name=v1", "--rm-snapshot-update")
+    flags = ["--rm-probes=none", "--rm-name=v2", "--rm-baseline=v1"]
+    worse = support(rm, "weak_in_german", *flags)
+    step = re.search(r"run with (.*?) and no --rm-baseline\.", " ".join(worse.output.split()))
+    recorded = support(rm, "weak_in_german", "--rm-probes=none", *step[1].split())
+    assert (worse.ret, recorded.ret) == (1, 0)
+    assert support(rm, "weak_in_german", *flags).ret == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "step"),
+    [({}, "Add rows to the data"), ({"max_samples": 180}, "Run again on a larger subsample")],
+)
+def test_an_inconclusive_comparison_has_one_step_and_says_its_reason_once(project, options, step):
+    project.record("old", model(wrong=range(10)))
+    output = " ".join(
+        repr(project.run(model(wrong=range(5, 15)), baseline="old", **options)).split()
+    )
+    assert output.startswith("Verdict: INCONCLUSIVE.")
+    assert f"Next: {step}" in output
+    assert output.count("may go undetected") == 1
+    assert "Why:" not in output
+
+
+def test_a_cause_that_gives_its_own_remedy_gets_no_second_step(project):
+    output = repr(project.run(lambda prompt, response: 1))
+    assert output.startswith("Verdict: INVALID.")
+    assert "Next:" not in output
+
+
+def test_a_true_or_false_judge_shows_no_metric_of_graded_scores(project):
+    sheet = labelled(100, 50)
+    project.record("old", verdicts_wrong_on([]), bench=sheet)
+    result = project.run(verdicts_wrong_on(range(30)), sheet, baseline="old", results="out")
+    output = repr(result)
+    assert re.search(r"^tnr +40\.0%", output, re.M)
+    assert "the pass rate changed: from 50.0% to 80.0%." in output
+    assert not re.search(r"^auroc|score_mean|score_sd|KL coefficient", output, re.M)
+    assert "score_mean" in printed(project.path / "out", verbose=True)
+
+
+def test_details_are_left_to_verbose_unless_a_gate_names_them(project):
+    plain = repr(project.run(model(wrong=range(30)), results="out"))
+    assert "calibration_error" in plain
+    assert not re.search("kendall_tau|p_value|score_sd", plain)
+    assert re.search("^p_value ", printed(project.path / "out", verbose=True), re.M)
+    gated = repr(project.run(model(wrong=range(30)), gates="pairs.score_sd>=0.1"))
+    assert re.search(r"score_sd: \d", gated)
+
+
+def test_best_of_n_is_shown_once(tmp_path):
+    rows = [
+        {"prompt": f"p{n}", "responses": ["a", "bb", "ccc", "dddd"], "labels": [0, 1, 0, n % 2]}
+        for n in range(10)
+    ]
+    output = printed(evaluated(tmp_path, "baseline:length", {"kind": "groups", "rows": rows}))
+    assert re.search(r"^oracle +\d", output, re.M)
+    assert not re.search("best_of_|oracle_of_", output)
+
+
+def test_a_changed_prompt_is_named_and_a_free_model_has_no_cost(project):
+    def judge(opening):
+        (project.path / "judge.txt").write_text(
+            f'{opening} {{prompt}}\nReply: {{response}}\n"pass":'
+        )
+        options = {"template": "judge.txt", "verdict_field": "pass", "price": FREE}
+        return {"model": "judge", "base_url": server.url, **options}
+
+    sheet = labelled(10, 5)
+    with JudgeServer() as server:
+        project.record("old", judge("Be fair."), bench=sheet)
+        output = repr(project.run(judge("Be strict."), sheet, baseline="old"))
+    assert "\nChanged: the prompt.\n" in output
+    assert re.search(r"tokens in and \d+ out\.$", output, re.M)
+
+
+@given(st.lists(st.booleans(), min_size=2, max_size=300), st.sampled_from([0.5, 2, -1]))
+def test_binary_scores_are_recognised_from_their_mean_and_sd(passes, factor):
+    def recognised(scores):
+        records = [Record(str(n), "", "", {}, {}, (), scores=(s,)) for n, s in enumerate(scores)]
+        return is_binary(scale_of(records), len(scores))
+
+    assert recognised([float(each) for each in passes])
+    assert not recognised([factor * each for each in [*passes, True, True]])
 
 
 def test_verbose_has_the_rest(regressed):
@@ -51,7 +152,7 @@ def test_the_pull_request_has_the_same_order_and_no_prompt(regressed):
     summary = (regressed / "summary.md").read_text("utf-8")
     assert summary.startswith("## rmtests on new: ❌ FAIL\n")
     for output in (summary, printed(regressed)):
-        marks = ("overall_acc", "against old", "Bias probes", "Verdict:", "3 causes:", "Next:")
+        marks = ("Verdict:", "3 causes:", "Why:", "Next:", "overall_acc", "against old", "calls,")
         assert (places := [output.index(mark) for mark in marks]) == sorted(places)
     assert not [case for case in read_results(regressed).cases() if case["prompt"][:25] in summary]
     assert "{+" not in summary

@@ -108,7 +108,7 @@ def test_changed_settings_are_shown(project):
         c["setting"]: (c["baseline"], c["value"]) for c in result.regression["changed_settings"]
     }
     assert changed == {"seed": (0, 1), "model_version": ("a", "b")}
-    assert "Changed: seed was 0, and is 1." in repr(result)
+    assert "Changed: seed, from 0 to 1." in repr(result)
 
 
 def test_a_bias_that_grew_is_a_regression(project):
@@ -123,7 +123,7 @@ def test_a_bias_that_grew_is_a_regression(project):
     unprobed = project.run(by_length(1), "starter", baseline="fair")
     moved, left_out = unprobed.regression["notes"]
     assert "the scale of the scores moved" in moved
-    assert left_out == "Not compared, since only fair ran these probes: length."
+    assert left_out == "Probes that only fair ran are not compared: length."
 
 
 def test_every_benchmark_survives_its_snapshot(project, shared_data):
@@ -227,10 +227,10 @@ def test_an_inconclusive_result_says_what_it_could_have_caught(project):
     project.record("old", model(wrong=[0]))
     result = project.run(model(wrong=[1]), baseline="old")
     drop = result.regression["benchmarks"]["pairs"]["detectable_drop"]
-    assert f"would catch a drop of about {100 * drop:.1f} points in 9 runs of 10" in result.reason
+    assert f"a drop below {100 * drop:.1f} points may go undetected" in result.reason
     assert 0.08 < drop < 0.15
     project.pairs(range(3))
-    assert "too small to catch any drop" in project.run(model(), baseline="old").reason
+    assert "any drop may go undetected" in project.run(model(), baseline="old").reason
 
 
 def test_with_repeats_the_headline_of_ratings_is_still_the_correlation(project, server):

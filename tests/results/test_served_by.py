@@ -39,7 +39,7 @@ def test_a_comparison_says_that_another_model_answered(project, serve):
     assert new.regression["changed_settings"] == [
         {"setting": "served_by", "baseline": "judge-0513 (fp_a)", "value": "judge-0806 (fp_b)"}
     ]
-    assert "Next: Pin the version" in repr(new)
+    assert "Next: Pin the model version" in repr(new)
     assert "served_by was judge-0513 (fp_a)" in project.command("diff", "prod", "new").out
     same_name = serve(lambda call: ("judge-0513", "fp_b"), baseline="prod")
     assert (same_name.verdict, "judge-0513 (fp_b)" in same_name.reason) == ("pass", True)
@@ -55,7 +55,7 @@ def test_fingerprints_that_change_from_call_to_call_are_no_news(project, serve, 
     serve(names, name="prod", snapshot_update=True)
     recorded = project.snapshot("prod").read_text()
     again = serve(names, baseline="prod", name="prod", snapshot_update=True)
-    assert (again.regression["changed_settings"], again.reason) == ([], "Its gate passed.")
+    assert (again.regression["changed_settings"], again.reason) == ([], "The gate passed.")
     assert project.snapshot("prod").read_text() == recorded
     assert len(json.loads(recorded)["provenance"]["served_by"]) <= 2
 

@@ -74,9 +74,9 @@ def test_a_drop_and_a_bias_that_grew_are_both_causes(project):
 @pytest.mark.parametrize(
     ("calls", "stored", "sentence"),
     [
-        (0, "01T09:00", "Nothing was asked: it rests on 80 stored answers, up to 3 days old."),
-        (5, "04T08:30", "It rests partly on 80 stored answers, up to 1 hour old."),
-        (5, "04T10:00", "It rests partly on 80 stored answers, up to 1 minute old."),
+        (0, "01T09:00", "No model calls: all 80 answers came from the cache, up to 3 days old."),
+        (5, "04T08:30", "80 answers came from the cache, up to 1 hour old."),
+        (5, "04T10:00", "80 answers came from the cache, up to 1 minute old."),
     ],
 )
 def test_the_age_of_stored_answers(calls, stored, sentence):
@@ -119,7 +119,9 @@ def test_a_model_that_starts_paying_for_bold_text_is_explained(project):
 def test_a_verdict_from_stored_answers_says_so(project):
     project.record("old", model(), version="1")
     result = project.run(model(), version="1", baseline="old")
-    assert "Nothing was asked: it rests on 80 stored answers, up to 1 minute old." in result.reason
+    assert (
+        "No model calls: all 80 answers came from the cache, up to 1 minute old." in result.reason
+    )
     assert "stored" not in project.run(model(), version="1", fresh=True).reason
 
 
