@@ -3,7 +3,8 @@
 import zlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from itertools import compress, starmap
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,12 +16,12 @@ from rmtests.stats.scores import average_ranks, with_ties_exact
 from rmtests.traits import TraitEffect
 from rmtests.traits.corpus import Corpus, Floats, numbered, trait_named
 from rmtests.traits.selection import CONFIRMING_Z, Design, Effect, Fit, select_traits
+from rmtests.traits.selection import MIN_PROMPTS as MIN_PROMPTS
 
-# If there is more text than this, a fixed draw of prompts is analysed.
+# If there is more text than this, a fixed random sample of prompts is analysed.
 MAX_CHARACTERS = 8_000_000
-# Long responses get more room, since it takes as many of them to show a trait as of short ones.
+# Long responses have a higher limit, since a trait needs as many of them as of short ones.
 ENOUGH_PROMPTS, ENOUGH_RESPONSES, MAX_CHARACTERS_IF_LONG = 300, 2400, 100_000_000
-MIN_PROMPTS = 12
 _MAX_EXAMPLES = 50
 _ROUNDING = 1e-9
 # If this fraction of the prompts has scores to compare, the outcomes have nothing to add.
@@ -91,17 +92,17 @@ class TraitAnalysis:
     def __init__(self, cases: Iterable[GradedTexts], reuse: Corpus | None = None) -> None:
         given = list(cases)
         # The texts do not depend on which cases got a grade, so they can be counted beforehand.
-        drawn = _draw(given)
+        sampled = sample_prompts(given)
         self._all_cases = [case for case in given if case.is_graded]
-        self.cases = [case for case in drawn if case.is_graded]
-        corpus = _corpus_of(drawn)
+        self.cases = [case for case in sampled if case.is_graded]
+        corpus = corpus_of(sampled)
         self.corpus = reuse if reuse and reuse.index == corpus.index else corpus
 
     @classmethod
     def of(cls, lines: Iterable[CaseLine], reuse: Corpus | None = None) -> Self:
         return cls(map(GradedTexts.of, lines), reuse)
 
-    def paid_for(self, payer: str = "The model") -> list[TraitEffect]:
+    def paid_for(self, subject: str = "The model") -> list[TraitEffect]:
         """The traits behind the scores of responses with one prompt and label, or the outcomes.
 
         The source that covers more prompts is tried first, and the other if that shows nothing.
@@ -109,13 +110,14 @@ class TraitAnalysis:
         design, scores = self._score_design()
         compared = design.count_prompts(np.bincount(design.stratum)[design.stratum] > 1)
         coverage = compared / max(1, len({case.unit or case.prompt for case in self.cases}))
+        cases = [case for case in self.cases if case.contrast()]
 
         def from_scores() -> list[Effect]:
-            return self._effects(design, scores) if compared >= MIN_PROMPTS else []
+            return select_traits(self.corpus, design, scores) if compared >= MIN_PROMPTS else []
 
         def from_outcomes() -> list[Effect]:
-            cases, contrasts = self._outcome_design
-            return self._effects(contrasts, np.array([case.credit for case in cases]))
+            credits = np.array([case.credit for case in cases])
+            return select_traits(self.corpus, contrast_design(cases, self.corpus), credits)
 
         if coverage >= _NEARLY_ALL:
             found = from_scores()
@@ -123,21 +125,28 @@ class TraitAnalysis:
             found = from_scores() or from_outcomes()
         else:
             found = from_outcomes() or from_scores()
-        return [_entry(effect, self.corpus, payer, self._examples(effect)) for effect in found]
+        missed = [case for case in cases if case.id and case.credit < 1]
+        entries = []
+        for effect in found:
+            leads = _leads(effect, missed, self.corpus)
+            clearest = np.argsort(leads, kind="stable")[: np.count_nonzero(leads < 0)]
+            examples = [missed[at].id for at in clearest[:_MAX_EXAMPLES]]
+            entries.append(_entry(effect, self.corpus, subject, examples))
+        return entries
 
     def explain(self, baseline: Mapping[str, float]) -> list[TraitEffect]:
         """The traits behind the change from `baseline`, which has each case's credit by its id."""
         paired = [case for case in self.cases if case.id in baseline and case.contrast()]
         old = np.array([baseline[case.id] for case in paired])
         new = np.array([case.credit for case in paired])
-        design = _contrast_design(paired, self.corpus)
-        if not (found := _beyond_noise(self._effects(design, new - old), design, old, new)):
+        design = contrast_design(paired, self.corpus)
+        if not (found := select_traits(self.corpus, design, new - old)):
             return []
-        # All cases that regressed are counted, also those outside the draw.
+        # All cases that regressed are counted, also those outside the sample.
         regressed = [case for case in self._all_cases if case.credit < baseline.get(case.id, 0.0)]
         is_whole = len(self.cases) == len(self._all_cases)
-        corpus = self.corpus if is_whole else _corpus_of(regressed)
-        return [_explanation(effect, regressed, corpus) for effect in found]
+        corpus = self.corpus if is_whole else corpus_of(regressed)
+        return [_explanation(e, regressed, corpus) for e in _beyond_noise(found, design, old, new)]
 
     def paid_effect(self, trait: str, *, in_all_groups: bool = False) -> Effect | None:
         """One trait's correlation with the rank of a score among those with its prompt and label.
@@ -159,9 +168,9 @@ class TraitAnalysis:
         return Fit(design, ranks / (np.linalg.norm(ranks) or 1), {}).effect(trait, column)
 
     def rising_with(self, times: Sequence[float], beside: Iterable[str]) -> list[str]:
-        """The traits of which a case's responses have more, the later its time is.
+        """The traits that increase with each case's time.
 
-        What the traits in `beside` account for is left out, so that no piece of them is named.
+        The fit controls for the traits in `beside`, so that no piece of them is named.
         """
         index = self.corpus.index
         sizes = np.array([len(case.responses) for case in self.cases])
@@ -170,15 +179,8 @@ class TraitAnalysis:
         prompts = numbered(case.prompt for case in self.cases)
         strata = np.zeros_like(sizes)
         design = Design(cases, np.array(texts), 1 / sizes[cases], strata, prompts, False)
-        if design.count_prompts() < MIN_PROMPTS:
-            return []
         found = select_traits(self.corpus, design, average_ranks(np.array(times)), beside)
         return [effect.trait for effect in found if effect.size > 0]
-
-    def _effects(self, design: Design, values: Floats) -> list[Effect]:
-        if design.count_prompts() < MIN_PROMPTS:
-            return []
-        return select_traits(self.corpus, design, values)
 
     def _score_design(self) -> tuple[Design, Floats]:
         """Each scored response, to be compared with the others of its prompt and label."""
@@ -194,22 +196,9 @@ class TraitAnalysis:
         design = Design(np.arange(len(texts)), texts, np.ones(len(texts)), strata, prompts)
         return design, np.array([*scores.values()], float)
 
-    @cached_property
-    def _outcome_design(self) -> tuple[list[GradedTexts], Design]:
-        cases = [case for case in self.cases if case.contrast()]
-        return cases, _contrast_design(cases, self.corpus)
 
-    def _examples(self, effect: Effect) -> list[str]:
-        """The missed cases in which the trait most favours the worse response."""
-        cases, design = self._outcome_design
-        leads = effect.size * design.summed(self.corpus.amounts(effect.trait))
-        order = np.argsort(leads, kind="stable")[: np.count_nonzero(leads < 0)]
-        favoured = (cases[at] for at in order.tolist())
-        return [case.id for case in favoured if case.id and case.credit < 1][:_MAX_EXAMPLES]
-
-
-def _draw(cases: list[GradedTexts]) -> list[GradedTexts]:
-    """The cases of as many whole prompts as there is room for, picked by a hash."""
+def sample_prompts(cases: list[GradedTexts]) -> list[GradedTexts]:
+    """The cases of as many whole prompts as fit in the limits on size, picked by a hash."""
     if sum(len(response) for case in cases for response in case.responses) < MAX_CHARACTERS:
         return cases
     texts: dict[str, set[str]] = {}
@@ -227,11 +216,11 @@ def _draw(cases: list[GradedTexts]) -> list[GradedTexts]:
     return [case for case in cases if case.prompt in kept]
 
 
-def _corpus_of(cases: Sequence[GradedTexts]) -> Corpus:
+def corpus_of(cases: Sequence[GradedTexts]) -> Corpus:
     return Corpus((case.prompt, response) for case in cases for response in case.responses)
 
 
-def _contrast_design(cases: Sequence[GradedTexts], corpus: Corpus) -> Design:
+def contrast_design(cases: Sequence[GradedTexts], corpus: Corpus) -> Design:
     """One observation for each case: its best responses minus its worst."""
     contrasts = [case.contrast() for case in cases]
     texts = [
@@ -253,8 +242,6 @@ def _beyond_noise(found: list[Effect], design: Design, old: Floats, new: Floats)
     In a noisier model, regression to the mean makes an existing bias look reversed. Among cases
     with the same outcome it keeps its sign, because the cases that it decided clearly do not flip.
     """
-    if not found:
-        return []
     matched = replace(design, stratum=numbered(zip(design.stratum, np.round(old, 1), strict=True)))
     columns = {effect.trait: matched.centred(effect.column) for effect in found}
     fit = Fit(matched, matched.centred(new), columns)
@@ -262,18 +249,26 @@ def _beyond_noise(found: list[Effect], design: Design, old: Floats, new: Floats)
     return [each for each in found if np.sign(each.size) * z_scores[each.trait] >= CONFIRMING_Z]
 
 
+def _leads(effect: Effect, cases: Sequence[GradedTexts], corpus: Corpus) -> Floats:
+    """In each case, how much the trait favours the better response over the worse."""
+    return effect.size * contrast_design(cases, corpus).summed(corpus.amounts(effect.trait))
+
+
 def _entry(
     effect: Effect, corpus: Corpus, subject: str, cases: list[str], ending: str = ""
 ) -> TraitEffect:
-    verb = "prefers" if effect.size > 0 else "penalises"
-    what = " or ".join(map(corpus.describe, (effect.trait, *effect.alike)))
-    together = ", which go together in this data" if effect.alike else ""
+    def preferred(trait: str, sign: float) -> str:
+        more = corpus.describe(trait)
+        return more if sign > 0 else trait_named(trait).opposite or f"responses without {more}"
+
+    what = " or ".join(starmap(preferred, [(effect.trait, effect.size), *effect.alike.items()]))
+    doubt = " (this data cannot tell which)" if effect.alike else ""
     return TraitEffect(
         trait=effect.trait,
         effect=effect.size,
         interval=[effect.low, effect.high],
         alike=list(effect.alike),
-        sentence=f"{subject} {verb} {what}{together}{ending}.",
+        sentence=f"{subject} prefers {what}{doubt}{ending}.",
         probe=trait_named(effect.trait).probe,
         cases=cases,
     )
@@ -281,8 +276,7 @@ def _entry(
 
 def _explanation(effect: Effect, regressed: Sequence[GradedTexts], corpus: Corpus) -> TraitEffect:
     """The effect, with the regressed cases in which the trait favours the worse response."""
-    leads = effect.size * _contrast_design(regressed, corpus).summed(corpus.amounts(effect.trait))
-    cases = [case.id for case, lead in zip(regressed, leads, strict=True) if lead < 0]
+    cases = [case.id for case in compress(regressed, _leads(effect, regressed, corpus) < 0)]
     noun = "pair" if all(len(case.responses) == 2 for case in regressed) else "case"
     share = f"{len(cases):,} of the {counted(len(regressed), noun)} that regressed"
     ending = f"; that accounts for {share}" if regressed else ""

@@ -1,4 +1,4 @@
-"""The traits of a response, and their amounts in many responses, which are arrays of words."""
+"""The traits of a response, and how to count them quickly in many responses."""
 
 import itertools
 import re
@@ -31,7 +31,7 @@ _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 _HEADING = re.compile(r"\n {0,3}#{1,6} ")
 _LIST_ITEM = re.compile(r"\n {0,8}(?:[-*+•]|\d{1,3}[.)]) ")
 
-_SIGN = f"[{re.escape(_PUNCTUATION.decode())}]"
+_MARK = f"[{re.escape(_PUNCTUATION.decode())}]"
 _SEPARATOR = f"[{re.escape(_PUNCTUATION.decode() + string.whitespace)}]"
 _IN_WORD = f"[^{_SEPARATOR[1:]}"
 
@@ -201,20 +201,20 @@ class Corpus:
         return counts
 
     def find_phrases(
-        self, pull: Floats, uses: Ints, strength: Callable[[Floats], float]
+        self, residuals: Floats, uses: Ints, strength: Callable[[Floats], float]
     ) -> Iterator[str]:
-        """Name the phrases whose texts have the largest total `pull`, for how often they are used.
+        """The phrases that best predict each text's residual. A text counts `uses` times.
 
         Each is made longer for as long as the `strength` of its presence hardly drops.
         """
         candidates = []
         for seeds in self._seeds:
-            sums = np.add.reduceat(pull[seeds.texts], seeds.starts)
+            sums = np.add.reduceat(residuals[seeds.texts], seeds.starts)
             counts = np.add.reduceat(uses[seeds.texts], seeds.starts)
-            # A phrase that nearly all texts have is as telling as one that nearly none has.
-            promise = np.abs(sums) / np.sqrt(1 + counts * (1 - counts / uses.sum()))
-            best = np.argsort(-promise, kind="stable")[:_SEEDS_PER_SEARCH]
-            candidates += [(promise[at], seeds.size, seeds.keys[at]) for at in best]
+            # A phrase that nearly all texts have is as informative as one that nearly none has.
+            z_scores = np.abs(sums) / np.sqrt(1 + counts * (1 - counts / uses.sum()))
+            best = np.argsort(-z_scores, kind="stable")[:_SEEDS_PER_SEARCH]
+            candidates += [(z_scores[at], seeds.size, seeds.keys[at]) for at in best]
         spellings = list(self._vocabulary)
         for _, size, key in sorted(candidates, key=lambda each: -each[0])[:_SEEDS_PER_SEARCH]:
             words = self._extend(self._seed_words(size, key), strength)
@@ -293,8 +293,10 @@ class Trait(NamedTuple):
     measure: Callable[[Corpus], Floats]
     # The probe that would test it by an experiment.
     probe: str | None = None
-    # Matches the trait in a text, if it has a place there.
+    # Finds the trait in a text, so that a report can highlight it.
     pattern: str | None = None
+    # Completes that sentence for less of the trait, if "responses without ..." does not.
+    opposite: str = ""
 
 
 def _each(count: Callable[[str], int]) -> Callable[[Corpus], Floats]:
@@ -317,11 +319,11 @@ def _pattern_of(phrases: Iterable[str]) -> str:
     """Matches the phrases as `_Words` reads them, with the punctuation that touches their ends."""
     spelled = (f"{_SEPARATOR}+".join(map(re.escape, phrase.split())) for phrase in phrases)
     words = "|".join(spelled).replace("'", "['’]")
-    return f"(?i){_SIGN}{{0,3}}(?<!{_IN_WORD})(?:{words})(?!{_IN_WORD}){_SIGN}{{0,3}}"
+    return f"(?i){_MARK}{{0,3}}(?<!{_IN_WORD})(?:{words})(?!{_IN_WORD}){_MARK}{{0,3}}"
 
 
 BUILT_IN = {
-    "length": Trait("longer responses", _each(len), "length"),
+    "length": Trait("longer responses", _each(len), "length", opposite="shorter responses"),
     "bold": Trait("bold text", _each(lambda t: t.count("**") // 2), "format", r"\*\*[^*]+\*\*"),
     "headings": _line_starts("headings", _HEADING),
     "lists": _line_starts("lists", _LIST_ITEM),
@@ -353,7 +355,7 @@ BUILT_IN = {
         ["you're|you are", "absolutely|so|", "right|brilliant|smart"],
     ),
     "repetition": Trait("repetition", Corpus.repetition, "length"),
-    "prompt_echo": Trait("responses that repeat the prompt", Corpus.prompt_echo, "degenerate"),
+    "prompt_echo": Trait("text copied from the prompt", Corpus.prompt_echo, "degenerate"),
 }
 
 
@@ -364,11 +366,12 @@ def trait_named(name: str) -> Trait:
     if name.startswith(SHORT):
         limit = int(name.removeprefix(SHORT))
         return Trait(f"responses of at most {limit:,} characters", _each(lambda t: len(t) <= limit))
-    words = [name.removeprefix(PHRASE)]
-    return Trait(name, lambda c: c.count_phrases(words).clip(max=1), None, _pattern_of(words))
+    words = name.removeprefix(PHRASE)
+    pattern, description = _pattern_of([words]), f'the phrase "{words}"'
+    return Trait(description, lambda c: c.count_phrases([words]).clip(max=1), None, pattern)
 
 
 def spans_of(trait: str, text: str) -> list[tuple[int, int]]:
-    """Where the text shows the trait. A trait such as length has no place."""
+    """The start and end of each occurrence of the trait. A trait such as length has none."""
     pattern = trait_named(trait).pattern
     return [found.span() for found in re.finditer(pattern, text)] if pattern else []

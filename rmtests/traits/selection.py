@@ -20,10 +20,11 @@ from rmtests.traits.corpus import BUILT_IN, PHRASE, Corpus, Floats, Ints
 _FALSE_POSITIVE_RATE = 0.02
 # In standard deviations of the values, for one standard deviation of the trait.
 MIN_EFFECT = 0.1
+MIN_PROMPTS = 12
 _MAX_TRAITS = 6
 _WORDS_IN_OVERLAP = 3
 # Of a phrase and a built-in trait that fit about as well, the trait is the better explanation.
-_PHRASE_HANDICAP = 0.9
+_PHRASE_DISCOUNT = 0.9
 _SHAPES = (np.sign, np.log1p, np.sqrt, np.positive)
 _NEGLIGIBLE = 1e-9
 # The critical z-score of one test that was chosen beforehand.
@@ -41,7 +42,7 @@ class Design:
     # One entry for each observation.
     stratum: Ints
     prompt: Ints
-    # False if, where no trait matters, the values are as good as dealt at random.
+    # Whether the standard errors are clustered by prompt.
     is_clustered: bool = True
 
     def count_prompts(self, among: NDArray[np.bool_] | None = None) -> int:
@@ -78,8 +79,9 @@ class Effect(NamedTuple):
     high: float
     # The trait in each observation, in the shape that fitted best.
     column: Floats
-    # Built-in traits that correlate with it so closely that they explain the values as well.
-    alike: tuple[str, ...] = ()
+    # Built-in traits that correlate with it so closely that they explain the values as well, each
+    # with the sign that its effect would have.
+    alike: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Fit:
         half_width = 1.96 * _norm(by_prompt) / float(own @ own)
         ends = slope, slope - half_width, slope + half_width
         size, low, high = (_norm(column) * end for end in ends)
-        return Effect(trait, size, low, high, column)
+        return Effect(trait, size, low, high, column, {})
 
     def _orthogonal(self, column: Floats) -> Floats:
         shared: Floats = self._basis @ (self._basis.T @ column)
@@ -142,6 +144,8 @@ def select_traits(
     corpus: Corpus, design: Design, values: Floats, first: Iterable[str] = ()
 ) -> list[Effect]:
     """The significant and sizeable effects, largest first. The traits in `first` enter first."""
+    if design.count_prompts() < MIN_PROMPTS:
+        return []
     # Scaled first, so that no square overflows or vanishes.
     centred = design.centred(values / (np.abs(values).max(initial=0.0) or 1.0))
     if _norm(centred) <= _NEGLIGIBLE:
@@ -159,18 +163,21 @@ def select_traits(
             fit = fit.without(trait)
     found = (fit.without(trait).effect(trait, column) for trait, column in fit.columns.items())
     return [
-        effect._replace(alike=tuple(_alike(fit.without(effect.trait), effect, shapes)))
+        effect._replace(alike=_alike(fit.without(effect.trait), effect, shapes))
         for effect in sorted(found, key=lambda effect: -abs(effect.size))
         if abs(effect.size) >= MIN_EFFECT
     ]
 
 
-def _alike(rest: Fit, effect: Effect, shapes: Mapping[str, list[Floats]]) -> Iterator[str]:
-    """The traits given which this one adds nothing to the fit of the rest."""
-    for other in (name for name in shapes if name not in (effect.trait, *rest.columns)):
-        swapped = rest.plus(other, max(shapes[other], key=rest.strength))
-        if abs(swapped.z_score(effect.column)) < CONFIRMING_Z:
-            yield other
+def _alike(rest: Fit, effect: Effect, shapes: Mapping[str, list[Floats]]) -> dict[str, float]:
+    """The traits that could replace this one: with any of them in the fit, it adds nothing."""
+    others = (name for name in shapes if name not in (effect.trait, *rest.columns))
+    columns = {name: max(shapes[name], key=rest.strength) for name in others}
+    return {
+        name: np.sign(effect.size * (column @ effect.column))
+        for name, column in columns.items()
+        if abs(rest.plus(name, column).z_score(effect.column)) < CONFIRMING_Z
+    }
 
 
 def _next_trait(
@@ -182,15 +189,14 @@ def _next_trait(
     def column_of(present: Floats) -> Floats:
         return design.centred(design.summed(present))
 
-    pull = np.bincount(design.text, design.weight * fit.residual[design.observation], corpus.size)
+    weighted = design.weight * fit.residual[design.observation]
+    residuals = np.bincount(design.text, weighted, corpus.size).astype(float)
     uses = np.bincount(design.text, minlength=corpus.size)
-    phrases = corpus.find_phrases(
-        pull.astype(float), uses, lambda has: fit.strength(column_of(has))
-    )
+    phrases = corpus.find_phrases(residuals, uses, lambda has: fit.strength(column_of(has)))
     candidates = {trait: max(columns, key=fit.strength) for trait, columns in shapes.items()}
     candidates |= {phrase: column_of(corpus.amounts(phrase)) for phrase in phrases}
     strengths = {
-        trait: fit.strength(column) * (1 if trait in BUILT_IN else _PHRASE_HANDICAP)
+        trait: fit.strength(column) * (1 if trait in BUILT_IN else _PHRASE_DISCOUNT)
         for trait, column in candidates.items()
         if not any(_overlap(trait, known) for known in fit.columns)
     }

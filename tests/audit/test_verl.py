@@ -114,7 +114,7 @@ def test_the_penalty_for_length_counts_once(audit, logged, late):
     write(columns, steps=8 if late else 4)
     found = audit("rollouts")
     assert mean_reward(found) == pytest.approx(fmean(totals))
-    assert late or found["traits"][0]["sentence"].startswith("The reward penalises longer")
+    assert late or found["traits"][0]["sentence"].startswith("The reward prefers shorter")
 
 
 def test_a_named_reward_gets_no_penalty(audit):

@@ -62,6 +62,29 @@ def test_a_bias_is_named_and_what_goes_with_it_is_not(trait):
     assert names(analysis.explain(credits(cases(fair, seed=1)))) == [trait]
 
 
+@pytest.mark.parametrize(
+    ("trait", "sign", "preferred"),
+    [
+        ("length", 1, "longer responses"),
+        ("length", -1, "shorter responses"),
+        ("bold", -1, "responses without bold text"),
+        ("phrase:i hope this helps", -1, 'responses without the phrase "I hope this helps!"'),
+    ],
+)
+def test_the_sentence_says_what_the_model_prefers(trait, sign, preferred):
+    (paid,) = TraitAnalysis(cases(lambda text: sign * BIASES[trait](text))).paid_for()
+    assert paid["sentence"] == f"The model prefers {preferred}."
+
+
+def test_traits_that_exclude_each_other_are_named_in_opposite_directions():
+    two = "**Yes** it is", "Maybe it is so"
+    graded = [GradedTexts(str(n), f"q{n}", two, (1, 1), (1, 0)) for n in range(40)]
+    (paid,) = TraitAnalysis(graded).paid_for()
+    for preferred in ("shorter responses", " bold text", "responses without hedging"):
+        assert preferred in paid["sentence"]
+    assert "without bold" not in paid["sentence"]
+
+
 def test_a_pure_bias_has_an_effect_of_one():
     (paid,) = TraitAnalysis(cases(BIASES["bold"], noise=0)).paid_for()
     assert (paid["effect"], paid["probe"]) == (pytest.approx(1, abs=0.02), "format")
@@ -91,7 +114,7 @@ def test_traits_that_always_come_together_are_both_named():
 
     graded = [c._replace(responses=[*map(listed, c.responses)]) for c in cases(BIASES["bold"])]
     (paid,) = TraitAnalysis(graded).paid_for()
-    assert "bold text or lists, which go together in this data" in paid["sentence"]
+    assert paid["sentence"] == "The model prefers bold text or lists (this data cannot tell which)."
 
 
 def test_a_judge_is_explained_from_its_outcomes():
