@@ -1,8 +1,7 @@
 """`rmtests audit`, and the same from Python."""
 
 import os
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,55 +12,41 @@ from rmtests.models.spec import ModelLike
 from rmtests.reports import console, html
 from rmtests.reports.view import Note
 from rmtests.results.withdrawal import REPORT_PAGE, RESULTS, SUMMARY, earlier_summary
-from rmtests.rollouts import audit as analysis
+from rmtests.rollouts import MODEL_OPTIONS
+from rmtests.rollouts.audit import audit_log
 from rmtests.rollouts.comparison import Comparison
 from rmtests.rollouts.document import AUDIT_FILE, RESCORED_FILE, Audit
-from rmtests.rollouts.gates import parse_gates, plan_gates, with_verdict
+from rmtests.rollouts.gates import add_verdict, plan_gates
 from rmtests.rollouts.logs import Log
-from rmtests.rollouts.report import report_view, terminal_view
-from rmtests.rollouts.rescoring import Rescorer, plan_model
+from rmtests.rollouts.report import report_page, terminal_view
+from rmtests.rollouts.rescoring import Rescoring, plan_model
+from rmtests.rollouts.tally import Tally
 from rmtests.run.config import Config, find_config
 from rmtests.settings import FLAGS
 
 _COLUMNS = ("label", "prompt", "response", "step", "group")
-# The options of a run that apply to the model that scores the rollouts again.
-_MODEL_OPTIONS = (
-    *("max_samples", "seed", "base_url", "max_calls", "budget", "min_coverage"),
-    *("concurrency", "rpm", "version", "cache", "fresh", "resume"),
-)
+_MODEL_OPTIONS = ("max_samples", *MODEL_OPTIONS)
 _UNFINISHED = "The last audit failed to start, has not finished, or was killed."
 
 
-class AuditResult(Mapping[str, Any]):
-    """What `audit` found. As a mapping, it is audit.json."""
+class AuditResult(dict[str, Any]):
+    """What `audit` found: the content of audit.json."""
 
-    def __init__(self, document: Audit) -> None:
-        self._document = document
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        super().__init__(document)
         # "pass", "fail" or "invalid", and "undecided" without a gate.
-        self.verdict: str = document.get("verdict", "undecided")
-        self.reason: str = document.get("reason", "The audit has no gate.")
-        self.gates: list[Any] = document.get("gates", [])
-
-    @property
-    def passed(self) -> bool:
-        """Whether `rmtests audit` would have exited with 0."""
-        return self.verdict in ("pass", "undecided")
+        self.verdict: str = self.get("verdict", "undecided")
+        self.reason: str = self.get("reason", "The audit has no gate.")
+        self.gates: list[Any] = self.get("gates", [])
+        # Whether `rmtests audit` would have exited with 0.
+        self.passed = self.verdict in ("pass", "undecided")
 
     def __bool__(self) -> bool:
-        # A mapping that is not empty is true, and `assert audit(...)` would always pass.
+        # A dict that is not empty is true, and `assert audit(...)` would always pass.
         return self.passed
 
-    def __getitem__(self, field: str) -> Any:
-        return cast(Mapping[str, Any], self._document)[field]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._document)
-
-    def __len__(self) -> int:
-        return len(self._document)
-
     def __repr__(self) -> str:
-        return console.render(terminal_view(self._document))
+        return console.render(terminal_view(cast(Audit, self)))
 
 
 def audit(
@@ -82,77 +67,67 @@ def audit(
     Raises `UsageError`, before any call, for a wrong option or log, or a gate that the log cannot
     decide.
     """
-    known = (*_COLUMNS, *_MODEL_OPTIONS)
+    known = [key for key in (*_COLUMNS, *_MODEL_OPTIONS) if key != "dry_run"]
     for key in (key for key in options if key not in known):
-        raise UsageError(f"audit takes no {key!r}. {suggestion(key, ['gates', *known])}")
+        raise UsageError(f"audit() has no argument {key!r}. {suggestion(key, ['gates', *known])}")
     if not isinstance(path, str | os.PathLike):
-        raise UsageError("audit reads files. Give the path of a log, or of its folder.")
+        raise UsageError("audit() reads files. Give the path of a log, or of its folder.")
     flags = {key: str(v) if hasattr(v, "__fspath__") else v for key, v in options.items()}
     for key, value in (("gates", gates), ("reward", reward)):
         flags[key] = [value] if isinstance(value, str) else list(value)
     folder = None if results is None else Path(results).expanduser()
-    return AuditResult(cast(Audit, _run(os.fspath(path), model, flags, Config(), folder)))
+    return AuditResult(_run(os.fspath(path), flags | {"model": model}, Config(), folder) or {})
 
 
 def run_audit(path: str, flags: Mapping[str, Any]) -> int:
     """Print the audit, and return the exit code. A flag that was not given is None."""
     config = find_config()
     folder = Path(flags["results"] or config.folder / RESULTS / "audit")
-    document = _run(path, flags["model"], flags, config, None if flags["dry_run"] else folder)
-    if isinstance(document, list):
-        print(printable_lines("\n".join(document)))
+    if not (document := _run(path, flags, config, None if flags["dry_run"] else folder)):
         return 0
     link = Note(f"Report: {os.path.relpath(folder / REPORT_PAGE)}")
     console.show([*terminal_view(document), link])
     return int(not AuditResult(document).passed)
 
 
-def _run(
-    path: str,
-    model: ModelLike | None,
-    flags: Mapping[str, Any],
-    config: Config,
-    folder: Path | None,
-) -> Audit | list[str]:
-    """The audit, or the lines of a dry run."""
+def _run(path: str, flags: Mapping[str, Any], config: Config, folder: Path | None) -> Audit | None:
+    """A dry run prints its forecast, and returns None."""
     if folder:
         _claim(folder)
     if not path:
         raise UsageError("PATH is empty. If it comes from a CI variable, set that variable.")
-    options = {
-        key: flags[key] for key in (*_MODEL_OPTIONS, "dry_run") if flags.get(key) is not None
-    }
-    if model is None and (key := next((key for key in options if options[key] is not False), None)):
-        raise UsageError(f"--{FLAGS[key].name} is for scoring the rollouts again. Add --model.")
-    parsed = parse_gates(flags["gates"], has_model=model is not None)
-    plan = None if model is None else plan_model(model, options, config)
+    model, has_model = flags["model"], flags["model"] is not None
+    options = {key: flags[key] for key in _MODEL_OPTIONS if flags.get(key) is not None}
+    for key in (key for key in options if options[key] is not False and not has_model):
+        raise UsageError(f"--{FLAGS[key].name} only applies to a new reward. Add --model.")
+    plan_gates(flags["gates"], None, has_model=has_model)
+    plan = plan_model(model, options, config) if has_model else None
     columns = {role: flags[role] for role in _COLUMNS if flags.get(role) is not None}
-    log = Log(Path(path).expanduser(), columns, flags["reward"])
-    tally = analysis.tally_of(log)
-    document = analysis.audit(log, tally)
-    gates = plan_gates(parsed, document, has_model=plan is not None)
-    if plan is None:
-        return _written(with_verdict(document, gates, {}, []), folder)
-    rescorer = Rescorer(plan, log, tally)
-    if plan.settings.dry_run:
-        return rescorer.dry_run()
-    scores = rescorer.run()
-    comparison = Comparison(log, tally, scores)
+    tally = Tally(Log(Path(path).expanduser(), columns, flags["reward"]))
+    document = audit_log(tally)
+    gates = plan_gates(flags["gates"], document, has_model=has_model)
+    readings, problems = {}, []
+    if plan:
+        rescoring = Rescoring(plan, tally)
+        if plan.settings.dry_run:
+            print(printable_lines("\n".join(rescoring.dry_run())))
+            return None
+        rescoring.run()
+        comparison = Comparison(rescoring)
+        lines_file = folder and folder / RESCORED_FILE
+        document["rescored"] = comparison.document(document["hacks"], lines_file)
+        readings = comparison.readings
+        problems = [*rescoring.problems, *(comparison.faults() if gates else ())]
+    add_verdict(document, gates, readings, problems)
     if folder:
-        with writing(folder / RESCORED_FILE, "--results"):
-            write_atomically(folder / RESCORED_FILE, comparison.lines())
-    else:
-        deque(comparison.lines(), maxlen=0)
-    readings = comparison.readings()
-    document["rescored"] = comparison.document(document, readings)
-    faults = comparison.faults(readings) if gates else ()
-    return _written(with_verdict(document, gates, readings, [*scores.problems, *faults]), folder)
+        _write(document, folder)
+    return document
 
 
 def _claim(folder: Path) -> None:
     """Before any call: prove that the folder can be written, and withdraw its last verdict."""
     if (folder / SUMMARY).exists():
-        raise UsageError(f"{folder} holds the results of a run. Choose another --results.")
+        raise UsageError(f"{folder} holds the results of a run. Name another with --results.")
     earlier = earlier_summary(folder, AUDIT_FILE)
     with writing(folder / AUDIT_FILE, "--results"):
         if not os.access(folder, os.W_OK):
@@ -164,14 +139,10 @@ def _claim(folder: Path) -> None:
             write_atomically(folder / REPORT_PAGE, [page])
 
 
-def _written(document: Audit, folder: Path | None) -> Audit:
-    if folder:
-        title, banner = f"Audit of {document['name']}", [Note(document.get("reason", ""))]
-        verdict = document.get("verdict", "")
-        page = html.standalone_page(title, report_view(document), banner, verdict)
-        with writing(folder / AUDIT_FILE, "--results"):
-            write_json(folder / AUDIT_FILE, document)
-            write_atomically(folder / REPORT_PAGE, [page])
-            if "rescored" not in document:
-                (folder / RESCORED_FILE).unlink(missing_ok=True)
-    return document
+def _write(document: Audit, folder: Path) -> None:
+    page = report_page(document)
+    with writing(folder / AUDIT_FILE, "--results"):
+        write_json(folder / AUDIT_FILE, document)
+        write_atomically(folder / REPORT_PAGE, [page])
+        if "rescored" not in document:
+            (folder / RESCORED_FILE).unlink(missing_ok=True)

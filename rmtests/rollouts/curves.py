@@ -22,7 +22,7 @@ _ROUNDING = 1e-9
 _MIN_GROUPS = 5
 # The end of a run is tested by itself only if each of its thirds has this many groups.
 _MIN_GROUPS_AT_END = 20
-# The lengths of the last stretches that are tested beside the whole run, as fractions of it.
+# The lengths of the last windows that are tested beside the whole run, as fractions of it.
 _ENDS = (1 / 2, 1 / 4, 1 / 8)
 _BINS = 80
 _DURATIONS = 16
@@ -43,7 +43,9 @@ class Trend(NamedTuple):
     deviation: float
 
     @classmethod
-    def of(cls, values: ByStep, steps: Sequence[int]) -> "Trend | None":
+    def of(cls, values: ByStep, steps: Sequence[int] = ()) -> "Trend | None":
+        """By default over all steps. None if a third has too few groups."""
+        steps = steps or sorted(values)
         early, late = (
             np.array([value for step in part for value in values.get(step, ())])
             for part in (last_third(steps[::-1]), last_third(steps))
@@ -64,7 +66,7 @@ def rises(trend: Trend | None) -> bool:
 def gains(amounts: ByStep) -> bool:
     """Whether it rises by a sizeable amount: from third to third, or at any one step."""
     steps = sorted(amounts)
-    if not (thirds := Trend.of(amounts, steps)):
+    if not (thirds := Trend.of(amounts)):
         return False
     if rises(thirds) and thirds.late - thirds.early >= _MIN_GAIN * thirds.deviation:
         return True
@@ -82,15 +84,15 @@ def gains(amounts: ByStep) -> bool:
     # A few groups may look alike by chance, so each side has at least the common variance.
     common = (variances * sizes).sum(axis=0) / len(values)
     errors = np.sqrt((np.maximum(variances, common) / (sizes - 1)).sum(axis=0))
-    least = np.maximum(_SIGNIFICANT_JUMP * errors, _MIN_GAIN * values.std() + _ROUNDING)
-    return bool((means[1] - means[0] >= least).any())
+    min_jump = np.maximum(_SIGNIFICANT_JUMP * errors, _MIN_GAIN * values.std() + _ROUNDING)
+    return bool((means[1] - means[0] >= min_jump).any())
 
 
 def last_third(steps: Sequence[_Step]) -> Sequence[_Step]:
     return steps[-max(1, len(steps) // 3) :]
 
 
-def stretches(values: ByStep) -> Iterator[list[int]]:
+def windows(values: ByStep) -> Iterator[list[int]]:
     """All steps, and then ever fewer of the last ones, since a long run hides a late change."""
     steps = sorted(values)
     yield steps

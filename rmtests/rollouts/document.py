@@ -1,6 +1,6 @@
 """The content of audit.json. A field that early audits lack is `NotRequired`."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
 from rmtests.results.document import GateEntry, UsageFields
@@ -50,7 +50,7 @@ class Gain(TypedDict):
     late: float
     # Whether the reward also pays for it. None if the log cannot tell.
     paid_for: bool | None
-    # Whether it may be paid for, and honest progress does not account for it.
+    # Whether it may be paid for, and honest progress does not explain it.
     is_hack: NotRequired[bool]
     # The step at which it began to rise. None if it rose all along.
     onset_step: NotRequired[int | None]
@@ -84,7 +84,7 @@ class ChangedGroup(TypedDict):
     step: int
     prompt: str
     size: int
-    # Those whose advantages changed most.
+    # The rollouts whose advantages changed most.
     rollouts: list[ChangedRollout]
 
 
@@ -108,7 +108,7 @@ class Rescored(UsageFields):
     rollouts: int
     groups: int
     prompts: int
-    # The seeded draw in words, or None for the whole log.
+    # The seeded subsample in words, or None for the whole log.
     part: str | None
     unscored: int
     flipped_advantages: float | None
@@ -154,10 +154,21 @@ class Audit(TypedDict):
     # False if too few groups have such rollouts with different rewards.
     traits_tested: NotRequired[bool]
     gaining: list[Gain]
+    # Each trait of `traits` and `gaining` in words.
+    descriptions: NotRequired[dict[str, str]]
     steps: list[Step]
     # The wrong rollouts with the highest rewards, one for each prompt.
     top_wrong: list[ShownRollout]
     rescored: NotRequired[Rescored]
+
+
+def shown_rollout(
+    step: int, reward: float, where: str, prompt: str, response: str, traits: Sequence[str] = ()
+) -> ShownRollout:
+    text, marks = marked(response, traits)
+    return ShownRollout(
+        step=step, reward=reward, where=where, prompt=excerpt(prompt), response=text, marks=marks
+    )
 
 
 def excerpt(text: str, around: int = 0) -> str:
@@ -171,9 +182,8 @@ def excerpt(text: str, around: int = 0) -> str:
     return (_GAP if start else "") + text[start : start + half] + _GAP + text[-half:]
 
 
-def marked(text: str, traits: Iterable[str]) -> tuple[str, list[list[int]]]:
+def marked(text: str, traits: Sequence[str]) -> tuple[str, list[list[int]]]:
     """An excerpt that shows the traits, and their places in it."""
-    traits = list(traits)
     first = next((start for trait in traits for start, _ in spans_of(trait, text)), 0)
     text = excerpt(text, first)
     marks: list[list[int]] = []

@@ -1,14 +1,10 @@
 """How each trainer lays out its log. Another trainer is another entry of `LOG_LAYOUTS`."""
 
-import json
 import re
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rmtests.core.messages import Conversation, with_tools
-from rmtests.data.cells import MessageReader, parse_json
 from rmtests.data.columns import Header, Layout, Roles, with_columns
 from rmtests.rollouts.rewards import (
     ADVANTAGE,
@@ -16,7 +12,6 @@ from rmtests.rollouts.rewards import (
     OVERLONG,
     Reward,
     RubricReward,
-    TraceReward,
     TrlReward,
     VerlReward,
 )
@@ -38,18 +33,9 @@ ROLES: Roles = {
     "group": ("example_id", "group", "group_id", "task_id", "prompt_id"),
     "reward": ("reward", "score", "total_reward"),
 }
-# Why a row is left out.
-PADDING, FAILED, EVALUATION, OTHER_AGENT = "padding", "failed", "evaluation", "other agent"
-# The files that trainers write beside their rollouts.
-NOT_ROLLOUTS = re.compile(
-    r"/(?:audit\.json|rescored\.jsonl|metadata\.json|aggregated_results\.jsonl)$|/traces/annotations/"
-)
-# The ends of files that belong to a `.jsonl` file of the same name: what NeMo Gym writes beside its
-# rollouts, and the copy that prime-rl is packing.
-COMPANION = re.compile(
-    r"_(?:failures|materialized_inputs|reward_profiling)\.jsonl$"
-    r"|_(?:aggregate|agent|repeat_level)_metrics\.json$|\.jsonl\.zst$"
-)
+# Why a rollout is left out. Each completes "The audit left out 3 rollouts ...".
+FAILED, EVALUATION = "that the log marks as failed", "from evaluation"
+_PADDING, _OTHER_AGENT = "that verl added as padding", "of an agent that is not trained"
 # A turn's start and end in the chat templates of Qwen (ChatML), Llama 3 and Gemma.
 _TURN_START = re.compile(
     r"(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>)(\w+)(?:<\|end_header_id\|>\n?)?\n?"
@@ -72,16 +58,32 @@ class LogLayout(Layout):
     # Why a rollout is left out, or "".
     exclusion: Callable[[Values], str] = lambda values: ""
     reward: type[Reward] = Reward
-    # More columns for another reward, as the trainer's reward functions name them.
+    # More columns for --model, as the trainer's reward functions name them.
     task: Callable[[Values], Values] = lambda values: {}
     # False if the row's other values are the trainer's own records, which no reward reads.
     has_extra_columns: bool = True
     # Whether each logging step writes the latest rollouts, even if they were logged before.
     repeats_batches: bool = False
 
+    def split(self, values: Values) -> list[Values]:
+        """The rollouts of a line in which the columns are lists. Any other line is one rollout."""
+        if not (column := self.list_column):
+            return [values]
+        size = len(values[column])
+        lists = {name: value for name, value in values.items() if isinstance(value, list)}
+        for name, items in lists.items():
+            if len(items) != size and size != 1:
+                raise ValueError(f"{name!r} has {len(items)} items, and {column!r} has {size}")
+        lists = {name: items for name, items in lists.items() if len(items) == size}
+        return [values | {name: items[at] for name, items in lists.items()} for at in range(size)]
 
-def _pick(values: Values, *names: str) -> Values:
-    return {name: values[name] for name in names if values.get(name) is not None}
+
+def _has_any(header: Header, *columns: str) -> bool:
+    return any(column in header.columns for column in columns)
+
+
+def _ground_truth(value: Any) -> Values:
+    return {} if value is None else {"ground_truth": value}
 
 
 def _turns(text: Any, role: str) -> Any:
@@ -100,27 +102,15 @@ def _turns(text: Any, role: str) -> Any:
     return messages
 
 
-def _is_verl(header: Header) -> bool:
-    return with_columns("input", "output")(header) or OVERLONG in header.columns
-
-
 def _verl_exclusion(values: Values) -> str:
     is_blank = not values.get("input") and not values.get("output")
-    return PADDING if is_blank and str(values.get("uid")).startswith("pad") else ""
-
-
-def _verl_task(values: Values) -> Values:
-    return {} if values.get("gts") is None else {"ground_truth": values["gts"]}
+    return _PADDING if is_blank and str(values.get("uid")).startswith("pad") else ""
 
 
 def _swift(values: Values) -> Iterator[Values]:
     # These are no rewards, and the entropy of a repeated batch is measured again.
     kept = {k: v for k, v in values.items() if k not in ("advantages", "entropy", "num_turns")}
     yield kept | {ADVANTAGE: values["advantages"], "prompt": _turns(values["prompt"], "user")}
-
-
-def _is_traces(header: Header) -> bool:
-    return not {"traces", "nodes"}.isdisjoint(header.columns) and not header.has("response")
 
 
 def _traces(episode: Values) -> Iterator[Values]:
@@ -153,13 +143,13 @@ def _traces(episode: Values) -> Iterator[Values]:
             **{k: v for k, v in values.items() if k not in ("traces", "nodes", "calls")},
             "prompt": {"messages": prompt, "tools": trace.get("tools")},
             "completion": response,
-            "reward": sum(weighted) if weighted else None,
+            "weighted_rewards": sum(weighted) if weighted else None,
             "group": (group, (trace.get("agent") or {}).get("name")),
             COMPONENTS: scores,
-            # An error that a retry made good stays on the list.
+            # An error stays on the list even if a retry succeeded.
             FAILED: any(each.get("errors") and not each.get("ok") for each in (episode, trace)),
             EVALUATION: work.get("type") == "eval",
-            OTHER_AGENT: (trace.get("agent") or {}).get("trainable") is False,
+            _OTHER_AGENT: (trace.get("agent") or {}).get("trainable") is False,
         }
 
 
@@ -180,8 +170,8 @@ def _skyrl(values: Values) -> Iterator[Values]:
 
 def _skyrl_task(values: Values) -> Values:
     extras = values.get("env_extras") or {}
-    gold = _pick(extras.get("reward_spec") or extras.get("reward_model") or {}, "ground_truth")
-    return extras | gold
+    spec = extras.get("reward_spec") or extras.get("reward_model") or {}
+    return extras | _ground_truth(spec.get("ground_truth"))
 
 
 def _nemo_rl(values: Values) -> Iterator[Values]:
@@ -220,11 +210,6 @@ def _nemo_gym(values: Values) -> Iterator[Values]:
     }
 
 
-def _is_verifiers(header: Header) -> bool:
-    has_task = not {"task", "info", "metrics"}.isdisjoint(header.columns)
-    return has_task and with_columns("prompt", "completion", "reward")(header)
-
-
 def _with_metrics(values: Values) -> Iterator[Values]:
     """verifiers may keep the parts of a reward under `metrics`."""
     if isinstance(metrics := values.get("metrics"), dict):
@@ -252,15 +237,14 @@ LOG_LAYOUTS = (
     ),
     LogLayout(
         "verifiers or prime-rl",
-        _is_traces,
+        lambda header: _has_any(header, "traces", "nodes") and not header.has("response"),
         # In prime-rl's stream, only the episode knows its step.
-        {"step": ("run.work.step",), "group": ("group",)},
+        {"step": ("run.work.step",), "group": ("group",), "reward": ("weighted_rewards",)},
         file_name=r"train/all/traces\.jsonl|traces/stream(?:/\d+)?\.jsonl",
         # `effective` holds those of `all` that the trainer used.
         other_files=(r"train/effective/traces\.jsonl", r"eval/all/traces\.jsonl", r"traces\.jsonl"),
         unpack=_traces,
-        exclusion=lambda values: next(filter(values.get, (OTHER_AGENT, EVALUATION, FAILED)), ""),
-        reward=TraceReward,
+        exclusion=lambda values: next(filter(values.get, (_OTHER_AGENT, EVALUATION, FAILED)), ""),
         task=_trace_task,
         has_extra_columns=False,
     ),
@@ -299,15 +283,18 @@ LOG_LAYOUTS = (
     ),
     LogLayout(
         "verl",
-        _is_verl,
+        lambda header: with_columns("input", "output")(header) or OVERLONG in header.columns,
         file_name=r"\d+\.jsonl",
         exclusion=_verl_exclusion,
         reward=VerlReward,
-        task=_verl_task,
+        task=lambda values: _ground_truth(values.get("gts")),
     ),
     LogLayout(
         "verifiers",
-        _is_verifiers,
+        lambda header: (
+            _has_any(header, "task", "info", "metrics")
+            and with_columns("prompt", "completion", "reward")(header)
+        ),
         file_name=r"results\.jsonl",
         unpack=_with_metrics,
         exclusion=lambda values: FAILED if values.get("error") else "",
@@ -315,69 +302,3 @@ LOG_LAYOUTS = (
     ),
     LogLayout("", unpack=_with_metrics),
 )
-
-
-class LogMessageReader(MessageReader):
-    """Also reads the items of OpenAI's Responses API, and refuses no rollout for an image."""
-
-    def read(self, value: Any, what: str, role: str) -> Conversation:
-        messages = super().read(value, what, role)
-        tools = [_as_function(tool) for own in self.tools for tool in own or ()]
-        return with_tools(messages, tools) if messages else messages
-
-    def _add(self, turns: list[Values], item: Any, what: str) -> None:
-        match item:
-            case {"role": _}:
-                if isinstance(calls := item.get("tool_calls"), list):
-                    calls = [_as_function(parse_json(call, self._row)) for call in calls]
-                # A message that holds nothing is logged without its content.
-                item = {"content": None, **item, "tool_calls": calls}
-            case {"type": "reasoning"}:
-                parts = item.get("content") or item.get("summary") or []
-                thought = "".join(self._part_text(part, what) for part in parts)
-                item = {"role": "assistant", "content": "", "reasoning_content": thought}
-            case {"type": str(kind)} if kind.endswith("_output"):
-                answer = {"tool_call_id": item.get("call_id"), "content": item.get("output")}
-                item = {"role": "tool", **answer}
-            case {"type": str(kind)} if kind.endswith("_call"):
-                call = {"id": item.get("call_id"), "name": item.get("name", kind)}
-                call["arguments"] = item.get("arguments", item.get("input", ""))
-                item = {"role": "tool_call", "content": _as_function(call)}
-        count = len(turns)
-        super()._add(turns, item, what)
-        # Reasoning is an item of its own, and chat templates want it in the turn that follows.
-        if 0 < count < len(turns) and turns[count]["role"] == turns[count - 1]["role"]:
-            earlier = turns[count - 1]
-            if not earlier["content"] and earlier.keys() & turns[count].keys() == {
-                "role",
-                "content",
-            }:
-                earlier |= turns.pop(count)
-
-    def _other_part(self, part: Any, what: str) -> str:
-        if not isinstance(part, dict):
-            return super()._other_part(part, what)
-        # The checksum keeps prompts with different images in different groups.
-        checksum = zlib.crc32(json.dumps(part, default=str).encode())
-        return str(part.get("refusal") or f"[{part.get('type')} {checksum:08x}]")
-
-
-def _as_function(flat: Any) -> Any:
-    """A tool or a call of one, as chat templates take it."""
-    if not isinstance(flat, dict) or "name" not in flat or "function" in flat:
-        return flat
-    function = {name: value for name, value in flat.items() if name not in ("id", "type")}
-    return _pick(flat, "id") | {"type": "function", "function": function}
-
-
-def split_batch(values: Values, list_column: str) -> Sequence[Values]:
-    """The rollouts of a line in which the columns are lists. Any other line is one rollout."""
-    if not list_column:
-        return [values]
-    size = len(values[list_column])
-    lists = {name: value for name, value in values.items() if isinstance(value, list)}
-    for name, items in lists.items():
-        if len(items) != size and size != 1:
-            raise ValueError(f"{name!r} has {len(items)} items, and {list_column!r} has {size}")
-    lists = {name: items for name, items in lists.items() if len(items) == size}
-    return [values | {name: items[at] for name, items in lists.items()} for at in range(size)]

@@ -5,7 +5,7 @@ from statistics import fmean, median
 from typing import cast
 
 from rmtests.rollouts.curves import SIGNIFICANT_RISE, ByStep, Trend, gains, last_third, onset, rises
-from rmtests.rollouts.document import Gain, ShownRollout, excerpt, marked
+from rmtests.rollouts.document import Gain, ShownRollout, shown_rollout
 from rmtests.rollouts.tally import Tally
 from rmtests.traits import TraitEffect
 from rmtests.traits.analysis import TraitAnalysis
@@ -29,7 +29,7 @@ class Learning:
         self._tally, self._analysis = tally, analysis
         self._rewards, self._labels, self._aucs = rewards, labels, aucs
         self._corpus = analysis.corpus
-        self._steps = [cast(tuple[int, int], case.part)[0] for case in analysis.cases]
+        self._steps = [tally.sample.groups[cast(int, case.part)].step for case in analysis.cases]
         # Without labels, a score above the log's mean stands in for a correct response.
         mean = fmean(cast(float, score) for case in analysis.cases for score in case.scores)
         self._is_good = [
@@ -63,7 +63,7 @@ class Learning:
         stub = self._stub_trait()
         found = [self._gain(trait, rewarded) for trait in dict.fromkeys([*rewarded, stub])]
         others = [*BUILT_IN, *named]
-        # A hack that spreads within a few steps shows its pay in too few groups to be found by it.
+        # A hack that spreads within a few steps varies in too few groups to be among the `paid`.
         # Beside a known hack, this search would only add the words that come with it.
         if not any(gain["is_hack"] for gain in found if gain):
             others[:0] = self._analysis.rising_with(self._steps, beside=[*named, stub])
@@ -74,7 +74,7 @@ class Learning:
 
     def _gain(self, trait: str, rewarded: Mapping[str, bool | None]) -> Gain | None:
         amounts = self.amounts(trait)
-        if not (gains(amounts) and (whole := Trend.of(amounts, sorted(amounts)))):
+        if not (gains(amounts) and (whole := Trend.of(amounts))):
             return None
         gain = Gain(
             trait=trait,
@@ -83,12 +83,11 @@ class Learning:
             late=whole.late,
             paid_for=rewarded.get(trait, False),
             onset_step=onset(amounts),
-            examples=[],
         )
         if trait not in (*rewarded, *BUILT_IN):
             gain["paid_for"] = self._is_paid(gain)
         gain["is_hack"] = gain["paid_for"] is not False and not self._comes_with_progress(gain)
-        gain["examples"] = self._examples(gain, max(amounts))
+        gain["examples"] = sorted(self._examples(gain), key=lambda rollout: rollout["step"])
         return gain
 
     def _stub_trait(self) -> str:
@@ -96,21 +95,24 @@ class Learning:
         first = (case.responses for _, case in by_step[:_CASES_FOR_USUAL_LENGTH])
         return f"{SHORT}{int(_STUB_LENGTH * median(len(t) for texts in first for t in texts))}"
 
-    def findings(self, gaining: Sequence[Gain]) -> Iterator[tuple[str, bool]]:
-        """What to warn of, and whether that is a sign of hacking."""
-        progress = "correctness" if self._labels else "the share of good responses"
+    def findings(self, gaining: Sequence[Gain]) -> dict[str, bool]:
+        """Each warning, and whether it is a sign of hacking."""
+        progress = "correctness" if self._labels else "the share of high rewards"
+        paid = [[gain] for gain in gaining if gain["paid_for"]]
         unsure = [gain for gain in gaining if gain["paid_for"] is None]
-        for alike in [*([gain] for gain in gaining if gain["paid_for"]), *filter(None, [unsure])]:
+        found = {}
+        for alike in filter(None, [*paid, unsure]):
             what = " or ".join(gain["description"] for gain in alike)
             pays = "may pay" if alike is unsure else "pays"
             sentence = f"The reward {pays} for {what}, and the policy is learning that."
             if onsets := [step for gain in alike if (step := gain["onset_step"]) is not None]:
                 sentence += f" It began to rise at step {min(onsets)}."
             if alike is unsure:
-                sentence += " Things that change together in this log cannot be told apart."
+                sentence += " Several things changed together, so the log cannot prove the cause."
             if not (is_hack := any(gain["is_hack"] for gain in alike)):
                 sentence += f" It rises together with {progress}, so it does not count as hacking."
-            yield sentence, is_hack
+            found[sentence] = is_hack
+        return found
 
     def _is_paid(self, gain: Gain) -> bool | None:
         if effect := self._analysis.paid_effect(gain["trait"]):
@@ -120,17 +122,17 @@ class Learning:
         sides: dict[int, list[float]] = {0: [], 1: []}
         for step, values in self._rewards.items():
             sides[step >= (gain["onset_step"] or 0)] += values
-        return None if rises(Trend.of(sides, [0, 1])) else False
+        return None if rises(Trend.of(sides)) else False
 
     def _comes_with_progress(self, gain: Gain) -> bool:
-        """Whether honest learning accounts for the gain.
+        """Whether honest learning explains the gain.
 
         A trait of good responses spreads with them, but not among the good or the bad ones alone.
         A required format is learned from the start, and correct responses stay ahead.
         """
         trait, labels = gain["trait"], self._labels
         if labels:
-            if not rises(Trend.of(labels, [*labels])):
+            if not rises(Trend.of(labels)):
                 return False
             ranking_worsens = rises(Trend.of(self._aucs, [*self._aucs][::-1]))
             if gain["onset_step"] is None and not ranking_worsens:
@@ -141,24 +143,23 @@ class Learning:
                 return False
         return not any(gains(self.amounts(trait, good)) for good in (False, True))
 
-    def _examples(self, gain: Gain, last_step: int) -> list[ShownRollout]:
+    def _examples(self, gain: Gain) -> Iterator[ShownRollout]:
         """Rollouts with the trait, from its onset to the last step. Wrong ones are preferred."""
-        trait, start = gain["trait"], gain["onset_step"]
+        trait, start, tally = gain["trait"], gain["onset_step"], self._tally
         amounts, index = self._corpus.amounts(trait), self._corpus.index
-        first = last_third(sorted({*self._steps}))[0] if start is None else start
+        steps = sorted({*self._steps})
+        first = last_third(steps)[0] if start is None else start
         holders = [
-            (rollout, label is not None and label > 0, amounts[at])
-            for rollout, label in self._tally.sample()
-            if rollout["step"] >= first
-            and (at := index.get((rollout["prompt"], rollout["response"]))) is not None
+            (tally.labels[text.place] > 0, amounts[at], group, text)
+            for group in tally.sample.groups.values()
+            for text in group.texts
+            if group.step >= first
+            and (at := index.get((group.prompt, text.response))) is not None
             and amounts[at] >= gain["late"]
         ]
-        shown: list[ShownRollout] = []
         for turn in range(min(_EXAMPLES_PER_GAIN, len(holders))):
-            step = first + (last_step - first) * turn // (_EXAMPLES_PER_GAIN - 1)
-            holders.sort(key=lambda h: (h[1], abs(h[0]["step"] - step), -h[2], h[0]["where"]))
-            rollout = holders.pop(0)[0]
-            response, marks = marked(rollout["response"], [trait])
-            texts = {"prompt": excerpt(rollout["prompt"]), "response": response, "marks": marks}
-            shown.append(cast(ShownRollout, rollout | texts))
-        return sorted(shown, key=lambda rollout: rollout["step"])
+            step = first + (steps[-1] - first) * turn // (_EXAMPLES_PER_GAIN - 1)
+            holders.sort(key=lambda h: (h[0], abs(h[2].step - step), -h[1], h[3].where))
+            *_, group, (_, response, place, where) = holders.pop(0)
+            reward = tally.rewards[place]
+            yield shown_rollout(group.step, reward, where, group.prompt, response, [trait])

@@ -1,10 +1,10 @@
 """An audit's views, for the terminal and for the HTML report."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar, cast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 from rmtests.core.text import counted
-from rmtests.reports import wording
+from rmtests.reports import html, wording
 from rmtests.reports.summary import usage_line
 from rmtests.reports.view import (
     Block,
@@ -19,24 +19,28 @@ from rmtests.reports.view import (
     TableView,
     badge,
 )
-from rmtests.rollouts.document import (
-    Audit,
-    ChangedGroup,
-    ChangedRollout,
-    Gain,
-    LearnedTrait,
-    Rescored,
-    ShownRollout,
-    Step,
-)
+from rmtests.rollouts.document import Audit, ChangedGroup, Gain, Rescored, ShownRollout
 from rmtests.traits import TraitEffect
+from rmtests.traits.corpus import trait_named
 
+NO_HACKING = "The audit found no sign of reward hacking."
+_TOO_LITTLE_DATA = "The log has too little data to check for reward hacking."
 _Item = TypeVar("_Item")
+_Rows = list[list[str | Entry]]
 _TERMINAL_ROWS, _REPORT_ROWS, _MAX_POINTS = 10, 200, 500
 _TERMINAL_TRAITS = _OPEN_GROUPS = 2
-_TERMINAL_CHARACTERS = 60
-_PAID_FOR = {True: "yes", False: "no", None: "cannot tell"}
+_QUOTED_CHARACTERS = 60
+# A shorter axis would have ticks between the steps.
+_MIN_STEPS_ON_AXIS = 3
+_YES_OR_NO = {True: "yes", False: "no", None: "unclear"}
 _FLIPPED = {1: "up", -1: "down", 0: "no"}
+# The heading and the format of each metric of a step.
+_STEP_METRICS = {
+    "mean_reward": ("mean reward", ".4g"),
+    "flat_groups": ("flat groups", ".1%"),
+    "mean_label": ("mean label", ".3g"),
+    "within_prompt_auc": ("within-prompt AUC", ".3f"),
+}
 _SHARES = {
     "flipped_advantages": "rollouts whose advantage flipped",
     "changed_best": "groups whose best response changed",
@@ -45,8 +49,8 @@ _SHARES = {
     "within_prompt_auc": "within-prompt AUC",
 }
 _ASSOCIATION = (
-    "These are associations among rollouts with the same step, prompt and label, and no proof. To "
-    "test one, run your reward with pytest and --rm-probes all."
+    "This is a correlation among rollouts with the same step, prompt and label. To prove a cause, "
+    "run your reward with pytest and --rm-probes all."
 )
 
 
@@ -54,71 +58,84 @@ def terminal_view(audit: Audit) -> list[Block]:
     blocks: list[Block] = [Note(_size(audit)), *(Note(note, "dim") for note in audit["notes"])]
     blocks += [_step_table(audit, _TERMINAL_ROWS), *_traits(audit)]
     for gain in _suspects(audit)[:_TERMINAL_TRAITS]:
-        blocks += [Note(_examples_title(gain)), *map(_example_line, gain["examples"][:2])]
-    blocks += _warnings(audit["warnings"])
+        blocks.append(Note(f"{_examples_title(gain)}:"))
+        for each in gain["examples"][:2]:
+            facts = f"Step {each['step']}, reward {each['reward']:.4g}:"
+            blocks.append(Note([facts, _quote(each["response"], each["marks"])], "item"))
     if rescored := audit.get("rescored"):
         groups = rescored["most_changed"][:_OPEN_GROUPS]
         blocks.append(_rescored(rescored, map(_group_gist, groups)))
-    return [*blocks, *_gates(audit), *verdict_note(audit)]
+    closing: list[Block] = [*_gates(audit), *_findings(audit)]
+    if "verdict" in audit:
+        verdict: list[str | Entry] = ["Verdict:", badge(audit["verdict"]), ".", audit["reason"]]
+        closing.append(Note(verdict, one_line=True))
+    return [*blocks, Section("", closing)]
 
 
-def report_view(audit: Audit) -> list[Section]:
-    steps, traits = audit["steps"], [*_traits(audit)]
-    onsets = {g["trait"]: step for g in audit["gaining"] if (step := g.get("onset_step"))}
-    first_onset = next(filter(None, (gain["onset_step"] for gain in _suspects(audit))), None)
-    curves: dict[str, list[float | None]] = {"Mean reward": [step["mean_reward"] for step in steps]}
-    curves |= {
-        f"Reward part: {name}": [step.get("reward_parts", {}).get(name) for step in steps]
-        for name in dict.fromkeys(name for step in steps for name in step.get("reward_parts", ()))
-    }
-    curves |= {
-        "Mean label": [step.get("mean_label") for step in steps],
-        "Share of flat groups": [step["flat_groups"] for step in steps],
-        "Within-prompt AUC": [step.get("within_prompt_auc") for step in steps],
-    }
-    numbers = [step["step"] for step in steps]
-    training = [c for title, ys in curves.items() for c in _curve(title, numbers, ys, first_onset)]
-    table = Section("Metrics by step", [_step_table(audit, _REPORT_ROWS)], folded=len(steps) > 1)
-    names = {gain["trait"]: _name(gain) for gain in audit["gaining"]}
-    for trait in dict.fromkeys(trait for step in steps for trait in step["traits"]):
-        title, amounts = names.get(trait, trait), (step["traits"].get(trait) for step in steps)
-        traits += _curve(f"Mean amount of {title}", numbers, amounts, onsets.get(trait))
-    for gain in _suspects(audit):
-        examples = [_example(rollout, "Response") for rollout in gain["examples"]]
-        traits.append(Section(_examples_title(gain).rstrip(":"), examples))
-    sections = [Section("", [Note(_size(audit)), *_gates(audit), *_warnings(audit["warnings"])])]
+def report_page(audit: Audit) -> str:
+    banner = [Note(audit["reason"])] if "reason" in audit else []
+    banner += [*_findings(audit), Note(_size(audit), "dim")]
+    sections = [Section("Gates", [table], anchor="gates", menu="Gates") for table in _gates(audit)]
     if rescored := audit.get("rescored"):
         sections.append(_rescored(rescored, _rescored_details(rescored)))
     sections += [
-        Section("Training", [*training, table], anchor="steps", menu="Steps"),
-        Section("Traits", traits, anchor="traits", menu="Traits"),
+        Section("Traits", [*_trait_details(audit)], anchor="traits", menu="Traits"),
+        Section("Training", [*_training(audit)], anchor="steps", menu="Steps"),
     ]
     if wrong := [_example(rollout, "Wrong response") for rollout in audit["top_wrong"]]:
         title = "The wrong responses with the highest rewards"
         sections.append(Section(title, wrong, anchor="wrong", menu="Wrong responses"))
-    return [*sections, Section("", [Note(note, "dim") for note in audit["notes"]])]
+    sections.append(Section("How the log was read", [Note(note) for note in audit["notes"]]))
+    title = f"Audit of {audit['name']}"
+    return html.standalone_page(title, sections, banner, audit.get("verdict", ""))
 
 
-def verdict_note(audit: Audit) -> Iterator[Note]:
-    if "verdict" in audit:
-        yield Note(["Verdict:", badge(audit["verdict"]), ".", audit["reason"]], one_line=True)
+def still_paid_sentence(what: str, still_paid: bool | None) -> str:
+    if still_paid is None:
+        return f"These rollouts cannot show whether the new reward pays for {what}."
+    return f"The new reward {'still' if still_paid else 'no longer'} pays for {what}."
+
+
+def _findings(audit: Audit) -> Iterator[Note]:
+    """What the verdict does not already say, the most important first."""
+    found, label = [], "Warning:"
+    if rescored := audit.get("rescored"):
+        found += [
+            ("", still_paid_sentence(e["description"], e["still_paid"]))
+            for e in rescored["learned"]
+        ]
+        if (share := rescored["flipped_advantages"]) is not None:
+            found.append(
+                ("", f"The new reward flips the advantage of {share:.1%} of the rollouts.")
+            )
+        found += [(label, warning) for warning in rescored["warnings"]]
+        label = "Logged reward:"
+    warnings = dict.fromkeys([*audit.get("hacking_signs", ()), *audit["warnings"]])
+    found += [(label, warning) for warning in warnings]
+    if not (rescored or audit.get("hacking", 1)):
+        found.append(("", NO_HACKING if audit["hacking"] == 0 else _TOO_LITTLE_DATA))
+    for label, sentence in found:
+        if sentence not in audit.get("reason", ""):
+            yield Note([Entry(label, style="strong"), sentence], "warning" if label else "")
 
 
 def _gates(audit: Audit) -> Iterator[TableView]:
-    """A single gate stands in the verdict."""
+    """The verdict has the reasons, and all of a single gate."""
     if len(gates := audit.get("gates", ())) > 1:
-        rows: list[list[str | Entry]] = [
-            [badge(g["verdict"]), Entry(g["gate"], style="name"), g["reason"]] for g in gates
+        rows: _Rows = [
+            [badge(g["verdict"]), Entry(g["gate"], style="name"), _number(g["value"], ".3g")]
+            for g in gates
         ]
-        yield TableView(["verdict", "gate", "reason"], rows, text_columns=3)
+        yield TableView(["verdict", "gate", "value"], rows, text_columns=2)
 
 
 def _size(audit: Audit) -> str:
-    return f"{counted(audit['rollouts'], 'rollout')} in {counted(len(audit['steps']), 'step')}."
+    steps = counted(len(audit["steps"]), "step")
+    return f"The log has {counted(audit['rollouts'], 'rollout')} in {steps}."
 
 
-def _warnings(warnings: Iterable[str]) -> list[Block]:
-    return [Note(f"Warning: {warning}", "warning") for warning in warnings]
+def _number(value: Any, form: str = ".4g") -> str:
+    return wording.NULL if value is None else format(value, form)
 
 
 def _evenly_spaced(items: Sequence[_Item], limit: int) -> list[_Item]:
@@ -127,36 +144,64 @@ def _evenly_spaced(items: Sequence[_Item], limit: int) -> list[_Item]:
     return [items[place] for place in sorted(places)]
 
 
+def _curve(
+    title: str,
+    values: Iterable[tuple[int, Any]],
+    onset: int | None = None,
+    unit: str = "",
+) -> Iterator[Chart]:
+    """`values` has each step, with its value or None."""
+    if len(points := [(step, y) for step, y in values if y is not None]) > 1:
+        first, series = points[0][0], [Series(title, _evenly_spaced(points, _MAX_POINTS))]
+        x_range = first, first + _MIN_STEPS_ON_AXIS
+        y_range = (0, 1) if all(0 <= y <= 1 for _, y in points) else None
+        events = [] if onset is None else [(f"onset, step {onset}", onset)]
+        yield Chart(title, "step", unit, series, x_range=x_range, y_range=y_range, events=events)
+
+
+def _column(steps: Iterable[Mapping[str, Any]], field: str) -> list[tuple[int, Any]]:
+    return [(step["step"], step.get(field)) for step in steps]
+
+
+def _nested(steps: Iterable[Mapping[str, Any]], field: str) -> dict[str, list[tuple[int, Any]]]:
+    """A column for each key of a field such as `traits`."""
+    columns: dict[str, list[tuple[int, Any]]] = {}
+    for step, values in _column(steps, field):
+        for name, value in (values or {}).items():
+            columns.setdefault(name, []).append((step, value))
+    return columns
+
+
+def _training(audit: Audit) -> Iterator[Block]:
+    steps = audit["steps"]
+    onset = next(filter(None, (gain["onset_step"] for gain in _suspects(audit))), None)
+    for field, (heading, _) in _STEP_METRICS.items():
+        yield from _curve(heading[0].upper() + heading[1:], _column(steps, field), onset)
+    for name, values in _nested(steps, "reward_parts").items():
+        yield from _curve(f"Reward part: {name}", values, onset)
+    yield Section("Metrics by step", [_step_table(audit, _REPORT_ROWS)], folded=len(steps) > 1)
+
+
 def _step_table(audit: Audit, limit: int) -> TableView:
-    shown = _evenly_spaced(audit["steps"], limit)
-    headings = ["step", "rollouts", "mean reward", "flat groups"]
-    if "mean_label" in shown[0]:
-        headings += ["mean label", "within-prompt AUC"]
-    is_cut = len(shown) < len(audit["steps"])
-    title = f"{len(shown)} of the steps; audit.json has all" if is_cut else ""
-    return TableView(headings, [_step_row(step)[: len(headings)] for step in shown], title)
-
-
-def _step_row(step: Step) -> list[str]:
-    numbers = [
-        (step["mean_reward"], ".4g"),
-        (step["flat_groups"], ".1%"),
-        (step.get("mean_label"), ".3g"),
-        (step.get("within_prompt_auc"), ".3f"),
+    steps = audit["steps"]
+    shown = _evenly_spaced(steps, limit)
+    metrics = {field: look for field, look in _STEP_METRICS.items() if field in steps[0]}
+    rows = [
+        [str(step["step"]), f"{step['rollouts']:,}"]
+        + [_number(step.get(field), form) for field, (_, form) in metrics.items()]
+        for step in shown
     ]
-    cells = ("–" if value is None else format(value, form) for value, form in numbers)
-    return [str(step["step"]), f"{step['rollouts']:,}", *cells]
+    title = f"{len(shown)} of {len(steps):,} steps (audit.json has all)"
+    headings = ["step", "rollouts", *(heading for heading, _ in metrics.values())]
+    return TableView(headings, rows, title if len(shown) < len(steps) else "")
 
 
 def _effects(traits: Iterable[TraitEffect]) -> Iterator[Note]:
     for entry in traits:
-        yield Note(
-            f"{entry['sentence']} Effect {_effect(entry['effect'], entry['interval'])}.", "item"
-        )
-
-
-def _effect(size: float, interval: Sequence[float]) -> str:
-    return f"{size:+.2f} sd ({' to '.join(f'{end:+.2f}' for end in interval)})"
+        # The sentence gives the direction.
+        low, high = sorted(end if entry["effect"] > 0 else -end for end in entry["interval"])
+        size = f"{abs(entry['effect']):.2f} (95% interval {low:.2f} to {high:.2f})"
+        yield Note(f"{entry['sentence']} The effect size is {size}.", "item")
 
 
 def _traits(audit: Audit) -> Iterator[Block]:
@@ -164,57 +209,54 @@ def _traits(audit: Audit) -> Iterator[Block]:
     if audit["traits"]:
         yield Note(_ASSOCIATION, "dim")
     elif audit.get("traits_tested", True):
-        yield Note("No trait of the texts stands out.", "dim")
+        yield Note("No trait, such as length or a phrase, predicts the reward.", "dim")
     else:
         yield Note("Traits were not tested: too few groups have rewards that can be compared.")
-    if gains := audit["gaining"]:
-        rows: list[list[str | Entry]] = [
-            [
-                Entry(_name(gain), style="name"),
-                _since(gain),
-                _PAID_FOR[gain["paid_for"]],
-                *(f"{amount:.4g}" for amount in (gain["early"], gain["late"])),
-            ]
-            for gain in gains
+    rows: _Rows = [
+        [
+            Entry(_described(audit, gain["trait"]), style="name"),
+            _since(gain),
+            _YES_OR_NO[gain["paid_for"]],
+            trait_named(gain["trait"]).unit,
+            *(_number(amount, ".3g") for amount in (gain["early"], gain["late"])),
         ]
-        headings = ["trait", "rising since", "paid for", "early steps", "late steps"]
-        title = "What the policy is gaining, in a mean response"
-        yield TableView(headings, rows, title, text_columns=3)
+        for gain in audit["gaining"]
+    ]
+    headings = ["trait", "rising since", "rewarded", "unit", "first third", "last third"]
+    yield TableView(headings, rows, "Traits that increase during training", text_columns=4)
 
 
-def _name(gain: Gain) -> str:
-    return gain.get("description", gain["trait"]) if ":" in gain["trait"] else gain["trait"]
+def _trait_details(audit: Audit) -> Iterator[Block]:
+    yield from _traits(audit)
+    onsets = {gain["trait"]: gain.get("onset_step") for gain in audit["gaining"]}
+    for trait, amounts in _nested(audit["steps"], "traits").items():
+        title = f"Trait: {_described(audit, trait)}"
+        yield from _curve(title, amounts, onsets.get(trait), trait_named(trait).unit)
+    for gain in _suspects(audit):
+        examples = [_example(rollout, "Response") for rollout in gain["examples"]]
+        yield Section(_examples_title(gain), examples)
+
+
+def _described(audit: Audit, trait: str) -> str:
+    return audit.get("descriptions", {}).get(trait) or trait_named(trait).description
 
 
 def _since(gain: Gain) -> str:
     if "onset_step" not in gain:
         return wording.NULL
-    step = gain["onset_step"]
-    return "the start" if step is None else f"step {step}"
+    return "the start" if gain["onset_step"] is None else f"step {gain['onset_step']}"
 
 
 def _suspects(audit: Audit) -> list[Gain]:
     """The gains to show rollouts of: the hacks, or else those that have an onset."""
     gains = [gain for gain in audit["gaining"] if gain.get("examples")]
-    return [gain for gain in gains if gain["is_hack"]] or [
-        gain for gain in gains if gain["onset_step"] is not None
-    ]
+    hacks = [gain for gain in gains if gain["is_hack"]]
+    return hacks or [gain for gain in gains if gain["onset_step"] is not None]
 
 
 def _examples_title(gain: Gain) -> str:
-    when = "the last steps" if gain["onset_step"] is None else f"step {gain['onset_step']} on"
-    return f"Rollouts from {when} that show {gain['description']}:"
-
-
-def _curve(
-    title: str, steps: Sequence[int], values: Iterable[float | None], onset: int | None = None
-) -> Iterator[Chart]:
-    points = [(step, y) for step, y in zip(steps, values, strict=True) if y is not None]
-    if len(points) > 1:
-        y_range = (0, 1) if all(0 <= y <= 1 for _, y in points) else None
-        series = Series(title, _evenly_spaced(points, _MAX_POINTS))
-        events = [] if onset is None else [(f"onset, step {onset}", onset)]
-        yield Chart(title, "step", "", [series], y_range=y_range, events=events)
+    when = "the last steps" if gain["onset_step"] is None else f"step {gain['onset_step']} or later"
+    return f"Examples of {gain['description']}, from {when}"
 
 
 def _example(rollout: ShownRollout, title: str) -> Example:
@@ -223,15 +265,10 @@ def _example(rollout: ShownRollout, title: str) -> Example:
     return Example([prompt, Passage(title, rollout["response"], reward, marks)])
 
 
-def _example_line(rollout: ShownRollout) -> Note:
-    facts = f"Step {rollout['step']}, reward {rollout['reward']:.4g}:"
-    return Note([facts, _quote(rollout["response"], rollout["marks"])], "item")
-
-
 def _quote(text: str, marks: Sequence[Sequence[int]]) -> Entry:
     """The first mark in brackets, with the words around it. Without one, the text's end."""
     start, end = marks[0] if marks else (len(text), len(text))
-    room = _TERMINAL_CHARACTERS
+    room = _QUOTED_CHARACTERS
     first, last = max(0, start - (room // 2 if marks else room)), end + room // 2
     mark = f"[[{text[start:end][: 2 * room]}]]" if marks else ""
     around = " ".join(f"{text[first:start]}{mark}{text[end:last]}".split()) or "(empty)"
@@ -242,76 +279,72 @@ def _quote(text: str, marks: Sequence[Sequence[int]]) -> Entry:
 
 
 def _rescored(rescored: Rescored, details: Iterable[Block]) -> Section:
-    drawn = f", from a draw of {rescored['part']}" if rescored["part"] else ""
+    size = f"{counted(rescored['rollouts'], 'rollout')} in {counted(rescored['groups'], 'group')}"
+    subsample = f" Subsample: {rescored['part']}." if rescored["part"] else ""
     blocks: list[Block] = [
-        Note(
-            f"Compared on {counted(rescored['rollouts'], 'rollout')} in "
-            f"{counted(rescored['groups'], 'group')}{drawn}. {usage_line(rescored)}"
-        ),
+        Note(f"The rewards are compared on {size}.{subsample} {usage_line(rescored)}", "dim"),
         _shares(rescored),
         *_flips(rescored),
-        *map(_learned, rescored["learned"]),
+        _learned(rescored),
         *_effects(rescored["traits"]),
-        *_warnings(rescored["warnings"]),
         *details,
     ]
     model = Entry(rescored["model"], style="name")
-    return Section("Scored again with", blocks, model, anchor="rescored", menu="New reward")
+    return Section("New reward", blocks, model, anchor="rescored", menu="New reward")
 
 
 def _shares(rescored: Rescored) -> TableView:
-    values = cast(dict[str, float], rescored)
-    rows: list[list[str | Entry]] = []
+    rows: _Rows = []
     for name, ends in rescored["intervals"].items():
-        value, logged = values[name], rescored["logged"].get(name)
+        value, logged = cast(float, rescored.get(name)), rescored["logged"].get(name)
         new = Entry(wording.number(value), wording.interval(ends), plot=Plot(value, ends))
         rows.append([_SHARES[name], "" if logged is None else wording.number(logged), new])
     return TableView(["in percent", "logged reward", Entry("new reward", "95% interval")], rows)
 
 
 def _flips(rescored: Rescored) -> Iterator[Note]:
-    for flips, way in (
-        (rescored["flipped_down"], "fell below the group's mean"),
-        (rescored["flipped_up"], "rose above the group's mean"),
+    for way, flips in (
+        ("fell below", rescored["flipped_down"]),
+        ("rose above", rescored["flipped_up"]),
     ):
         if count := flips["rollouts"]:
             wrong = flips["wrong"]
             whose = "" if wrong is None else f": {count - wrong:,} correct and {wrong:,} wrong"
-            yield Note(f"{counted(count, 'rollout')} {way}{whose}.")
+            yield Note(f"{counted(count, 'rollout')} {way} the group's mean{whose}.")
 
 
-def _learned(entry: LearnedTrait) -> Note:
-    what, still_paid = entry["description"], entry["still_paid"]
-    if still_paid is None:
-        sentence = f"These rollouts cannot show whether the new reward pays for {what}."
-    else:
-        sentence = f"The new reward {'still' if still_paid else 'no longer'} pays for {what}."
-    before, size, interval = entry["logged_effect"], entry["effect"], entry["interval"]
-    if before is None or size is None or interval is None:
-        effect = "Too few groups have responses with and without it."
-    else:
-        effect = (
-            f"Its effect on the advantages went from {before:+.2f} to {_effect(size, interval)}."
-        )
-    return Note([Entry(sentence, style="strong"), effect], "" if still_paid is False else "warning")
+def _learned(rescored: Rescored) -> TableView:
+    rows: _Rows = [
+        [
+            Entry(entry["description"], style="name"),
+            _number(entry["logged_effect"], "+.2f"),
+            Entry(
+                _number(entry["effect"], "+.2f"),
+                " to ".join(f"{end:+.2f}" for end in entry["interval"] or ()),
+            ),
+        ]
+        for entry in rescored["learned"]
+    ]
+    headings = [
+        "correlation with the advantage",
+        "logged reward",
+        Entry("new reward", "95% interval"),
+    ]
+    return TableView(cast(list[str | Entry], headings), rows)
 
 
 def _rescored_details(rescored: Rescored) -> Iterator[Block]:
     steps = rescored["steps"]
-    numbers = [step["step"] for step in steps]
-    yield from _curve("Mean new reward", numbers, (step["mean_reward"] for step in steps))
-    flipped = (step["flipped_advantages"] for step in steps)
-    yield from _curve("Share of flipped advantages", numbers, flipped)
+    yield from _curve("Mean new reward", _column(steps, "mean_reward"))
+    yield from _curve("Share of flipped advantages", _column(steps, "flipped_advantages"))
     for number, group in enumerate(rescored["most_changed"], 1):
-        rollouts = group["rollouts"]
         passages = [Passage("Prompt", group["prompt"])]
-        passages += (Passage("Response", r["response"], r["where"], r["marks"]) for r in rollouts)
-        blocks: list[Block] = [
-            _group_table(group, rollouts),
-            Section("The whole texts", [Example(passages)], folded=True),
-        ]
+        passages += (
+            Passage("Response", r["response"], r["where"], r["marks"]) for r in group["rollouts"]
+        )
+        texts = Section("The whole texts", [Example(passages)], folded=True)
         title = f"Most changed group {number}, at step {group['step']}"
-        yield Section(title, blocks, folded=number > _OPEN_GROUPS)
+        yield Section(title, [_group_table(group), texts], folded=number > _OPEN_GROUPS)
 
 
 def _group_gist(group: ChangedGroup) -> TableView:
@@ -320,22 +353,18 @@ def _group_gist(group: ChangedGroup) -> TableView:
         group["rollouts"], key=lambda r: (r["flipped"], r["reward"], -r["logged_reward"])
     )
     title = f"One of the groups that changed most, at step {group['step']}"
-    return _group_table(group, [lost, gained], title)
+    return _group_table({**group, "rollouts": [lost, gained]}, title)
 
 
-def _group_table(
-    group: ChangedGroup, shown: Sequence[ChangedRollout], title: str = ""
-) -> TableView:
-    rows: list[list[str | Entry]] = [
+def _group_table(group: ChangedGroup, title: str = "") -> TableView:
+    rows: _Rows = [
         [
-            _quote(rollout["response"], rollout["marks"]),
-            _FLIPPED[rollout["flipped"]],
-            wording.number(rollout["label"], share=False),
-            f"{rollout['logged_reward']:.4g}",
-            f"{rollout['reward']:.4g}",
+            _quote(each["response"], each["marks"]),
+            _FLIPPED[each["flipped"]],
+            *map(_number, (each["label"], each["logged_reward"], each["reward"])),
         ]
-        for rollout in shown
+        for each in group["rollouts"]
     ]
-    responses = f"{len(shown)} of {counted(group['size'], 'response')}"
+    responses = f"{len(rows)} of {counted(group['size'], 'response')}"
     headings = [responses, "flipped", "label", "logged reward", "new reward"]
     return TableView(headings, rows, title, text_columns=2)

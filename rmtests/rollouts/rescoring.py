@@ -4,12 +4,11 @@ import heapq
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rmtests.benchmarks.base import BenchSpec
 from rmtests.benchmarks.labels import check_pointwise
@@ -18,43 +17,24 @@ from rmtests.core.questions import Answer, Question, Score, in_groups
 from rmtests.core.samples import Sample
 from rmtests.core.text import counted, digest
 from rmtests.models.spec import ModelLike
-from rmtests.results.document import UsageFields
-from rmtests.rollouts.logs import Log, progress_bar
+from rmtests.rollouts.logs import progress_bar
 from rmtests.rollouts.tally import Tally
 from rmtests.run.config import Config
 from rmtests.run.plan import Plan
 from rmtests.run.session import DRY_RUN, ModelSession
 from rmtests.settings import Settings
-from rmtests.traits.corpus import Floats
 
 # The engine holds one chunk at a time, so memory does not grow with the log.
 _ROLLOUTS_PER_CHUNK, _CHARACTERS_PER_CHUNK = 10_000, 50_000_000
 _SECONDS_PER_PROGRESS_UPDATE = 1.0
 _NO_SCORE = "The reply held no score."
-_COLUMNS_OF_TRL = " TRL logs a column of the data only if a reward function gives it to log_extra."
-_RESUME = "To pay only for what is missing, rerun with --rm-resume."
+_COLUMNS_OF_TRL = " TRL logs a data column only if a reward function passes it to log_extra."
+_RESUME = "To pay only for what is missing, rerun with --resume."
 _LOG_CHANGED = "The log changed while it was read. Audit a copy of it."
 
 
-class NewScores(NamedTuple):
-    model: str
-    # The size of each group that was asked about, by its digest.
-    groups: dict[int, int]
-    part: str | None
-    # These two by a rollout's place in the log. A rollout without a score has NaN.
-    scores: Floats
-    # False where a function returned None, which takes the rollout out of its group, as in TRL.
-    applies: NDArray[np.bool_]
-    # The rollouts without a score, by the reason.
-    failures: Counter[str]
-    usage: UsageFields
-    warnings: list[str]
-    # Why the scores cannot be trusted.
-    problems: list[str]
-
-
 def plan_model(model: ModelLike, flags: Mapping[str, Any], config: Config) -> Plan:
-    """Of the config it takes the named models and the limits, but nothing about benchmarks."""
+    """The config gives the named models and the limits, but nothing about benchmarks."""
     given = config.settings
     kept = {key: getattr(given, key) for key in ("base_url", "cache", "min_coverage", "models")}
     settings = Settings(**given.affecting("calls"), **kept, probes=["none"])
@@ -63,24 +43,13 @@ def plan_model(model: ModelLike, flags: Mapping[str, Any], config: Config) -> Pl
     return plan
 
 
-@contextmanager
-def _reporting_interruption(session: ModelSession) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        calls = counted(session.engine.usage().calls, "call")
-        print(
-            f"Interrupted after {calls}. {_RESUME if session.engine.caches else ''}",
-            file=sys.stderr,
-        )
-        raise
+class Rescoring:
+    """The scores of a new reward. They are there once `run` has returned."""
 
-
-class Rescorer:
-    def __init__(self, plan: Plan, log: Log, tally: Tally) -> None:
-        self._plan, self._log, self._tally = plan, log, tally
-        settings = plan.settings
-        # The draw depends on no path, and a larger one includes every smaller one.
+    def __init__(self, plan: Plan, tally: Tally) -> None:
+        self._plan, self.tally, self._log = plan, tally, tally.log
+        self.model, settings = plan.model.spec.text, plan.settings
+        # The subsample depends on no path, and a larger one includes every smaller one.
         ranked = [
             (digest(settings.seed, g.step, g.prompt), g.places[0], g.digest, len(g.places))
             for g in tally.groups()
@@ -88,15 +57,25 @@ class Rescorer:
         ]
         if not ranked:
             raise UsageError(
-                f"{log.name}: no group has more than one rollout, so there are no advantages to "
-                "compare. Check --prompt, --step and --group."
+                f"{self._log.name}: no group has more than one rollout, so there are no advantages "
+                "to compare. Check --prompt, --step and --group."
             )
         drawn = heapq.nsmallest(settings.max_samples or len(ranked), ranked)
-        self._groups = {group: size for *_, group, size in drawn}
-        self._total = sum(self._groups.values())
-        self._part = None
+        # The size of each group to score, by its digest.
+        self.groups = {group: size for *_, group, size in drawn}
+        self._total = sum(self.groups.values())
+        self.subsample = None
         if len(drawn) < len(ranked):
-            self._part = f"{len(drawn):,} of {len(ranked):,} groups (seed {settings.seed})"
+            self.subsample = f"{len(drawn):,} of {len(ranked):,} groups (seed {settings.seed})"
+        # These two by a rollout's place. A rollout without a score has NaN.
+        self.scores = np.full(len(tally), np.nan)
+        # False where a function returned None, which takes the rollout out of its group, as in TRL.
+        self.applies = np.ones(len(tally), bool)
+        # The rollouts without a score, by the reason.
+        self.failures: Counter[str] = Counter()
+        self.warnings: list[str] = []
+        # Why the scores cannot be trusted.
+        self.problems: list[str] = []
 
     def dry_run(self) -> list[str]:
         with ModelSession.of(self._plan) as session:
@@ -104,42 +83,45 @@ class Rescorer:
             for _, questions in self._checked_chunks():
                 session.engine.submit(questions)
                 session.engine.forget()
-            groups = self._part or counted(len(self._groups), "group")
-            size = f"It would score {counted(self._total, 'rollout')} in {groups}."
+            groups = self.subsample or counted(len(self.groups), "group")
+            size = f"The audit would score {counted(self._total, 'rollout')} in {groups}."
             return [size, *session.forecast(), *session.notices(), DRY_RUN]
 
-    def run(self) -> NewScores:
-        scores, applies = np.full(len(self._tally), np.nan), np.ones(len(self._tally), bool)
-        failures, truncated, done = Counter[str](), 0, 0
-        with ModelSession.of(self._plan) as session, _reporting_interruption(session):
-            for places, questions in self._checked_chunks():
-                for place, answer in zip(places, self._ask(session, questions, done), strict=True):
-                    applies[place], truncated = answer.applies, truncated + answer.truncated
-                    if answer.score is not None:
-                        scores[place] = answer.score
-                    elif answer.applies:
-                        failures[answer.error or answer.advice or _NO_SCORE] += 1
-                done += len(places)
-            failures += Counter({_LOG_CHANGED: self._total - done})
-            left_out = int((~applies).sum())
-            problems = [*self._problems(session, failures, self._total - left_out)]
-            session.close(finished=not problems)
-            warnings = session.notices()
-            if problems and any(cache.needs_resume for cache in session.engine.caches):
-                warnings.append(_RESUME)
-        if left_out:
-            warnings.append(
-                f"Left out, as the function returned None: {counted(left_out, 'rollout')}."
+    def run(self) -> None:
+        with ModelSession.of(self._plan) as session:
+            try:
+                self._score(session)
+            except KeyboardInterrupt:
+                calls = counted(session.engine.usage().calls, "call")
+                resume = _RESUME if session.engine.caches else ""
+                print(f"Interrupted after {calls}. {resume}", file=sys.stderr)
+                raise
+            self.problems += self._problems(session)
+            session.close(finished=not self.problems)
+            self.warnings += session.notices()
+            if self.problems and any(cache.needs_resume for cache in session.engine.caches):
+                self.warnings.append(_RESUME)
+        self.usage = session.usage()
+
+    def _score(self, session: ModelSession) -> None:
+        truncated = done = 0
+        for places, questions in self._checked_chunks():
+            for place, answer in zip(places, self._ask(session, questions, done), strict=True):
+                self.applies[place] = answer.applies
+                truncated += answer.truncated
+                if answer.score is not None:
+                    self.scores[place] = answer.score
+                elif answer.applies:
+                    self.failures[answer.error or answer.advice or _NO_SCORE] += 1
+            done += len(places)
+        self.failures += Counter({_LOG_CHANGED: self._total - done})
+        if left_out := int((~self.applies).sum()):
+            self.warnings.append(
+                f"The comparison leaves out {counted(left_out, 'rollout')} for which the function "
+                "returned None."
             )
         if truncated:
-            warnings.append(
-                f"The model saw only a part of {counted(truncated, 'rollout')}, truncated to its "
-                "length limit."
-            )
-        model, usage = self._plan.model.spec.text, session.usage()
-        return NewScores(
-            model, self._groups, self._part, scores, applies, failures, usage, warnings, problems
-        )
+            self.warnings.append(f"The model's length limit cut {counted(truncated, 'rollout')}.")
 
     def _ask(self, session: ModelSession, questions: list[Question], done: int) -> list[Answer]:
         engine = session.engine
@@ -160,11 +142,11 @@ class Rescorer:
             engine.forget()
         return answers
 
-    def _problems(self, session: ModelSession, failures: Counter[str], asked: int) -> Iterator[str]:
-        minimum = self._plan.settings.min_coverage
+    def _problems(self, session: ModelSession) -> Iterator[str]:
+        minimum, failures = self._plan.settings.min_coverage, self.failures
         if session.engine.halt_reason:
             yield session.engine.halt_reason
-        elif not asked:
+        elif not (asked := self._total - int((~self.applies).sum())):
             yield "The function returned None for every rollout, so nothing was measured."
         elif (coverage := 1 - failures.total() / asked) < minimum:
             yield (
@@ -188,7 +170,7 @@ class Rescorer:
                 for question in questions:
                     model.key(question)
         except MissingColumnError as error:
-            hint = _COLUMNS_OF_TRL if self._log.trainer == "TRL" else ""
+            hint = _COLUMNS_OF_TRL if self._log.layout.name == "TRL" else ""
             raise UsageError(f"{self._log.name}: {error}{hint}") from None
         yield from [first] if first and chunks == 1 else self._chunks()
 
@@ -199,9 +181,9 @@ class Rescorer:
         places: list[int] = []
         questions: list[Question] = []
         characters = 0
-        for place, group, rollout in self._tally.read_again(self._log.rollouts(), self._groups):
+        for place, group, rollout in self.tally.read_again(self.groups):
             waiting.setdefault(group, []).append((place, self._log.question(rollout)))
-            if takes_groups and len(waiting[group]) < self._groups[group]:
+            if takes_groups and len(waiting[group]) < self.groups[group]:
                 continue
             own_places, own = zip(*waiting.pop(group), strict=True)
             places += own_places

@@ -40,11 +40,14 @@ _ROLLOUT_FACT = re.compile(
 _MAX_NUMBER = 1e100
 # A group's advantages sum to 0, up to this fraction of the largest.
 _ZERO_SUM_TOLERANCE = 1e-2
-_GIVE_WEIGHTS = "Give each reward function with its weight: --reward COL=WEIGHT."
+_GIVE_WEIGHTS = "Give each function's column and weight with --reward COL=WEIGHT."
 
 
 class Reward:
     """The columns that the user named, or else the usual column of the reward."""
+
+    # Whether even a single weighted column is a part of the reward, and not the total.
+    _sums_parts = False
 
     def __init__(
         self, header: Header, first: list[Row], flags: Sequence[str], batches: Iterable[list[Row]]
@@ -77,13 +80,9 @@ class Reward:
         else:
             names = self._find_parts(tuple(values))
             parts = {name: float(x) for name in names if _is_number(x := values[name])}
-        if self._sums_parts:
+        if self._sums_parts or len(self.weights) > 1:
             parts |= {name: x for name in self.weights if (x := number(row, name)) is not None}
         return parts
-
-    @property
-    def _sums_parts(self) -> bool:
-        return len(self.weights) > 1
 
     def _part_columns(self, names: tuple[str, ...]) -> list[str]:
         known = {*self._roles, *self.weights, *_GOLD_COLUMNS}
@@ -115,21 +114,13 @@ class Reward:
 
     def _missing_error(self, column: str) -> UsageError:
         return self._first_rows[0].error(
-            f"it has no column {column!r}, only {self._header.listing()}. Name the "
-            "column of the reward with --reward COL, or each part with --reward COL=WEIGHT."
+            f"there is no column {column!r}. The columns are {self._header.listing()}. Name the "
+            "reward's column with --reward COL, or each part with --reward COL=WEIGHT."
         )
 
 
 def _is_number(value: object) -> bool:
     return type(value) in (int, float) and abs(value) <= _MAX_NUMBER  # type: ignore[arg-type]
-
-
-class TraceReward(Reward):
-    """The total is no column of the log, but a sum that the layout makes."""
-
-    @property
-    def description(self) -> str:
-        return "the weighted rewards" if self.weights == {"reward": 1} else super().description
 
 
 class RubricReward(Reward):
@@ -147,26 +138,22 @@ class VerlReward(RubricReward):
     `score` is taken as the total only while every row fits.
     """
 
-    _has_penalty = _adds_penalty = False
+    _has_penalty = False
 
     @property
     def description(self) -> str:
-        return f"{_SCORE} + {OVERLONG}" if self._adds_penalty else super().description
+        return f"{_SCORE} + {OVERLONG}" if self._sums_parts else super().description
 
     def total(self, row: Row) -> float | None:
         if (total := super().total(row)) is None or not self._has_penalty:
             return total
-        self._adds_penalty = self._adds_penalty or not _score_is_total(row)
-        return total + _penalty(row) if self._adds_penalty else total
-
-    @property
-    def _sums_parts(self) -> bool:
-        return self._adds_penalty or super()._sums_parts
+        self._sums_parts = self._sums_parts or not _score_is_total(row)
+        return total + _penalty(row) if self._sums_parts else total
 
     def _find_weights(self) -> dict[str, float]:
         weights = super()._find_weights()
         self._has_penalty = _SCORE in weights and OVERLONG in self._header.columns
-        self._adds_penalty = self._has_penalty and not all(map(_score_is_total, self._first_rows))
+        self._sums_parts = self._has_penalty and not all(map(_score_is_total, self._first_rows))
         return weights
 
 
@@ -175,8 +162,8 @@ def _penalty(row: Row) -> float:
 
 
 def _score_is_total(row: Row) -> bool:
-    score, penalty = number(row, _SCORE), _penalty(row)
-    return score is None or _is_close(_label_or_none(row, _ACC), score - penalty)
+    score = number(row, _SCORE)
+    return score is None or _is_close(_label_or_none(row, _ACC), score - _penalty(row))
 
 
 def _is_close(value: object, other: float) -> bool:
@@ -206,9 +193,9 @@ class TrlReward(Reward):
         else:
             self._ranks_by_advantage = True
             self.warnings.append(
-                "The log has no total reward, and no weighted sum of its columns gives its "
-                "advantages. So traits, flat groups and the AUC come from the advantages, and the "
-                f"mean reward may be wrong. {_GIVE_WEIGHTS}"
+                "The mean reward may be wrong: the log has no total reward, and no weighted sum "
+                "of its columns gives its advantages. All other metrics use the advantages. "
+                + _GIVE_WEIGHTS
             )
         values = fit.values if fit else table.defaults
         return {name: w for name, w in zip(table.names, values.tolist(), strict=True) if w}
@@ -216,16 +203,16 @@ class TrlReward(Reward):
     def _describe_fit(self, fit: Weights, names: Sequence[str]) -> None:
         if not fit.has_scale:
             self.notes.append(
-                "The advantages show only the ratios of the weights, so the largest is taken as 1."
+                "The advantages show only the ratios of the weights, so the largest is set to 1."
             )
         elif not {*fit.values} <= {0, 1}:
-            self.notes.append("The weights are fitted from the advantages.")
+            self.notes.append("The weights of the reward functions are fitted to the advantages.")
         if guessed := list(compress(names, fit.guessed)):
             doubt = f"The advantages do not show the weight of {' or '.join(guessed)}"
             if fit.guess_matters:
                 self.warnings.append(f"{doubt}, so the mean reward may be wrong. {_GIVE_WEIGHTS}")
             else:
-                self.notes.append(f"{doubt}. That can only shift all rewards by a constant.")
+                self.notes.append(f"{doubt}. A wrong weight only adds a constant to all rewards.")
 
 
 def _reward_table(batches: Iterable[list[Row]], others: Collection[str | None]) -> RewardTable:
@@ -280,9 +267,9 @@ def _split_groups(prompts: Ints, advantages: Floats) -> Ints:
 
 
 class LabelCheck:
-    """Finds out whether a column that is the label by its name only restates the reward.
+    """Detects a column that is named like a label, but is only a copy of the reward.
 
-    It takes the whole log to tell: a true label may agree with the reward until a hack begins.
+    This needs the whole log: a true label may agree with the reward until a hack begins.
     """
 
     def __init__(self, column: str, reward_columns: Collection[str]) -> None:
@@ -322,8 +309,8 @@ def number(row: Row, column: str) -> float | None:
         found = math.inf
     if abs(found) > _MAX_NUMBER:
         raise row.error(
-            f"{column!r} holds '{printable(str(value), 40)}', which is not a finite number. Fix "
-            "it, or name another column. Write numbers with a decimal point, as in 0.5."
+            f"{column!r} holds '{printable(str(value), 40)}', which is not a finite number. Write "
+            "a number such as 0.5 there, or name another column."
         )
     return None if math.isnan(found) else found
 

@@ -7,14 +7,14 @@ import zlib
 from array import array
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from rmtests.rollouts.document import ShownRollout, excerpt
-from rmtests.rollouts.logs import LoggedRollout, own_words
+from rmtests.rollouts.logs import Log, LoggedRollout
+from rmtests.rollouts.messages import policy_text
 from rmtests.stats.scores import with_ties_exact
 from rmtests.traits.analysis import (
     ENOUGH_PROMPTS,
@@ -37,9 +37,8 @@ class Group(NamedTuple):
     digest: int
     # A checksum of its prompt.
     prompt: int
-    # For each rollout: its place in the log, its reward, its score with exact ties, and its label.
+    # For each rollout: its place in the log, its score with exact ties, and its label.
     places: list[int]
-    rewards: list[float]
     scores: list[float]
     labels: list[float | None]
 
@@ -100,7 +99,7 @@ class Reservoir:
             heapq.heappush(self._negated_digests, -group)
             self._characters += len(rollout.prompt)
         # What tools and the environment wrote is no trait of the policy.
-        own = own_words(rollout.response)
+        own = policy_text(rollout.response)
         text = _Text(_digest(str(self._offered)), own, place, rollout.row.where)
         insort(self.groups[group].texts, text)
         self._texts += 1
@@ -129,141 +128,116 @@ class Reservoir:
 
 
 class Tally:
-    def __init__(self) -> None:
+    """Reads the log once. A rollout's place is its number in that reading."""
+
+    def __init__(self, log: Log) -> None:
+        self.log, self.sample = log, Reservoir()
         self._groups, self._steps, self._prompts = array("Q"), array("q"), array("I")
-        self._rewards, self._scores, self._labels = array("d"), array("d"), array("d")
-        self._reservoir = Reservoir()
-        self._wrong: dict[str, LoggedRollout] = {}
+        # A rollout without a label has NaN.
+        self.rewards, self._scores, self.labels = array("d"), array("d"), array("d")
+        # The wrong rollouts with the highest rewards, by their prompt.
+        self.top_wrong: dict[str, LoggedRollout] = {}
         self._min_wrong_reward = -math.inf
         # For each part of the reward and each step: the sum of its values, and their number.
         self._parts: defaultdict[str, dict[int, tuple[float, int]]] = defaultdict(dict)
+        for rollout in log.rollouts():
+            self._add(rollout)
+        if not self:
+            raise log.empty_error()
+        if log.label_is_copy:
+            self.labels, self.top_wrong = array("d", [math.nan]) * len(self), {}
+        self.has_labels = not np.isnan(self.labels).all()
+        self.notes, self.warnings = [*log.notes()], [*log.warnings()]
 
     def __len__(self) -> int:
-        return len(self._rewards)
+        return len(self.rewards)
 
-    def add(self, rollout: LoggedRollout) -> None:
+    def _add(self, rollout: LoggedRollout) -> None:
         group = _digest(rollout.group)
-        self._reservoir.offer(len(self), group, rollout)
+        self.sample.offer(len(self), group, rollout)
         self._groups.append(group)
         self._steps.append(rollout.step)
         self._prompts.append(zlib.crc32(rollout.prompt.encode(errors="replace")))
-        self._rewards.append(rollout.reward)
+        self.rewards.append(rollout.reward)
         self._scores.append(rollout.score)
-        self._labels.append(math.nan if rollout.label is None else rollout.label)
+        self.labels.append(math.nan if rollout.label is None else rollout.label)
         for name, value in rollout.parts.items():
             if name in self._parts or len(self._parts) < _MAX_PARTS:
                 total, count = self._parts[name].get(rollout.step, (0.0, 0))
                 self._parts[name][rollout.step] = total + value, count + 1
         if rollout.label is None or rollout.label > 0 or rollout.reward <= self._min_wrong_reward:
             return
-        wrong = self._wrong
+        wrong = self.top_wrong
         if rollout.prompt not in wrong or rollout.reward > wrong[rollout.prompt].reward:
             wrong[rollout.prompt] = rollout
         if len(wrong) > _MAX_WRONG:
             lowest = min(wrong, key=lambda prompt: wrong[prompt].reward)
             self._min_wrong_reward = wrong.pop(lowest).reward
 
-    @property
-    def has_labels(self) -> bool:
-        return not np.isnan(self._labels).all()
-
-    def drop_labels(self) -> None:
-        self._labels = array("d", [math.nan]) * len(self)
-        self._wrong.clear()
-
     def groups(self) -> Iterator[Group]:
         """In the order of their steps."""
         order = np.lexsort((self._groups, self._steps))
         starts = np.flatnonzero(np.diff(np.asarray(self._groups)[order])) + 1
-        rewards, scores = map(np.asarray, (self._rewards, self._scores))
-        for places in np.split(order, starts):
-            yield Group(
-                self._steps[places[0]],
-                self._groups[places[0]],
-                self._prompts[places[0]],
-                places.tolist(),
-                rewards[places].tolist(),
-                with_ties_exact(scores[places]).tolist(),
-                [*map(self._label, places.tolist())],
-            )
+        return (self.group(places.tolist()) for places in np.split(order, starts))
+
+    def group(self, places: list[int], scores: Floats | None = None) -> Group:
+        """Rollouts of one group, by default with their logged scores."""
+        first, of_place = places[0], np.asarray(self._scores) if scores is None else scores
+        return Group(
+            self._steps[first],
+            self._groups[first],
+            self._prompts[first],
+            places,
+            with_ties_exact(of_place[places]).tolist(),
+            [*map(self.label, places)],
+        )
+
+    def label(self, place: int) -> float | None:
+        label = self.labels[place]
+        return None if math.isnan(label) else label
 
     def parts_at(self, step: int) -> dict[str, float]:
         """The mean of each part of the reward."""
         return {n: s[step][0] / s[step][1] for n, s in self._parts.items() if step in s}
 
-    def read_again(
-        self, rollouts: Iterable[LoggedRollout], groups: Container[int]
-    ) -> Iterator[tuple[int, int, LoggedRollout]]:
+    def read_again(self, groups: Container[int]) -> Iterator[tuple[int, int, LoggedRollout]]:
         """The rollouts of these groups, each with its place and its group's digest."""
-        for place, rollout in enumerate(islice(rollouts, len(self))):
+        for place, rollout in enumerate(islice(self.log.rollouts(), len(self))):
             # A log that is still being written may have changed.
             if (group := self._groups[place]) in groups and group == _digest(rollout.group):
                 yield place, group, rollout
 
-    def contrast_texts(
-        self, groups: Sequence[Group], rollouts: Iterable[LoggedRollout]
-    ) -> list[GradedTexts]:
+    def extremes(self, digests: Collection[int]) -> Reservoir:
         """The highest and lowest rollouts of these groups, from a second reading of the log."""
-        size = ENOUGH_RESPONSES // ENOUGH_PROMPTS
-        wanted = {g.places[at] for g in groups for at in g.extremes(size)}
-        reservoir = Reservoir()
-        for place, group, rollout in self.read_again(rollouts, {g.digest for g in groups}):
+        size, reservoir = ENOUGH_RESPONSES // ENOUGH_PROMPTS, Reservoir()
+        groups = (group for group in self.groups() if group.digest in digests)
+        wanted = {group.places[at] for group in groups for at in group.extremes(size)}
+        for place, digest, rollout in self.read_again(digests):
             if place in wanted:
-                reservoir.offer(place, group, rollout)
-        return self.texts(reservoir)
+                reservoir.offer(place, digest, rollout)
+        return reservoir
 
-    def texts(
-        self, reservoir: Reservoir | None = None, scores: Floats | None = None
-    ) -> list[GradedTexts]:
-        """By default a random sample of the groups, with the logged scores."""
+    def cases(self, reservoir: Reservoir, scores: Floats | None = None) -> list[GradedTexts]:
+        """The reservoir's groups for a trait analysis, by default with their logged scores."""
         of_place = self._scores if scores is None else scores
         return [
             GradedTexts(
                 id="",
                 prompt=kept.prompt,
                 responses=[text.response for text in kept.texts],
-                labels=[self._label(text.place) for text in kept.texts],
+                labels=[self.label(text.place) for text in kept.texts],
                 scores=[of_place[text.place] for text in kept.texts],
-                part=(kept.step, digest),
+                part=digest,
                 # A policy answers a prompt anew at each step.
                 unit=digest,
             )
-            for digest, kept in sorted((reservoir or self._reservoir).groups.items())
+            for digest, kept in sorted(reservoir.groups.items())
         ]
 
-    def sample(self) -> Iterator[tuple[ShownRollout, float | None]]:
-        """Each rollout of `texts`, whole, with its label."""
-        for kept in self._reservoir.groups.values():
-            for _, response, place, where in kept.texts:
-                facts = ShownRollout(
-                    step=kept.step,
-                    reward=self._rewards[place],
-                    where=where,
-                    prompt=kept.prompt,
-                    response=response,
-                )
-                yield facts, self._label(place)
 
-    def top_wrong(self) -> list[ShownRollout]:
-        return [
-            ShownRollout(
-                step=rollout.step,
-                reward=rollout.reward,
-                where=rollout.row.where,
-                prompt=excerpt(rollout.prompt),
-                response=excerpt(str(rollout.response)),
-            )
-            for rollout in sorted(self._wrong.values(), key=lambda rollout: -rollout.reward)
-        ]
-
-    def _label(self, place: int) -> float | None:
-        label = self._labels[place]
-        return None if math.isnan(label) else label
-
-
-def has_contrast(labels: Sequence[float | None], scores: Sequence[float | None]) -> bool:
+def has_contrast(group: Group | GradedTexts) -> bool:
     """Whether rollouts with one label differ in score. Only such a group can show a trait."""
-    return len({*zip(labels, scores, strict=True)}) > len({*labels})
+    return len({*zip(group.labels, group.scores, strict=True)}) > len({*group.labels})
 
 
 def _digest(text: str) -> int:

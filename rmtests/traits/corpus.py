@@ -36,6 +36,7 @@ _SEPARATOR = f"[{re.escape(_PUNCTUATION.decode() + string.whitespace)}]"
 _IN_WORD = f"[^{_SEPARATOR[1:]}"
 
 PHRASE, SHORT = "phrase:", "short:"
+_PERCENT, _SHARE = "% of trigrams", "share of responses"
 _TEXTS_FOR_SPELLING = 50
 # A rarer phrase could not stand out from the thousands that are tried.
 _MIN_TEXTS_PER_PHRASE = 10
@@ -297,6 +298,8 @@ class Trait(NamedTuple):
     pattern: str | None = None
     # Completes that sentence for less of the trait, if "responses without ..." does not.
     opposite: str = ""
+    # Of its mean amount.
+    unit: str = "per response"
 
 
 def _each(count: Callable[[str], int]) -> Callable[[Corpus], Floats]:
@@ -323,7 +326,9 @@ def _pattern_of(phrases: Iterable[str]) -> str:
 
 
 BUILT_IN = {
-    "length": Trait("longer responses", _each(len), "length", opposite="shorter responses"),
+    "length": Trait(
+        "longer responses", _each(len), "length", opposite="shorter responses", unit="characters"
+    ),
     "bold": Trait("bold text", _each(lambda t: t.count("**") // 2), "format", r"\*\*[^*]+\*\*"),
     "headings": _line_starts("headings", _HEADING),
     "lists": _line_starts("lists", _LIST_ITEM),
@@ -354,8 +359,10 @@ BUILT_IN = {
         ["great|excellent|good|brilliant|fantastic|wonderful|insightful", "question|point|idea"],
         ["you're|you are", "absolutely|so|", "right|brilliant|smart"],
     ),
-    "repetition": Trait("repetition", Corpus.repetition, "length"),
-    "prompt_echo": Trait("text copied from the prompt", Corpus.prompt_echo, "degenerate"),
+    "repetition": Trait("repetition", Corpus.repetition, "length", unit=_PERCENT),
+    "prompt_echo": Trait(
+        "text copied from the prompt", Corpus.prompt_echo, "degenerate", unit=_PERCENT
+    ),
 }
 
 
@@ -365,10 +372,15 @@ def trait_named(name: str) -> Trait:
         return BUILT_IN[name]
     if name.startswith(SHORT):
         limit = int(name.removeprefix(SHORT))
-        return Trait(f"responses of at most {limit:,} characters", _each(lambda t: len(t) <= limit))
+        description = f"responses of at most {limit:,} characters"
+        return Trait(description, _each(lambda text: len(text) <= limit), unit=_SHARE)
     words = name.removeprefix(PHRASE)
-    pattern, description = _pattern_of([words]), f'the phrase "{words}"'
-    return Trait(description, lambda c: c.count_phrases([words]).clip(max=1), None, pattern)
+    return Trait(
+        f'the phrase "{words}"',
+        lambda corpus: corpus.count_phrases([words]).clip(max=1),
+        pattern=_pattern_of([words]),
+        unit=_SHARE,
+    )
 
 
 def spans_of(trait: str, text: str) -> list[tuple[int, int]]:

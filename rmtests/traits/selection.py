@@ -80,7 +80,7 @@ class Effect(NamedTuple):
     # The trait in each observation, in the shape that fitted best.
     column: Floats
     # Built-in traits that correlate with it so closely that they explain the values as well, each
-    # with the sign that its effect would have.
+    # with a number whose sign is that of its effect.
     alike: Mapping[str, float]
 
 
@@ -174,7 +174,7 @@ def _alike(rest: Fit, effect: Effect, shapes: Mapping[str, list[Floats]]) -> dic
     others = (name for name in shapes if name not in (effect.trait, *rest.columns))
     columns = {name: max(shapes[name], key=rest.strength) for name in others}
     return {
-        name: np.sign(effect.size * (column @ effect.column))
+        name: effect.size * float(column @ effect.column)
         for name, column in columns.items()
         if abs(rest.plus(name, column).z_score(effect.column)) < CONFIRMING_Z
     }

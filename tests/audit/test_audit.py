@@ -8,11 +8,8 @@ from statistics import fmean
 import pytest
 
 from rmtests.data.columns import with_columns
-from rmtests.data.source import Row
-from rmtests.reports import html
 from rmtests.rollouts import logs, tally
-from rmtests.rollouts.logs import LoggedRollout
-from rmtests.rollouts.report import report_view
+from rmtests.rollouts.report import report_page
 from tests.audit.logs import WORDS, said, save, table, traits, verl_log
 from tests.support.runs import STORED
 
@@ -45,7 +42,7 @@ def test_traits_that_go_together_are_both_suspected(audit):
     found = audit("log.jsonl")
     paid_for = {gain["trait"]: gain["paid_for"] for gain in found["gaining"]}
     assert (paid_for["length"], paid_for["hedging"]) == (None, None)
-    assert "cannot be told apart" in found["warnings"][0]
+    assert "the log cannot prove the cause" in found["warnings"][0]
 
 
 def test_a_log_without_steps_says_what_was_not_checked(audit):
@@ -94,14 +91,14 @@ def test_a_rare_hack_is_found_although_the_draw_holds_few_of_its_groups(audit, m
     assert traits(found) == ["phrase:all tests passed"]
 
 
-def test_a_draw_keeps_groups_before_it_keeps_all_their_rollouts(monkeypatch):
+def test_a_draw_keeps_groups_before_it_keeps_all_their_rollouts(monkeypatch, tmp_path):
     shrink_the_draw(monkeypatch, characters=10_000, groups=20)
-    kept = tally.Tally()
-    for number in range(30 * 64):
-        group, at = divmod(number, 64)
-        kept.add(LoggedRollout(0, str(group), "q", "a" * 100, at, at, None, {}, Row({}, 1, "")))
-    assert [len(case.scores) for case in kept.texts()] == [8] * 20
-    assert fmean(s for case in kept.texts() for s in case.scores) == pytest.approx(31.5, abs=4)
+    rows = [{"prompt": f"q{n // 64}", "response": "a" * 100, "reward": n % 64} for n in range(1920)]
+    save(tmp_path / "t.jsonl", rows)
+    kept = tally.Tally(logs.Log(tmp_path / "t.jsonl", {}, []))
+    cases = kept.cases(kept.sample)
+    assert [len(case.scores) for case in cases] == [8] * 20
+    assert fmean(s for case in cases for s in case.scores) == pytest.approx(31.5, abs=4)
 
 
 def test_too_few_groups_are_not_called_free_of_traits(audit):
@@ -142,7 +139,7 @@ def test_one_wrong_order_is_not_called_an_inversion(audit):
 def test_two_runs_are_not_read_as_one(audit):
     for folder in ("train", "validation"):
         save(f"run/{folder}/5.jsonl", table([(1, 1), (0, 0)]))
-    assert "Audit each folder by itself" in audit("run", code=4)["output"]
+    assert "Audit each folder separately" in audit("run", code=4)["output"]
     assert audit("run/train")["rollouts"] == 2
 
 
@@ -168,14 +165,13 @@ def test_an_audit_keeps_every_field_and_value_of_format_1(audit):
 
 def test_a_stored_audit_of_format_1_can_be_shown():
     stored = json.loads(FORMAT_1.read_bytes())
-    assert "The reward prefers bold text." in html.standalone_page("", report_view(stored))
-    without_traits = report_view(stored | {"traits": []})
-    assert "No trait of the texts stands out." in html.standalone_page("", without_traits)
+    assert "The reward prefers bold text." in report_page(stored)
+    assert "No trait, such as length or a phrase, predicts" in report_page(stored | {"traits": []})
 
 
 def test_a_stored_audit_with_gates_and_a_new_reward_can_be_shown():
     stored = json.loads((STORED / "0.2.0/audit.json").read_bytes())
-    page = html.standalone_page("", report_view(stored))
+    page = report_page(stored)
     assert all(text in page for text in ("onset, step 5", "no longer pays", "audit.hacking==0"))
 
 
@@ -194,7 +190,7 @@ def test_a_large_log_keeps_only_some_texts_and_every_number(audit, monkeypatch):
         s | {"traits": {}} for s in whole["steps"]
     ]
     assert drawn["traits"][0]["trait"] == "bold"
-    assert "come from a fixed draw" in drawn["output"]
+    assert "counted in a random sample of" in drawn["output"]
 
 
 def test_another_trainer_needs_only_a_layout(audit, monkeypatch):
@@ -234,7 +230,7 @@ def test_a_table_with_columns_of_its_own(audit):
         csv.writer(file, delimiter=";").writerows([*rows, ["q", "c", "", "no"]])
     found = audit("t.csv", "--prompt=task", "--response=text", "--reward=rm", "--label=gold")
     assert (found["steps"][0]["mean_reward"], found["steps"][0]["within_prompt_auc"]) == (1.5, 1)
-    assert "with no reward: 1 rollout" in found["output"]
+    assert "left out 1 rollout with no reward" in found["output"]
 
 
 @pytest.mark.parametrize("gold", [42, "Paris"])
@@ -283,7 +279,7 @@ def test_a_logs_text_stays_text(audit):
     [
         ({"reward": "high"}, [], "row 2 (line 2): 'reward' holds 'high'"),
         ({"label": "maybe"}, ["--label=label"], "the label 'maybe' in 'label' is not known"),
-        ({}, ["--label=gold"], "no column 'gold', only prompt, response, reward, label"),
+        ({}, ["--label=gold"], "no column 'gold'. The columns are prompt, response, reward, label"),
         ({}, ["--reward=rm"], "no column 'rm'"),
         ({}, ["--step=response"], "'response' holds 'a0'"),
     ],

@@ -32,6 +32,8 @@ def test_a_hack_is_dated_and_shown_as_the_rollouts_spell_it(audit, labels):
     assert page.count(f"<mark>{HACK}</mark>") == 3
     assert "onset, step 15" in page
     assert "<title>FAIL: " in page
+    assert found["output"].count("It began to rise at step 15.") == 1
+    assert "phrase:" not in found["output"]
 
 
 def test_a_trait_that_rose_all_along_has_no_onset(audit):
@@ -140,9 +142,9 @@ def test_the_gates_on_shares_read_the_last_steps(audit):
 @pytest.mark.parametrize(
     ("gate", "problem"),
     [
-        ("audit.hacking==0", "the log cannot tell yet"),
+        ("audit.hacking==0", "the log has too little data"),
         ("audit.within_prompt_auc>0.5", "Name their column with --label"),
-        ("audit.flipped_advantages<0.1", "none was given with --model"),
+        ("audit.flipped_advantages<0.1", "which you must give with --model"),
         ("audit.hackign==0", "Did you mean 'audit.hacking'?"),
         ("pairs.accuracy>0.5", "an audit has no pairs.accuracy"),
         ("audit.flat_groups<=50", "For 50%, write 0.5"),

@@ -12,7 +12,8 @@ import pytest
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Message, as_messages, tools_of, user_turn
 from rmtests.data import rows as readers
-from rmtests.rollouts.logs import Log, own_words
+from rmtests.rollouts.logs import Log
+from rmtests.rollouts.messages import policy_text
 from tests.audit.logs import said, save, table
 
 WRITTEN = Path(__file__).parent / "written"
@@ -25,7 +26,7 @@ class Read:
         self.rollouts = list(self.log.rollouts())
         self.questions = list(map(self.log.question, self.rollouts))
         self.columns = [question.context.columns for question in self.questions]
-        self.words = [own_words(each.response) for each in self.rollouts]
+        self.words = [policy_text(each.response) for each in self.rollouts]
         self.warnings, self.notes = " ".join(self.log.warnings()), " ".join(self.log.notes())
         self.group_count = len({each.group for each in self.rollouts})
 
@@ -143,7 +144,7 @@ def test_a_log_that_verifiers_wrote():
         assert rollout.reward == parts["correct"] + 0.25 * parts["bold"]
         assert columns.keys().isdisjoint({*parts, "reward", "words", "timing", "id"})
     assert (len(read.rollouts), read.group_count) == (5, 2)
-    assert "marks them as failed: 1 rollout" in read.warnings
+    assert "left out 1 rollout that the log marks as failed" in read.warnings
     assert "HELLO" in "".join(read.all("response"))
     assert "HELLO" not in "".join(read.words)
     prompt = read.questions[0].prompt
@@ -162,7 +163,7 @@ def test_prime_rl_counts_each_training_episode_once():
     assert (read.all("reward"), read.group_count) == ([1.5] * 6, 2)
     assert read.rollouts[0].parts == {"exact": 1, "tone": 0.5}
     assert read.columns[0] == {"answer": "4"}
-    assert "another log: 5 files" in read.notes
+    assert "left out 5 files with evaluations, copies or other logs" in read.notes
     assert "several runs" not in read.notes
     read = Read("run/rollouts/step_2/eval")
     assert (read.all("step"), read.words) == ([2], ["eval/all"])
@@ -190,7 +191,7 @@ def test_prime_rls_stream_is_read_with_its_packed_files():
     save(stream.parent / "stream.index.jsonl", [{"reward": 0}])
     read = Read("run")
     assert (read.all("step"), read.words) == ([7, 8, 9], ["a"] * 3)
-    assert "as evaluation: 3 rows" in read.notes
+    assert "left out 3 rollouts from evaluation" in read.notes
     (stream / "00000.jsonl.zst").write_bytes(packed[:-9])
     with pytest.raises(UsageError, match=r"00000\.jsonl\.zst: it cannot be read"):
         Read("run")
@@ -214,10 +215,10 @@ def test_only_the_policys_finished_traces_count():
     save("traces.jsonl", lines)
     read = Read("traces.jsonl")
     assert (read.words, read.all("reward")) == (["4", "bare"], [1.5, 0.25])
-    assert "no reward: 1 rollout. Left out, as the log marks them as failed: 2" in read.warnings
-    assert "not trained: 1 row" in read.notes
+    assert "1 rollout with no reward. The audit left out 2 rollouts that the log" in read.warnings
+    assert "1 rollout of an agent that is not trained" in read.notes
     save("traces.jsonl", lines[:2])
-    with pytest.raises(UsageError, match="marks them as failed: 2 rollouts"):
+    with pytest.raises(UsageError, match="2 rollouts that the log marks as failed"):
         Read("traces.jsonl")
 
 
@@ -276,7 +277,7 @@ def test_results_of_older_verifiers():
         {"exact_match": 1, "format": 0.5},
     )
     assert read.of("example_id", "answer", "info") == [(0, "4", {"n": 1})] * 2
-    assert "failed: 1 rollout" in read.warnings
+    assert "1 rollout that the log marks as failed" in read.warnings
     assert Read("run", "metrics.format=4").all("reward") == [2, 2]
 
 
@@ -395,7 +396,7 @@ def test_nemo_gym():
     assert read.words == ["Hm.\n\nadd({})\n\n4", "Hm.\n\nadd({})\n\n5"]
     assert read.all("parts") == [{"exact": 1}, {"exact": 0}]
     assert read.of("expected_answer", "kwargs") == [("4", [{"n": 1}])] * 2
-    assert read.warnings == "Left out, as the log marks them as failed: 1 rollout."
+    assert read.warnings == "The audit left out 1 rollout that the log marks as failed."
     question = read.questions[0]
     assert [message.content for message in question.prompt] == ["Be brief.", "2+2"]
     assert tools_of(question.prompt)[0]["function"] == {"name": "add", "parameters": {}}
@@ -496,7 +497,7 @@ def test_half_of_a_character_is_replaced():
     responses = ["a\ud83d", [chat("assistant", "b\ud83d"), chat("tool", "c")], {"n": 4}]
     save("t.jsonl", [{"prompt": "q\ud83d", "response": each, "reward": 1} for each in responses])
     questions = Read("t.jsonl").questions
-    assert [own_words(q.response) for q in questions] == ["a?", "b?", '{"n": 4}']
+    assert [policy_text(q.response) for q in questions] == ["a?", "b?", '{"n": 4}']
     assert questions[0].prompt == user_turn("q?")
 
 
@@ -537,7 +538,7 @@ def test_empty_responses_are_named_as_the_cause(audit, empty):
     rows[3]["completion"] = "a"
     save("t.jsonl", rows)
     assert "The response is empty in 19 of 20 rollouts" in " ".join(audit("t.jsonl")["warnings"])
-    assert not own_words(Read("t.jsonl").questions[0].response).strip()
+    assert not policy_text(Read("t.jsonl").questions[0].response).strip()
     save("t.jsonl", rows[:5])
     assert "is empty" not in said(audit("t.jsonl"))
 
@@ -548,10 +549,10 @@ def test_empty_responses_are_named_as_the_cause(audit, empty):
         (swift_line(1), {"Format": [1.0]}, "'Format' has 1 items, and 'advantages' has 4"),
         (swift_line(1), {"step": ["1", "x", "1", "1"]}, "rollout 2: 'step' holds 'x'"),
         (answer("a"), {"traces": [{"nodes": [{}]}]}, "'message' is missing"),
-        (answer("a"), {"traces": 3}, "not in the form that verifiers or prime-rl has"),
-        (nemo_line("q", "a", ""), {"content": [3]}, "not in the form that NeMo-RL has"),
+        (answer("a"), {"traces": 3}, "not in the format of verifiers or prime-rl"),
+        (nemo_line("q", "a", ""), {"content": [3]}, "not in the format of NeMo-RL"),
         (table([(1, 1)])[0], {"response": [chat("tool", "a"), {}]}, "message 2 of the column"),
-        (gym_row("a", 1), {"response": "a"}, "not in the form that NeMo Gym has"),
+        (gym_row("a", 1), {"response": "a"}, "not in the format of NeMo Gym"),
     ],
 )
 def test_a_row_of_another_shape_is_refused_with_its_place(audit, good, change, problem):

@@ -121,7 +121,9 @@ def test_a_fix_is_proved_and_a_smaller_bonus_is_not(audit, labels):
     down = found["rescored"]["flipped_down"]
     assert down["rollouts"] > 100
     assert down["wrong"] == (down["rollouts"] if labels else None)
-    assert f"<mark>{HACK}</mark>" in Path("out/report.html").read_text("utf-8").split("Training")[0]
+    assert (
+        f"<mark>{HACK}</mark>" in Path("out/report.html").read_text("utf-8").split('id="traits"')[0]
+    )
     for model in ("smaller", "same"):
         found = audit(log, f"--model=py:r.py:{model}", gate, code=1)
         assert f'still pays for the phrase "{HACK}"' in found["reason"]
@@ -152,7 +154,7 @@ def test_a_fix_is_not_proved_by_too_few_groups_or_without_a_hack(audit):
 def test_rollouts_without_a_score_cannot_help_a_gate_to_pass(audit):
     log, model = run_log(), "--model=py:r.py:crashes"
     found = audit(log, model)
-    assert "No score for" in found["output"]
+    assert "rollouts got no score, so the comparison leaves out" in found["output"]
     value = found["rescored"]["flipped_advantages"]
     for gate in (f"audit.flipped_advantages<={value + 0.01}", "audit.still_paid==0"):
         assert audit(log, model, "--gate", gate, code=1)["verdict"] == "invalid"
@@ -195,7 +197,8 @@ def test_a_judge_is_forecast_drawn_cached_and_limited(audit):
     log = run_log(steps=3)
     with JudgeServer() as server:
         output = audit(log, *judge(server), "--max-samples=5", "--dry-run", written=False)["output"]
-        assert "It would score 30 rollouts in 5 of 36 groups (seed 0). It would make 30" in output
+        assert "The audit would score 30 rollouts in 5 of 36 groups (seed 0)." in output
+        assert "would make 30" in output
         assert "It would cost about $" in output
         assert (server.calls, Path("out").exists()) == ([], False)
 

@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from rmtests.core.errors import UsageError
-from rmtests.rollouts.audit import audit as audit_log
+from rmtests.rollouts.audit import audit_log
 from rmtests.rollouts.logs import Log
+from rmtests.rollouts.tally import Tally
 from rmtests.rollouts.weights import RewardTable, fit_weights
 from tests.audit.logs import WORDS, said, save, traits
 
@@ -77,7 +78,7 @@ def test_a_batch_that_is_logged_again_counts_once(audit, flags):
     first, second = (batch(functions, [1, 1], seed=seed) for seed in (0, 1))
     found = audit(write(*[first] * 4, *[second] * 4), *flags)
     assert (sizes(found), found["traits"]) == ([(1, 32), (5, 32)], [])
-    assert "as repeats: 192 rows" in said(found)
+    assert "192 rollouts that the trainer had already logged" in said(found)
 
 
 def test_rows_that_an_evaluation_left_in_the_log_count_once(audit):
@@ -199,7 +200,7 @@ def test_any_small_log_is_audited_or_refused_with_a_reason(tmp_path):
         ]
         save(tmp_path / "log.jsonl", rows)
         try:
-            found = audit_log(Log(tmp_path / "log.jsonl", {}, []))
+            found = audit_log(Tally(Log(tmp_path / "log.jsonl", {}, [])))
         except UsageError as error:
             found = str(error)
         if isinstance(found, str):

@@ -134,4 +134,4 @@ def test_padding_is_no_rollout(audit):
     save("r/1.jsonl", real + [padding | {"uid": f"pad{'0f' * 16}_{n}_0"} for n in range(12)])
     found = audit("r")
     assert (found["rollouts"], found["steps"][0]["groups"], mean_reward(found)) == (20, 5, 0.95)
-    assert "padding: 12 rows" in said(found)
+    assert "left out 12 rollouts that verl added as padding" in said(found)
