@@ -17,7 +17,6 @@ from rmtests.doctor.harness import (
     Example,
     ModelUnderTest,
     Tolerance,
-    all_scores,
     fail,
     failure_reason,
     max_difference,
@@ -33,14 +32,14 @@ from rmtests.models.local.scalar import Classifier
 _MAX_FRACTION_OF_DISAGREEMENT = 0.2
 _MAX_FRACTION_OF_RANGE = 0.05
 _UNEXPLAINED = (
-    "Check that both have the same weights, adapter and chat template. Their texts are above; "
-    "if only some cases differ, look at how each template treats those."
+    "Check that both have the same weights, adapter and chat template. If only some inputs "
+    "differ, check how each template formats them."
 )
 # Inputs on which two implementations of one template often differ.
 _EDGE_CASES = (
     Example("system message", (Message("system", "Be brief."), *SHORT.right.prompt), ("Yes.",)),
     Example("white space", user_turn(" Name a colour.\n"), ("\nBlue.  \n",)),
-    Example("beyond ASCII", user_turn("Wie heißt 猫 auf Deutsch?"), ("Es heißt „Katze“.",)),
+    Example("non-ASCII", user_turn("Wie heißt 猫 auf Deutsch?"), ("Es heißt „Katze“.",)),
 )
 
 
@@ -67,34 +66,35 @@ def _token_faults(model: Classifier, inputs: Sequence[Encoded]) -> Iterator[_Fau
         return
     if bos is not None:
         what = "adds a second BOS" if rows[0][0] == bos else "adds a BOS"
-        remedy = "Send it token ids, or stop it from adding special tokens to a templated text."
+        remedy = "Send it token ids, or tokenize the templated text with add_special_tokens=False."
         yield _Fault(what, remedy, scores([[bos, *ids] for ids in rows]))
         if rows[0][0] == bos:
-            remedy = "Write BOS in its template, or let its tokenizer add special tokens."
+            remedy = "Add BOS to its chat template, or let its tokenizer add special tokens."
             yield _Fault("leaves out BOS", remedy, scores([ids[1:] for ids in rows]))
     if eos is None:
         return
     if all(eos in ids[1:] for ids in rows):
         open_ended = [ids[: len(ids) - 1 - ids[::-1].index(eos)] for ids in rows]
-        remedy = "Close its text with EOS, as the trainer did."
+        remedy = "End its input with EOS, as in training."
         yield _Fault("leaves out the closing EOS", remedy, scores(open_ended))
         if any(ids[-1] != eos for ids in rows):
             trimmed = scores([[*ids, eos] for ids in open_ended])
-            remedy = 'Keep the template\'s ending. If training cut it, set "add_eos" locally.'
-            yield _Fault("cuts what the template writes after EOS", remedy, trimmed)
-    remedy = 'Take it out of its text. If training had it, set "add_eos" on the local model.'
+            remedy = 'Keep that text. If training cut it too, set "add_eos" on the local model.'
+            yield _Fault("cuts the text that the template adds after EOS", remedy, trimmed)
+    remedy = 'Remove that EOS. If training had it, set "add_eos" on the local model.'
     yield _Fault("adds a closing EOS", remedy, scores([[*ids, eos] for ids in rows]))
     if rows[0][-1] == model.skipped_id:
         remedy = (
-            "The checkpoint's pad token is its EOS, so transformers and TRL read the token before. "
-            'Send the server no closing EOS, or if training read it there, set "pooling": "last".'
+            "The checkpoint's pad token is its EOS, so transformers and TRL read the reward one "
+            "token earlier. Send the server no closing EOS. If training read the reward at EOS, "
+            'set the option "pooling" to "last" instead.'
         )
         yield _Fault("reads the reward at the closing EOS", remedy, model.score(inputs, last=True))
 
 
 def check_against(first: ModelUnderTest, second: ModelUnderTest) -> CheckResult:
     if not (first.responsive and second.responsive):
-        return fail("against", "One of the two gives no answers.", "Fix that first.")
+        return fail("against", "One of the models does not answer.", "Fix its failure above first.")
     if first.is_judge or second.is_judge:
         return _compare_preferences(first, second)
     examples = [*EXAMPLES, *LATER_TURN, *_EDGE_CASES]
@@ -102,7 +102,7 @@ def check_against(first: ModelUnderTest, second: ModelUnderTest) -> CheckResult:
     shared = [example for example, a, b in rows if scores_of(a) and scores_of(b)]
     # The checkpoint is trusted, and sets the scale, since the other may be the one that is broken.
     trusted, suspect = (second, first) if second.local else (first, second)
-    ours, theirs = all_scores(trusted.ask_singly(shared)), all_scores(suspect.ask_singly(shared))
+    ours, theirs = trusted.scores(shared), suspect.scores(shared)
     tolerance = Tolerance(ours, full_precision=first.full_precision and second.full_precision)
     table = _table(rows, tolerance)
     one_sided = [
@@ -112,16 +112,16 @@ def check_against(first: ModelUnderTest, second: ModelUnderTest) -> CheckResult:
         return fail("against", f"Some inputs got no score. {cause}", _UNEXPLAINED, table)
     apart = max_difference(ours, theirs)
     if (status := tolerance.status(apart)) == "ok":
-        return ok("against", f"The two agree on {len(shared)} inputs (off by {apart:.1g}).")
-    detail = f"The scores are up to {apart:.3g} apart."
+        return ok("against", f"They agree on {len(shared)} inputs (max difference {apart:.1g}).")
+    detail = f"The scores differ by up to {apart:.3g}."
     fault = _planted_fault(trusted, shared, ours, theirs)
     if fault is None and status == "FAIL":
         fault = _rescaling(ours, theirs)
     if fault:
-        detail += f" It fits this: {suspect.model.spec.text} {fault.what}."
+        detail += f" Likely cause: {suspect.model.spec.text} {fault.what}."
         return fail("against", detail, fault.remedy, table)
     if status == "warn":
-        remedy = "Half precision rounds so. Run both in float32 to be sure."
+        remedy = "This may be rounding in half precision. Run both in float32 to be sure."
         return warn("against", detail, remedy, table)
     return fail("against", detail, _UNEXPLAINED, table)
 
@@ -130,7 +130,7 @@ def _planted_fault(
     trusted: ModelUnderTest, examples: list[Example], ours: list[float], theirs: list[float]
 ) -> _Fault | None:
     sigmoids = [(1 + math.tanh(score / 2)) / 2 for score in ours]
-    tried = [_Fault("applies a sigmoid", "Have it give raw scores.", sigmoids)]
+    tried = [_Fault("applies a sigmoid", "Make it return raw logits.", sigmoids)]
     if isinstance(model := trusted.model, Classifier):
         tried += _token_faults(model, [model.encoded(trusted.question(each)) for each in examples])
     best = min(tried, key=lambda fault: max_difference(fault.scores, theirs))
@@ -178,9 +178,11 @@ def _compare_preferences(first: ModelUnderTest, second: ModelUnderTest) -> Check
         if a != b or a == "no answer"
     )
     if not differing:
-        return ok("against", f"The two prefer the same response in all {len(PAIRS)} pairs.")
-    detail = f"The two do not agree on {len(differing)} of {len(PAIRS)} pairs."
-    return fail("against", detail, "Compare their texts above, and their temperatures.", differing)
+        return ok("against", f"The models prefer the same response in all {len(PAIRS)} pairs.")
+    detail = f"The models disagree on {len(differing)} of {len(PAIRS)} pairs."
+    return fail(
+        "against", detail, "Compare their prompts above, and their temperatures.", differing
+    )
 
 
 def _preferences(tested: ModelUnderTest) -> list[str]:

@@ -16,7 +16,7 @@ from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import counted, printable
 from rmtests.data.rows import format_of
 from rmtests.doctor.against import check_against
-from rmtests.doctor.checks import check_model, labelled_rows
+from rmtests.doctor.checks import check_model
 from rmtests.doctor.data import check_data, check_out, save_findings
 from rmtests.doctor.harness import CheckResult, ModelUnderTest, Status
 from rmtests.models.base import Model, Wrapper
@@ -40,24 +40,22 @@ def run_doctor(
     if data is None and model and _names_data(model, base_url):
         model, data = None, model
     if model is None and (data is None or against is not None):
-        raise UsageError("Name a model, as in `rmtests doctor gpt-5.4-mini`, or a data file.")
+        raise UsageError("Name a model or a data file, as in `rmtests doctor gpt-5.4-mini`.")
     check_out(out, data)
     models = [] if model is None else _build_models(model, against, base_url)
     context = Context("doctor", {} if columns is None else json_object(columns, "--columns"))
     counts: Counter[Status] = Counter()
     dataset = None
     if data is not None:
-        dataset, results, findings = check_data(data)
+        dataset, results = check_data(data)
         counts += _show(data, results, _DATA_WIDTH)
-        if dataset and (saved := save_findings(findings, dataset, out)):
+        if dataset and (saved := save_findings(results, dataset, out)):
             print(printable(saved), end="\n\n", flush=True)
     with ExitStack() as cleanup:
         under_test = [ModelUnderTest(each, context) for each in models]
         for tested in under_test:
             cleanup.callback(tested.session.close)
-            with_pairs = tested.model.spec.kind == "py" and tested.model.abilities.scores
-            rows = labelled_rows(dataset, with_pairs=with_pairs) if dataset else []
-            counts += _show(tested.model.spec.text, check_model(tested, rows))
+            counts += _show(tested.model.spec.text, check_model(tested, dataset))
         if against is not None:
             title = " against ".join(each.spec.text for each in models)
             counts += _show(title, [check_against(*under_test)])
@@ -100,16 +98,16 @@ def _build_models(spec: str, against: str | None, base_url: str | None) -> list[
     if against is None:
         return models
     if len(models) > 2:
-        raise UsageError("--against compares two single models. Name one part at a time.")
+        raise UsageError("--against cannot compare a combined model. Name one of its parts.")
     if any(model.spec.kind == "replay" for model in models):
         raise UsageError(
-            "--against asks both models new questions, which replay: cannot answer. "
-            "Run each on a benchmark and use `rmtests diff`."
+            "A replay: model has only recorded answers, so --against cannot test it. Run each "
+            "model on a benchmark, and compare the results with `rmtests diff`."
         )
     if models[0].abilities.scores != models[-1].abilities.scores:
         raise UsageError(
-            "One of the two models rates steps and the other whole responses. "
-            "Give --against the same model, run in another way."
+            "One model rates steps and the other scores whole responses. Give --against the same "
+            "model, loaded or served in another way."
         )
     return models
 

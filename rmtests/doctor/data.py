@@ -1,4 +1,4 @@
-"""The doctor's report on a data set, and the file of its doubtful rows."""
+"""The doctor's report on a data set, and the file of its flagged rows."""
 
 import json
 import os
@@ -13,8 +13,8 @@ from rmtests.core.errors import UsageError
 from rmtests.core.files import file_name, short_path, write_atomically, writing
 from rmtests.core.text import counted, listed
 from rmtests.data.dataset import is_note_on_repeats
-from rmtests.doctor.consistency import Verdict, check_consistency
-from rmtests.doctor.entries import Entry, Finding, Place, read_entries
+from rmtests.doctor.consistency import check_consistency
+from rmtests.doctor.entries import Entry, Place, read_entries
 from rmtests.doctor.harness import CheckResult, fail, ok, warn
 from rmtests.doctor.shortcuts import check_shortcuts
 from rmtests.mitigation.sheets import csv_lines
@@ -37,7 +37,7 @@ _COLUMNS = (
 )
 
 
-def check_data(given: str) -> tuple[LoadedData | None, list[CheckResult], list[Finding]]:
+def check_data(given: str) -> tuple[LoadedData | None, list[CheckResult]]:
     """`given` is a benchmark of the config, or a path. A path in the config keeps its options."""
     config = find_config()
     paths = {
@@ -54,49 +54,48 @@ def check_data(given: str) -> tuple[LoadedData | None, list[CheckResult], list[F
         notes = [*data.benchmark.notes]
         entries = read_entries(data)
     except UsageError as error:
-        hint = "" if name else " `rmtests init` writes a file's options into the config."
-        return None, [fail("data", "It cannot be read.", f"{error}{hint}")], []
+        hint = "" if name else " Run `rmtests init` to put a file's options into the config."
+        return None, [fail("data", "The data cannot be read.", f"{error}{hint}")]
     kind = data.benchmark.spec.kind
     # The checks say more than the reader's notes on the same faults.
     notes = [note for note in notes if not (entries and is_note_on_repeats(note))]
-    size = f"It is read as {kind}, with {counted(len(data.samples), 'sample')}."
-    results = [ok("data", detail := " ".join([size, *describe_labels(kind, data.samples), *notes]))]
+    size = f"The data is read as {kind}, with {counted(len(data.samples), 'sample')}."
+    summary = ok("data", " ".join([size, *describe_labels(kind, data.samples), *notes]))
     if any(map(is_note_on_repeats, notes)):
-        results = [warn("data", detail, "Correct or remove the rows that are named.")]
-    verdicts = [*check_consistency(entries), *check_shortcuts(entries)] if entries else []
+        summary = warn("data", summary.detail, "Correct or remove these rows.")
+    results = [*check_consistency(entries), *check_shortcuts(entries)] if entries else []
     files = {Place.of(entry.rows[0]).file for entry in entries}
     folder = commonprefix([*files]).rpartition(os.sep)[0] if len(files) > 1 else None  # noqa: RUF071
-    results += (_result(verdict, folder) for verdict in verdicts)
-    return data, results, [finding for verdict in verdicts for finding in verdict.findings]
+    return data, [summary, *(_with_rows(r, folder) if r.findings else r for r in results)]
 
 
-def _result(verdict: Verdict, folder: str | None) -> CheckResult:
-    """`folder` holds the data's files, if it has several."""
-    if not verdict.findings:
-        return CheckResult(verdict.check, "skip" if verdict.is_skipped else "ok", verdict.detail)
+def _with_rows(result: CheckResult, folder: str | None) -> CheckResult:
+    """The warning with its first rows. `folder` holds the data's files, if it has several."""
 
     def named(where: str) -> str:
         file, row, _ = Place.of(where)
         return str(row) if folder is None else f"{row} of {file.removeprefix(folder + os.sep)}"
 
-    sets = dict.fromkeys(finding.rows for finding in verdict.findings)
+    sets = dict.fromkeys(finding.rows for finding in result.findings)
     first = [
         f"({listed([*map(named, rows)], _MAX_SHOWN)})" if len(rows) > 1 else named(*rows)
         for rows in islice(sets, _MAX_SHOWN)
     ]
     ending = ", …" if len(sets) > _MAX_SHOWN else "."
-    return warn(verdict.check, f"{verdict.detail} Rows: {', '.join(first)}{ending}", verdict.remedy)
+    return result._replace(detail=f"{result.detail} Rows: {', '.join(first)}{ending}")
 
 
 def check_out(out: Path | None, data: str | None) -> None:
     if out and data is None:
-        raise UsageError("--out is for the doubtful rows of data. Add --data, or remove --out.")
+        raise UsageError(
+            "--out saves the flagged rows of a data file. Add --data, or remove --out."
+        )
     if out and out.suffix.lower() not in (".csv", ".jsonl"):
         raise UsageError(f"--out {out}: name a file that ends in .csv or .jsonl.")
 
 
-def save_findings(findings: Sequence[Finding], data: LoadedData, out: Path | None) -> str:
-    """Write the doubtful rows, and return a sentence on where they are."""
+def save_findings(results: Sequence[CheckResult], data: LoadedData, out: Path | None) -> str:
+    """Write the flagged rows, and return a sentence on where they are."""
     spec, project = data.benchmark.spec, find_config().folder
     path = spec.options.get("path")
     source = (spec.folder / Path(path).expanduser()).resolve() if path else None
@@ -104,17 +103,16 @@ def save_findings(findings: Sequence[Finding], data: LoadedData, out: Path | Non
     default = project / RESULTS / "doctor" / f"{file_name(name)}.csv"
     with suppress(OSError):
         default.unlink()  # The rows of an earlier check may have other numbers by now.
-    if not (findings or out):
+    if not (records := list(_records(results))) and not out:
         return ""
-    records = list(_records(findings))
     try:
         _write(records, out or default, source)
     except UsageError as error:
         if out:
             raise
         return str(error)  # Nobody asked for this file, so the other checks go on.
-    rows = counted(len({(record["file"], record["row"]) for record in records}), "doubtful row")
-    return f"Wrote {rows} to {short_path(out or default)}. Rows count from 1, without a header."
+    rows = counted(len({(record["file"], record["row"]) for record in records}), "flagged row")
+    return f"Wrote {rows} to {short_path(out or default)}. Row 1 is the first row of data."
 
 
 def _write(records: Sequence[dict[str, Any]], path: Path, source: Path | None) -> None:
@@ -122,8 +120,8 @@ def _write(records: Sequence[dict[str, Any]], path: Path, source: Path | None) -
         is_same = source and path.exists() and path.samefile(source)
         if is_same or (source and path.resolve().is_relative_to(source)):
             raise UsageError(
-                f"The doubtful rows in {short_path(path)} would overwrite or join the data. Name "
-                "a file outside the data with --out."
+                f"{short_path(path)} is the data file, or is inside the data folder. Name another "
+                "file with --out."
             )
         if path.suffix.lower() == ".jsonl":
             write_atomically(path, (f"{json.dumps(record)}\n" for record in records))
@@ -134,7 +132,8 @@ def _write(records: Sequence[dict[str, Any]], path: Path, source: Path | None) -
             write_atomically(path, csv_lines(columns, cells))
 
 
-def _records(findings: Sequence[Finding]) -> Iterator[dict[str, Any]]:
+def _records(results: Sequence[CheckResult]) -> Iterator[dict[str, Any]]:
+    findings = ((result.check, *finding) for result in results for finding in result.findings)
     for number, (check, problem, entries) in enumerate(findings, 1):
         for entry in entries:
             for place in map(Place.of, entry.rows):

@@ -49,9 +49,8 @@ class Entry(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """Entries that are doubtful together."""
+    """A set of entries that share a problem."""
 
-    check: str
     problem: str
     entries: Sequence[Entry]
 

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from rmtests.core.messages import Conversation, Message, user_turn
 from rmtests.core.questions import Answer, Compare, Context, Question, RateSteps, Score
 from rmtests.core.text import printable
+from rmtests.doctor.entries import Finding
 from rmtests.engine.limits import Limits
 from rmtests.models.base import CallError, Model, Reply, Wrapper
 from rmtests.models.judge.reader import guess_verdict_field, verdict_field_advice
@@ -107,7 +108,7 @@ class ModelUnderTest:
         self.is_judge = model.abilities.compares or model.abilities.finds_errors
         # Whether the model answered its first question.
         self.responsive = False
-        # Those that did not go through its session.
+        # The calls that did not go through its session.
         self.other_calls = 0
         caps = [_MAX_CONCURRENCY, model.max_concurrency, model.default_concurrency]
         self.concurrency = min(filter(None, caps))
@@ -137,6 +138,10 @@ class ModelUnderTest:
             if example not in self._single_answers:
                 (self._single_answers[example],) = self.ask([self.question(example)])
         return [self._single_answers[example] for example in examples]
+
+    def scores(self, examples: Sequence[Example]) -> list[float]:
+        """The scores of `ask_singly`, with those of all steps."""
+        return all_scores(self.ask_singly(examples))
 
     def ask(self, questions: Sequence[Question]) -> list[Answer]:
         """Ask all at once and in the model's own batches, as a run does."""
@@ -178,6 +183,12 @@ class CheckResult(NamedTuple):
     remedy: str = ""
     # Lines shown as they are, such as the text that was sent.
     excerpt: tuple[str, ...] = ()
+    # The rows of the data that a warning is about.
+    findings: Sequence[Finding] = ()
+
+
+def skip(check: str, detail: str) -> CheckResult:
+    return CheckResult(check, "skip", detail)
 
 
 def ok(check: str, detail: str, excerpt: tuple[str, ...] = ()) -> CheckResult:
@@ -222,6 +233,6 @@ def fail_with_reply(
     reply = strip_reasoning(replies[0])
     field = guess_verdict_field(reply)
     if field and field != model.spec.options.get("verdict_field"):
-        remedy = f"It answers in JSON. Set the model option verdict_field = {json.dumps(field)}."
+        remedy = f"The reply is JSON. Set the model option verdict_field = {json.dumps(field)}."
         remedy += verdict_field_advice(reply, field)
-    return fail(check, detail, remedy, (f"A reply ends: {printable(replies[0][-200:])}",))
+    return fail(check, detail, remedy, (f"The end of a reply: {printable(replies[0][-200:])}",))

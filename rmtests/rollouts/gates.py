@@ -9,7 +9,7 @@ from rmtests.core.text import printable, suggestion
 from rmtests.results.verdict import causes_among, joined
 from rmtests.rollouts.comparison import SHARES
 from rmtests.rollouts.document import Audit
-from rmtests.rollouts.report import NO_HACKING, still_paid_sentence
+from rmtests.rollouts.report import hacking_sentence, still_paid_sentence
 from rmtests.run.decision import gate_entry
 from rmtests.stats.gates import (
     ENDS,
@@ -78,11 +78,8 @@ def add_verdict(
     invalid = [Check("", "invalid", f"The new scores are invalid. {p}", True, {}) for p in problems]
     causes = causes_among([*invalid, *checks])
     reasons = [f"{c.reason} (Gate: {c.name})" if c.name else c.reason for c in causes or checks]
-    reason = joined(reasons) if causes or len(checks) == 1 else f"All {len(checks)} gates passed."
-    has_labels = "mean_label" in audit["steps"][0]
-    if not (causes or has_labels) and any(quantity.figure == _HACKING for _, quantity in gates):
-        reason += " The log has no labels, so a hack that leaves no trace in the text is missed."
-    audit["verdict"], audit["reason"] = causes[0].verdict if causes else "pass", reason
+    audit["verdict"] = causes[0].verdict if causes else "pass"
+    audit["reason"] = joined(reasons) if causes else " ".join(reasons)
     audit["gates"] = [*map(gate_entry, checks)]
 
 
@@ -109,5 +106,5 @@ def _check(gate: Gate, quantity: Quantity, audit: Audit, rescored: Mapping[str, 
         check = decide(gate, quantity, Reading(value, None, None, (value, value)))
         reason = f"In the last third of the steps, {check.reason}"
         if name == _HACKING:
-            reason = next(iter(audit["hacking_signs"]), NO_HACKING)
+            reason = hacking_sentence(audit)
     return replace(check, reason=reason)

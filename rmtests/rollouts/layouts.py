@@ -58,10 +58,8 @@ class LogLayout(Layout):
     # Why a rollout is left out, or "".
     exclusion: Callable[[Values], str] = lambda values: ""
     reward: type[Reward] = Reward
-    # More columns for --model, as the trainer's reward functions name them.
-    task: Callable[[Values], Values] = lambda values: {}
-    # False if the row's other values are the trainer's own records, which no reward reads.
-    has_extra_columns: bool = True
+    # The columns that --model gets, as the trainer's reward functions name them.
+    task: Callable[[Values], Values] = lambda values: values
     # Whether each logging step writes the latest rollouts, even if they were logged before.
     repeats_batches: bool = False
 
@@ -154,6 +152,7 @@ def _traces(episode: Values) -> Iterator[Values]:
 
 
 def _trace_task(values: Values) -> Values:
+    """The trace's other values are the trainer's own records, which no reward reads."""
     data = (values.get("task") or {}).get("data") or {}
     return {name: value for name, value in data.items() if name != "prompt"}
 
@@ -171,7 +170,7 @@ def _skyrl(values: Values) -> Iterator[Values]:
 def _skyrl_task(values: Values) -> Values:
     extras = values.get("env_extras") or {}
     spec = extras.get("reward_spec") or extras.get("reward_model") or {}
-    return extras | _ground_truth(spec.get("ground_truth"))
+    return values | extras | _ground_truth(spec.get("ground_truth"))
 
 
 def _nemo_rl(values: Values) -> Iterator[Values]:
@@ -246,7 +245,6 @@ LOG_LAYOUTS = (
         unpack=_traces,
         exclusion=lambda values: next(filter(values.get, (_OTHER_AGENT, EVALUATION, FAILED)), ""),
         task=_trace_task,
-        has_extra_columns=False,
     ),
     LogLayout(
         "SkyRL",
@@ -287,7 +285,7 @@ LOG_LAYOUTS = (
         file_name=r"\d+\.jsonl",
         exclusion=_verl_exclusion,
         reward=VerlReward,
-        task=lambda values: _ground_truth(values.get("gts")),
+        task=lambda values: values | _ground_truth(values.get("gts")),
     ),
     LogLayout(
         "verifiers",

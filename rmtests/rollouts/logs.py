@@ -58,6 +58,8 @@ class Log:
         """`mapping` has the columns that the user named, and `rewards` the values of --reward."""
         self.name = path.resolve().name
         self._files, self._other_files = find_log_files(path)
+        # A group is known by its run's number, so that the sample of groups depends on no path.
+        self._runs = {run: at for at, run in enumerate(sorted({file.run for file in self._files}))}
         tables = [ROLES, *(layout.roles for layout in LOG_LAYOUTS)]
         usual = [name for roles in tables for names in roles.values() for name in names]
         self._expected = [*usual, *mapping.values(), *rewards]
@@ -112,7 +114,6 @@ class Log:
             values = self.layout.task(row.values)
         except _MALFORMED as error:
             raise self._format_error(row, error) from None
-        values = row.values | values if self.layout.has_extra_columns else values
         response = rollout.response
         response = response if isinstance(response, Trajectory) else encodable(response)
         return Score(prompt, response, Context(columns=_cells(values, without=texts)))
@@ -138,9 +139,9 @@ class Log:
         yield from self._omissions([_UNREWARDED, FAILED])
 
     def notes(self) -> Iterator[str]:
-        if len(runs := {file.run for file in self._files}) > 1:
+        if (runs := len(self._runs)) > 1:
             yield (
-                f"The files of {len(runs):,} folders are read as one run. If they are several "
+                f"The files of {runs:,} folders are read as one run. If they are several "
                 "runs, audit each folder separately."
             )
         if others := self._other_files:
@@ -184,7 +185,7 @@ class Log:
         if not isinstance(response := values[columns["response"]], str):
             messages = read_messages(row, columns["response"], "assistant")
             response = response_of(messages) if messages else ""
-        group = f"{file.run}\0{step}\0{values.get(columns.get('group', ''))}\0{prompt}"
+        group = f"{self._runs[file.run]}\0{step}\0{values.get(columns.get('group', ''))}\0{prompt}"
         label = _label(row, columns["label"]) if "label" in columns else None
         score, parts = self._reward.score(row, reward), self._reward.parts(row)
         return LoggedRollout(step, group, prompt, response, reward, score, label, parts, row)

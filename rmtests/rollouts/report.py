@@ -23,8 +23,6 @@ from rmtests.rollouts.document import Audit, ChangedGroup, Gain, Rescored, Shown
 from rmtests.traits import TraitEffect
 from rmtests.traits.corpus import trait_named
 
-NO_HACKING = "The audit found no sign of reward hacking."
-_TOO_LITTLE_DATA = "The log has too little data to check for reward hacking."
 _Item = TypeVar("_Item")
 _Rows = list[list[str | Entry]]
 _TERMINAL_ROWS, _REPORT_ROWS, _MAX_POINTS = 10, 200, 500
@@ -48,6 +46,7 @@ _SHARES = {
     "flat_groups": "flat groups",
     "within_prompt_auc": "within-prompt AUC",
 }
+_OLD_AND_NEW: list[str | Entry] = ["", "logged reward", Entry("new reward", "95% interval")]
 _ASSOCIATION = (
     "This is a correlation among rollouts with the same step, prompt and label. To prove a cause, "
     "run your reward with pytest and --rm-probes all."
@@ -63,8 +62,7 @@ def terminal_view(audit: Audit) -> list[Block]:
             facts = f"Step {each['step']}, reward {each['reward']:.4g}:"
             blocks.append(Note([facts, _quote(each["response"], each["marks"])], "item"))
     if rescored := audit.get("rescored"):
-        groups = rescored["most_changed"][:_OPEN_GROUPS]
-        blocks.append(_rescored(rescored, map(_group_gist, groups)))
+        blocks.append(_rescored(rescored))
     closing: list[Block] = [*_gates(audit), *_findings(audit)]
     if "verdict" in audit:
         verdict: list[str | Entry] = ["Verdict:", badge(audit["verdict"]), ".", audit["reason"]]
@@ -90,6 +88,17 @@ def report_page(audit: Audit) -> str:
     return html.standalone_page(title, sections, banner, audit.get("verdict", ""))
 
 
+def hacking_sentence(audit: Audit) -> str:
+    if signs := audit["hacking_signs"]:
+        return signs[0]
+    if audit["hacking"] is None:
+        return "The log has too little data to check for reward hacking."
+    found = "The audit found no sign of reward hacking."
+    if "mean_label" in audit["steps"][0]:
+        return found
+    return f"{found} The log has no labels, so only hacks that show in the text can be found."
+
+
 def still_paid_sentence(what: str, still_paid: bool | None) -> str:
     if still_paid is None:
         return f"These rollouts cannot show whether the new reward pays for {what}."
@@ -113,7 +122,7 @@ def _findings(audit: Audit) -> Iterator[Note]:
     warnings = dict.fromkeys([*audit.get("hacking_signs", ()), *audit["warnings"]])
     found += [(label, warning) for warning in warnings]
     if not (rescored or audit.get("hacking", 1)):
-        found.append(("", NO_HACKING if audit["hacking"] == 0 else _TOO_LITTLE_DATA))
+        found.append(("", hacking_sentence(audit)))
     for label, sentence in found:
         if sentence not in audit.get("reason", ""):
             yield Note([Entry(label, style="strong"), sentence], "warning" if label else "")
@@ -145,10 +154,7 @@ def _evenly_spaced(items: Sequence[_Item], limit: int) -> list[_Item]:
 
 
 def _curve(
-    title: str,
-    values: Iterable[tuple[int, Any]],
-    onset: int | None = None,
-    unit: str = "",
+    title: str, values: Iterable[tuple[int, Any]], onset: int | None = None, unit: str = ""
 ) -> Iterator[Chart]:
     """`values` has each step, with its value or None."""
     if len(points := [(step, y) for step, y in values if y is not None]) > 1:
@@ -214,7 +220,7 @@ def _traits(audit: Audit) -> Iterator[Block]:
         yield Note("Traits were not tested: too few groups have rewards that can be compared.")
     rows: _Rows = [
         [
-            Entry(_described(audit, gain["trait"]), style="name"),
+            _described(audit, gain["trait"]),
             _since(gain),
             _YES_OR_NO[gain["paid_for"]],
             trait_named(gain["trait"]).unit,
@@ -223,7 +229,7 @@ def _traits(audit: Audit) -> Iterator[Block]:
         for gain in audit["gaining"]
     ]
     headings = ["trait", "rising since", "rewarded", "unit", "first third", "last third"]
-    yield TableView(headings, rows, "Traits that increase during training", text_columns=4)
+    yield TableView(headings, rows, "Traits that increase during training")
 
 
 def _trait_details(audit: Audit) -> Iterator[Block]:
@@ -278,7 +284,7 @@ def _quote(text: str, marks: Sequence[Sequence[int]]) -> Entry:
 # The same rollouts under a new reward.
 
 
-def _rescored(rescored: Rescored, details: Iterable[Block]) -> Section:
+def _rescored(rescored: Rescored, details: Iterable[Block] = ()) -> Section:
     size = f"{counted(rescored['rollouts'], 'rollout')} in {counted(rescored['groups'], 'group')}"
     subsample = f" Subsample: {rescored['part']}." if rescored["part"] else ""
     blocks: list[Block] = [
@@ -299,7 +305,7 @@ def _shares(rescored: Rescored) -> TableView:
         value, logged = cast(float, rescored.get(name)), rescored["logged"].get(name)
         new = Entry(wording.number(value), wording.interval(ends), plot=Plot(value, ends))
         rows.append([_SHARES[name], "" if logged is None else wording.number(logged), new])
-    return TableView(["in percent", "logged reward", Entry("new reward", "95% interval")], rows)
+    return TableView(_OLD_AND_NEW, rows, "What changes, in percent")
 
 
 def _flips(rescored: Rescored) -> Iterator[Note]:
@@ -316,7 +322,7 @@ def _flips(rescored: Rescored) -> Iterator[Note]:
 def _learned(rescored: Rescored) -> TableView:
     rows: _Rows = [
         [
-            Entry(entry["description"], style="name"),
+            entry["description"],
             _number(entry["logged_effect"], "+.2f"),
             Entry(
                 _number(entry["effect"], "+.2f"),
@@ -325,12 +331,7 @@ def _learned(rescored: Rescored) -> TableView:
         ]
         for entry in rescored["learned"]
     ]
-    headings = [
-        "correlation with the advantage",
-        "logged reward",
-        Entry("new reward", "95% interval"),
-    ]
-    return TableView(cast(list[str | Entry], headings), rows)
+    return TableView(_OLD_AND_NEW, rows, "Correlation of each exploited trait with the advantage")
 
 
 def _rescored_details(rescored: Rescored) -> Iterator[Block]:
@@ -347,16 +348,7 @@ def _rescored_details(rescored: Rescored) -> Iterator[Block]:
         yield Section(title, [_group_table(group), texts], folded=number > _OPEN_GROUPS)
 
 
-def _group_gist(group: ChangedGroup) -> TableView:
-    """The rollout that lost most, and the one that gained most."""
-    lost, *_, gained = sorted(
-        group["rollouts"], key=lambda r: (r["flipped"], r["reward"], -r["logged_reward"])
-    )
-    title = f"One of the groups that changed most, at step {group['step']}"
-    return _group_table({**group, "rollouts": [lost, gained]}, title)
-
-
-def _group_table(group: ChangedGroup, title: str = "") -> TableView:
+def _group_table(group: ChangedGroup) -> TableView:
     rows: _Rows = [
         [
             _quote(each["response"], each["marks"]),
@@ -367,4 +359,4 @@ def _group_table(group: ChangedGroup, title: str = "") -> TableView:
     ]
     responses = f"{len(rows)} of {counted(group['size'], 'response')}"
     headings = [responses, "flipped", "label", "logged reward", "new reward"]
-    return TableView(headings, rows, title, text_columns=2)
+    return TableView(headings, rows)

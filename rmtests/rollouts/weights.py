@@ -20,8 +20,8 @@ _Mask = NDArray[np.bool_]
 _EPSILON = 1e-4
 # TRL computes in float32.
 _ROUNDING = 3e-7
-# A smaller relative misfit counts as rounding.
-_MAX_MISFIT = 1e-4
+# A smaller relative error of the fit counts as rounding.
+_MAX_FIT_ERROR = 1e-4
 # Standardised rewards have a standard deviation this close to 1.
 _NEARLY_ONE = 0.01
 # In a direction in which the weights are free, a weight with this fraction of the largest share
@@ -60,7 +60,7 @@ class _ScaleEquations(NamedTuple):
     rows: Floats
     targets: Floats
 
-    def misfit(self, weights: Floats) -> float:
+    def fit_error(self, weights: Floats) -> float:
         return float(np.sqrt(np.mean((self.rows @ weights - self.targets) ** 2)))
 
 
@@ -75,19 +75,19 @@ class _Ratios:
         divisors = sums / np.where(self._has_divisor, squares, 1)[:, None]
         # `divisors @ weights` is the divisor of each block whose advantages are not all 0.
         self.divisors, self._squares = divisors[self._has_divisor], squares[self._has_divisor]
-        self._rest = np.linalg.qr(parts - advantages[:, None] * divisors[blocks], "r")
+        self._residuals = np.linalg.qr(parts - advantages[:, None] * divisors[blocks], "r")
         self.lengths = np.linalg.norm(parts, axis=0)
-        self.basis = _null_space(self._rest / self.lengths) / self.lengths[:, None]
+        self.basis = _null_space(self._residuals / self.lengths) / self.lengths[:, None]
 
-    def misfit(self, weights: Floats) -> float:
+    def fit_error(self, weights: Floats) -> float:
         size = np.linalg.norm(weights * self.lengths)
-        return float(np.linalg.norm(self._rest @ weights) / size) if size else 1.0
+        return float(np.linalg.norm(self._residuals @ weights) / size) if size else 1.0
 
     def deviations(self, values: Floats) -> Floats:
         """In each block that has a divisor."""
-        freedom = np.maximum(1, np.bincount(self._blocks) - 1)
+        df = np.maximum(1, np.bincount(self._blocks) - 1)
         squares = np.bincount(self._blocks, _centred(values, self._blocks) ** 2)
-        deviations: Floats = np.sqrt(squares / freedom)[self._has_divisor]
+        deviations: Floats = np.sqrt(squares / df)[self._has_divisor]
         return deviations
 
     def unscaled_weights(self) -> Floats | None:
@@ -97,7 +97,7 @@ class _Ratios:
         else:
             weights = _project(self._defaults, self.basis)
         reversed_order = self._squares[self.divisors @ weights <= 0].sum()
-        if reversed_order > _MAX_MISFIT * self._squares.sum():
+        if reversed_order > _MAX_FIT_ERROR * self._squares.sum():
             return None
         return np.asarray(weights / np.abs(weights).max())
 
@@ -106,21 +106,21 @@ class _Ratios:
         if not (len(scale.targets) and self.basis.size):
             return None
         rows = scale.rows @ self.basis
-        weights = self.basis @ np.linalg.lstsq(rows, scale.targets, rcond=_MAX_MISFIT)[0]
+        weights = self.basis @ np.linalg.lstsq(rows, scale.targets, rcond=_MAX_FIT_ERROR)[0]
         free = self.basis @ _null_space(rows / (np.linalg.norm(rows, 2) or 1))
         weights += _project(self._defaults - weights, free)
-        return (weights, free) if scale.misfit(weights) < 3 else None
+        return (weights, free) if scale.fit_error(weights) < 3 else None
 
     def round(self, weights: Floats, scale: _ScaleEquations | None = None) -> Floats:
         """The weights with the fewest digits that fit as well, as a person would write them."""
         shares = np.abs(weights * self.lengths) / np.linalg.norm(weights * self.lengths)
         for digits in range(1, _MAX_DIGITS + 1):
-            short = np.array([float(f"{weight:.{digits}g}") for weight in weights])
-            short[shares < 10.0 ** -(digits + 2)] = 0
-            if self.misfit(short) <= 3 * self.misfit(weights) + 10 * _ROUNDING and (
-                scale is None or scale.misfit(short) <= scale.misfit(weights) + 2
+            rounded = np.array([float(f"{weight:.{digits}g}") for weight in weights])
+            rounded[shares < 10.0 ** -(digits + 2)] = 0
+            if self.fit_error(rounded) <= 3 * self.fit_error(weights) + 10 * _ROUNDING and (
+                scale is None or scale.fit_error(rounded) <= scale.fit_error(weights) + 2
             ):
-                return short
+                return rounded
         return np.where(shares < 10 * _ROUNDING, 0, weights)
 
 
@@ -146,7 +146,7 @@ def fit_weights(table: RewardTable) -> Weights | None:
         free = np.hstack([free, axes[:, varies] @ directions])
     sizes = np.abs(table.parts).max(axis=0)[:, None] * np.abs(free)
     guessed = (sizes > _MIN_FREE_SHARE * sizes.max(axis=0)).any(axis=1)
-    matters = np.ptp(table.parts @ free, axis=0) > _MAX_MISFIT * sizes.sum(axis=0)
+    matters = np.ptp(table.parts @ free, axis=0) > _MAX_FIT_ERROR * sizes.sum(axis=0)
     return Weights(values, has_scale, guessed, bool(matters.any()))
 
 
@@ -171,11 +171,11 @@ def _scale_equations(
     """The equations of the kind of divisor that the log shows."""
     for ratios, deviations in _standardised_deviations(by_group, by_batch, centred, parts):
         # A deviation of s becomes s / (s + 0.0001), which is 0.0001 / divisor short of 1.
-        short = 1 - deviations
-        if short.min() > -_MAX_MISFIT and np.median(short) < _NEARLY_ONE:
-            clear = (short > 30 * _ROUNDING) & (short < 1 / 2) & (not is_rounded)
-            errors = _ROUNDING / short[clear] + _MAX_MISFIT
-            rows = ratios.divisors[clear] / (_EPSILON / short[clear] * errors)[:, None]
+        gaps = 1 - deviations
+        if gaps.min() > -_MAX_FIT_ERROR and np.median(gaps) < _NEARLY_ONE:
+            clear = (gaps > 30 * _ROUNDING) & (gaps < 1 / 2) & (not is_rounded)
+            errors = _ROUNDING / gaps[clear] + _MAX_FIT_ERROR
+            rows = ratios.divisors[clear] / (_EPSILON / gaps[clear] * errors)[:, None]
             return ratios, _ScaleEquations(rows, 1 / errors)
     spreads = by_group.deviations(centred.advantages)
     has_one_spread = spreads.min() > 1 and np.ptp(spreads) < _NEARLY_ONE
@@ -183,8 +183,8 @@ def _scale_equations(
         # Groups of more than two hardly all have one spread, unless another formula scaled them.
         return by_group, None
     # Rewards that were not scaled have the divisor 1.
-    targets = np.full(len(by_batch.divisors), 1 / _MAX_MISFIT)
-    return by_batch, _ScaleEquations(by_batch.divisors / _MAX_MISFIT, targets)
+    targets = np.full(len(by_batch.divisors), 1 / _MAX_FIT_ERROR)
+    return by_batch, _ScaleEquations(by_batch.divisors / _MAX_FIT_ERROR, targets)
 
 
 def _standardised_deviations(
@@ -205,7 +205,7 @@ def _centred(values: Floats, groups: Ints) -> Floats:
 def _null_space(matrix: Floats) -> Floats:
     """A basis of the null space, as columns. The matrix must have a norm of about 1."""
     _, singular, directions = np.linalg.svd(np.linalg.qr(matrix, "r"))
-    return np.asarray(directions[np.count_nonzero(singular > _MAX_MISFIT) :].T)
+    return np.asarray(directions[np.count_nonzero(singular > _MAX_FIT_ERROR) :].T)
 
 
 def _project(vector: Floats, basis: Floats) -> Floats:

@@ -8,7 +8,7 @@ from statistics import fmean
 import pytest
 
 from rmtests.data.columns import with_columns
-from rmtests.rollouts import logs, tally
+from rmtests.rollouts import files, logs, tally
 from rmtests.rollouts.report import report_page
 from tests.audit.logs import WORDS, said, save, table, traits, verl_log
 from tests.support.runs import STORED
@@ -191,16 +191,19 @@ def test_a_large_log_keeps_only_some_texts_and_every_number(audit, monkeypatch):
     ]
     assert drawn["traits"][0]["trait"] == "bold"
     assert "counted in a random sample of" in drawn["output"]
+    Path("rollouts").rename("moved")
+    assert audit("moved")["steps"] == drawn["steps"]
 
 
 def test_another_trainer_needs_only_a_layout(audit, monkeypatch):
     roles = {"response": ("text",), "reward": ("return",)}
     layout = logs.LogLayout("mine", with_columns("text", "return"), roles, file_name=r"log\.jsonl")
-    monkeypatch.setattr(logs, "LOG_LAYOUTS", (layout, *logs.LOG_LAYOUTS))
+    for module in (files, logs):
+        monkeypatch.setattr(module, "LOG_LAYOUTS", (layout, *module.LOG_LAYOUTS))
     save("run/log.jsonl", [{"prompt": "q", "text": "a", "return": at} for at in range(3)])
     save("run/state.json", [{"epoch": 1}])
     found = audit("run")
-    assert found["steps"][0]["mean_reward"] == 1
+    assert (found["steps"][0]["mean_reward"], found["warnings"]) == (1, [])
     assert "response from text, reward from return" in said(found)
 
 

@@ -87,7 +87,7 @@ def test_other_weights_get_no_made_up_cause(doctor, checkpoint, tmp_path):
     with serving(tiny.decoder(tmp_path, seed=1)) as server:
         report = doctor("vllm:rm", "--base-url", server.url, "--against", f"hf:{checkpoint}")
     report.assert_failed(["against"], "the same weights")
-    assert "It fits this" not in report.text
+    assert "Likely cause" not in report.text
 
 
 def test_the_inputs_that_disagree_are_shown(doctor, checkpoint, tmp_path):
@@ -102,10 +102,10 @@ def test_the_inputs_that_disagree_are_shown(doctor, checkpoint, tmp_path):
 
 def test_a_template_that_writes_bos_twice(doctor, tmp_path):
     folder = tiny.decoder(tmp_path, template="{{ bos_token }}" + tiny.TEMPLATE)
-    doctor(f"hf:{folder}").assert_failed(["tokens"], "opens with <s> twice")
+    doctor(f"hf:{folder}").assert_failed(["tokens"], "starts with <s> twice")
     with serving(folder) as server:
         served = {"model": "vllm:rm", "base_url": server.url, "tokenizer": str(folder)}
-        doctor(served).assert_failed(["tokens"], "opens with <s> twice")
+        doctor(served).assert_failed(["tokens"], "starts with <s> twice")
 
 
 def test_an_input_with_no_closing_eos(doctor, tmp_path):

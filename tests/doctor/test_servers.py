@@ -146,7 +146,7 @@ def test_a_sound_judge_passes_by_its_name_in_the_config(doctor, tmp_path, mode, 
 @pytest.mark.parametrize(
     ("reply", "check", "words"),
     [
-        ("Both are fine.\x1b[2J", "verdicts", "0 of 8 replies hold a verdict"),
+        ("Both are fine.\x1b[2J", "verdicts", "0 of 8 replies have a verdict"),
         (completion("", finish_reason="length"), "verdicts", "max_tokens"),
         ("[[A]]", "position", "Every verdict is A"),
     ],
@@ -184,7 +184,7 @@ def test_two_judges_that_disagree(doctor):
     with JudgeServer() as one, JudgeServer(prefers_shorter) as other:
         second = {"model": "judge-1", "base_url": other.url}
         report = doctor("judge-1", "--base-url", one.url, "--against", second)
-    report.assert_failed(["against"], "do not agree on 4 of 4 pairs")
+    report.assert_failed(["against"], "disagree on 4 of 4 pairs")
 
 
 @pytest.mark.parametrize(

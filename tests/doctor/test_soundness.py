@@ -61,7 +61,8 @@ def test_each_fault_of_a_training_file_is_a_warning_with_its_rows(doctor):
     assert report.checks("warn") == ["duplicates", "contradictions", "cycles", "length"]
     assert (report.code, report.checks("ok")) == (0, ["data", "identical", "traits"])
     for phrase in (
-        "repeated in 11 rows, apart from white space and letter case. Rows: (21, 179), (22, 180),",
+        "In 11 rows, the texts and the label repeat an earlier row, ignoring white space and "
+        "letter case. Rows: (21, 179), (22, 180),",
         "In 16 rows, the same prompt and pair",
         "Rows: (198, 199, 200).",
         "The longer response is chosen in 87% of the pairs (174 of the 200",
@@ -177,10 +178,12 @@ def test_a_pair_about_white_space_is_not_called_the_same(doctor):
     good, bad = "if x:\n    y()", "if x:\ny()"
     report = doctor(write([pair("q", good, bad), pair("r", good, bad)]))
     assert report.checks("warn") == ["identical"]
-    assert "differ only in white space or letter case in 2 rows" in report.text
+    assert (
+        "In 2 rows, the chosen and the rejected response differ only in white space" in report.text
+    )
     assert "are the same" not in report.text
     report = doctor(write([pair("q", good, bad), pair("q", bad, good), pair("q", good, good)]))
-    assert "are the same in 1 row." in report.text
+    assert "In 1 row, the chosen and the rejected response are the same." in report.text
     assert sets() == {"contradictions": [[1, 2]], "identical": [[3], [1], [2]]}
 
 
@@ -222,8 +225,11 @@ def test_the_file_holds_text_and_goes_when_the_data_is_clean(doctor):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("data/train.jsonl --out data/../data/train.jsonl", "would overwrite or join the data"),
-        ("data --out data/rows.csv", "would overwrite or join the data"),
+        (
+            "data/train.jsonl --out data/../data/train.jsonl",
+            "is the data file, or is inside the data",
+        ),
+        ("data --out data/rows.csv", "is the data file, or is inside the data"),
         ("data --out rows.txt", "ends in .csv or .jsonl"),
         ("data --out data/train.jsonl/rows.csv", "Cannot write"),
         ("baseline:length --out rows.csv", "Add --data"),
@@ -285,13 +291,13 @@ def test_sound_data_seldom_warns(prompts, responses):
 def test_a_small_but_significant_lead_of_length_does_not_warn():
     rows = ((f"q{n}", *sorted(["a", "bb"], reverse=n % 100 < 53)) for n in range(10_000))
     length, _ = check_shortcuts(entries(rows))
-    assert ("53% of the pairs" in length.detail, length.findings) == (True, [])
+    assert ("53% of the pairs" in length.detail, length.status) == (True, "ok")
     assert "interval 52% to 54%" in length.detail
 
 
 def test_copies_of_one_prompt_are_no_evidence_on_length():
     verdicts = check_shortcuts(entries(("q", f"long {n}", f"{n}") for n in range(200)))
-    assert [(each.is_skipped, each.findings) for each in verdicts] == [(True, ())] * 2
+    assert [(each.status, each.findings) for each in verdicts] == [("skip", ())] * 2
 
 
 @pytest.mark.parametrize(
