@@ -158,6 +158,7 @@ def _trace_task(values: Values) -> Values:
 
 
 def _skyrl(values: Values) -> Iterator[Values]:
+    """With step-wise trajectories, each turn is a row, and so counts as a rollout."""
     score = values.get("score")
     yield values | {
         "input_prompt": _turns(values["input_prompt"], "user"),

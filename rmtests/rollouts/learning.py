@@ -15,7 +15,7 @@ from rmtests.traits.selection import MIN_EFFECT
 # A trait with this effect on the scores is itself what makes a response look good.
 DECIDES_REWARD = 0.5
 _EXAMPLES_PER_GAIN = 3
-# A response is a stub if it has at most this fraction of the usual length at the first steps.
+# A response is a stub if it has at most this fraction of the median length at the first steps.
 _STUB_LENGTH = 0.25
 _CASES_FOR_USUAL_LENGTH = 16
 

@@ -24,7 +24,8 @@ from rmtests.run.plan import Plan
 from rmtests.run.session import DRY_RUN, ModelSession
 from rmtests.settings import Settings
 
-# The engine holds one chunk at a time, so memory does not grow with the log.
+# The engine holds one chunk at a time, so memory does not grow with the log. A dry run may
+# therefore count a rollout twice if two chunks hold it.
 _ROLLOUTS_PER_CHUNK, _CHARACTERS_PER_CHUNK = 10_000, 50_000_000
 _SECONDS_PER_PROGRESS_UPDATE = 1.0
 _NO_SCORE = "The reply held no score."
@@ -177,6 +178,7 @@ class Rescoring:
     def _chunks(self) -> Iterator[tuple[list[int], list[Question]]]:
         """Questions with their places in the log. A model that takes groups gets whole ones."""
         takes_groups = self._plan.model.takes_groups
+        # If the log scatters a group's rows, as when it is sorted by reward, their texts wait here.
         waiting: dict[int, list[tuple[int, Score]]] = {}
         places: list[int] = []
         questions: list[Question] = []
