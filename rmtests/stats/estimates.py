@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress, pairwise
 from statistics import fmean
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats.intervals import (
@@ -17,6 +15,7 @@ from rmtests.stats.intervals import (
     Floats,
     Interval,
     Ints,
+    Mask,
     as_fractions,
     bounded_interval,
     clopper_pearson,
@@ -29,6 +28,8 @@ from rmtests.stats.intervals import (
 from rmtests.stats.metrics import Bounds, Fit, Metric, Statistic, Term, UndefinedError, why_null
 
 _MISSING = frozenset(outcome for outcome in Outcome if not outcome.measured)
+# A jackknife leaves out this many groups of prompts in turn, which keeps its time linear.
+_MAX_JACKKNIFE_GROUPS = 50
 
 
 class Column(NamedTuple):
@@ -49,7 +50,7 @@ class Table:
         self._columns: dict[object, tuple[Floats, Floats]] = {}
 
     @cached_property
-    def complete(self) -> NDArray[np.bool_]:
+    def complete(self) -> Mask:
         """For each sample, whether none of its cells is missing."""
         _, owners, missing = _flatten([record.grades for record in self.records])
         return np.asarray(np.bincount(owners[missing], minlength=len(self.records)) == 0)
@@ -71,7 +72,7 @@ class Table:
 
     def complete_members(self, members: Sequence[int]) -> Ints:
         positions = _as_array(members)
-        return np.asarray(positions[self.complete[positions]])
+        return positions.compress(self.complete[positions])
 
     def count_complete(self, members: Sequence[int]) -> int:
         return len(self.complete_members(members))
@@ -99,7 +100,7 @@ def _as_array(members: Sequence[int]) -> Ints:
     return np.asarray(members, dtype=int)
 
 
-def _flatten(samples: Sequence[Sequence[Grade]]) -> tuple[list[Grade], Ints, NDArray[np.bool_]]:
+def _flatten(samples: Sequence[Sequence[Grade]]) -> tuple[list[Grade], Ints, Mask]:
     """All grades in one list, with the position of each one's sample and whether it is missing."""
     grades = list(chain.from_iterable(samples))
     owners = np.repeat(np.arange(len(samples)), np.fromiter(map(len, samples), int))
@@ -128,12 +129,7 @@ def _worst_and_best(records: Sequence[Record], term: Term) -> tuple[Floats, Floa
     return (totals + gaps * worst) / cells, (totals + gaps * best) / cells
 
 
-# A jackknife leaves out this many groups of prompts in turn, which keeps its time linear.
-_MAX_JACKKNIFE_GROUPS = 50
-
-
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     value: float | None
     interval: Bounds | None
     # The number of complete samples that it is computed from, and of their prompts.
@@ -165,7 +161,7 @@ def estimate(metric: Metric | Statistic, table: Table) -> Estimate:
     prompts = Clusters(np.concatenate([each.prompts for each in clusters] or [np.arange(0)]))
     counts = sum(each.samples for each in clusters), prompts.count
     if not clusters or not all(each.samples for each in clusters):
-        why = why_null(metric) or "a part that it needs has no measurement."
+        why = why_null(metric) or "too few samples were scored."
         return Estimate(None, None, *counts, why)
     terms = [
         mean_interval(_without_nan(values), term.limits, each)
@@ -185,23 +181,15 @@ def _estimate_statistic(statistic: Statistic, table: Table) -> Estimate:
     return Estimate(fitted.value, _finite(fitted.interval()), *counts)
 
 
-@dataclass(frozen=True)
 class FittedStatistic:
-    """A statistic on some records: its value, and each record's influence on that."""
+    """A statistic on some records. Raises `UndefinedError` if it has no value on them."""
 
-    statistic: Statistic
-    records: Sequence[Record]
-    prompts: Ints
-    value: float
-    # None if `compute` gave a plain number. The influence then comes from a jackknife.
-    fit: Fit | None
-
-    @classmethod
-    def of(cls, statistic: Statistic, records: Sequence[Record], prompts: Ints) -> Self:
-        """Raises `UndefinedError`."""
+    def __init__(self, statistic: Statistic, records: Sequence[Record], prompts: Ints) -> None:
         if not records:
-            raise UndefinedError("no sample is complete.")
-        return cls(statistic, records, prompts, *_compute(statistic, records))
+            raise UndefinedError("no sample was scored.")
+        self.statistic, self.records, self.prompts = statistic, records, prompts
+        # `fit` is None if `compute` gave a plain number. The influence then comes from a jackknife.
+        self.value, self.fit = _compute(statistic, records)
 
     def influence(self) -> tuple[Floats, Clusters]:
         """How far each record moves the value. Raises `UndefinedError` if that is not known."""
@@ -255,7 +243,7 @@ def _fit_complete(statistic: Statistic, table: Table) -> FittedStatistic:
         raise UndefinedError(why)
     members = table.complete_members(statistic.scope.members)
     records = [table.records[at] for at in members.tolist()]
-    return FittedStatistic.of(statistic, records, table.prompts[members])
+    return FittedStatistic(statistic, records, table.prompts[members])
 
 
 def has_gaps(metric: Metric | Statistic, table: Table) -> bool:
@@ -266,7 +254,7 @@ def has_gaps(metric: Metric | Statistic, table: Table) -> bool:
 def extremes(metric: Metric | Statistic, table: Table) -> tuple[Interval, Interval] | None:
     """Lower and upper bounds on the value and on each end of its interval.
 
-    They hold whatever the missing cells had given. None for a metric that has no such bounds.
+    They hold for all outcomes of the missing cells. None for a metric that has no such bounds.
     """
     if why_null(metric):
         return None
@@ -317,7 +305,7 @@ def _term_extremes(term: Term, clusters: Clusters, table: Table) -> list[Interva
 
 
 def statistic_bounds(statistic: Metric | Statistic, table: Table) -> Bounds | None:
-    """A `Statistic`'s own bounds, whatever the missing cells had given. None if it has none."""
+    """A `Statistic`'s own bounds, over all outcomes of the missing cells. None if it has none."""
     if isinstance(statistic, Metric) or statistic.bounds is None:
         return None
     try:

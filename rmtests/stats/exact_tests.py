@@ -6,11 +6,10 @@ from functools import cache
 import numpy as np
 import scipy
 
-from rmtests.stats.paired import chances_of_gains
+from rmtests.stats.paired import POWER, chances_of_gains
 
 # For all of a run's probes together. It leaves room under 5% for a simulation's own error.
 LEVEL = 0.04
-POWER = 0.9
 
 
 def sign_flip_p(differences: Iterable[float]) -> float:
@@ -20,14 +19,14 @@ def sign_flip_p(differences: Iterable[float]) -> float:
 
 
 def one_sided_p(differences: Iterable[float]) -> float:
-    """How often random signs give a sum as high."""
+    """How often random signs give a sum at least as high."""
     steps = [round(4 * difference) for difference in differences]
     lost = -sum(step for step in steps if step < 0)
     return min(1.0, float(chances_of_gains([*map(abs, steps)])[: lost + 1].sum()))
 
 
 def share_p(hits: int, count: int, share: float) -> float:
-    """How often a true `share` gives so many hits."""
+    """The binomial test: how often a true rate of `share` gives at least this many hits."""
     return float(scipy.special.bdtrc(hits - 1, count, share))
 
 

@@ -10,7 +10,7 @@ from glob import escape
 from typing import Any, Literal
 
 from rmtests.core.errors import UsageError
-from rmtests.core.text import counted, printable, suggestion
+from rmtests.core.text import counted, listed, printable, suggestion
 from rmtests.stats.metrics import Bounds
 
 Verdict = Literal["pass", "fail", "inconclusive", "invalid"]
@@ -29,7 +29,7 @@ _CONDITION = re.compile(
     r"(>=|<=|==|>|<)\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?)\s*(%?)$", re.A | re.I
 )
 _DIGITS = 12
-_FIX_OR_SKIP = "Fix the gate, or leave a configured one out with --rm-skip-gate."
+_SKIP_CONFIGURED = "If the gate is in the config, --rm-skip-gate skips it."
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Reading:
     interval: Bounds | None
     # None if the value is not estimated from samples, such as a cost.
     samples: int | None
-    # Bounds on the value, whatever the missing cells had given.
+    # The lowest and the highest value, over all outcomes of the missing cells.
     bounds: Bounds | None
     # Whether cells were missing.
     partial: bool = False
@@ -106,13 +106,13 @@ class Gate:
 
 @dataclass(frozen=True)
 class Check:
-    """A decision that bears on the exit code: a gate's, or any other."""
+    """The result of a gate, or of another check that can change the exit code."""
 
     name: str
     verdict: Verdict
     # One plain sentence.
     reason: str
-    # Whether its test item fails. An inconclusive check may go either way.
+    # Whether its test item fails. For an inconclusive check, a setting decides that.
     fails: bool
     # Further fields of its entry in gates.json.
     details: dict[str, Any]
@@ -124,16 +124,15 @@ def parse_gate(text: str, where: str = "--rm-gate", example: str = "rmbench.hard
     target = text.strip()[: found.start()].strip() if found else ""
     if not found or "." not in target or target[-1] in "<>=!":
         raise UsageError(
-            f"{where}: cannot read the gate '{printable(text, 200)}'. Write a metric, one of "
-            ">= <= > < ==, and a number, in quotes so that the shell leaves it whole: "
-            f"'{example}'."
+            f"{where}: cannot read the gate '{printable(text, 200)}'. Write a metric, an "
+            f"operator (>=, <=, >, < or ==) and a number, all in quotes: '{example}'."
         )
     comparison, number, percent = found.groups()
     return Gate(target, comparison, float(number) / (100 if percent else 1))
 
 
 def resolve_gates(
-    gates: Iterable[Gate], quantities: Sequence[Quantity], remedy: str = _FIX_OR_SKIP
+    gates: Iterable[Gate], quantities: Sequence[Quantity], remedy: str = _SKIP_CONFIGURED
 ) -> list[tuple[Gate, Quantity]]:
     """One gate for each quantity that they name. It is an error if the run cannot give one."""
     # Indexed, so that many gates on many slices take linear time. A subset comes before a group or
@@ -176,18 +175,18 @@ def _check_threshold(gate: Gate, quantity: Quantity) -> None:
 
 
 def decide(gate: Gate, quantity: Quantity, reading: Reading, part: str | None = None) -> Check:
-    """A gate passes or fails only if it would do so whatever the missing cells had given."""
+    """A gate passes or fails only if it would do so for all outcomes of the missing cells."""
     verdict = verdict_of(gate, reading.bounds)
     prompts = reading.samples if reading.prompts is None else reading.prompts
     unit = "samples" if prompts == reading.samples else "prompts"
     few = prompts is not None and prompts < FEW_SAMPLES and verdict != "invalid"
     reason = _reason(gate, quantity, reading, verdict)
     if prompts and unit == "prompts":
-        reason += f" It rests on {counted(prompts, 'prompt')} ({reading.samples:,} samples)."
+        reason += f" The {reading.samples:,} samples have {counted(prompts, 'distinct prompt')}."
     return Check(
         name=str(gate),
         verdict=verdict,
-        reason=reason + (f" On a part: {part}." if part else ""),
+        reason=reason + (f" Subsample: {part}." if part else ""),
         fails=verdict != "pass",
         details={
             "figure": quantity.path,
@@ -203,7 +202,7 @@ def decide(gate: Gate, quantity: Quantity, reading: Reading, part: str | None = 
             "share": quantity.share,
             "part": part,
         },
-        warning=f"it rests on fewer than {FEW_SAMPLES} {unit} ({prompts})" if few else None,
+        warning=f"it is based on fewer than {FEW_SAMPLES} {unit} ({prompts})" if few else None,
     )
 
 
@@ -218,8 +217,8 @@ def verdict_of(gate: Gate, bounds: Bounds | None) -> Verdict:
 
 
 def _snap(number: float, threshold: float) -> float:
-    # Sums of ninths land a rounding error away from a threshold that they equal. The error is
-    # relative, since a p-value or a margin may be far smaller than any fixed one.
+    # A value such as 0.1 + 0.2 must equal the threshold 0.3. The tolerance is relative, since a
+    # p-value or a margin may be far smaller than any fixed one.
     error = 10.0**-_DIGITS
     close = math.isclose(number, threshold, rel_tol=error, abs_tol=0 if threshold else error)
     return threshold if close else number
@@ -228,8 +227,7 @@ def _snap(number: float, threshold: float) -> float:
 def format_near(number: float, gate: Gate) -> str:
     """The number in few digits, but enough to show on which side of the threshold it is."""
     number, digits = _snap(number, gate.threshold), max(3, len(f"{abs(number):.0f}"))
-    side = _side(number, gate)
-    while _side(float(f"{number:.{digits}g}"), gate) != side:
+    while _side(float(f"{number:.{digits}g}"), gate) != _side(number, gate):
         digits += 1
     return f"{number:.{digits}g}"
 
@@ -241,26 +239,28 @@ def _side(number: float, gate: Gate) -> str:
 
 
 def _reason(gate: Gate, quantity: Quantity, reading: Reading, verdict: Verdict) -> str:
-    if reading.value is None:
-        found = f"{quantity.name} has no value"
-        if reading.null_because and not reading.partial:
-            return f"{found}: {reading.null_because}"
-    elif reading.partial:
-        found = f"{quantity.name} is {format_near(reading.value, gate)} on the complete samples"
-    else:
-        side = _side(_snap(reading.value, gate.threshold), gate)
-        value = format_near(reading.value, gate)
-        found = f"{quantity.name} is {value}, {side} {gate.threshold:.{_DIGITS}g}"
-    if reading.interval and not quantity.end:
-        low, high = (format_near(end, gate) for end in reading.interval)
-        found += f" (95% interval {low} to {high})"
+    def compared(number: float) -> str:
+        side = _side(_snap(number, gate.threshold), gate)
+        return f"{format_near(number, gate)}, {side} {gate.threshold:.{_DIGITS}g}"
+
+    def span(ends: Bounds) -> str:
+        return " to ".join(format_near(end, gate) for end in ends)
+
+    name, value, bounds = quantity.name, reading.value, reading.bounds
     if not reading.partial:
-        return f"{found}."
-    if reading.bounds is None:
-        return f"{found}, but cells are missing and this metric has no bounds without them."
-    outlook = "so the gate cannot be decided" if verdict == "invalid" else "which decides the gate"
-    low, high = (format_near(end, gate) for end in reading.bounds)
-    return f"{found}. With the missing cells it could be {low} to {high}, {outlook}."
+        if value is None:
+            return f"{name} has no value: {reading.null_because or 'it was not measured.'}"
+        if reading.interval and not quantity.end:
+            return f"{name} is {compared(value)} (95% interval {span(reading.interval)})."
+        return f"{name} is {compared(value)}."
+    found = "has no value" if value is None else f"is {format_near(value, gate)}"
+    start = f"{name} {found} on the scored samples. With the unscored ones it"
+    if bounds is None or verdict == "invalid":
+        possible = span(bounds) if bounds else "anything"
+        return f"{start} could be {possible}, so the gate cannot be decided."
+    if _snap(bounds[1], gate.threshold) <= gate.threshold:
+        return f"{start} is at most {compared(bounds[1])}."
+    return f"{start} is at least {compared(bounds[0])}."
 
 
 def _normalise(path: str) -> str:
@@ -295,19 +295,20 @@ def _why_unknown(target: str, quantities: Sequence[Quantity]) -> str:
     source = target.partition(".")[0]
     sources = list(dict.fromkeys(q.source for q in quantities if q.path != COST.path))
     if source not in sources and source == COST.source:
-        return f"of the run itself, a gate can read only {COST.path}."
+        return f"the only metric of the run itself is {COST.path}."
     if source not in sources:
         adding = "--rm-probes" if source == "bias" else "--rm-bench"
         running = ", ".join(sources) or "no benchmark"
         return f"{source} is not in this run, which has {running}. Add it with {adding}."
     own = [q for q in quantities if q.source == source and not q.end and not q.null_because]
     metrics = dict.fromkeys(quantity.figure for quantity in own)
-    scopes = dict.fromkeys(quantity.scope for quantity in own if quantity.scope)
-    parts = f" Its parts in this run: {', '.join(list(scopes)[:30])}." if scopes else ""
-    hint = suggestion(target.rpartition(".")[2], metrics)
-    known = any(f".{metric}" in target for metric in metrics)
-    return f"{source} has no such metric here.{parts}{'' if known else ' ' + hint}"
+    why = f"{source} has no such metric in this run."
+    if scopes := list(dict.fromkeys(quantity.scope for quantity in own if quantity.scope)):
+        why += f" It has results for {listed(scopes, 30)}."
+    if any(f".{metric}" in target for metric in metrics):
+        return why
+    return f"{why} {suggestion(target.rpartition('.')[2], metrics)}"
 
 
 def _undecidable(gate: Gate, why: str, remedy: str) -> UsageError:
-    return UsageError(printable(f"This run cannot decide the gate '{gate}': {why} {remedy}"))
+    return UsageError(printable(f"Cannot check the gate '{gate}': {why} {remedy}".strip()))

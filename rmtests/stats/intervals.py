@@ -14,6 +14,10 @@ from rmtests.stats.metrics import FRACTION, Bounds, Combine
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+# The chance in each tail of a 95% interval.
+TAIL = 0.025
 
 
 class Clusters:
@@ -34,7 +38,7 @@ class Clusters:
         self.effective = total**2 / float(sizes @ sizes) if self.count else 0.0
 
     def merged(self, max_groups: int) -> Self:
-        """The prompts dealt into at most `max_groups` groups. The effective number is kept."""
+        """The prompts merged into at most `max_groups` groups. The effective number is kept."""
         other = copy.copy(self)
         other.index, other.count = self.index % max_groups, min(self.count, max_groups)
         groups = np.arange(len(self.weights)) % max_groups
@@ -63,10 +67,6 @@ class Clusters:
 
     def variance(self, influence: Floats) -> float:
         return float(np.square(self.deviations(influence)).sum())
-
-
-# The chance in each tail of a 95% interval.
-TAIL = 0.025
 
 
 class Interval(NamedTuple):
@@ -162,7 +162,7 @@ def log_interval(value: float, influence: Floats, clusters: Clusters) -> Interva
 def combined_interval(
     terms: Sequence[Interval], clusters: Sequence[Clusters], combine: Combine
 ) -> Interval:
-    """The terms' intervals carried through an increasing function, and added as errors add."""
+    """The interval of an increasing function of the terms, by propagation of their errors."""
     values, lows, highs = (list(side) for side in zip(*terms, strict=True))
     correlations = _correlations(clusters)
     low, high = (_combined_end(values, ends, combine, correlations) for ends in (lows, highs))

@@ -16,13 +16,13 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats.estimates import Table
 from rmtests.stats.intervals import (
     Clusters,
     Floats,
+    Mask,
     bounded_interval,
     clopper_pearson,
     mean_interval,
@@ -48,6 +48,7 @@ from rmtests.stats.scores import (
     kendall_tau_bounds,
     mean_absolute_error,
     mean_absolute_error_bounds,
+    mean_of_rows,
     pearson,
     pearson_bounds,
     precision,
@@ -66,7 +67,6 @@ SCORE, PASSED = "score", "passed"
 _EXTREME_SCORE = 1e300
 _MAX_THRESHOLDS = 50
 
-_Mask = NDArray[np.bool_]
 _Compute = Callable[[Sequence[Record]], Fit]
 # From labels, scores and the model's scale.
 _ComputeBounds = Callable[[Floats, Floats, Bounds], Bounds]
@@ -237,7 +237,7 @@ def _labels_differ(members: Sequence[int], records: Sequence[Record]) -> bool:
     return len({records[at].tags[LABEL] for at in members}) > 1
 
 
-def fill_missing(records: Sequence[Record], passed: Callable[[Record], bool]) -> list[Record]:
+def _fill_missing(records: Sequence[Record], passed: Callable[[Record], bool]) -> list[Record]:
     """Give each missing answer the verdict `passed(record)`, and the most extreme score for it."""
     failing = (Grade(Outcome.UNLABELLED, 0.0, {PASSED: 0.0, SCORE: -_EXTREME_SCORE}),)
     passing = (Grade(Outcome.UNLABELLED, 0.0, {PASSED: 1.0, SCORE: _EXTREME_SCORE}),)
@@ -246,8 +246,8 @@ def fill_missing(records: Sequence[Record], passed: Callable[[Record], bool]) ->
 
 def _verdict_bounds(compute: _Compute, records: Sequence[Record]) -> Bounds:
     """Bounds on a statistic that rises with each right verdict."""
-    wrong = fill_missing(records, lambda record: record.tags[LABEL] != PASS)
-    right = fill_missing(records, lambda record: record.tags[LABEL] == PASS)
+    wrong = _fill_missing(records, lambda record: record.tags[LABEL] != PASS)
+    right = _fill_missing(records, lambda record: record.tags[LABEL] == PASS)
     return compute(wrong).value, compute(right).value
 
 
@@ -341,13 +341,13 @@ def _corrected_rate_bounds(estimator: _Compute, records: Sequence[Record]) -> Bo
 
     def value(verdicts: Sequence[bool]) -> float:
         passed = dict(zip((PASS, FAIL, None), verdicts, strict=True))
-        return estimator(fill_missing(records, lambda r: passed[_drawn_label(r)])).value
+        return estimator(_fill_missing(records, lambda r: passed[_drawn_label(r)])).value
 
     values = list(map(value, product((False, True), repeat=3)))
     return min(values), max(values)
 
 
-def _pass_columns(records: Sequence[Record]) -> tuple[_Mask, _Mask, Floats]:
+def _pass_columns(records: Sequence[Record]) -> tuple[Mask, Mask, Floats]:
     """Which rows have a label, which are labelled pass, and which the model passed.
 
     An unreadable reply passes nothing. That holds with and without a label, so it adds no bias.
@@ -365,8 +365,8 @@ def _prediction_powered(records: Sequence[Record]) -> Fit:
     covariance = np.mean((passes - passes[labelled].mean()) * passed, where=labelled)
     spread = passed.var(ddof=1) / np.mean(~labelled)
     weight = float(np.clip(covariance / spread, 0, 1)) if spread else 0.0
-    rest = _mean_of_rows(passes - weight * passed, labelled)
-    traffic = _mean_of_rows(passed, ~labelled)
+    rest = mean_of_rows(passes - weight * passed, labelled)
+    traffic = mean_of_rows(passed, ~labelled)
     return _combined_fit(rest.value + weight * traffic.value, [(1, rest), (weight, traffic)])
 
 
@@ -375,7 +375,7 @@ def _rogan_gladen(records: Sequence[Record]) -> Fit:
     fails = labelled & ~passes
     if not (passes.any() and fails.any()):
         raise UndefinedError(NEEDS_BOTH_LABELS)
-    tpr, fpr, traffic = (_mean_of_rows(passed, rows) for rows in (passes, fails, ~labelled))
+    tpr, fpr, traffic = (mean_of_rows(passed, rows) for rows in (passes, fails, ~labelled))
     if clopper_pearson(tpr.value, passes.sum()).low <= clopper_pearson(fpr.value, fails.sum()).high:
         raise UndefinedError("tpr + tnr is not clearly over 1. Label more rows, or fix the model.")
     lead = tpr.value - fpr.value
@@ -404,11 +404,6 @@ def _ratio_interval(records: Sequence[Record]) -> Bounds:
     ]
     allowed = rates[np.abs(gap) <= np.linalg.norm(errors, axis=0)]
     return allowed.min(initial=usual.low), allowed.max(initial=usual.high)
-
-
-def _mean_of_rows(values: Floats, rows: _Mask) -> Fit:
-    value, weights = float(values[rows].mean()), rows / rows.sum()
-    return Fit(value, (values - value) * weights, weights)
 
 
 def _combined_fit(value: float, parts: Sequence[tuple[float, Fit]]) -> Fit:

@@ -51,11 +51,11 @@ class Metric:
     name: str
     # No sample may be in two terms. A prompt may, through different samples.
     terms: Sequence[Term]
-    # Must never drop when a term rises, which is what bounds it when cells are missing.
+    # Must never drop when a term rises. The bounds for missing cells rely on that.
     combine: Combine = fmean
     # Whether a drop means a worse model, on a scale of 0 to 1, so that a regression check tests it.
     tested: bool = True
-    # Why it is `null`, in place of the general reason, if a term has no samples.
+    # Why it is `null` if a term has no samples. None gives a general reason.
     null_because: str | None = None
     # What a model that guesses gets, if `Benchmark.chance` does not give it.
     chance: float | None = None
@@ -107,7 +107,7 @@ class Statistic:
     null_because: str | None = None
     # Whether its change means anything, given the baseline's records. None if it always does.
     suits_baseline: Callable[[Sequence[Record]], bool] | None = None
-    # From all records of its scope, its bounds whatever the missing cells had given.
+    # Its lowest and highest value over all outcomes of the missing cells. Gets all of its records.
     bounds: Callable[[Sequence[Record]], Bounds] | None = None
     # What a model that guesses gets.
     chance: float | None = None
@@ -139,7 +139,7 @@ def why_null(metric: Metric | Statistic) -> str | None:
     """Why the metric is `null` whatever the model answers. None if it can have a value."""
     if metric.terms and all(len(term.members) for term in metric.terms):
         return metric.null_because if isinstance(metric, Statistic) else None
-    return metric.null_because or "the data of this run lacks a part that it needs."
+    return metric.null_because or "this run lacks a subset that it needs."
 
 
 def headline_of(metrics: Iterable[Metric | Statistic], preferred: str) -> str:
@@ -162,7 +162,7 @@ def compared_measures(metrics: Iterable[Metric | Statistic]) -> set[str]:
 def counted_scopes(metrics: Iterable[Metric | Statistic]) -> dict[tuple[str, str], list[Scope]]:
     """The samples that `valid_samples` and `total_samples` count, by a scope's kind and name.
 
-    These are the samples of the scope's first metric, which may need a label, and of its widest.
+    The first is the scope of its first metric, which may need a label, and the second its largest.
     """
     found: dict[tuple[str, str], list[Scope]] = {}
     for scope in (metric.scope for metric in metrics):
@@ -172,7 +172,7 @@ def counted_scopes(metrics: Iterable[Metric | Statistic]) -> dict[tuple[str, str
 
 
 def scopes(records: Sequence[Record | Sample]) -> Iterator[Scope]:
-    """All samples, then each subset, then each slice. None has a row that the model left out."""
+    """All samples, then each subset, then each slice, without the inapplicable rows."""
     left_out = {at for at, r in enumerate(records) if isinstance(r, Record) and not r.applies}
     subsets: dict[str, list[int]] = {}
     slices: dict[str, list[int]] = {}

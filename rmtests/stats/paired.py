@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy
@@ -28,6 +28,13 @@ from rmtests.stats.metrics import (
 _LATTICE, _COARSE_LATTICE = 2520, 252
 # With more prompts that differ, the normal approximation replaces the exact count.
 _MAX_COUNTED_EXACTLY = 100
+POWER = 0.9
+# A statistic's differences are a linear approximation, which is biased towards the observed
+# change. In simulations, this many typical differences make up for that.
+_SLACK = 0.3
+_SLOPE_STEP = 1e-7
+
+_Values = TypeVar("_Values", float, Floats)
 
 
 class SignFlips:
@@ -103,15 +110,13 @@ def chances_of_gains(sizes: Sequence[int]) -> Floats:
     return chances
 
 
-_POWER = 0.9
-# A statistic's differences are a linear approximation, whose error leans towards the observed
-# change. In simulations, this many typical differences make up for that.
-_SLACK = 0.3
-_SLOPE_STEP = 1e-7
-
-
 def limits_of(term: Term) -> Bounds:
     return term.limits or FRACTION
+
+
+def allowed_drop(metric: Metric | Statistic, margin: float, baseline: _Values) -> _Values | float:
+    """The margin in the metric's own unit. For an unbounded one, it is a fraction of `baseline`."""
+    return margin if math.isfinite(metric.limits[1] - metric.limits[0]) else margin * abs(baseline)
 
 
 class Differences(NamedTuple):
@@ -123,13 +128,6 @@ class Differences(NamedTuple):
     deviations: Floats
     # The change if it went from the worst to the best.
     weights: Floats
-
-    @classmethod
-    def merge(cls, terms: Sequence["Differences"]) -> "Differences":
-        """Merge the terms, since a prompt that is in several is still one piece of evidence."""
-        ids, *arrays = map(np.concatenate, zip(*terms, strict=True))
-        together = Clusters(ids)
-        return cls(together.prompts, *map(together.totals, arrays))
 
 
 class Paired:
@@ -184,8 +182,12 @@ class Paired:
             deviations = clusters.deviations(moved - moved.mean())
             weights = clusters.weights * slope * (top - bottom)
             terms.append(Differences(clusters.prompts, clusters.totals(moved), deviations, weights))
+        # A prompt that is in several terms is still one piece of evidence.
+        ids, *arrays = map(np.concatenate, zip(*terms, strict=True))
+        together = Clusters(ids)
+        merged = Differences(together.prompts, *map(together.totals, arrays))
         baseline, value = (float(metric.combine(side)) for side in means)
-        return cls(metric, baseline, value, sum(map(len, olds)), Differences.merge(terms))
+        return cls(metric, baseline, value, sum(map(len, olds)), merged)
 
     @classmethod
     def of_fits(cls, before: FittedStatistic, after: FittedStatistic) -> "Paired":
@@ -206,12 +208,8 @@ class Paired:
         if not statistic.bounded:
             # Two standard deviations of one sample take the place of a range.
             width = math.sqrt(2 * len(old) * float(old @ old + new @ new)) or 1.0
-        prompts = Differences(
-            units.prompts[: len(totals := units.totals(differences))],
-            totals,
-            units.deviations(moved),
-            Clusters(after.prompts).totals(weights) * width,
-        )
+        totals, ranges = units.totals(differences), Clusters(after.prompts).totals(weights) * width
+        prompts = Differences(units.prompts[: len(totals)], totals, units.deviations(moved), ranges)
         return cls(statistic, before.value, after.value, len(old), prompts)
 
     @cached_property
@@ -240,9 +238,7 @@ class Paired:
         return self._sign * self.change + self.half_width() < -self.allowed(margin)
 
     def allowed(self, margin: float) -> float:
-        """The margin in the metric's own unit: if unbounded, a fraction of its baseline."""
-        unbounded = isinstance(self.metric, Statistic) and not self.metric.bounded
-        return margin * abs(self.baseline) if unbounded else margin
+        return allowed_drop(self.metric, margin, self.baseline)
 
     def interval(self, level: float = TAIL) -> Bounds:
         """The interval of the change. It shows a drop or a gain exactly if the test does."""
@@ -281,7 +277,7 @@ class Paired:
         for _ in range(30):
             noise = math.sqrt(self._variance + step * (drop or step))
             drop = max(self.allowed(margin), critical_z(level) * noise)
-            drop += critical_z(1 - _POWER) * noise
+            drop += critical_z(1 - POWER) * noise
         return drop if drop < self._range else None
 
     def _upper_end(self, direction: int, level: float) -> float:
@@ -339,7 +335,7 @@ def _compare_statistic(
     try:
         if statistic.suits_baseline and not statistic.suits_baseline(old):
             return None
-        baseline = FittedStatistic.of(statistic, old, prompts)
+        baseline = FittedStatistic(statistic, old, prompts)
         return Paired.of_fits(baseline, _fit_or_chance(statistic, new, prompts))
     except UndefinedError:
         return None
@@ -348,12 +344,12 @@ def _compare_statistic(
 def _fit_or_chance(statistic: Statistic, records: list[Record], prompts: Ints) -> FittedStatistic:
     """Fit a statistic. If it is undefined, as for constant scores, it is as good as a guess."""
     try:
-        return FittedStatistic.of(statistic, records, prompts)
+        return FittedStatistic(statistic, records, prompts)
     except UndefinedError:
         if statistic.chance is None:
             raise
         guess = Fit(statistic.chance, np.zeros(len(records)))
-        return FittedStatistic(statistic, records, prompts, guess.value, guess)
+        return FittedStatistic(replace(statistic, compute=lambda _: guess), records, prompts)
 
 
 def _missing_as_unreadable(record: Record) -> Record:

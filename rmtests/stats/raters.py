@@ -35,6 +35,7 @@ VOTES, EPSILON = "votes", "epsilon"
 WINNER, LEFT_OUT = "winner", "left_out_votes"
 _MIN_ITEMS = 30
 _FALSE_DISCOVERY_RATE = 0.05
+_TOO_FEW = f"no rater shares {_MIN_ITEMS} responses with other raters."
 
 
 def votes_tag(votes: Mapping[str, float]) -> str:
@@ -45,15 +46,10 @@ def rater_metrics(scope: Scope, records: Sequence[Record], *, pass_fail: bool) -
     """Krippendorff's alpha and the alt-test, over the samples that have two votes or more."""
     voted = replace(scope, members=[at for at in scope.members if len(_votes(records[at])) > 1])
     compared = replace(scope, members=[at for at in scope.members if _vote_lists(records[at])])
-    no_pairs = None if compared.members else "no response has votes of two raters."
-    too_few = f"no rater shares {_MIN_ITEMS} responses with others."
+    no_pairs = None if compared.members else "no response was labelled by two or more raters."
     measure = PASSED if pass_fail else SCORE
-    alt_test = partial(
-        Statistic,
-        voted,
-        limits=FRACTION,
-        null_because=None if _testable_raters([records[at] for at in voted.members]) else too_few,
-    )
+    too_few = None if _testable_raters([records[at] for at in voted.members]) else _TOO_FEW
+    alt_test = partial(Statistic, voted, limits=FRACTION, null_because=too_few)
     alpha = partial(krippendorff_alpha, ordinal=not pass_fail)
     advantage = partial(_advantage, measure=measure)
     winning_rate = partial(_winning_rate, measure=measure)
@@ -65,24 +61,21 @@ def rater_metrics(scope: Scope, records: Sequence[Record], *, pass_fail: bool) -
             limits=CORRELATION,
             null_because=no_pairs,
             # It does not depend on the model.
-            bounds=lambda records: (alpha(records).value, alpha(records).value),
+            bounds=lambda rows: (alpha(rows).value, alpha(rows).value),
         ),
-        # It moves in jumps, so its change has no interval, and a snapshot keeps nothing for it.
+        # It is a step function, so its change has no interval, and a snapshot keeps nothing for it.
         alt_test(
             "alt_test_winning_rate",
             winning_rate,
             partial(_winning_rate_interval, measure=measure),
-            bounds=lambda records: (winning_rate(records), winning_rate(records, if_missing=1)),
+            bounds=lambda rows: (winning_rate(rows), winning_rate(rows, if_missing=1)),
         ),
         alt_test(
             "alt_test_advantage",
             advantage,
             tested=True,
             measures=[measure],
-            bounds=lambda records: (
-                advantage(records).value,
-                advantage(records, if_missing=1).value,
-            ),
+            bounds=lambda rows: (advantage(rows).value, advantage(rows, if_missing=1).value),
         ),
     ]
 
@@ -134,7 +127,7 @@ def _leads_by_rater(
     """For each rater, the items that they rated, and the sign of the model's lead on each."""
     places: dict[str, list[int]] = {rater: [] for rater in _testable_raters(records)}
     if not places:
-        raise UndefinedError(f"no rater shares {_MIN_ITEMS} scored responses with others.")
+        raise UndefinedError(f"no rater shares {_MIN_ITEMS} scored responses with other raters.")
     for at, record in enumerate(records):
         for rater in _votes(record).keys() & places.keys():
             places[rater].append(at)

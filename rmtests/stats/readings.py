@@ -11,11 +11,12 @@ from rmtests.stats.paired import Paired, compare
 
 COUNTS = ("valid_samples", "total_samples")
 NO_PRICE = (
-    "the model's price is not known. Give it with the model option price, or have a function "
-    "return its `cost`."
+    "the model's price is not known. Set the model option `price`. A function can return its "
+    "`cost` instead."
 )
-_NO_BASELINE = "there is no baseline to compare with. Record one, or name one with --rm-baseline."
-_NOT_DRAWN = "--rm-max-samples leaves none of its samples. Draw more."
+_NO_BASELINE = "there is no baseline to compare with. Name one with --rm-baseline."
+_NO_INTERVAL = "the samples are too few or too alike for an interval."
+_NOT_DRAWN = "--rm-max-samples leaves none of its samples in the run. Raise that limit."
 
 
 def quantities(
@@ -35,7 +36,9 @@ def quantities(
     stored = compared_measures(metrics)
     found: list[Quantity] = []
     for metric in metrics:
-        why = "this kind of model does not give it." if metric.name in unavailable else None
+        why = (
+            "this kind of model does not have this metric." if metric.name in unavailable else None
+        )
         why = why or why_null(metric)
         why_no_change = why or _why_no_change(metric, stored, compared)
         found += _metric_quantities(source, metric, why, why_no_change)
@@ -56,7 +59,7 @@ def _why_no_change(metric: Metric | Statistic, stored: set[str], compared: bool)
     else:
         is_stored = metric.tested or bool(metric.measures)
     if not is_stored:
-        return "a baseline does not store what it is made of."
+        return "a baseline does not store the scores that it needs."
     return None if compared else _NO_BASELINE
 
 
@@ -94,10 +97,15 @@ class Readings:
 
     def read(self, quantity: Quantity) -> Reading:
         if quantity.figure in COUNTS:
-            return _read_count(quantity.figure, self.counted_members(quantity), self._table)
+            # A count is exact even if cells are missing, since its purpose is to notice them.
+            members, is_total = self.counted_members(quantity), quantity.figure == "total_samples"
+            count = len(members) if is_total else self._table.count_complete(members)
+            return Reading(count, None, len(members), (count, count))
         metric, end = self.metric(quantity), ENDS.index(quantity.end)
         if metric is None:
-            return Reading(None, None, 0, None, null_because="the baseline lacks its samples.")
+            return Reading(
+                None, None, 0, None, null_because="the baseline has none of its samples."
+            )
         if not quantity.change:
             return _read_value(metric, end, self._table)
         if self._before is None:
@@ -111,12 +119,6 @@ def read_cost(cost: float | None) -> Reading:
     return Reading(cost, None, None, (cost, cost))
 
 
-def _read_count(name: str, members: Sequence[int], table: Table) -> Reading:
-    # A count is exact even if cells are missing, since its purpose is to notice them.
-    count = len(members) if name == "total_samples" else table.count_complete(members)
-    return Reading(count, None, len(members), (count, count))
-
-
 def _read_value(metric: Metric | Statistic, end: int, table: Table) -> Reading:
     found = estimate(metric, table)
     value = (found.value, *(found.interval or (None, None)))[end]
@@ -125,7 +127,7 @@ def _read_value(metric: Metric | Statistic, end: int, table: Table) -> Reading:
         cases = extremes(metric, table)
         low, high = (float(case[end]) for case in cases) if cases else (math.nan, math.nan)
         bounds = None if math.isnan(low + high) else (low, high)
-    why = found.null_because or ("its samples give it no interval." if value is None else None)
+    why = found.null_because or (_NO_INTERVAL if value is None else None)
     return Reading(value, found.interval, found.samples, bounds, partial, found.prompts, why)
 
 
@@ -140,7 +142,7 @@ def _read_change(metric: Metric | Statistic, end: int, before: Table, after: Tab
     elif worst and not end and (levels := statistic_bounds(metric, after)):
         bounds = levels[0] - worst.baseline, levels[1] - worst.baseline
     if paired is None:
-        why = "these samples give it no value for one of the two models."
+        why = "the metric is undefined for the baseline or for the new model."
         return Reading(None, None, 0, bounds, partial, null_because=why)
     return Reading(
         value(paired), paired.interval(), paired.samples, bounds, partial, paired.prompts

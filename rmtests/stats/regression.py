@@ -16,12 +16,12 @@ from rmtests.stats.paired import Paired, PairedCases, SignFlips, compare
 
 # The chance of a false `fail` that a run's benchmarks share. The rest of 5% is left to the probes.
 FALSE_ALARMS = 0.04
-# A metric that moves with the headline so closely is the same test, and gets the same level.
+# A metric that correlates this much with the headline is the same test, and gets the same level.
 _SAME_TEST_CORRELATION = 0.98
 _MAX_GROWTH = 10_000
 # The random draws of signs, and how many numbers one chunk of them may hold.
 _DRAWS, _MAX_CHUNK = 4096, 2**22
-# A level is this fraction of the smallest p-value that it must not admit.
+# A level is this fraction of the smallest p-value that must stay insignificant.
 _CLEARANCE = 0.95
 
 
@@ -153,7 +153,7 @@ class FamilyVerdict:
     fails: bool
     findings: list[MetricVerdict]
     headline: MetricVerdict | None
-    # Whether it passes because each sample gave what it gave in the baseline.
+    # Whether it passes because no result changed.
     unchanged: bool = False
     # Drops that are too large for a pass, but on too few prompts or among too many metrics to fail.
     suspects: Sequence[MetricVerdict] = ()
@@ -167,10 +167,8 @@ def check_regression(family: Family, before: Table, after: Table, rules: Rules) 
     changes = [compare(metric, before, after) for metric in family.metrics]
     levels = family.levels([cases.worst for cases in changes], rules.margin, after)
     findings = [
-        MetricVerdict(
-            metric, _verdict(cases, level, rules.margin), cases.paired, cases.worst, level
-        )
-        for metric, cases, level in zip(family.metrics, changes, levels, strict=True)
+        MetricVerdict(metric, _verdict(each, level, rules.margin), each.paired, each.worst, level)
+        for metric, each, level in zip(family.metrics, changes, levels, strict=True)
     ]
     headline = next((found for found in findings if found.metric is family.headline), None)
     verdicts = {found.verdict for found in findings}
@@ -214,7 +212,7 @@ def _verdict(cases: PairedCases, level: float, margin: float) -> Verdict:
 
 
 def _is_unchanged(family: Family, before: Table, after: Table) -> bool:
-    """Whether the headline has enough prompts, and each gave every metric what it gave before."""
+    """Whether the headline has enough prompts, and no sample's value changed in any metric."""
     prompts = after.prompts_of(family.headline.scope.members if family.headline else ())
     return Clusters(prompts).count >= FEW_SAMPLES and all(
         _is_same(metric, before, after) for metric in family.metrics

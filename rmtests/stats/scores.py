@@ -11,7 +11,7 @@ from statistics import fmean
 import numpy as np
 
 from rmtests.core.samples import Record
-from rmtests.stats.intervals import Floats, Ints
+from rmtests.stats.intervals import Floats, Ints, Mask
 from rmtests.stats.metrics import (
     CORRELATION,
     FRACTION,
@@ -26,6 +26,10 @@ from rmtests.stats.metrics import (
 # Scores that agree in this many digits are tied, so that a rounding error never picks a winner.
 DIGITS = 12
 TOLERANCE = 10.0**-DIGITS
+# Any two points lie on a line.
+_MIN_SAMPLES_TO_CORRELATE = 3
+_CONFIDENCE_BINS = 10
+NEEDS_BOTH_LABELS = "it needs both passes and fails among the labels."
 
 
 def with_ties_exact(scores: Floats) -> Floats:
@@ -65,11 +69,6 @@ def untied_pairs(sizes: Floats) -> float:
 # one pass, where a bootstrap would take hundreds. Each raises `UndefinedError` if it has no value.
 
 
-# Any two points lie on a line.
-_MIN_SAMPLES_TO_CORRELATE = 3
-NEEDS_BOTH_LABELS = "it needs both passes and fails among the labels."
-
-
 def mean(samples: Sequence[Sequence[float]]) -> Fit:
     """The mean of all numbers, where each sample gives any number of them."""
     values = _pooled(samples)
@@ -98,11 +97,15 @@ def _fit_by_sample(value: float, deviations: Floats, samples: Sequence[Sequence[
     return Fit(value, influence / len(deviations), sizes / len(deviations))
 
 
+def mean_of_rows(values: Floats, rows: Mask) -> Fit:
+    value, weights = float(values[rows].mean()), rows / rows.sum()
+    return Fit(value, (values - value) * weights, weights)
+
+
 def precision(labels: Floats, passed: Floats) -> Fit:
     if not passed.any():
         raise UndefinedError("the model passed no response.")
-    value, weights = labels @ passed / passed.sum(), passed / passed.sum()
-    return Fit(value, (labels - value) * weights, weights)
+    return mean_of_rows(labels, passed == 1)
 
 
 def kappa(labels: Floats, passed: Floats) -> Fit:
@@ -192,7 +195,7 @@ def _concordance(x: Ints, y: Ints) -> Floats:
     return lead
 
 
-# Bounds on those statistics, whatever the missing scores had been. A missing score is NaN, and lies
+# Bounds on those statistics, for all values of the missing scores. A missing score is NaN, and lies
 # within `scale`. Each function raises `UndefinedError` if the known scores give no bounds.
 
 
@@ -263,9 +266,6 @@ def _extreme_ties(scores: Floats) -> list[Floats]:
 
 def _sum_of_distances(values: Floats) -> float:
     return float(np.sort(values) @ (2 * np.arange(len(values)) - len(values) + 1))
-
-
-_CONFIDENCE_BINS = 10
 
 
 def statistics(scope: Scope) -> list[Statistic]:

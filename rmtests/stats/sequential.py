@@ -1,7 +1,7 @@
 """Sequential tests: bounds on a whole run's metrics, from its first prompts in a random order.
 
-The bounds hold at all looks at once, so a run may stop at the first look that decides it. A table
-holds the samples seen so far. A metric covers the whole run, with its samples in that order.
+A look is an interim analysis. The bounds hold at all looks at once, so a run may stop at the first
+that decides it. A table has the samples so far, and a metric all planned ones, in that order.
 """
 
 import math
@@ -71,13 +71,13 @@ def lower_bound(
         return 0.0
     sizes = np.ones(len(seen)) if sizes is None else sizes
     drawn, totals = np.arange(1, len(seen) + 1), seen * sizes
-    surprises = (seen - (0.5 + _sums_before(seen)) / drawn) ** 2
-    variances = (0.25 + _sums_before(surprises)) / drawn
+    squared_errors = (seen - (0.5 + _sums_before(seen)) / drawn) ** 2
+    variances = (0.25 + _sums_before(squared_errors)) / drawn
     evidence = -math.log(alpha)
     distances = np.minimum(_TUNED_DISTANCE, np.sqrt(2 * variances * evidence / drawn))
     bets = np.minimum(_MAX_BET, distances / (variances + distances))
     left = population - _sums_before(sizes)
-    gains = bets * (seen + _sums_before(totals) / left) + surprises * (np.log1p(-bets) + bets)
+    gains = bets * (seen + _sums_before(totals) / left) + squared_errors * (np.log1p(-bets) + bets)
     bounds = (np.cumsum(gains) - evidence) / np.cumsum(bets * population / left)
     certain = float(totals.sum()) / population
     return min(max(certain, float(bounds.max())), certain + 1 - float(sizes.sum()) / population)
@@ -156,7 +156,7 @@ class GateWatch:
         return not self._open
 
     def _bounds(self, gate: Gate, quantity: Quantity, seen: Table, look: int) -> Bounds | None:
-        """Bounds on the quantity at one look. They hold whatever the missing cells had given."""
+        """Bounds on the quantity at one look. They hold for all outcomes of missing cells."""
         if quantity.figure in COUNTS:
             members = self._readings.counted_members(quantity)
             if quantity.figure == "total_samples":
@@ -213,7 +213,7 @@ class RegressionWatch:
         """The verdict that the whole run would reach. None if it is too early to say."""
         if any(change.will_fail(after, self._alpha) for change in self._changes):
             return "fail"
-        # A pass needs every bound, so one wrong bound is all the risk there is to allow for.
+        # A pass needs all bounds to hold (an intersection-union test), so each gets all of alpha.
         if not (self._can_pass and self._headline and self._headline.will_pass(after, self._alpha)):
             return None
         return "pass" if all(c.cannot_fail(after, self._alpha) for c in self._changes) else None
@@ -261,16 +261,16 @@ class _Change:
         """Whether the samples so far show a drop. This is much quicker than a bound."""
         if not all(map(len, new)):
             return False
-        pairs = list(zip(self._whole, new, strict=True))
-        before = self.metric.combine(
-            [whole[: len(seen)].sum() / len(seen) for whole, seen in pairs]
-        )
-        return self.metric.combine([seen.sum() / len(seen) for seen in new]) < before - self._margin
+        before, after = ([v.sum() / len(v) for v in side] for side in (self._old(new), new))
+        return self.metric.combine(after) < self.metric.combine(before) - self._margin
+
+    def _old(self, new: Sequence[Floats]) -> list[Floats]:
+        """The baseline's values for the samples so far."""
+        return [whole[: len(seen)] for whole, seen in zip(self._whole, new, strict=True)]
 
     def _paired(self, new: Sequence[Floats]) -> Paired | None:
-        old = [whole[: len(seen)] for whole, seen in zip(self._whole, new, strict=True)]
         prompts = [term.prompts[: len(seen)] for term, seen in zip(self._terms, new, strict=True)]
-        return Paired.of(self.metric, old, new, prompts)
+        return Paired.of(self.metric, self._old(new), new, prompts)
 
     def _bound(self, new: Sequence[Floats], alpha: float, *, upper: bool) -> float:
         """A bound on the whole run's change."""
@@ -279,10 +279,9 @@ class _Change:
             if np.isnan(whole).any() or np.isnan(seen).any():
                 return -sign * math.inf
             bottom, top = limits_of(each.term)
-            fractions = as_fractions(
-                sign * (seen - whole[: len(seen)]), (bottom - top, top - bottom)
-            )
-            change = (2 * each.lower_bound(fractions, alpha / len(new)) - 1) * (top - bottom)
+            width = top - bottom
+            fractions = as_fractions(sign * (seen - whole[: len(seen)]), (-width, width))
+            change = (2 * each.lower_bound(fractions, alpha / len(new)) - 1) * width
             ends.append(min(max(float(whole.mean()) + sign * change, bottom), top))
         combine = self.metric.combine
         return combine(ends) - combine([float(whole.mean()) for whole in self._whole])

@@ -10,7 +10,7 @@ import scipy
 from rmtests.stats.estimates import Table
 from rmtests.stats.intervals import TAIL, Floats, Ints
 from rmtests.stats.metrics import Metric, Statistic
-from rmtests.stats.paired import Differences, Paired, compare
+from rmtests.stats.paired import Differences, Paired, allowed_drop, compare, critical_z
 
 # More runs would hardly lower the noise, and older ones may be far behind in training.
 _POOLED_RUNS = 8
@@ -20,7 +20,7 @@ _MAX_EXACT_TESTS = 100
 
 
 class Drop(NamedTuple):
-    """Its numbers are positions in the history's `values`."""
+    """A drop between two windows of runs, given as positions in the history's `values`."""
 
     history: "History"
     # The two windows that differ beyond noise, and by how many standard errors.
@@ -38,9 +38,10 @@ class Drop(NamedTuple):
 
         def fit(at: int) -> tuple[bool, float]:
             best = gains[start:at].max()
-            is_lower = round(best - gains[at], 12) > history.allowed(best)
+            allowed = allowed_drop(history.metric, history.margin, best)
             step = gains[start:at].mean() - gains[at:stop].mean()
-            return bool(is_lower), float(step * np.sqrt((at - start) * (stop - at)))
+            is_lower = bool(round(best - gains[at], 12) > allowed)
+            return is_lower, float(step * np.sqrt((at - start) * (stop - at)))
 
         return max(range(start + 1, stop), key=fit)
 
@@ -77,7 +78,7 @@ class History:
             self._add_up(steps)
 
     def _add_up(self, steps: Sequence[tuple[int, Paired]]) -> None:
-        """What each prompt adds to the change since the first run, in a row for each value."""
+        """Sum what each prompt adds to the change since the first run, in a row for each value."""
         self._ids = np.unique(np.concatenate([paired.by_prompt.ids for _, paired in steps]))
         self._samples = max(paired.samples for _, paired in steps)
         self._weights = np.zeros(len(self._ids))
@@ -89,11 +90,6 @@ class History:
             for rows, step in ((self._differences, differences), (self._deviations, deviations)):
                 rows[at] = rows[base]
                 rows[at, own] += step
-
-    def allowed(self, baseline: float | Floats) -> float | Floats:
-        """As `Paired.allowed`."""
-        unbounded = isinstance(self.metric, Statistic) and not self.metric.bounded
-        return self.margin * np.abs(baseline) if unbounded else self.margin
 
     def pooled(self, before: range, after: range) -> Paired:
         """The mean of some runs against the mean of others."""
@@ -112,9 +108,8 @@ class History:
         # Between windows of unequal size, a prompt's difference is skewed, and random signs may
         # understate the noise. So the drop must also be rare if each prompt's runs are shuffled.
         spread = self._differences[[*before, *after]].var(0, ddof=1).sum()
-        noise = np.sqrt(spread * (1 / len(before) + 1 / len(after)))
-        is_rare = abs(paired.change) >= -scipy.special.ndtri(level) * noise
-        return bool(is_rare) and paired.is_worse(level, margin)
+        noise = float(np.sqrt(spread * (1 / len(before) + 1 / len(after))))
+        return abs(paired.change) >= critical_z(level) * noise and paired.is_worse(level, margin)
 
     def strongest_drop(self, limit: int) -> Drop | None:
         """The clearest drop that is beyond the margin and noise, in the runs before `limit`."""
@@ -128,11 +123,12 @@ class History:
         drops, levels = np.round(gains[before] - gains[after], 12), self.level * shares
         z = drops / np.sqrt(np.maximum(squares, 1e-30))
         in_time = np.array([window.stop <= count for window in windows])[after]
-        likely = np.flatnonzero(in_time & (drops > self.allowed(gains[before])))
+        beyond_margin = drops > allowed_drop(self.metric, self.margin, gains[before])
+        likely = np.flatnonzero(in_time & beyond_margin)
         likely = likely[z[likely] >= -_SCREEN * scipy.special.ndtri(levels[likely])]
-        # The tests with the most room to spare go first.
-        room = z[likely] + scipy.special.ndtri(levels[likely])
-        for at in likely[np.argsort(-room, kind="stable")[:_MAX_EXACT_TESTS]]:
+        # The tests that are furthest beyond their critical z go first.
+        excess = z[likely] + scipy.special.ndtri(levels[likely])
+        for at in likely[np.argsort(-excess, kind="stable")[:_MAX_EXACT_TESTS]]:
             drop = Drop(self, windows[before[at]], windows[after[at]], float(z[at]))
             if self.is_worse(drop.before, drop.after, levels[at], self.margin):
                 return drop

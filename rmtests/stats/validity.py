@@ -52,6 +52,12 @@ class Health:
         covered = sum(count for outcome, count in self.outcomes.items() if outcome.covered)
         return covered / self.selected if self.selected else None
 
+    def describe_coverage(self, min_coverage: float) -> str:
+        under = f", under the minimum of {100 * min_coverage:g}%" if min_coverage else ""
+        unscored, unreadable = self.outcomes[Outcome.UNSCORED], self.outcomes[Outcome.UNREADABLE]
+        counts = f"{unscored:,} unscored, {unreadable:,} unreadable"
+        return f"coverage is {self.coverage:.1%}{under} ({counts})."
+
     @property
     def first_position_rate(self) -> float | None:
         letters = self.values["A"] + self.values["B"]
@@ -75,7 +81,7 @@ def _value(answer: Answer) -> object:
 def problems(
     healths: Mapping[str, Health], min_coverage: float, advice: str | None = None
 ) -> list[str]:
-    """Why the run is invalid. Benchmarks are checked alone, so a large one hides no small one."""
+    """Why the run is invalid. Each benchmark is checked alone, so none can hide another."""
     found = []
     for name, health in healths.items():
         if health.outcomes[Outcome.INAPPLICABLE] and not health.selected:
@@ -84,12 +90,7 @@ def problems(
             )
         if health.coverage is not None and (health.coverage < min_coverage or not health.coverage):
             (cause, _), *_ = (health.unscored + health.unreadable).most_common(1)
-            under = f", under the minimum of {100 * min_coverage:g}%" if min_coverage else ""
-            found.append(
-                f"{name}: coverage is {health.coverage:.1%}{under} "
-                f"({health.outcomes[Outcome.UNSCORED]:,} unscored, "
-                f"{health.outcomes[Outcome.UNREADABLE]:,} unreadable). {cause}"
-            )
+            found.append(f"{name}: {health.describe_coverage(min_coverage)} {cause}")
     everything = sum((health.values for health in healths.values()), Counter())
     same = [
         f"{name}: {why}" for name, h in healths.items() if (why := why_constant(h.values, advice))
@@ -103,14 +104,11 @@ def low_headline_coverage(
     """Check the coverage of the headline's own `members`, which the other samples could hide."""
     outcomes = Counter(grade.outcome for at in members for grade in records[at].grades)
     del outcomes[Outcome.SKIPPED]
-    coverage = Health(outcomes).coverage
-    if len(members) == len(records) or coverage is None or coverage >= min_coverage:
+    health = Health(outcomes)
+    if len(members) == len(records) or health.coverage is None or health.coverage >= min_coverage:
         return []
-    return [
-        f"{name}: among the {len(members):,} samples behind its headline metric, coverage is "
-        f"{coverage:.1%}, under the minimum of {100 * min_coverage:g}% "
-        f"({outcomes[Outcome.UNSCORED]:,} unscored, {outcomes[Outcome.UNREADABLE]:,} unreadable)."
-    ]
+    coverage = health.describe_coverage(min_coverage)
+    return [f"{name}: on the {len(members):,} samples of the headline metric, {coverage}"]
 
 
 def why_constant(values: Counter[object], advice: str | None = None) -> str | None:

@@ -55,8 +55,27 @@ def test_a_gate_counts_prompts_when_it_warns():
     quantity = Quantity("b", "", "overall", "accuracy", share=True)
     reading = Readings([accuracy(80)], by_prompt(["1" * 16] * 4 + ["0" * 16])).read(quantity)
     check = decide(parse_gate("b.accuracy>=0.5"), quantity, reading)
-    assert check.warning == "it rests on fewer than 30 prompts (5)"
-    assert check.reason.endswith("It rests on 5 prompts (80 samples).")
+    assert check.warning == "it is based on fewer than 30 prompts (5)"
+    assert check.reason.endswith("The 80 samples have 5 distinct prompts.")
+
+
+@pytest.mark.parametrize(
+    ("threshold", "bounds", "ending"),
+    [
+        (0.7, (0.4, 0.9), "could be 0.4 to 0.9, so the gate cannot be decided."),
+        (0.7, None, "could be anything, so the gate cannot be decided."),
+        (0.95, (0.4, 0.9), "is at most 0.9, below 0.95."),
+        (0.3, (0.4, 0.9), "is at least 0.4, above 0.3."),
+        (0.4, (0.4, 0.9), "is at least 0.4, equal to 0.4."),
+    ],
+)
+def test_a_reason_says_what_the_unscored_samples_could_change(threshold, bounds, ending):
+    gate, quantity = Gate("b.accuracy", ">=", threshold), Quantity("b", "", "overall", "accuracy")
+    check = decide(gate, quantity, Reading(0.8, (0.3, 0.99), 5, bounds, True), "10 of 798")
+    assert check.reason == (
+        "accuracy is 0.8 on the scored samples. "
+        f"With the unscored ones it {ending} Subsample: 10 of 798."
+    )
 
 
 def sixteen_to_a_prompt(project, prompts):
@@ -80,7 +99,7 @@ def test_a_change_gate_reads_the_baseline(project):
         (BETTER, {}, "there is no baseline"),
         ("pairs.accuracy.change>2", {"baseline": "old"}, "For 2 points, write 0.02"),
         ("pairs.margin.change>0", {"baseline": "old"}, "a baseline does not store"),
-        ("run.price<2", {}, "only run.cost"),
+        ("run.price<2", {}, "the only metric of the run itself is run.cost"),
     ],
 )
 def test_a_gate_that_cannot_be_decided_is_refused(project, gate, options, message):
