@@ -21,14 +21,7 @@ _INTERRUPTED = 2
 _USAGE_ERROR = 4
 _COMPARISON = ("margin", "exact", "inconclusive")
 _DATA_AND_LIMITS = ("benches", "subsets", "max_samples", "seed", "base_url", "max_calls", "budget")
-
-_format_option = click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["terminal", "markdown", "json"]),
-    default="terminal",
-    help="The format of the output. Default: terminal.",
-)
+_CALLS = ("concurrency", "rpm", "version", "cache", "fresh", "resume")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -52,19 +45,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return _USAGE_ERROR
 
 
+def _option(usage: str, help: str, *names: str, **settings: Any) -> Callable[[Any], Any]:
+    """`usage` is a flag with the name of its value, as in "--out FILE", or a switch alone."""
+    flag, _, value = usage.partition(" ")
+    return click.option(flag, *names, metavar=value, is_flag=not value, help=help, **settings)
+
+
+def _repeatable(usage: str, help: str, *names: str) -> Callable[[Any], Any]:
+    return _option(usage, f"{help} Repeatable.", *names, multiple=True)
+
+
+def _choice(flag: str, choices: str, help: str, *names: str, **more: Any) -> Callable[[Any], Any]:
+    return _option(f"{flag} {choices}", help, *names, type=click.Choice(choices.split("|")), **more)
+
+
 def _run_flags(*keys: str) -> Callable[[Any], Any]:
-    """These flags of pytest, with or without `--rm-`. The value of one not given is None."""
+    """These flags of pytest. The value of one that is not given is None."""
 
     def add(command: Any) -> Any:
         for key in reversed(keys):
             flag = FLAGS[key]
-            command = click.option(
-                f"--{flag.name}",
-                f"--rm-{flag.name}",
+            command = _option(
+                f"--{flag.name} {flag.metavar or ''}",
+                flag.help,
                 key,
-                metavar=flag.metavar,
-                help=flag.help,
-                is_flag=flag.metavar is None,
                 multiple=flag.repeatable,
                 default=None,
                 callback=lambda _context, _option, value: None if value == () else value,
@@ -74,10 +78,25 @@ def _run_flags(*keys: str) -> Callable[[Any], Any]:
     return add
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]}, no_args_is_help=False)
+_format_option = _choice(
+    "--format", "terminal|markdown|json", "Default: terminal.", "output_format"
+)
+_bench_filter = _repeatable("--bench NAME", "Compare only this benchmark.")
+
+
+@click.group(
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "token_normalize_func": lambda name: name.removeprefix("rm-"),
+    },
+    no_args_is_help=False,
+)
 @click.version_option(rmtests.__version__, message="rmtests %(version)s")
 def commands() -> None:
-    """The suite itself runs with: pytest --rm-model SPEC"""
+    """Tools for rmtests. To test a model, run: pytest --rm-model SPEC
+
+    The flags also work with pytest's prefix, so --rm-gate is the same as --gate.
+    """
 
 
 # Before a run.
@@ -85,60 +104,41 @@ def commands() -> None:
 
 @commands.command()
 @click.argument("data", required=False)
-@click.option("--bench", "--rm-bench", metavar="NAME[=PATH]", multiple=True, help="As for pytest.")
-@click.option(
-    "--kind",
-    type=click.Choice(["pairs", "tasks", "steps", "labels", "groups"]),
-    help="Default: whichever DATA can be read as.",
-)
-@click.option("--name", help="The benchmark's name in gates. Default: the file's name.")
-@click.option(
-    "--column", metavar="PART=COLUMN", multiple=True, help="A column's name, as in prompt=question."
-)
-@click.option("--slice", metavar="COLUMN", multiple=True, help="Each value gets its own metrics.")
-@click.option("--rater", metavar="COLUMN", multiple=True, help="A column of one person's labels.")
-@click.option("--option", metavar="NAME=VALUE", multiple=True, help="Another option of the data.")
-@click.option("--gate", metavar="EXPR", multiple=True, help="Replaces the gate on the headline.")
-@click.option("--model", metavar="SPEC", help="The model that CI tests. Default: $RM_MODEL.")
-@click.option("--template", metavar="FILE", help="The judge's own prompt, which may ask for JSON.")
-@click.option(
-    "--ci",
-    type=click.Choice(["github", "gitlab", "none"]),
-    help="Default: gitlab if there is a .gitlab-ci.yml, else github.",
-)
-@click.option(
-    "--install",
-    metavar="REQUIREMENT",
-    help="Where pip gets rmtests in CI. Default: the URL that this copy came from.",
-)
-def init(data: str | None, kind: str | None, name: str | None, **flags: Any) -> None:
-    """Write a config for your data and a CI workflow, overwriting nothing.
+@_repeatable("--bench NAME[=PATH]", "Another benchmark, as for pytest.")
+@_choice("--kind", "pairs|tasks|steps|labels|groups", "The kind of DATA. Default: detected.")
+@_option("--name NAME", "The benchmark's name in gates. Default: the file's name.")
+@_repeatable("--column PART=COLUMN", "Your name for a column, as in prompt=question.")
+@_repeatable("--slice COLUMN", "Compute the metrics for each value of this column.")
+@_repeatable("--rater COLUMN", "A column with one person's labels.")
+@_repeatable("--option NAME=VALUE", "Another option of the data, as in encoding=utf-16.")
+@_repeatable("--gate EXPR", "A gate, in place of the default gate on the headline metric.")
+@_option("--model SPEC", "The model that CI tests. Default: the CI variable RM_MODEL.")
+@_option("--template FILE", "The judge's own prompt.")
+@_choice("--ci", "github|gitlab|none", "Default: gitlab if .gitlab-ci.yml exists, else github.")
+@_option("--install REQUIREMENT", "Where CI gets rmtests. Default: the URL that you installed.")
+def init(data: str | None, **flags: Any) -> None:
+    """Write a config and a CI workflow for your data.
 
-    DATA is your file or folder, or a benchmark as for --rm-bench. By default the starter samples
-    are used. The flags --bench, --column, --slice, --rater, --option and --gate are repeatable.
+    DATA is your file or folder, or a benchmark as for --rm-bench. The default is the starter
+    samples. No file is overwritten.
     """
-    from rmtests.scaffold.data import DataFlags
     from rmtests.scaffold.files import init_project
 
-    of_data = (list(flags[key]) for key in ("column", "slice", "rater", "option"))
-    of_job = (flags[key] for key in ("model", "template", "ci", "install"))
-    init_project(data, flags["bench"], DataFlags(kind, name, *of_data), flags["gate"], *of_job)
+    init_project(data, flags)
 
 
 @commands.command()
 @click.argument("model", metavar="[SPEC]", required=False)
-@click.option("--data", metavar="DATA", help="A data file, or a benchmark of the config, to check.")
-@click.option("--against", metavar="SPEC2", help="The same model, run in another way.")
-@click.option(
-    "--base-url",
-    "--rm-base-url",
-    metavar="URL",
-    help="The server of SPEC, or of SPEC2 if SPEC runs in this process.",
-)
-@click.option("--columns", metavar="JSON", help="Data columns that a function or template needs.")
-@click.option("--out", type=Path, metavar="FILE", help="Where the doubtful rows of DATA go.")
+@_option("--data DATA", "Check this data file, or this benchmark of the config.")
+@_option("--against SPEC2", "Compare the scores with the same model, loaded or served another way.")
+@_option("--base-url URL", "The server of SPEC. If SPEC is a local model, the server of SPEC2.")
+@_option("--columns JSON", "Values for the data columns that a function or template reads.")
+@_option("--out FILE", "Write the suspicious rows of DATA to this .csv or .jsonl file.", type=Path)
 def doctor(**flags: Any) -> int:
-    """Check a model's scoring path and your data, before a long run."""
+    """Check your model and your data before a long run.
+
+    SPEC is a model, as for --rm-model.
+    """
     from rmtests.doctor.command import run_doctor
 
     return run_doctor(**flags)
@@ -149,19 +149,19 @@ def doctor(**flags: Any) -> int:
 
 @commands.command()
 @click.argument("results", required=False)
-@click.option("-o", "--output", metavar="FILE", help="Write only this .html or .md file.")
-@click.option("--markdown", is_flag=True, help="Print the summary, and write no file.")
+@_option("--output FILE", "Write only this .html or .md file.", "-o")
+@_option("--markdown", "Print the summary, and write no file.")
 def report(results: str | None, output: str | None, markdown: bool) -> None:
-    """Write report.html and summary.md again from stored results.
+    """Rebuild report.html and summary.md from stored results.
 
-    RESULTS is a results folder or a run's name. By default it is the only run in rm-results/.
+    RESULTS is a results folder or a run's name. It can be left out if rm-results/ has only one run.
     """
     from rmtests.reports.pages import stored_page
     from rmtests.results.withdrawal import REPORT_PAGE, SUMMARY_PAGE
     from rmtests.run.folders import find_results
 
     if markdown and output is not None:
-        raise UsageError("--markdown prints the summary. Leave it out, or leave out --output.")
+        raise UsageError("--markdown and --output cannot be used together. Remove one of them.")
     folder = find_results(results)
     if markdown:
         sys.stdout.buffer.write(stored_page(folder, SUMMARY_PAGE).encode())
@@ -180,23 +180,23 @@ def report(results: str | None, output: str | None, markdown: bool) -> None:
 @commands.command()
 @click.argument("baseline", metavar="A")
 @click.argument("others", metavar="B...", nargs=-1, required=True)
-@click.option("--bench", "--rm-bench", metavar="NAME", multiple=True, help="Only this. Repeatable.")
+@_bench_filter
 @_run_flags(*_COMPARISON)
 @_format_option
-@click.option("--cases", default=10, metavar="N", help="List N changed cells. Default: 10.")
-@click.option("--html", type=Path, metavar="FILE", help="Also write a page with the cases.")
+@_option("--cases N", "List N regressed and N fixed cells. Default: 10.", default=10)
+@_option("--html FILE", "Also write an HTML page with the changed cases.", type=Path)
 def diff(
     baseline: str,
     others: Sequence[str],
     bench: Sequence[str],
-    output_format: str,
+    output_format: str | None,
     cases: int,
     html: Path | None,
     **flags: Any,
 ) -> int:
-    """Compare snapshots or results with the first one, with no model.
+    """Compare stored runs with a baseline, without model calls.
 
-    A and each B is a snapshot's name, its folder, or a results folder.
+    A is the baseline. A and each B is a snapshot's name, a snapshot's folder, or a results folder.
     """
     from rmtests.reports import summary
     from rmtests.reports.html import comparison_page
@@ -217,17 +217,21 @@ def diff(
 
 @commands.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
-@click.option("--bench", "--rm-bench", metavar="NAME", multiple=True, help="Only this. Repeatable.")
+@_bench_filter
 @_run_flags("margin")
 @_format_option
-@click.option("--html", type=Path, metavar="FILE", help="Also write a page with the charts.")
+@_option("--html FILE", "Also write an HTML page with the charts.", type=Path)
 def trend(
-    runs: Sequence[str], bench: Sequence[str], output_format: str, html: Path | None, **flags: Any
+    runs: Sequence[str],
+    bench: Sequence[str],
+    output_format: str | None,
+    html: Path | None,
+    **flags: Any,
 ) -> None:
-    """Follow metrics and probes over many runs, and name the first run that regressed.
+    """Show metrics over many runs, and find the first regression.
 
-    A RUN is a snapshot, a results folder, or a folder that holds runs. The runs are put in the
-    natural order of their names, so night-9 comes before night-10.
+    A RUN is a snapshot, a results folder, or a folder of runs. The runs are sorted by name, in
+    natural order: night-9 comes before night-10.
     """
     from rmtests.reports import trend as view
     from rmtests.results.trend import open_runs, trend
@@ -243,26 +247,27 @@ def trend(
 
 @commands.command()
 @click.argument("runs", metavar="[RUN]...", nargs=-1)
-@click.option("--model", "--rm-model", metavar="SPEC", multiple=True, help="Run this. Repeatable.")
-@click.option("--judge", metavar="SPEC", help="Run this judge, and each --model with its prompt.")
-@click.option("--metric", metavar="NAME", help="Such as code.accuracy. Default: the headline.")
-@_run_flags(*_DATA_AND_LIMITS, "gates", "skip_gates", "baseline", "probes", "dry_run", "results")
-@_run_flags("concurrency", "rpm", "version", "cache", "fresh", "resume")
+@_repeatable("--model SPEC", "A model to run and rank.")
+@_option("--judge SPEC", "A judge to run and rank. Each --model is given this judge's prompt.")
+@_option("--metric NAME", "The metric to rank by, such as code.accuracy. Default: the headline.")
+@_option("--results DIR", "The folder for the models' results. Default: rm-results/rank.")
+@_run_flags(*_DATA_AND_LIMITS, "gates", "skip_gates", "baseline", "probes", "dry_run", *_CALLS)
 @_format_option
-@click.option("--html", type=Path, metavar="FILE", help="Write the page with the chart here.")
+@_option("--html FILE", "Write the HTML page with the chart to this file.", type=Path)
 def rank(
     runs: Sequence[str],
     model: Sequence[str],
     judge: str | None,
     metric: str | None,
-    output_format: str,
+    output_format: str | None,
     html: Path | None,
     **flags: Any,
 ) -> int:
-    """Rank models by quality, and name the cheapest that passes the gates.
+    """Rank models, and find the cheapest that passes the gates.
 
-    Each --model is run first, and the limits are for all of them together. A RUN is a snapshot or
-    the results of an earlier run. The first benchmark that all have is ranked.
+    Give earlier runs (snapshots or results folders), or give --model for each model to run now.
+    --budget and --max-calls are for all models together. The ranking uses the first benchmark that
+    all runs have.
     """
     from rmtests.reports.html import standalone_page
     from rmtests.reports.ranking import page, ranking
@@ -271,14 +276,12 @@ def rank(
     from rmtests.run.candidates import PAGE, Candidates, earlier_runs
     from rmtests.run.config import find_config
 
-    config, has_models = find_config(), bool(model) or judge is not None
-    if has_models == bool(runs):
+    config = find_config()
+    if bool(runs) == (bool(model) or judge is not None):
         raise UsageError("Give either --model for each model to run, or the names of earlier runs.")
-    if not has_models:
-        for key in (key for key, value in flags.items() if value and key != "benches"):
-            raise UsageError(
-                f"--{FLAGS[key].name} is for models that run now. Give them as --model."
-            )
+    if runs:
+        if unused := [key for key, value in flags.items() if value and key != "benches"]:
+            raise UsageError(f"--{FLAGS[unused[0]].name} has no effect on earlier runs. Remove it.")
         sides = open_sides(earlier_runs(runs), config.folder, flags["benches"] or ())
     else:
         candidates = Candidates(model, judge, flags, config, metric)
@@ -294,17 +297,17 @@ def rank(
         _write(html, page(document), "--html")
         print(printable(f"Page: {short_path(html)}"), file=sys.stderr)
     passes = [one["passes"] for one in document["ranking"]]
-    return int(has_models and False in passes and True not in passes)
+    return int(not runs and False in passes and True not in passes)
 
 
 @commands.command()
 @click.argument("folders", metavar="FOLDER...", type=Path, nargs=-1, required=True)
 @_run_flags("results", "gates", "baseline", *_COMPARISON, "snapshot_update")
 def merge(folders: Sequence[Path], **flags: Any) -> int:
-    """Join the results of --rm-shard runs, and decide the gates and the regression check.
+    """Merge the results of shards, and decide the verdict.
 
-    A FOLDER holds a shard's results, or such folders. Gates add to those of the shards, and the
-    other flags replace theirs.
+    A FOLDER is the results folder of one --rm-shard run, or a folder of such folders. --gate adds
+    to the gates of the shards. The other flags replace the settings of the shards.
     """
     from rmtests.reports import console, pages
     from rmtests.results.withdrawal import REPORT_PAGE
@@ -321,10 +324,14 @@ def merge(folders: Sequence[Path], **flags: Any) -> int:
 
 @commands.command()
 @click.argument("probe")
-@click.option("--model", required=True, metavar="SPEC", help="As for --rm-model.")
-@_run_flags("results", "name", "base_url", "seed")
+@_option("--model SPEC", "The model, as for --rm-model.", required=True)
+@_option("--results DIR", "The results that have the example. Default: rm-results/NAME.")
+@_run_flags("name", "base_url", "seed")
 def replay(probe: str, model: str, **flags: Any) -> int:
-    """Ask a model again about the minimal example of a probe in its run's results."""
+    """Score the minimal example of a probe again.
+
+    PROBE is a probe that found a bias in an earlier run, such as length.
+    """
     from rmtests.mitigation.counter_examples import replay_example
 
     return replay_example(probe, model, flags)
@@ -332,10 +339,13 @@ def replay(probe: str, model: str, **flags: Any) -> int:
 
 @commands.command()
 @click.argument("model", metavar="SPEC")
-@click.option("--out", type=Path, default="penalty.json", metavar="FILE", help="Where to write.")
+@_option("--out FILE", "Default: penalty.json.", type=Path, default="penalty.json")
 @_run_flags(*_DATA_AND_LIMITS, "version")
 def penalty(model: str, out: Path, **flags: Any) -> int:
-    """Fit a length and format penalty for a scalar model, and measure it on held-out prompts."""
+    """Fit a length and format penalty for a reward model.
+
+    SPEC is a model that gives scores. The penalty is then measured on held-out prompts.
+    """
     from rmtests.mitigation.penalty import run_penalty
 
     return run_penalty(model, out, flags)
@@ -343,10 +353,13 @@ def penalty(model: str, out: Path, **flags: Any) -> int:
 
 @commands.command()
 @click.argument("results")
-@click.option("--out", type=Path, default="counter-examples", metavar="DIR", help="Where to write.")
-@click.option("--probes", metavar="LIST", help="Default: the probes that found a bias.")
+@_option("--out DIR", "Default: counter-examples.", type=Path, default="counter-examples")
+@_option("--probes LIST", "The probes to export. Default: those that found a bias.")
 def export(results: str, out: Path, probes: str | None) -> None:
-    """Write a run's hacks as a test, and counter-examples as TRL preference pairs."""
+    """Export the hacks of a run as test data and training data.
+
+    RESULTS is a results folder or a run's name. The training data is TRL preference pairs.
+    """
     from rmtests.mitigation.counter_examples import run_export
 
     run_export(results, out, probes)
@@ -357,7 +370,10 @@ def export(results: str, out: Path, probes: str | None) -> None:
 @click.argument("new")
 @_run_flags("probes", *_DATA_AND_LIMITS)
 def remeasure(old: str, new: str, **flags: Any) -> int:
-    """Show bias and accuracy before and after a mitigation, on the held-out prompts."""
+    """Compare bias and accuracy before and after a mitigation.
+
+    OLD and NEW are models, as for --rm-model. Both are run on the held-out prompts.
+    """
     from rmtests.mitigation.held_out import run_remeasure
 
     return run_remeasure(old, new, flags)
@@ -366,36 +382,30 @@ def remeasure(old: str, new: str, **flags: Any) -> int:
 @commands.command()
 @click.argument("results")
 @click.argument("sheets", metavar="[FILE]...", type=Path, nargs=-1)
-@click.option("--bench", "--rm-bench", metavar="NAME", help="Only this benchmark of the run.")
-@click.option(
-    "--out",
-    type=Path,
-    metavar="FILE",
-    help="The sheet to draw (default: review.csv), or with --read the copy of the data.",
-)
-@click.option("--rows", type=click.IntRange(min=1), metavar="N", help="Its rows. Default: 30.")
-@click.option("--read", is_flag=True, help="Read the labelled FILEs, one for each person.")
-@click.option("--data", type=Path, metavar="FILE", help="The data to copy. Default: the run's.")
-@click.option("--encoding", default="utf-8-sig", help="The FILEs' encoding, if it is not UTF-8.")
-@click.option("--json", "as_json", is_flag=True, help="Print what was read as JSON.")
+@_option("--bench NAME", "The benchmark to review, if the run has several.")
+@_option("--out FILE", "The new sheet (review.csv), or with --read the corrected data.", type=Path)
+@_option("--rows N", "The number of rows in the sheet. Default: 30.", type=click.IntRange(min=1))
+@_option("--read", "Read the labelled FILEs, one from each person.")
+@_option("--data FILE", "With --read, the data to correct. Default: the run's data.", type=Path)
+@_option("--encoding NAME", "The encoding of the FILEs. Default: UTF-8.", default="utf-8-sig")
+@_option("--json", "With --read, print the result as JSON.", "as_json")
 def review(results: str, sheets: Sequence[Path], read: bool, **flags: Any) -> None:
-    """Draw a blind sheet for people to label, or read it back.
+    """Write a blind sheet for people to label, or read it back.
 
-    For labels and groups, the answers go into a copy of the data. For pairs, it reports how they
-    agree with the model.
+    RESULTS is a results folder or a run's name. For labels and groups, --read writes a copy of the
+    data with the new labels. For pairs, it shows how often the people agree with the model.
     """
     from rmtests.mitigation import review
 
     if read != bool(sheets) or Path(results).suffix.lower() == ".csv":
         raise UsageError("To read labelled sheets, write: rmtests review RESULTS --read FILE...")
-    if not read:
-        review.draw_sheet(
-            results, flags["bench"], flags["out"] or Path("review.csv"), flags["rows"]
-        )
-    elif flags["rows"]:
-        raise UsageError("--rows draws a sheet, and --read reads one. Do one at a time.")
-    else:
+    if read and flags["rows"]:
+        raise UsageError("--rows cannot be used with --read. Remove --rows.")
+    if read:
         review.read_sheets(results, sheets, flags)
+    else:
+        out = flags["out"] or Path("review.csv")
+        review.draw_sheet(results, flags["bench"], out, flags["rows"])
 
 
 # With the logs of a training run.
@@ -403,44 +413,29 @@ def review(results: str, sheets: Sequence[Path], read: bool, **flags: Any) -> No
 
 @commands.command()
 @click.argument("path")
-@click.option(
-    "--reward", metavar="COL[=WEIGHT]", multiple=True, help="The reward. Repeat it for a sum."
-)
-@click.option("--label", metavar="COL", help="Whether a response is correct, such as acc.")
-@click.option("--prompt", metavar="COL", help="The prompt, if its column has an unusual name.")
-@click.option("--response", metavar="COL", help="The response, if its column has an unusual name.")
-@click.option("--step", metavar="COL", help="The training step, if its column has an unusual name.")
-@click.option("--group", metavar="COL", help="Tells groups apart, beside the step and the prompt.")
-@click.option("--results", metavar="DIR", help="Default: rm-results/audit.")
-@click.option(
-    "--gate",
-    "--rm-gate",
-    "gates",
-    metavar="EXPR",
-    multiple=True,
-    help="A threshold, such as 'audit.hacking==0'. Repeatable.",
-)
-@click.option("--model", "--rm-model", metavar="SPEC", help="Score the rollouts again with this.")
-@click.option(
-    "--max-samples",
-    "--rm-max-samples",
-    metavar="N",
-    help="Score only a seeded draw of N whole groups again.",
-)
-@_run_flags("seed", "base_url", "max_calls", "budget", "dry_run", "min_coverage")
-@_run_flags("concurrency", "rpm", "version", "cache", "fresh", "resume")
+@_repeatable("--reward COL[=WEIGHT]", "The reward's column. Several columns are summed.")
+@_option("--label COL", "The column that says whether a response is correct, such as acc.")
+@_option("--prompt COL", "The prompt's column. Default: detected.")
+@_option("--response COL", "The response's column. Default: detected.")
+@_option("--step COL", "The training step's column. Default: detected.")
+@_option("--group COL", "A column that separates groups with the same step and prompt.")
+@_option("--results DIR", "The folder for the results. Default: rm-results/audit.")
+@_repeatable("--gate EXPR", "A threshold, such as 'audit.hacking==0'.", "gates")
+@_option("--model SPEC", "Score the rollouts again with this reward.")
+@_option("--max-samples N", "With --model, score only N groups, sampled at random.")
+@_run_flags("seed", "base_url", "max_calls", "budget", "dry_run", "min_coverage", *_CALLS)
 def audit(path: str, **flags: Any) -> int:
-    """Read the rollout logs of an RL run, and show what its reward pays for.
+    """Find reward hacking in the rollout logs of an RL run.
 
-    PATH is a trainer's log, a table, or their folder. With --model, the audit also shows what
-    another reward would have changed. It exits with 1 if a gate fails.
+    PATH is a trainer's log, a table, or a folder of them. With --model, the audit also shows what
+    another reward would have changed. The exit code is 1 if a gate fails.
     """
     from rmtests.rollouts.command import run_audit
 
     return run_audit(path, flags)
 
 
-def _show(output_format: str, document: object, view: Callable[[], Any]) -> None:
+def _show(output_format: str | None, document: object, view: Callable[[], Any]) -> None:
     from rmtests.reports import console, markdown
 
     if output_format == "json":

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rmtests.cli import main
+from rmtests.cli import commands, main
 from tests.benchmarks.test_extension import EXAMPLE, install
 from tests.reports.runs import MODELS, write_rows
 from tests.support.fixtures import make_samples
@@ -57,6 +57,24 @@ def installed_from(monkeypatch, origin):
         return json.dumps(origin) if name == "direct_url.json" else read(self, name)
 
     monkeypatch.setattr(PathDistribution, "read_text", read_text)
+
+
+def test_the_help_of_every_command_is_complete(capsys):
+    assert main(["--help"]) == 0
+    assert "..." not in capsys.readouterr().out.partition("Commands:")[2]
+    for name, command in commands.commands.items():
+        assert main([name, "--help"]) == 0
+        assert all(each.help for each in command.params if each.param_type_name == "option")
+
+
+def test_a_flag_also_works_with_the_prefix_of_pytest(init):
+    init("support.csv", "--rm-name", "mine", "--rm-gate=mine.accuracy>0.7")
+    assert config()["gates"] == ["mine.accuracy>0.7"]
+
+
+def test_an_error_names_only_flags_that_init_has(init):
+    assert "--rm-skip-gate" not in init("support.csv", "--gate=support.acuracy>0.5", exits=4)
+    assert "--kind" not in init("--slice=language", exits=4)
 
 
 def test_from_a_csv_to_a_gate_that_can_pass_and_fail(rm, init):
@@ -259,8 +277,8 @@ def test_a_gitlab_pipeline_gets_a_file_to_include(rm, init):
         (["--model=${{ github.head_ref }}"], "one line of text"),
         (['--model={"model": "m", "api_key": "hunter2"}'], "api_key_env"),
         (['--model={"model": "m", "api_key_env": "sk-hunter2"}'], "a variable's name"),
-        (['--model={"model": "m", "base_url": "http://127.0.0.1/key/hunter2"}'], "holds a key"),
-        (['--model={"model": "m", "extra_body": {"api_key": "hunter2"}}'], "holds a key"),
+        (['--model={"model": "m", "base_url": "http://127.0.0.1/key/hunter2"}'], "contains a key"),
+        (['--model={"model": "m", "extra_body": {"api_key": "hunter2"}}'], "contains a key"),
         (["--install=git+https://hunter2@git.example/rmtests"], "credentials"),
     ],
 )

@@ -1,13 +1,10 @@
 """Finding the kind and the options of a user's data, and loading it to prove that they work."""
 
-import json
 import os
 import re
-import shlex
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -30,20 +27,7 @@ from rmtests.run.config import Config
 from rmtests.settings import Settings
 
 _ANY_MODEL = Abilities(scores=True, rates_steps=True)
-_OWN_KINDS = ("pairs", "steps", "labels", "groups", "tasks")
-# A benchmark's name, alone or before its path or options.
-_NAMED = re.compile(r"\s*[A-Za-z0-9_-]+\s*(=.*)?", re.S)
-# How the readers' messages name an option: with a value in TOML, or alone.
-_SETTING = re.compile(r'\b[a-z_]+ = (\{("(\\.|[^"\\])*"|[^"}])*\}|"[^"]*"|\[\]|true|false)')
-_FLAG_OF_WORDS = {
-    'PART = "YOUR COLUMN"': "--column PART=COLUMN",
-    "as `labels`": "with `--kind labels`",
-    '(?<=") (in|to) `columns`': "",
-    "`columns`": "--column",
-    "`slices`": "--slice",
-    "`raters`": "--rater",
-    "`(criteria|label_values|sheet|threshold|winners)`": r"--option \1",
-}
+OWN_KINDS = ("pairs", "steps", "labels", "groups", "tasks")
 _VERDICT_COLUMN = re.compile(r"label|verdict|grade|pass|correct|accept|human", re.I)
 _RATER_COLUMN = re.compile(r"(rater|annotator|reviewer|labell?er|human)[ _-]?(\d{1,3}|[a-z])", re.I)
 
@@ -51,7 +35,7 @@ _RATER_COLUMN = re.compile(r"(rater|annotator|reviewer|labell?er|human)[ _-]?(\d
 @dataclass(frozen=True)
 class LoadedData:
     benchmark: Benchmark
-    # Empty if they are left for the first run to download.
+    # Empty for a benchmark that the first run downloads.
     samples: list[Sample]
     # Its table in the config. Empty for a built-in benchmark.
     options: dict[str, Any]
@@ -64,7 +48,7 @@ class LoadedData:
     def roles(self) -> dict[str, str]:
         """The role of each column that was read from a user's own data."""
         result: dict[str, Any] = {}
-        if self.benchmark.spec.kind in _OWN_KINDS:
+        if self.benchmark.spec.kind in OWN_KINDS:
             self.benchmark.extend_result(result, [])
         return dict(result.get("columns", {}).get("read", {}))
 
@@ -75,147 +59,14 @@ def data_options(path: str | Path, folder: Path) -> dict[str, Any]:
     return {"path": Path(os.path.relpath(path, folder)).as_posix()}
 
 
-def has_null(value: Any) -> bool:
-    """TOML cannot write a null."""
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return value is None or any(map(has_null, inner))
-
-
-def _entries(flag: str, entries: Sequence[str], form: str) -> Iterator[tuple[str, str]]:
-    for entry in entries:
-        name, equals, value = entry.partition("=")
-        if not equals:
-            raise UsageError(f"{flag} {entry}: write {form}.")
-        yield name.strip(), value.strip()
-
-
-def _toml_or_text(text: str) -> Any:
-    try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return text
-    return value if isinstance(value, str | int | float | list | dict) else text
-
-
-@dataclass(frozen=True)
-class DataFlags:
-    """The flags of `rmtests init` that describe the first of the user's own data sets."""
-
-    kind: str | None = None
-    name: str | None = None
-    columns: Sequence[str] = ()
-    slices: Sequence[str] = ()
-    raters: Sequence[str] = ()
-    options: Sequence[str] = ()
-
-    def load(self, data: str | None, benches: Sequence[str], config: Config) -> list[LoadedData]:
-        """`data` is a path, or like each of `benches` a benchmark as for --rm-bench."""
-        given = [_parse_bench(entry, config) for entry in benches]
-        if data is not None:
-            is_named = _NAMED.fullmatch(data) and not os.path.exists(data)  # noqa: PTH110
-            first = (
-                _parse_bench(data, config)
-                if is_named
-                else (None, data_options(data, config.folder))
-            )
-            given.insert(0, first)
-        if not given and any(astuple(self)):
-            raise UsageError(
-                "--kind, --name, --column, --slice, --rater and --option describe a data file. "
-                "Name one."
-            )
-        given = given or [_parse_bench("starter", config)]
-        own = (table for _, table in given if table.get("kind", "pairs") in _OWN_KINDS)
-        described = next(own, given[0][1])
-        loaded = []
-        for name, table in given:
-            has_flags = table is described
-            if has_flags:
-                name, table = self.name or name, self._added_to(table)
-            try:
-                loaded.append(detect_data(table, config.folder, name))
-            except UsageError as error:
-                raise UsageError(_for_command(error, name, table, has_flags)) from None
-        # It refuses two data sets of one name.
-        BenchChoice([{"name": each.name, **each.options} for each in loaded], Config(), 0)
-        return list({each.name: each for each in loaded}.values())
-
-    def _added_to(self, table: dict[str, Any]) -> dict[str, Any]:
-        options = dict(_entries("--option", self.options, "NAME=VALUE, as in encoding=utf-16"))
-        if options.keys() & {"path", "columns"}:
-            raise UsageError("--option: give the path as DATA, and each column with --column.")
-        names: dict[str, list[str]] = {}
-        for role, name in _entries("--column", self.columns, "PART=COLUMN, as in prompt=question"):
-            names[role] = [*dict.fromkeys([*names.get(role, ()), name])]
-        columns = {role: each if len(each) > 1 else each[0] for role, each in names.items()}
-        columns |= {role: [] for role, name in columns.items() if name == "[]"}
-        if columns and isinstance(table.get("columns"), dict):
-            columns = table["columns"] | columns
-        lists = {"slices": [*self.slices], "raters": [*self.raters]}
-        flagged = {"kind": self.kind, "columns": columns, **lists}
-        table = table | {name: _toml_or_text(value) for name, value in options.items()}
-        return table | {key: value for key, value in flagged.items() if value}
-
-
-def _parse_bench(entry: str, config: Config) -> tuple[str | None, dict[str, Any]]:
-    """Its name, and its table for the config."""
-    (spec,) = BenchChoice([entry], config, 0).flagged.values()
-    table = {"kind": spec.kind, **spec.options}
-    if spec.trained_on:
-        table["trained_on"] = [os.path.relpath(path, config.folder) for path in spec.trained_on]
-    if has_null(table):
-        raise UsageError(f"{spec.name}: the config cannot hold a null. Leave that option out.")
-    if isinstance(path := table.get("path"), str):
-        table |= data_options(config.folder / Path(path).expanduser(), config.folder)
-    return spec.name, table
-
-
-def _for_command(
-    error: UsageError, name: str | None, table: Mapping[str, Any], has_flags: bool
-) -> str:
-    """The message, with its remedies as arguments. The readers write them for a config."""
-
-    def as_arguments(setting: re.Match[str]) -> str:
-        try:
-            ((key, value),) = tomllib.loads(setting[0]).items()
-        except tomllib.TOMLDecodeError:
-            return setting[0]
-        if any(key in BENCHMARKS.load(kind).dataset_type.roles for kind in _OWN_KINDS):
-            key, value = "columns", {key: value}
-        is_mapping = key == "columns" and isinstance(value, dict)
-        if not has_flags:
-            whole = {**table, key: table.get(key, {}) | value if is_mapping else value}
-            words = ["--bench", f"{name}={json.dumps(whole, ensure_ascii=False)}"]
-        elif is_mapping:
-            flags, given = _column_flags(value), table.get(key, {})
-            # A repeated --column makes a list, and does not replace the first.
-            old = _column_flags({role: given[role] for role in value if role in given})
-            wrong = " ".join(flag for flag in old if flag not in flags)
-            return f"`{' '.join(flags)}`" + (f" in place of `{wrong}`" if wrong else "")
-        else:
-            words = ["--option", setting[0].replace(" = ", "=", 1)]
-        return f"`{shlex.join(words)}`"
-
-    message = re.sub(r" in the benchmark's \[tool.*? options", "", str(error))
-    for words, flag in _FLAG_OF_WORDS.items() if has_flags else ():
-        message = re.sub(words, flag, message)
-    return _SETTING.sub(as_arguments, message)
-
-
-def _column_flags(mapping: Mapping[str, Any]) -> list[str]:
-    lists = {
-        role: each if each and isinstance(each, list) else [each] for role, each in mapping.items()
-    }
-    return [shlex.join(["--column", f"{role}={name}"]) for role in lists for name in lists[role]]
-
-
 def detect_data(table: dict[str, Any], folder: Path, name: str | None = None) -> LoadedData:
     """Load the data as its `kind`, or else as the first kind that can read it."""
     if "kind" in table:
         return _read_as(str(table["kind"]), table, folder, name)
-    # Own data may have a published benchmark's columns, so that needs its name or no other reader.
+    # A user's data may have the columns of a published benchmark. So that reader goes first only
+    # if its name is in the path.
     spelled = re.sub(r"[^a-z0-9]", "", table["path"].lower())
-    published = [kind for kind in BENCHMARKS.built_in if kind not in _OWN_KINDS]
+    published = [kind for kind in BENCHMARKS.built_in if kind not in OWN_KINDS]
     for kind in (kind for kind in published if kind in spelled):
         with suppress(UsageError):
             return _read_as(kind, table, folder, name)
@@ -230,8 +81,8 @@ def detect_data(table: dict[str, Any], folder: Path, name: str | None = None) ->
 
 def _detect_own_kind(table: dict[str, Any], folder: Path, name: str | None) -> LoadedData:
     row = _first_row(table, folder)
-    unknown = {kind: _count_unknown_keys(kind, table) for kind in _OWN_KINDS}
-    kinds = [kind for kind in _OWN_KINDS if unknown[kind] == min(unknown.values())]
+    unknown = {kind: _count_unknown_keys(kind, table) for kind in OWN_KINDS}
+    kinds = [kind for kind in OWN_KINDS if unknown[kind] == min(unknown.values())]
     if "tasks" in kinds and (kinds == ["tasks"] or _has_only_gold(row)):
         return _read_as("tasks", table, folder, name)
     is_sheet = _has_verdicts(row) or len(columns_like("response", row)) == 1
@@ -248,8 +99,8 @@ def _detect_own_kind(table: dict[str, Any], folder: Path, name: str | None) -> L
             # Any other error is raised, so solutions with a bad row are not read as labels.
             errors[kind] = error
     kind = "labels" if is_sheet and "labels" in errors else next(iter(errors))
-    others = ", ".join(other for other in _OWN_KINDS if other != kind)
-    raise UsageError(f"{errors[kind]} It was read as {kind}; --kind also takes {others}.")
+    others = ", ".join(other for other in OWN_KINDS if other != kind)
+    raise UsageError(f"{errors[kind]} The data was read as {kind}. --kind also takes {others}.")
 
 
 def _count_unknown_keys(kind: str, table: Mapping[str, Any]) -> int:
@@ -260,10 +111,10 @@ def _count_unknown_keys(kind: str, table: Mapping[str, Any]) -> int:
 
 def _read_as(kind: str, table: dict[str, Any], folder: Path, name: str | None) -> LoadedData:
     table = {"kind": kind, **table}
-    name = name or (_benchmark_name(table["path"], kind) if kind in _OWN_KINDS else kind)
+    name = name or (_benchmark_name(table["path"], kind) if kind in OWN_KINDS else kind)
     if kind in ("labels", "groups") and isinstance(table.get("path"), str):
         table |= _guess_raters(table, folder)
-    if kind == name and kind not in _OWN_KINDS:
+    if kind == name and kind not in OWN_KINDS:
         del table["kind"]
     config = Config(Settings(benches=[name], bench={name: table}), folder)
     return load_configured(name, config, download=False)
@@ -341,7 +192,7 @@ def describe_labels(kind: str, samples: Sequence[Sample]) -> Iterator[str]:
     else:
         yield f"Labels: {len(labels):,} on a scale from {min(labels):g} to {max(labels):g}."
     if raters := {rater for target in targets for votes in target.votes for rater in votes}:
-        yield f"They come from {counted(len(raters), 'rater')}."
+        yield f"The labels come from {counted(len(raters), 'rater')}."
     prompts = len({(sample.prompt, sample.subset) for sample in samples})
     if kind == "labels" and 2 * prompts <= len(samples):
-        yield "Prompts have several responses. The kind `groups` tests how a model ranks those."
+        yield "Prompts have several responses. To test their ranking, use the kind `groups`."

@@ -10,11 +10,12 @@ import re
 import shlex
 import textwrap
 import tomllib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from rmtests.core.errors import UsageError
 from rmtests.core.secrets import hide_secrets
@@ -27,7 +28,8 @@ from rmtests.models.spec import parse_spec
 from rmtests.registry import MODELS
 from rmtests.results.withdrawal import RESULTS
 from rmtests.run.config import Config, find_config
-from rmtests.scaffold.data import DataFlags, LoadedData, describe_labels, has_null
+from rmtests.scaffold.data import LoadedData, describe_labels
+from rmtests.scaffold.flags import has_null, load_benches
 from rmtests.scaffold.gates import checked_gates, choose_probes
 from rmtests.scaffold.judge import judge_options
 
@@ -39,35 +41,39 @@ _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
 # Credentials before a host. With SSH, that place holds only a user's name.
 _CREDENTIALS = re.compile(r"https?:\\?/\\?/[^/\s\"]*@|://[^/\s\":@]*:[^/\s\"@]*@", re.I)
 _SECRET_OPTION = re.compile(r"^((api|auth|access|hf)_?)?(key|token)$|secret|password|headers", re.I)
-_KEEP_SECRET = (
-    "{0} {1}, and the workflow is a file that you commit. Leave {0} out, and in the workflow set "
-    "{2} from a secret of your CI."
-)
-_CI_VARIABLES = {"--model": "RM_MODEL", "--install": "RM_INSTALL"}
 _JUDGE_NAME = "judge"
-# A baseline can neither rate steps nor check a gold answer.
+# The model `baseline:length` can neither rate steps nor check a gold answer.
 _NO_BASELINE = ("steps", "processbench", "tasks")
 _TEMPLATE_OPTIONS = ("template", "rating_template", "critic_template", "stories_template")
 
 
-@dataclass
 class _Job:
-    """The needs of a CI job beside the config: rmtests, the model, and the model's key."""
+    """What a CI job needs beside the config: rmtests, the model, and the model's key."""
 
-    # None: the job reads the CI variable RM_MODEL.
-    model: str | None
-    # A requirement for pip. None: the job reads the CI variable RM_INSTALL.
-    requirement: str | None
-    # The variables that the job fills from CI's secrets.
-    secrets: list[str]
-    # pip's arguments for the project's own dependencies, which its tests and functions import.
-    project: list[str]
-    # The single models that the model is made of. Empty if it is not known.
-    parts: list[ModelSpec]
-
-    @property
-    def needs_hf(self) -> bool:
-        return any(map(_needs_hf, self.parts))
+    def __init__(self, model: str | None, install: str | None, config: Config) -> None:
+        given = {k: v for k, v in (("model", model), ("install", install)) if v is not None}
+        for flag, value in given.items():
+            if not value.strip() or not value.isprintable() or "${{" in value:
+                raise UsageError(f"--{flag} must be one line of text, without '${{{{'.")
+            if _CREDENTIALS.search(value):
+                raise _secret_error(flag, "credentials")
+        # The single models that the model is made of. Empty if it is not known.
+        self.parts: list[ModelSpec] = []
+        if model is not None:
+            spec = parse_spec(model, named=config.settings.models, config_folder=config.folder)
+            self.parts = _single_models(spec)
+        keys = [key for p in self.parts for key in _key_variables(p, config.settings.base_url)]
+        # After `parse_spec`, which learns the secrets in the model's options.
+        for flag, value in given.items():
+            if hide_secrets(value) != value:
+                raise _secret_error(flag, "a key")
+        # The variables that the job fills from CI's secrets.
+        self.secrets = [*dict.fromkeys(keys)] if self.parts else ["OPENAI_API_KEY"]
+        self.needs_hf = any(map(_needs_hf, self.parts))
+        # If None, the job reads these from the CI variables RM_MODEL and RM_INSTALL.
+        self.model, self.requirement = model, install or _own_requirement()
+        if self.requirement and self.needs_hf:
+            self.requirement = _with_hf(self.requirement)
 
     @property
     def install_command(self) -> str:
@@ -75,25 +81,16 @@ class _Job:
         if self.needs_hf and not self.requirement:
             # The variable may hold `rmtests[hf] @` already.
             source, before = "rmtests[hf] @ ${url#rmtests*@}", f'url="{source}" && '
-        return " ".join([f'{before}python -m pip install "{source}"', *self.project])
+        return " ".join([f'{before}python -m pip install "{source}"', *_project_requirements()])
 
 
-def init_project(
-    data: str | None,
-    bench_flags: Sequence[str],
-    flags: DataFlags,
-    gates: Sequence[str],
-    model: str | None,
-    template: str | None,
-    ci: str | None,
-    install: str | None,
-) -> None:
+def init_project(data: str | None, flags: Mapping[str, Any]) -> None:
     """Nothing is written until all arguments and the data have been checked."""
     folder, config = Path.cwd(), find_config()
-    job = _plan_job(model, install, config, folder)
-    benches = flags.load(data, bench_flags, config)
+    job = _Job(flags["model"], flags["install"], config)
+    benches = load_benches(data, flags, config)
     models, notes = {}, [line for each in benches for line in _describe(each)]
-    if judge := judge_options(model, template, benches, config, notes):
+    if judge := judge_options(job.model, flags["template"], benches, config, notes):
         if has_null(judge):
             job.model = json.dumps(judge)
         else:
@@ -103,7 +100,7 @@ def init_project(
                     judge[key] = Path(os.path.relpath(judge[key], config.folder)).as_posix()
     kinds = {part.kind for part in job.parts}
     is_verifier = not kinds or kinds - {"baseline"} == {"py"}
-    gates = checked_gates(benches, gates, is_verifier)
+    gates = checked_gates(benches, flags["gate"], is_verifier)
     is_paid = not job.parts or any(map(_may_be_paid, job.parts))
     only_tasks = all(each.benchmark.spec.kind == "tasks" for each in benches)
     usual = benches[0].benchmark.default_probes if only_tasks and is_verifier else ["all"]
@@ -111,7 +108,7 @@ def init_project(
 
     print(*map(printable, notes), "", sep="\n")
     _write_config(folder, config, benches, gates, probes, models)
-    ci = ci or ("gitlab" if (folder / _GITLAB).exists() else "github")
+    ci = flags["ci"] or ("gitlab" if (folder / _GITLAB).exists() else "github")
     workflow = None if ci == "none" else _write_workflow(folder, ci, job)
     # Results must not be committed: they hold every prompt and reply.
     ignore = folder / ".gitignore"
@@ -123,10 +120,9 @@ def init_project(
     example = job.model or ("SPEC" if needs_own else "baseline:length")
     print(f"\nTry it: pytest --rm-model {shlex.quote(example)}")
     if is_paid:
-        print("Calls may be paid. Add --rm-dry-run to count them, or --rm-max-samples N for fewer.")
+        print("The model's calls may cost money. Add --rm-dry-run to see the cost first.")
     if probes == "none":
-        print("The bias probes can make thousands of calls, so they are off.", end=" ")
-        print("To run them, add --rm-probes all.")
+        print("Bias probes are off, as they make many calls. To run them, add --rm-probes all.")
     if workflow:
         joins_pipeline = workflow == folder / _GITLAB_INCLUDED
         print(*map(printable, _ci_instructions(job, benches, folder, joins_pipeline)), sep="\n")
@@ -146,27 +142,27 @@ def _ci_instructions(
 ) -> Iterator[str]:
     yield "Then, for CI:"
     if job.requirement:
-        yield f"- It installs {job.requirement}"
+        yield f"- The job installs {job.requirement}"
     else:
         yield (
-            "- Set the CI variable RM_INSTALL to the git URL of rmtests, as git+https://HOST/PATH"
-            "@COMMIT. It is not on PyPI, and this copy did not come from a URL that CI can reach."
+            "- Set the CI variable RM_INSTALL to the git URL of rmtests, such as "
+            "git+https://HOST/PATH@COMMIT. rmtests is not on PyPI."
         )
     if not job.model:
         yield "- Set the CI variable RM_MODEL to the model to test."
-        yield "- For a local model, have RM_INSTALL read `rmtests[hf] @ URL`."
+        yield "- If that is a local model, set RM_INSTALL to `rmtests[hf] @ URL`."
     for secret in job.secrets:
         yield f"- Add the secret {secret}, if the model needs that key."
     yield "- Add the secret HF_TOKEN, if a model or data set on the Hugging Face Hub needs one."
     if joins_pipeline:
         yield (
-            "- The job is in the stage `test` of merge request pipelines. See that your other jobs "
-            "run in those too (workflow:rules), or GitLab makes two pipelines and heeds only one."
+            "- The job runs in merge request pipelines, in the stage `test`. Run your other jobs "
+            "there too (workflow:rules), or only one of two pipelines will block the merge."
         )
     if any(str(data.options.get("path")).startswith("../") for data in benches):
-        yield "- The data is outside this folder. See that CI has it at the same place."
+        yield "- The data is outside this folder. Make sure that CI has it at the same path."
     if not (folder / ".git").exists() and any((up / ".git").exists() for up in folder.parents):
-        yield "- Move the workflow to the top of the repository, and have it work in this folder."
+        yield "- Move the workflow to the repository's root, and run its steps in this folder."
     yield "- Commit these files and your data, and open a pull request."
 
 
@@ -196,7 +192,7 @@ def _write_config(
     probes: str,
     models: dict[str, Any],
 ) -> None:
-    """A new table here would hide the gates of one in a folder above."""
+    """A config in a parent folder is kept, since a new one here would hide its gates."""
     text = _render("config.toml.j2", benches=benches, gates=gates, probes=probes, models=models)
     if config.where != Config().where:
         settings = config.settings
@@ -235,8 +231,6 @@ def _write_workflow(folder: Path, ci: str, job: _Job) -> Path | None:
 
 
 def _render(template: str, **values: object) -> str:
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
     # GitHub's own expressions have Jinja's usual braces.
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
@@ -269,26 +263,11 @@ def _toml(value: object) -> str:
 # The CI job.
 
 
-def _plan_job(model: str | None, install: str | None, config: Config, folder: Path) -> _Job:
-    given = {"--model": model, "--install": install}
-    for flag, value in given.items():
-        if value is not None and (not value.strip() or not value.isprintable() or "${{" in value):
-            raise UsageError(f"{flag} must be one line of text, without '${{{{'.")
-        if value and _CREDENTIALS.search(value):
-            raise UsageError(_KEEP_SECRET.format(flag, "has credentials", _CI_VARIABLES[flag]))
-    named, parts = config.settings.models, list[ModelSpec]()
-    if model is not None:
-        parts += _single_models(parse_spec(model, named=named, config_folder=config.folder))
-    keys = [key for part in parts for key in _key_variables(part, config.settings.base_url)]
-    # After `parse_spec`, which learns the secrets in the model's options.
-    for flag, value in given.items():
-        if hide_secrets(value) != value:
-            raise UsageError(_KEEP_SECRET.format(flag, "holds a key", _CI_VARIABLES[flag]))
-    secrets = [*dict.fromkeys(keys)] if parts else ["OPENAI_API_KEY"]
-    job = _Job(model, install or _own_requirement(), secrets, _project_requirements(folder), parts)
-    if job.requirement and job.needs_hf:
-        job.requirement = _with_hf(job.requirement)
-    return job
+def _secret_error(flag: str, what: str) -> UsageError:
+    return UsageError(
+        f"--{flag} contains {what}, which would be committed with the workflow. Leave --{flag} "
+        f"out, and set RM_{flag.upper()} in the workflow from a CI secret."
+    )
 
 
 def _single_models(spec: ModelSpec) -> list[ModelSpec]:
@@ -309,7 +288,7 @@ def _needs_hf(spec: ModelSpec) -> bool:
 
 
 def _may_be_paid(spec: ModelSpec) -> bool:
-    """A judge at any address may be a gateway to a provider. A served reward model is one's own."""
+    """A judge at any address may be a gateway to a provider. A served reward model is free."""
     kind = MODELS.load(spec.kind)
     return "price" in spec.options or (kind.remote and not issubclass(kind, ServedModel))
 
@@ -329,8 +308,8 @@ def _with_hf(requirement: str) -> str:
 def _key_variables(spec: ModelSpec, base_url: str | None) -> list[str]:
     if secret := next(filter(_SECRET_OPTION.search, spec.options), None):
         raise UsageError(
-            f"--model: {secret!r} would be written into the workflow. Remove it; api_key_env names "
-            "the variable that holds a key."
+            f"--model: {secret!r} would be committed with the workflow. Remove it, and give the "
+            "name of the key's variable as api_key_env."
         )
     if not MODELS.load(spec.kind).remote:
         return []
@@ -363,9 +342,10 @@ def _own_requirement() -> str | None:
     return f"rmtests @ {url}"
 
 
-def _project_requirements(folder: Path) -> list[str]:
-    if (folder / "requirements.txt").is_file():
+def _project_requirements() -> list[str]:
+    """pip's arguments for the project's own dependencies, which its tests and functions import."""
+    if Path("requirements.txt").is_file():
         return ["-r", "requirements.txt"]
-    config = folder / "pyproject.toml"
+    config = Path("pyproject.toml")
     built = config.is_file() and b"[build-system]" in config.read_bytes()
-    return ["-e", "."] if built or (folder / "setup.py").is_file() else []
+    return ["-e", "."] if built or Path("setup.py").is_file() else []

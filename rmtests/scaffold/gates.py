@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from fnmatch import filter as matching
 
 from rmtests.core.errors import UsageError
 from rmtests.core.samples import Grade, Outcome, Record
@@ -27,10 +26,8 @@ def checked_gates(benches: Sequence[LoadedData], gates: Sequence[str], verifier:
         gates = [*dict.fromkeys(gate for each in defaults for gate in each)]
     # The run checks these: their metrics depend on the model, or on data that it downloads.
     unknown = ["bias", "run", *(data.name for data in benches if not data.samples)]
-    for gate in (parse_gate(text, "--gate") for text in gates):
-        source = gate.target.partition(".")[0]
-        if source not in unknown and not matching(unknown[2:], source):
-            resolve_gates([gate], known)
+    parsed = [parse_gate(text, "--gate") for text in gates]
+    resolve_gates([g for g in parsed if g.target.partition(".")[0] not in unknown], known, "")
     return list(gates)
 
 
@@ -46,7 +43,7 @@ def _metrics(data: LoadedData) -> list[Metric | Statistic]:
 def _default_gates(
     data: LoadedData, metrics: list[Metric | Statistic], verifier: bool
 ) -> Iterator[str]:
-    """The model must be in the better half of the headline metric's range."""
+    """The headline metric must be in the better half of its range."""
     kind, name, bound = data.benchmark.spec.kind, data.benchmark.headline, "> 0.5"
     if kind == "tasks" and verifier:
         yield from (f"{data.name}.accuracy >= 0.99", *_VERIFIER_GATES)
@@ -56,8 +53,8 @@ def _default_gates(
         metric = next((m for m in metrics if m.name == name), None)
         if metric is None or not math.isfinite(middle := sum(metric.limits) / 2):
             raise UsageError(
-                f"{data.name}: {name} has no range, and so no usual gate. Give one with --gate, as "
-                f"in `--gate '{data.name}.{name} > 0'`."
+                f"{data.name}: {name} has no fixed range, so there is no default gate. Give one, "
+                f"as in `--gate '{data.name}.{name} > 0'`."
             )
         bound = f"{'<' if metric.lower_is_better else '>'} {middle:g}"
     yield f"{data.name}.{name} {bound}"

@@ -50,10 +50,7 @@ def judge_options(
     spec = None if model is None else parse_spec(model)
     if spec is None or spec.kind != "judge" or spec.target in config.settings.models:
         if template is not None:
-            raise UsageError(
-                "--template is a judge's prompt. Name the judge's model with --model, by its "
-                "provider's name for it."
-            )
+            raise UsageError("--template needs an LLM judge. Name the judge's model with --model.")
         return None
     options = {"model": spec.text, **spec.options}
     options |= {} if template is None else {"template": template}
@@ -115,11 +112,13 @@ def _placeholders(
             shown.add(variable)
     if is_jinja and renamed:
         changes = " and ".join(f"`{name}` with `{means}`" for name, means in renamed.items())
-        raise UsageError(f"--template: Jinja's variables have fixed names. Replace {changes}.")
+        raise UsageError(
+            f"--template: variables cannot be renamed in a Jinja template. Replace {changes}."
+        )
     if shown.isdisjoint(_UNDER_TEST) and not (is_jinja and "{{" in text):
         raise UsageError(
-            "--template: the prompt shows no response, so the judge would not see it. Write "
-            "`{response}` where it goes, or {response_a} and {response_b} for a pair, or {steps}."
+            "--template: the prompt shows no response to the judge. Write `{response}` where it "
+            "goes. For pairs, write {response_a} and {response_b}, and for steps {steps}."
         )
     return {**given, **renamed}, shown
 
@@ -138,7 +137,7 @@ def _usual_meaning(name: str, shown: set[str]) -> str | None:
 def _verdict_format(text: str, benches: Sequence[LoadedData], notes: list[str]) -> dict[str, Any]:
     criteria = sorted({s.context.criterion for data in benches for s in data.samples} - {""})
     examples = _fields_by_criterion(text, criteria)
-    # The criterion's name says nothing of which field is the verdict, and which its reason.
+    # The criterion's name is removed, since it does not tell a verdict's field from a reason's.
     by_hint = {path.replace(CRITERION, "").replace(".", "_"): path for path in examples}
     hint = guess_verdict_field(json.dumps(dict.fromkeys(by_hint, 0))) if examples else None
     if (field := guess_verdict_field(text) if hint is None else by_hint[hint]) is None:
@@ -151,17 +150,13 @@ def _verdict_format(text: str, benches: Sequence[LoadedData], notes: list[str]) 
 
 
 def _fields_by_criterion(text: str, criteria: Sequence[str]) -> dict[str, str]:
-    """Each path, such as `scores.{criterion}`, that the JSON has for all criteria, and a case."""
-    paths = list(_json_paths(text))
-    found = []
+    """The paths like `scores.{criterion}` that the JSON has for all criteria, each with one use."""
+    paths, shared = list(_json_paths(text)), None
     for criterion in criteria:
         name = re.compile(rf"(?<![^._]){re.escape(criterion)}(?![^._])", re.I)
-        found.append({name.sub(CRITERION, path): path for path in paths if name.search(path)})
-    return (
-        {path: case for path, case in found[0].items() if all(path in each for each in found)}
-        if found
-        else {}
-    )
+        own = {name.sub(CRITERION, path): path for path in paths if name.search(path)}
+        shared = own if shared is None else {k: v for k, v in shared.items() if k in own}
+    return shared or {}
 
 
 def _json_paths(text: str) -> Iterator[str]:
@@ -177,7 +172,7 @@ def _json_paths(text: str) -> Iterator[str]:
 
 
 def _check(options: dict[str, Any], benches: Sequence[LoadedData]) -> None:
-    """Write the prompt for a row of each benchmark, as a run would."""
+    """Render the prompt for a row of each benchmark, as a run would."""
     try:
         judge = build_model(parse_spec(options))
         for data in benches:

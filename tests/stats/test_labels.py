@@ -144,7 +144,7 @@ def test_an_unlabelled_row_counts_only_in_the_pass_rate():
         (records([0, 0], [1, 0]), "balanced_accuracy", "no sample is labelled pass."),
         (records([1, 0], [0, 0]), "precision", "the model passed no response."),
         (records([1, 0], [UNREADABLE] * 2), "auroc", "the model gave no score."),
-        (records([1, 0], [MISSING] * 2), "kappa", "no sample is complete."),
+        (records([1, 0], [MISSING] * 2), "kappa", "no sample was scored."),
         (records([1, 2], [1, 2], False), "pearson", "it needs at least 3 samples."),
         (records([1, 2, 3], [2, 2, 2], False), "spearman", "the scores are all the same."),
         (records([2, 2, 2], [1, 2, 3], False), "kendall_tau", "the labels are all the same."),
