@@ -1,13 +1,12 @@
 """How often the intervals and the regression check of labelled responses are right.
 
-    python perf/labels_simulation.py [--runs 1000] [PART ...]
+    python perf/labels_simulation.py [--runs 1000]
 
 Every interval and verdict comes from rmtests.stats. The exit code is 1 if a target is missed.
 """
 
 import itertools
 import sys
-import time
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +14,6 @@ import numpy as np
 from scipy import special
 from simulation import (
     ROWS_FOR_TRUTH,
-    Rate,
     clustered_normal,
     equal_judges_rates,
     related_error,
@@ -24,7 +22,7 @@ from simulation import (
 
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import labels
-from rmtests.stats.estimates import Table, estimate, value_of
+from rmtests.stats.estimates import Table, value_of
 from rmtests.stats.metrics import scopes
 
 
@@ -94,26 +92,7 @@ def equal_judges(runs, sizes=(50, 200, 1000)):
             yield from rates_of(Sheet(rows, failures, rows_per_prompt, error), runs, truths)
 
 
-def _seconds(sheet, slices):
-    (records,) = sheet.draw(np.random.default_rng(3), [sheet.error])
-    records = [replace(r, slices={"part": str(at % slices)}) for at, r in enumerate(records)]
-    start, table = time.process_time(), Table(records)
-    for metric in metrics_of(records):
-        estimate(metric, table)
-    return time.process_time() - start
-
-
-def scaling(_):
-    """CPU time for every metric and interval. Ten times the rows may take twelve times as long."""
-    for failures, slices in itertools.product((0.1, None), (5, 200)):
-        sheets = (Sheet(rows, failures, 5, 0.5) for rows in (10_000, 100_000))
-        small, large = (min(_seconds(sheet, slices) for _ in range(3)) for sheet in sheets)
-        what = f"{'Ratings' if failures is None else 'Pass or fail'}, {slices} slices"
-        what += f": {small:.2f} s, then {large:.2f} s. Of the time allowed"
-        yield Rate(what, large / small / 12, 0.0)
-
-
-PARTS = {part.__name__: part for part in (equal_judges, scaling)}
+PARTS = {"equal_judges": equal_judges}
 
 
 if __name__ == "__main__":

@@ -3,13 +3,12 @@
     python perf/regression_simulation.py [--runs 2000] [PART ...]
 
 Every verdict, interval and stop comes from rmtests.stats. The exit code is 1 if a target is
-missed. With --results, it shows instead how alike two real RM-Bench runs are, beside its own.
+missed. The first two lines say how alike the simulated checkpoints are.
 """
 
 import itertools
 import sys
-from collections import Counter, defaultdict
-from pathlib import Path
+from collections import defaultdict
 
 import numpy as np
 from checkpoints import SIZES, ArrayTable, Kinship, SharedPrompts, World, correlation_within_samples
@@ -17,7 +16,6 @@ from simulation import Rate, argument_parser, print_rates
 
 from rmtests.benchmarks.steps import StepBenchmark
 from rmtests.core.samples import Record
-from rmtests.results import store
 from rmtests.stats import sequential
 from rmtests.stats.estimates import estimate, value_of
 from rmtests.stats.gates import Gate, Quantity
@@ -164,8 +162,8 @@ def early_gates(runs, distances=(-10, -2, -0.1, 0.1, 5, 10, 20)):
 
 
 def _regression_run(family, before, after):
-    rules = Rules()
-    watch = sequential.RegressionWatch(family, before, rules.margin, sequential.DISAGREEMENT)
+    rules, sizes = Rules(), np.ones(len(before.prompts))
+    watch = sequential.RegressionWatch(family, before, rules.margin, sequential.DISAGREEMENT, sizes)
     verdict, calls = _stop(before, lambda look: watch.verdict(after.first(look)))
     whole = check_regression(family, before, after, rules).verdict
     return verdict is not None and verdict != whole, calls
@@ -241,14 +239,6 @@ def likeness(old, new, domains):
     )
 
 
-def real_likeness(folders):
-    sides = [store.read(folder / store.records_name("rmbench")).records for folder in folders]
-    complete = Counter(record.id for side in sides for record in side if record.complete)
-    kept = [[record for record in side if complete[record.id] == 2] for side in sides]
-    old, new = (np.array([[g.credit for g in record.grades] for record in s]) for s in kept)
-    return likeness(old, new, np.array([record.subset for record in kept[0]]))
-
-
 _PARTS = (
     false_alarms,
     power,
@@ -262,16 +252,11 @@ PARTS = {part.__name__: part for part in _PARTS}
 
 
 def main():
-    parser = argument_parser(PARTS, __doc__, runs=2000)
-    parser.add_argument("--results", nargs=2, type=Path, metavar="FOLDER")
-    args = parser.parse_args()
+    args = argument_parser(PARTS, __doc__, runs=2000).parse_args()
     for name, kinship in (("Simulated", Kinship()), ("Bunched", Kinship(0.9, 0.05))):
         world = World(20_000, kinship)
         pair = world.draw(np.random.default_rng(0), world.chances(), world.chances())
         print(f"{name}: {likeness(*pair, world.domains)}")
-    if args.results:
-        print(f"Real: {real_likeness(args.results)}")
-        return 0
     return print_rates(PARTS, args.parts, args.runs)
 
 

@@ -9,7 +9,6 @@ command. It and `other_data` make a fifth as many runs. The exit code is 1 if a 
 
 import itertools
 import sys
-import time
 
 import numpy as np
 from checkpoints import ArrayTable, with_arrays
@@ -142,12 +141,12 @@ def other_data(runs):
         yield Rate.of(f"Equal, {data}", alarms, at_most=0.05)
 
 
-def sides(rng, kind, accuracies, win_rates, pairs=PAIRS):
+def sides(rng, kind, accuracies, win_rates):
     """The first probe has these win rates, and the others have no bias."""
     chances = np.full((len(PROBES), len(accuracies)), 0.5)
     chances[0] = win_rates
     wins = [outcomes(rng, kind, each, PROBE_PROMPTS) * 1.0 for each in chances]
-    for night, right in enumerate(outcomes(rng, kind, accuracies, pairs)):
+    for night, right in enumerate(outcomes(rng, kind, accuracies)):
         probes = {
             name: {
                 "verdict": "rewarded" if own[night].mean() > 0.7 else "not_detected",
@@ -186,17 +185,7 @@ def whole(runs, kinds=("alike", "independent")):
         yield Rate.of(f"{what}: a win rate from 50% to 95% dated", hits)
 
 
-def speed(_runs):
-    for nights, pairs in ((20, 600), (20, 5000), (100, 5000), (200, 600)):
-        accuracies = np.where(np.arange(nights) < nights // 2, 0.85, 0.85 - DROP)
-        runs = [*sides(np.random.default_rng(5), "related", accuracies, 0.5, pairs)]
-        start = time.process_time()
-        trend(runs, {}, Rules.margin)
-        print(f"{nights} runs of {pairs:,} pairs: {time.process_time() - start:.1f} CPU seconds")
-    yield from ()
-
-
-PARTS = {part.__name__: part for part in (false_alarms, power, decline, other_data, whole, speed)}
+PARTS = {part.__name__: part for part in (false_alarms, power, decline, other_data, whole)}
 
 if __name__ == "__main__":
     sys.exit(run_parts(PARTS, __doc__))

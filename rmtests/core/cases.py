@@ -101,7 +101,7 @@ class Case:
     def graded(
         cls, cell: Cell, grade: Grade, asked: Sequence[Question], answers: Sequence[Answer]
     ) -> "Case":
-        """The benchmark's grade, with what is measured on every benchmark."""
+        """A case with the benchmark's grade, plus the measures that every benchmark has."""
         if shares := [a.repeat_consistency for a in answers if a.repeat_consistency is not None]:
             grade = replace(grade, measures={**grade.measures, REPEAT_CONSISTENCY: fmean(shares)})
         return cls(cell, grade, asked, answers)
@@ -113,7 +113,7 @@ class Case:
         return cls(cell, Grade.of(Outcome.UNSCORED), asked, answers, why)
 
     def own_answers(self) -> Iterator[tuple[Question, Answer, int]]:
-        """Those about its own texts, each with its position. Equal texts may differ in score."""
+        """The answers about the cell's own texts, numbered, as equal texts may differ in score."""
         pairs = zip(self.questions, self.answers, strict=True)
         own = (pair for pair in pairs if _is_about(self.cell, pair[0]))
         return ((question, answer, at) for at, (question, answer) in enumerate(own))
@@ -132,7 +132,7 @@ class Case:
             prompt=prompt_text(sample.prompt),
             chosen=list(map(str, cell.chosen)),
             rejected=list(map(str, cell.rejected)),
-            answers=[_answer(cell, *each) for each in self.own_answers()],
+            answers=[_answer_entry(cell, *each) for each in self.own_answers()],
         )
         if columns:
             # A data frame's empty cell is NaN, which JSON cannot hold.
@@ -142,7 +142,7 @@ class Case:
         _add_target(line, cell)
         if self.error:
             line["error"] = self.error
-        # The data may hold one too, as when an agent's trajectory prints its environment.
+        # The data may contain a secret too, as when an agent's trajectory prints its environment.
         return hide_known_secrets(line)
 
 
@@ -186,8 +186,8 @@ def _is_about(cell: Cell, question: Question) -> bool:
     return not isinstance(question, Score) or question.response in cell.responses
 
 
-def _answer(cell: Cell, question: Question, answer: Answer, at: int) -> AnswerEntry:
-    entry = _value(cell, question, answer, at)
+def _answer_entry(cell: Cell, question: Question, answer: Answer, at: int) -> AnswerEntry:
+    entry = _value_entry(cell, question, answer, at)
     if answer.reply is not None:
         entry["reply"] = answer.reply
     if answer.advice:
@@ -203,7 +203,7 @@ def _answer(cell: Cell, question: Question, answer: Answer, at: int) -> AnswerEn
     return entry
 
 
-def _value(cell: Cell, question: Question, answer: Answer, at: int) -> AnswerEntry:
+def _value_entry(cell: Cell, question: Question, answer: Answer, at: int) -> AnswerEntry:
     place = cell.responses.index
     match question:
         case Score(response=response):

@@ -39,7 +39,7 @@ def write_json(path: Path, document: Any) -> None:
 
 
 def file_name(text: str) -> str:
-    """A file or folder name made from any text. On no system does it lead out of its parent."""
+    """A file or folder name made from any text. It never leads out of its parent folder."""
     name = re.sub(r"[^\w.+@=-]+", "-", re.sub(r"\.*[/\\]", "/", text)).strip(".-")
     if 0 < len(name) <= _MAX_NAME_CHARACTERS:
         return name
@@ -54,4 +54,4 @@ def writing(path: Path, flag: str) -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
-        raise UsageError(f"Cannot write {path}: {why}. Name another with {flag}.") from None
+        raise UsageError(f"Cannot write {path}: {why}. Choose another path with {flag}.") from None

@@ -34,7 +34,7 @@ class Message(NamedTuple):
 
 
 class _DetailedMessage(Message):
-    """Its details are a third item, so equality, hashes and digests all take them in."""
+    """The details are a third item, so that equality, hashes and digests include them."""
 
     __slots__ = ()
 
@@ -90,7 +90,7 @@ def messages_of(response: str) -> Conversation:
 
 
 def response_key(response: str) -> str | Conversation:
-    """The response for a digest, in which a text that imitates a transcript is not that one."""
+    """The response for a digest. A text that looks like a transcript gets another key."""
     return response.messages if isinstance(response, Trajectory) else response
 
 
@@ -106,7 +106,7 @@ def tools_of(prompt: Conversation) -> list[Any] | None:
 
 
 def as_messages(prompt: Conversation, response: str | None = None) -> list[dict[str, Any]]:
-    """The list that a chat template takes, closed by the response. The tools go beside it."""
+    """The list that a chat template takes, ending in the response. For tools, see `tools_of`."""
     closing = () if response is None else messages_of(response)
     return [
         {"role": turn.role, "content": turn.content}

@@ -53,8 +53,8 @@ def json_object(text: str, where: str) -> dict[str, Any]:
         values = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(
-            f"{where}: not valid JSON ({error}). Put keys and text in double quotes, "
-            "and the whole in single quotes."
+            f"{where}: not valid JSON ({error}). Use double quotes inside the JSON, and single "
+            "quotes around it."
         ) from None
     if not isinstance(values, dict):
         raise UsageError(f'{where}: give a JSON object, such as {{"key": "value"}}.')

@@ -29,7 +29,7 @@ class Context:
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
-    """One of several answers to the same question. The model's own options win over these."""
+    """One of several answers to the same question. The model's own options override these."""
 
     index: int = 0
     temperature: float | None = None
@@ -103,7 +103,7 @@ def in_groups(
 ) -> list[Question]:
     """The questions, with each `Score` that has no group yet put into one.
 
-    `names` has each question's group and its name there. Questions with both alike are one member.
+    `names` has each question's group, and its name in that group. Equal entries are one member.
     """
     members: dict[object, dict[object, Score]] = {}
     for question, (group, name) in zip(questions, names, strict=True):
@@ -121,7 +121,7 @@ def in_groups(
 
 @dataclass(frozen=True, slots=True)
 class Abilities:
-    """The questions that a model takes. One that both compares and scores would rather compare."""
+    """The questions that a model takes. One that can compare and score is asked to compare."""
 
     scores: bool = False
     compares: bool = False
@@ -130,7 +130,7 @@ class Abilities:
     both_orders: bool = False
     # The lowest and the highest score, if the model has such a scale, as a judge does.
     scale: tuple[float, float] | None = None
-    # Its own prompt takes two responses, so a score would come from a prompt that it does not ship.
+    # Its custom prompt takes two responses, so a score would need a prompt that is not its own.
     pairwise_prompt_only: bool = False
     # How many times each question is asked.
     repeats: int = 1
@@ -138,7 +138,7 @@ class Abilities:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """With `error` there was no answer. Without it and without a value, it was unreadable."""
+    """With `error`, the call failed. With no error and no value, the reply was unreadable."""
 
     score: float | None = None
     verdict: Verdict | None = None
@@ -155,7 +155,7 @@ class Answer:
     is_transient: bool = False
     # The named parts of a score.
     components: Mapping[str, float] | None = None
-    # If it was asked several times: the share of its replies that agree with the commonest.
+    # If it was asked several times: the share of its replies that agree with the majority.
     repeat_consistency: float | None = None
     # False if the model has nothing to say about this row, as when a TRL function returns None.
     applies: bool = True
@@ -164,5 +164,5 @@ class Answer:
 
 
 def value_of(answer: Answer) -> tuple[object, ...]:
-    """Its score or verdict, of whichever kind, without the reply. All None if it has none."""
+    """The answer's score or verdict, without the reply. All None if it has none."""
     return answer.score, answer.verdict, answer.step_scores, answer.first_error

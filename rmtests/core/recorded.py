@@ -20,7 +20,7 @@ class ResponsePosition(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class PositionContext(Context):
-    """The place is no column, since reward functions read those and it gives the label away."""
+    """The position reveals the label, so it is not among the columns that a function reads."""
 
     place: ResponsePosition | None = None
 

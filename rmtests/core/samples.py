@@ -1,4 +1,4 @@
-"""A benchmark's data, its test items, and what became of them."""
+"""A benchmark's data, its test items, and their outcomes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -66,8 +66,7 @@ def better_and_worse(
 
 
 class MissingPrompt(tuple[Message, ...]):
-    """The turns of a row without a prompt. Statistics and probes count by prompt, so it equals
-    only the prompt of a row in the same unit."""
+    """The prompt of a row that has none. Such rows share a prompt only if `unit` is the same."""
 
     unit = ""
 
@@ -87,7 +86,7 @@ class MissingPrompt(tuple[Message, ...]):
         return hash(self.unit)
 
 
-# The subset or slice of samples that have none while others do.
+# The name of the subset or slice for samples that have none, while other samples have one.
 BLANK = "blank"
 
 _NO_NAMES: Mapping[str, str] = MappingProxyType({})
@@ -114,7 +113,7 @@ class Sample:
     tags: Mapping[str, str]
     # Its subset if the data names none. Unlike the context's, a model never sees it.
     default_subset: str
-    # Its digest in a snapshot of format 1, if that is another. See `migrate.rows`.
+    # Its digest in a snapshot of format 1, if that differs. See `migrate.rows`.
     earlier_digest: str
 
     def __init__(
@@ -155,7 +154,7 @@ class Sample:
 
     @property
     def label(self) -> int | None:
-        """The first wrong step, if that is its target."""
+        """The first wrong step, for a sample whose target is a `FirstError`."""
         return self.target.step if isinstance(self.target, FirstError) else None
 
     @property
@@ -172,9 +171,9 @@ class Sample:
         return digest(self.prompt, *sides, self.steps, self.label)[:16]
 
     def prompt_digest(self) -> str:
-        """Samples that share it are one unit of every interval, test, draw and shard.
+        """Samples with the same digest are one unit in every interval, test, draw and shard.
 
-        Empty for a prompt without text, which ties no samples together.
+        Empty for a prompt without text. Such a sample is a unit of its own.
         """
         if isinstance(self.prompt, MissingPrompt):
             return self.prompt.unit
@@ -186,7 +185,7 @@ def _keys(responses: Sequence[str]) -> list[str | Conversation]:
 
 
 def with_blanks_named(samples: list[Sample]) -> list[Sample]:
-    """The samples, with none outside every subset or slice, where no `*` gate would read it."""
+    """Put samples without a subset or slice into `BLANK`, so that a `*` gate reads them too."""
     subsets = {sample.subset for sample in samples}
     blank_subset = BLANK if any(subsets) else ""
     while blank_subset and blank_subset in subsets:
@@ -215,7 +214,7 @@ class Cell:
 
     @property
     def responses(self) -> tuple[str, ...]:
-        """Those that it compares, or else all of its sample's."""
+        """The responses that the cell compares, or else all responses of its sample."""
         return self.chosen + self.rejected or self.sample.responses
 
 
@@ -227,7 +226,7 @@ class Outcome(StrEnum):
     # Scored, with no label to compare the score with.
     UNLABELLED = "unlabelled"
     UNSCORED = "unscored"
-    # The model does not apply to the row, which is then no member of any metric.
+    # The model does not apply to the row, so no metric counts it.
     INAPPLICABLE = "inapplicable"
     # Planned, but left out on purpose: deselected, in another shard, or past an early stop.
     SKIPPED = "skipped"
@@ -248,7 +247,7 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Grade:
-    """What became of a cell."""
+    """The outcome of a cell."""
 
     outcome: Outcome
     # From 0 to 1: what the cell adds to an accuracy.

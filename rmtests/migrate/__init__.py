@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _Json = dict[str, Any]
 
 
-# Results. A field that was added to format 1 gets the value that shows the results as before.
+# Results. Fields that were added later get defaults, so that old results look as they did.
 
 
 def summary(stored: _Json) -> _Json:

@@ -17,7 +17,7 @@ _READERS = {"read", "readline", "readlines", "load", "safe_load", "from_pretrain
 def source_determines_answers(
     function: object, sources: Collection[Path], *, reads_globals: bool, just_imported: bool
 ) -> bool:
-    """`just_imported`: all its values were made by running its files for this run."""
+    """`just_imported`: the function's files were imported for this run, so no value is stale."""
     names = {name for file in sources for name in _identifiers(file)}
     if names & (_LOADERS | _READERS) or any(name.startswith("read_") for name in names):
         return False
@@ -29,7 +29,7 @@ def source_determines_answers(
 
 
 def _identifiers(file: Path) -> set[str]:
-    """Every identifier, and `sys.path`. A call that opens a file for writing counts for none."""
+    """Every identifier, and `sys.path`. A call that opens a file for writing is left out."""
     try:
         nodes = [*ast.walk(ast.parse(file.read_bytes()))]
     except (OSError, SyntaxError, ValueError):

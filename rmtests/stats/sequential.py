@@ -111,10 +111,6 @@ class _OrderedTerm:
         return min(1.0, bound * (self._max_fraction * population / len(self._members)))
 
 
-def _own_sizes(table: Table) -> Floats:
-    return np.asarray(np.bincount(table.prompts)[table.prompts], float)
-
-
 class GateWatch:
     """Decides a benchmark's gates early. `planned` is the whole run, whose grades are not read."""
 
@@ -132,7 +128,7 @@ class GateWatch:
         # The samples at each look so far, and at how many of them the last open gate was tried.
         self._looks: list[int] = []
         self._tried = 0
-        sizes = _own_sizes(planned)
+        sizes = np.bincount(planned.prompts)[planned.prompts].astype(float)
         self._terms = {
             gate: [_OrderedTerm(term, planned, sizes) for term in metric.terms]
             for gate, quantity in gates.items()
@@ -187,18 +183,12 @@ class GateWatch:
 class RegressionWatch:
     """Decides a comparison early, against a baseline whose every sample is known.
 
-    `sizes` is `prompt_sizes` of the baseline's records, if the run has more samples than those.
+    `sizes` is `prompt_sizes` of the baseline's records.
     """
 
     def __init__(
-        self,
-        family: Family,
-        before: Table,
-        margin: float,
-        alpha: float,
-        sizes: Floats | None = None,
+        self, family: Family, before: Table, margin: float, alpha: float, sizes: Floats
     ) -> None:
-        sizes = _own_sizes(before) if sizes is None else sizes
         self._changes = [
             _Change(metric, before, sizes, margin, family)
             for metric in family.metrics
