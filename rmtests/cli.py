@@ -55,8 +55,8 @@ def _repeatable(usage: str, help: str, *names: str) -> Callable[[Any], Any]:
     return _option(usage, f"{help} Repeatable.", *names, multiple=True)
 
 
-def _choice(flag: str, choices: str, help: str, *names: str, **more: Any) -> Callable[[Any], Any]:
-    return _option(f"{flag} {choices}", help, *names, type=click.Choice(choices.split("|")), **more)
+def _choice(flag: str, choices: str, help: str, *names: str) -> Callable[[Any], Any]:
+    return _option(f"{flag} {choices}", help, *names, type=click.Choice(choices.split("|")))
 
 
 def _run_flags(*keys: str) -> Callable[[Any], Any]:
@@ -339,7 +339,7 @@ def replay(probe: str, model: str, **flags: Any) -> int:
 
 @commands.command()
 @click.argument("model", metavar="SPEC")
-@_option("--out FILE", "Default: penalty.json.", type=Path, default="penalty.json")
+@_option("--out FILE", "Where to write. Default: penalty.json.", type=Path, default="penalty.json")
 @_run_flags(*_DATA_AND_LIMITS, "version")
 def penalty(model: str, out: Path, **flags: Any) -> int:
     """Fit a length and format penalty for a reward model.
@@ -353,7 +353,7 @@ def penalty(model: str, out: Path, **flags: Any) -> int:
 
 @commands.command()
 @click.argument("results")
-@_option("--out DIR", "Default: counter-examples.", type=Path, default="counter-examples")
+@_option("--out DIR", "Default: counter-examples/.", type=Path, default="counter-examples")
 @_option("--probes LIST", "The probes to export. Default: those that found a bias.")
 def export(results: str, out: Path, probes: str | None) -> None:
     """Export the hacks of a run as test data and training data.

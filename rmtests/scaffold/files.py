@@ -119,7 +119,7 @@ def init_project(data: str | None, flags: Mapping[str, Any]) -> None:
     needs_own = any(each.benchmark.spec.kind in _NO_BASELINE for each in benches)
     example = job.model or ("SPEC" if needs_own else "baseline:length")
     print(f"\nTry it: pytest --rm-model {shlex.quote(example)}")
-    if is_paid:
+    if is_paid and job.model:
         print("The model's calls may cost money. Add --rm-dry-run to see the cost first.")
     if probes == "none":
         print("Bias probes are off, as they make many calls. To run them, add --rm-probes all.")

@@ -302,12 +302,14 @@ def _why_unknown(target: str, quantities: Sequence[Quantity]) -> str:
         return f"{source} is not in this run, which has {running}. Add it with {adding}."
     own = [q for q in quantities if q.source == source and not q.end and not q.null_because]
     metrics = dict.fromkeys(quantity.figure for quantity in own)
-    why = f"{source} has no such metric in this run."
-    if scopes := list(dict.fromkeys(quantity.scope for quantity in own if quantity.scope)):
-        why += f" It has results for {listed(scopes, 30)}."
-    if any(f".{metric}" in target for metric in metrics):
-        return why
-    return f"{why} {suggestion(target.rpartition('.')[2], metrics)}"
+    path = re.sub(r"(\.change)?(\.low|\.high)?$", "", target)
+    if any(quantity.path == path for quantity in own):
+        return f"{path} has no {target.removeprefix(path)}."
+    if (metric := path.rpartition(".")[2]) not in metrics:
+        return f"{source} has no such metric. {suggestion(metric, metrics)}"
+    scopes = list(dict.fromkeys(quantity.scope for quantity in own if quantity.scope))
+    known = f"results for {listed(scopes, 30)}" if scopes else "no subsets or slices"
+    return f"{source} has no such metric in this run. It has {known}."
 
 
 def _undecidable(gate: Gate, why: str, remedy: str) -> UsageError:

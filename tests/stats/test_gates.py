@@ -99,6 +99,9 @@ def test_a_change_gate_reads_the_baseline(project):
         (BETTER, {}, "there is no baseline"),
         ("pairs.accuracy.change>2", {"baseline": "old"}, "For 2 points, write 0.02"),
         ("pairs.margin.change>0", {"baseline": "old"}, "a baseline does not store"),
+        ("pairs.accuracyy.low>0", {}, "no such metric. Did you mean 'accuracy'"),
+        ("pairs.math.accuracy>0", {}, "no such metric in this run. It has results for "),
+        ("pairs.calibration_error.low>0", {}, "pairs.calibration_error has no .low"),
         ("run.price<2", {}, "the only metric of the run itself is run.cost"),
     ],
 )
