@@ -133,7 +133,7 @@ def init(data: str | None, **flags: Any) -> None:
 @_option("--against SPEC2", "Compare the scores with the same model, loaded or served another way.")
 @_option("--base-url URL", "The server of SPEC. If SPEC is a local model, the server of SPEC2.")
 @_option("--columns JSON", "Values for the data columns that a function or template reads.")
-@_option("--out FILE", "Write the suspicious rows of DATA to this .csv or .jsonl file.", type=Path)
+@_option("--out FILE", "Write the flagged rows of DATA to this .csv or .jsonl file.", type=Path)
 def doctor(**flags: Any) -> int:
     """Check your model and your data before a long run.
 
