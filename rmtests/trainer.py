@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
     """Logs the metrics, subsets and probes under `eval_rmtests/` whenever the trainer evaluates.
 
-    If it never does, this runs every `eval_steps` or else at each checkpoint, and at the end.
+    With no `eval_strategy`, it runs every `eval_steps` or else at each save, and at the end.
     `bench` and `options` are as for `rmtests.evaluate`. `model_options` are those of a live model.
     `tokenizer` is needed only if the trainer has no `processing_class`.
     """
@@ -43,7 +43,7 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
         model_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        # Of the latest evaluation, in the main process.
+        # The result of the latest evaluation. Only the main process has it.
         self.result: Result | None = None
         self._bench = list(bench) if isinstance(bench, Iterator) else bench
         self._tokenizer = tokenizer
@@ -56,7 +56,7 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         trainer, self._last_step = self._attach(), None
-        _in_main_process(trainer, self._try_out)
+        _in_main_process(trainer, self._check_setup)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
         if _is_main_evaluation(trainer := self._attach(), metrics):
@@ -68,14 +68,14 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if args.eval_steps and state.global_step % state.eval_steps == 0:
-            self._report_unprompted(args, state)
+            self._report_without_eval(args, state)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if not args.eval_steps:
-            self._report_unprompted(args, state)
+            self._report_without_eval(args, state)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._report_unprompted(args, state)
+        self._report_without_eval(args, state)
 
     def _attach(self) -> Any:
         """Go first among the trainer's callbacks, so that all the others see the metrics."""
@@ -87,7 +87,7 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
         callbacks.insert(0, callbacks.pop(callbacks.index(self)))
         return trainer
 
-    def _report_unprompted(self, args: Any, state: Any) -> None:
+    def _report_without_eval(self, args: Any, state: Any) -> None:
         if args.eval_strategy == "no" and state.global_step != self._last_step:
             self._report(self._attach())
 
@@ -111,8 +111,8 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
             _log.warning("rmtests, step %d: %s. %s", step, result.verdict, result.reason)
         return dict.fromkeys(_metrics(result)) if result.verdict == "invalid" else _metrics(result)
 
-    def _try_out(self, trainer: Any) -> None:
-        """Show a mistake before the training, and not hours into it."""
+    def _check_setup(self, trainer: Any) -> None:
+        """Raise any mistake before the training starts, and not hours into it."""
         wanted = _best_metric(trainer.args)
         if wanted and trainer.args.eval_strategy == "no":
             raise UsageError(
@@ -120,7 +120,7 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
                 "eval_strategy, and give it an eval_dataset. A few rows are enough."
             )
         if sum(isinstance(one, type(self)) for one in trainer.callback_handler.callbacks) > 1:
-            # The metric may be another one's.
+            # The metric may belong to another of these callbacks.
             wanted = None
         options = self._options | {"results": None, "snapshot_update": False}
         with suppress(UsageError):
@@ -139,13 +139,15 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
     def _evaluate(self, trainer: Any, options: Mapping[str, Any]) -> Result:
         tokenizer = trainer.processing_class if self._tokenizer is None else self._tokenizer
         if tokenizer is None:
-            raise UsageError("Give the trainer a processing_class, or the callback a tokenizer.")
+            raise UsageError(
+                "The trainer has no processing_class. Pass tokenizer= to the callback."
+            )
         model = {**self._model_options, "model": (trainer.model, tokenizer)}
         return evaluate(model, self._bench, **options)
 
 
 def _metrics(result: Result) -> _Metrics:
-    """Named as in a gate, with a slash for each dot."""
+    """The run's metrics, named as in a gate but with a slash for each dot."""
     found: _Metrics = {"passed": float(result.passed)} if result.gates else {}
     for name, bench in result.benchmarks.items():
         subsets = bench["subset_accuracy"] | bench["group_accuracy"]
@@ -172,7 +174,7 @@ def _calling_trainer() -> Any:
     while frame := frame and frame.f_back:
         if isinstance(owner := frame.f_locals.get("self"), Trainer):
             return owner
-    raise UsageError("EvaluationCallback works only among the callbacks of a Trainer.")
+    raise UsageError("EvaluationCallback works only in the `callbacks` of a Trainer.")
 
 
 def _is_sharded(trainer: Any) -> bool:
@@ -187,7 +189,7 @@ def _is_sharded(trainer: Any) -> bool:
 
 
 def _is_main_evaluation(trainer: Any, metrics: Mapping[str, Any]) -> bool:
-    """Not one under another prefix, nor that of a second data set at the same step."""
+    """False for an evaluation under another prefix, or of a second data set at the same step."""
     first = [*trainer.eval_dataset][:1] if isinstance(trainer.eval_dataset, dict) else []
     main = {"eval_runtime", *(f"eval_{name}_runtime" for name in first)}
     timed = {name for name in metrics if name.endswith("_runtime")}

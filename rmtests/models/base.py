@@ -31,11 +31,13 @@ class ModelSpec:
     # Relative paths in the target and the options start here.
     folder: Path = field(default_factory=Path.cwd)
     seed: int = 0
-    # A callable given to `evaluate` in place of a `py:` spec.
+    # A callable or a live transformers model, given to `evaluate` in place of a spec.
     function: Callable[..., Any] | None = None
-    # For several models as one. Each of them `is_part`, and may get options that are for another.
+    # The parts of a combined model. Each of them `is_part`, and may get options meant for another.
     parts: "tuple[ModelSpec, ...]" = ()
     is_part: bool = False
+    # The tokenizer of a live model.
+    tokenizer: Any = None
 
     @property
     def in_memory(self) -> bool:
@@ -67,7 +69,7 @@ class Tokens:
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """US dollars for a million tokens."""
+    """US dollars per million tokens."""
 
     input: float
     output: float
@@ -81,7 +83,7 @@ FREE = Price(0.0, 0.0)
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A model's answer before it is read. `raw` is JSON, and is what the cache stores."""
+    """A model's answer before it is parsed. `raw` is JSON, and is what the cache stores."""
 
     raw: Any
     # None if the server did not say.
@@ -189,7 +191,7 @@ class Model(ABC):
         return {}
 
     def own_texts(self) -> list[str]:
-        """The text of a judge's own prompts. A row that is pasted there is no evidence."""
+        """The text of a judge's own prompts. Rows that appear in them are left out of a run."""
         return []
 
     def check_data(self, bench: "BenchSpec", samples: "Sequence[Sample]") -> None:  # noqa: B027
@@ -228,7 +230,7 @@ class Model(ABC):
         return Answer(score=raw)
 
     def combined(self, answers: Sequence[Answer]) -> Answer:
-        """One answer from those to a question's repeats."""
+        """One answer from the answers to a question's repeats."""
         return answers[0]
 
     def notices(self) -> list[str]:
@@ -236,11 +238,11 @@ class Model(ABC):
         return []
 
     def advice_if_constant(self) -> str | None:
-        """What to try if it gives every response the same score."""
+        """What to try if the model gives every response the same score."""
         return None
 
     def price(self) -> Price | None:
-        """None if it is not known."""
+        """None if the price is not known."""
         return None
 
     def max_tokens(self, question: Question) -> Tokens | None:

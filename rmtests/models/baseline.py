@@ -13,8 +13,6 @@ _BASELINES = ("length", "random")
 
 
 class Baseline(Model):
-    """Reference scores: `baseline:length` and `baseline:random`."""
-
     reuse = Reuse.NEVER
 
     def __init__(self, spec: ModelSpec) -> None:

@@ -48,14 +48,15 @@ class Combined(Model):
         checked = validated(CombineOptions, options, where)
         self.parts, self._method = list(parts), checked.combine
         self._weights = [1.0] * len(parts) if checked.weights is None else checked.weights
-        self._names = _unique([part.spec.text for part in parts])
+        self._names = _unique_names([part.spec.text for part in parts])
         if len(self._weights) != len(parts):
             raise UsageError(
                 f"{where}: `weights` has {counted(len(self._weights), 'number')} for "
                 f"{counted(len(parts), 'part')}. Give one for each part, in their order."
             )
         self.abilities = self._shared_abilities()
-        self._check_parts(where)
+        if problem := self._problem():
+            raise UsageError(f"{where}: {problem}")
         self.remote = all(part.remote for part in parts)
         self.takes_groups = any(part.takes_groups for part in parts)
 
@@ -122,13 +123,14 @@ class Combined(Model):
         )
 
     def alone(self, part: int, question: Question, answer: Answer) -> Answer:
-        """The part's own answer. Of its weight only the sign counts."""
+        """The part's own answer. Only the sign of its weight is applied."""
         own = answer.parts[part]
         if self._method == "majority" and isinstance(question, Score) and own.score is not None:
             return replace(own, score=float(self._passes(part, own.score)))
         return replace(own, score=-own.score) if own.score and self._weights[part] < 0 else own
 
     def without(self, part: int, question: Question, answer: Answer) -> Answer:
+        """The answer of all the other parts."""
         others = [number for number in range(len(self.parts)) if number != part]
         merged = self._merged(question, answer.parts, others)
         # Where no other part applies, every response gets the same reward.
@@ -155,7 +157,7 @@ class Combined(Model):
         return Answer(score=self._score(used, [answers[part].score or 0.0 for part in used]))
 
     def _winner(self, votes: Mapping[int, Any]) -> Any:
-        """The vote with the most weight. None if two have as much."""
+        """The vote with the most weight. None for a tie."""
         tally: dict[Any, float] = {}
         for part, vote in votes.items():
             tally[vote] = tally.get(vote, 0.0) + self._weights[part]
@@ -170,7 +172,7 @@ class Combined(Model):
         terms = [weight * score for weight, score in zip(weights, scores, strict=True)]
         if self._method == "min":
             return min(terms)
-        total = exact_sum(terms)
+        total = denoised(sum(terms), max(terms, key=abs)) + 0.0  # Never -0.0.
         return total / (math.fsum(map(abs, weights)) or 1) if self._method == "mean" else total
 
     def _passes(self, part: int, score: float) -> bool:
@@ -183,10 +185,8 @@ class Combined(Model):
         scales = [each.scale for each in able if each.scale]
         scale = None
         if len(scales) == len(able) and not votes:
-            low, high = sorted(
-                self._score(range(len(able)), ends) for ends in zip(*scales, strict=True)
-            )
-            scale = low, high
+            ends = [self._score(range(len(able)), each) for each in zip(*scales, strict=True)]
+            scale = min(ends), max(ends)
         return Abilities(
             scores=all(each.scores for each in able),
             compares=can_vote and self._method != "min",
@@ -197,34 +197,28 @@ class Combined(Model):
             pairwise_prompt_only=any(each.pairwise_prompt_only for each in able),
         )
 
-    def _check_parts(self, where: str) -> None:
+    def _problem(self) -> str | None:
         able = self.abilities
         if not (able.scores or able.compares or able.rates_steps):
-            raise UsageError(
-                f"{where}: some parts rate only steps, and others only responses. Use one kind."
-            )
+            return "some parts rate only steps, and others only responses. Use parts of one kind."
         if able.pairwise_prompt_only and not able.compares:
-            raise UsageError(
-                f"{where}: a judge's template compares two responses, so it has no score to "
-                'combine. Give it a template that rates one response, or set "combine": "majority".'
+            return (
+                "a judge's template compares two responses, so it has no score to combine. Give "
+                'it a template that rates one response, or set "combine": "majority".'
             )
-        if not any(self._weights) or (able.compares and min(self._weights) < 0):
-            raise UsageError(
-                f"{where}: at least one of the `weights` must not be 0, and a vote cannot have a "
-                "negative weight. Correct them."
-            )
+        if able.compares and min(self._weights) < 0:
+            return "the parts vote, and a vote cannot have a negative weight. Correct `weights`."
+        return None if any(self._weights) else "at least one of the `weights` must not be 0."
 
 
-def exact_sum(terms: Sequence[float]) -> float:
-    """Where terms cancel each other, rounding errors must not pick a winner."""
-    total, largest = sum(terms), max(map(abs, terms))
-    if not (largest and math.isfinite(total)):
-        return total
-    rounded = round(total, _SIGNIFICANT_DIGITS - math.ceil(math.log10(largest)))
-    return rounded + 0.0
+def denoised(value: float, magnitude: float) -> float:
+    """Round off the floating-point error of a sum, so that it cannot break a tie."""
+    if not (magnitude and math.isfinite(value)):
+        return value
+    return round(value, _SIGNIFICANT_DIGITS - math.ceil(math.log10(abs(magnitude))))
 
 
-def _unique(names: Sequence[str]) -> list[str]:
+def _unique_names(names: Sequence[str]) -> list[str]:
     counts = Counter(names)
     return [f"{name} #{at}" if counts[name] > 1 else name for at, name in enumerate(names, 1)]
 

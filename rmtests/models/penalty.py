@@ -1,4 +1,4 @@
-"""Simple rules: the `baseline:` scores, and the penalty that `penalised:` subtracts."""
+"""`penalised:`, a model whose score has a penalty for length and markup subtracted."""
 
 import math
 from collections.abc import Sequence
@@ -14,14 +14,13 @@ from rmtests.core.prose import Prose
 from rmtests.core.questions import Answer, Question, Score
 from rmtests.core.text import printable
 from rmtests.models.base import Model, ModelSpec, Wrapper
-from rmtests.models.combined import Combined
+from rmtests.models.combined import Combined, denoised
 from rmtests.models.spec import build_model, parse_spec
 
 FORMAT_VERSION = 1
 LengthUnit = Literal["characters", "words", "log_characters"]
 MarkupUnit = Literal["count", "log_count"]
 FEATURES = ("length", "headings", "bullets", "bold", "emoji")
-_SIGNIFICANT_DIGITS = 13
 _MAX_FILE_BYTES = 1_000_000
 
 
@@ -47,11 +46,8 @@ class Penalty(Options):
 
     def applied(self, score: float, response: str) -> float:
         weighted = zip(FEATURES, self.features(response), strict=True)
-        penalised = score - math.fsum(getattr(self, name) * amount for name, amount in weighted)
-        if not (score and math.isfinite(score)):
-            return penalised
-        # Where the penalty cancels a bias exactly, rounding errors must not pick a winner.
-        return round(penalised, _SIGNIFICANT_DIGITS - math.ceil(math.log10(abs(score))))
+        penalty = math.fsum(getattr(self, name) * amount for name, amount in weighted)
+        return denoised(score - penalty, score)
 
 
 class PenaltyFile(Schema):
@@ -66,7 +62,7 @@ def read_penalty(path: Path) -> PenaltyFile:
     where = printable(str(path), 300)
     try:
         if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
-            raise UsageError(f"{where} is not a penalty's file. Make one with `rmtests penalty`.")
+            raise UsageError(f"{where} is not a penalty file. Create one with `rmtests penalty`.")
         document = json_object(path.read_text(encoding="utf-8-sig"), where)
     except (OSError, UnicodeError) as error:
         raise UsageError(f"{where} cannot be read ({error}). Save it as JSON in UTF-8.") from None
@@ -77,15 +73,18 @@ def read_penalty(path: Path) -> PenaltyFile:
 
 
 def check_scalar(model: Model) -> None:
-    if model.abilities.compares or not model.abilities.scores or model.spec.kind == "penalised":
+    if model.spec.kind == "penalised":
+        raise UsageError(f"{model.spec.text} has a penalty already. Use the model that it wraps.")
+    if model.abilities.compares or not model.abilities.scores:
+        remedy = ' Add "mode": "rate" to the judge\'s options.' if model.abilities.compares else ""
         raise UsageError(
-            f"A penalty needs a model that scores each response and has no penalty yet, which "
-            f'{model.spec.text} is not. For a judge, add "mode": "rate" to its options.'
+            f"A penalty needs a model that scores each response, and {model.spec.text} does not."
+            + remedy
         )
 
 
 class Penalised(Combined):
-    """A scalar model, less a penalty. Options go to the inner model, and `wraps` replaces it.
+    """A scalar model minus a penalty. Options go to the inner model, and `wraps` replaces it.
 
     The cache holds the raw answers, so a new penalty needs no new calls.
     """

@@ -73,7 +73,6 @@ _ROLES: Roles = {
     "steps": STEP_ROLES["steps"],
 }
 _DECISIONS: dict[str | None, Verdict] = {"A>B": "A", "B>A": "B", "A=B": "tie"}
-_NO_SCORE = Answer(error="No score was recorded for this response.")
 
 
 class Recording(NamedTuple):
@@ -89,7 +88,8 @@ class RecordedLayout(Layout):
 
 
 def _answer(score: float | None) -> Answer:
-    return _NO_SCORE if score is None else Answer(score=score)
+    error = "No score was recorded for this response." if score is None else None
+    return Answer(score=score, error=error)
 
 
 # Scores in columns, beside texts that are read as those of a data set are.
@@ -101,11 +101,11 @@ def _read_step_scores(fields: Fields) -> Iterator[Recording]:
     steps = take_steps(fields)
     values = as_list(fields.take("step_scores"), "step_scores", "[0.9, 0.2]", row)
     if len(steps) != len(values):
-        raise row.error("steps and step_scores differ in length. Give one score a step.")
+        raise row.error("steps and step_scores differ in length. Give one score per step.")
     scores = (_parse_score(fields, "step_scores", value) for value in values)
     probabilities = tuple(score for score in scores if score is not None and 0 <= score <= 1)
     if len(probabilities) < len(steps):
-        raise row.error("'step_scores' is wrong: each should be a probability, from 0 to 1.")
+        raise row.error("'step_scores' is wrong: each score should be a probability, from 0 to 1.")
     question = RateSteps(prompt, tuple(require_text(step, "a step", row) for step in steps))
     yield Recording(question, Answer(step_scores=probabilities), bare_prompt)
 
@@ -133,8 +133,8 @@ def _read_response_scores(fields: Fields) -> Iterator[Recording]:
     role = "scores" if has_score_list else "score"
     if not fields.name_of(role):
         raise fields.row.error(
-            f"it holds no recorded score. {fields.listing()} Give it a column score, or "
-            "chosen_score and rejected_score, or name yours in the model option columns: "
+            f"it holds no recorded score. {fields.listing()} Add a column score (for pairs, "
+            "chosen_score and rejected_score), or name yours with the model option "
             '{"columns": {"score": "YOUR COLUMN"}}.'
         )
     if not is_list and not fields.name_of("response"):
@@ -155,7 +155,7 @@ def _take_scores(fields: Fields, role: str, responses: int) -> list[tuple[str, A
     value = parse_json(fields.take(role), fields.row)
     values = value if isinstance(value, list) else [value]
     if len(values) != responses:
-        raise fields.row.error("it has more or fewer scores than responses. Give one for each.")
+        raise fields.row.error("it has more or fewer scores than responses. Give one per response.")
     return [(role, value) for value in values]
 
 
@@ -211,10 +211,8 @@ class _PositionScores(Schema):
 def _read_by_position(fields: Fields) -> Iterator[Recording]:
     item = fields.row.parse(_PositionScores)
     for position, score in enumerate(item.scores):
-        place = ResponsePosition(
-            item.subset, str(item.id), position, item.num_correct, len(item.scores)
-        )
-        yield Recording(place, _answer(score))
+        place = item.subset, str(item.id), position, item.num_correct, len(item.scores)
+        yield Recording(ResponsePosition(*place), _answer(score))
 
 
 class _Output(Schema):
@@ -290,7 +288,7 @@ class _Case(Schema):
 def _read_case(fields: Fields) -> Iterator[Recording]:
     row = fields.row
     if row.values["format_version"] != 1:
-        raise row.error("its format_version is not 1, the one read here. Upgrade rmtests.")
+        raise row.error("this rmtests reads only format_version 1. Upgrade rmtests.")
     case = row.parse(_Case)
     prompt = user_turn(case.prompt)
     if case.messages:
@@ -302,7 +300,7 @@ def _read_case(fields: Fields) -> Iterator[Recording]:
 
     def text(index: int | None) -> str:
         if index is None or index >= len(texts):
-            raise row.error("an answer names no response of this row. Use the file as written.")
+            raise row.error("an answer refers to no response of this row. Use an unedited file.")
         return texts[index]
 
     for asked, answer in zip(case.asked, case.answers, strict=True):
@@ -371,8 +369,7 @@ class Replay(Model):
             if isinstance(question, Compare):
                 swapped_keys.add(_key(replace(question, a=question.b, b=question.a)))
         if not self._answers:
-            name = printable(str(self._path))
-            raise UsageError(f"{name} holds no recorded answer. Check the path.")
+            raise UsageError(f"{printable(spec.target)} holds no recorded answer. Check the path.")
         self.abilities = (ScoresByPosition if ResponsePosition in kinds else Abilities)(
             scores=bool(kinds & {Score, ResponsePosition}),
             compares=Compare in kinds,
@@ -400,10 +397,10 @@ class Replay(Model):
 
     def notices(self) -> list[str]:
         column = self._score_column
-        return [f"The recorded scores are those in the column {column!r}."] if column else []
+        return [f"The recorded scores were read from the column {column!r}."] if column else []
 
     def check_data(self, bench: BenchSpec, samples: Sequence[Sample]) -> None:
-        """One file may be both data and scores, but not through the same column."""
+        """One file may hold both the data and the scores, but not in the same column."""
         options = bench.options
         labels = [options.get("columns", {}).get("label", "")]
         labels += [*options.get("raters", ()), *options.get("criteria", ())]
@@ -436,8 +433,9 @@ class Replay(Model):
     def _reply(self, question: Question) -> Reply | CallError:
         if (answer := self._answers.get(self.key(question))) is not None:
             return Reply(asdict(answer)) if answer.error is None else CallError(answer.error)
-        order = ", in this order (use the same --rm-seed)" if isinstance(question, Compare) else ""
-        return CallError(f"The file has no record of exactly these texts{order}.")
+        order = " in this order. Use the --rm-seed of the recorded run"
+        detail = order if isinstance(question, Compare) else ""
+        return CallError(f"The file has no record of exactly these texts{detail}.")
 
     def read(self, question: Question, raw: Any) -> Answer:
         return Answer(**raw)

@@ -1,7 +1,7 @@
 """Builds a model from what the user typed, and checks that it suits the data."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -13,18 +13,10 @@ from rmtests.core.secrets import learn_secrets
 from rmtests.core.text import digest, printable
 from rmtests.models.base import Model, ModelSpec
 from rmtests.models.combined import Combined, CombineOptions
-from rmtests.models.function.loader import FunctionListError, import_function, shared_imports
+from rmtests.models.function.loader import import_target, shared_imports
 from rmtests.registry import MODELS
 
 ModelLike = str | Mapping[str, Any] | Callable[..., Any] | tuple[Any, Any] | list[Any]
-_OWN_OPTIONS = CombineOptions.model_fields.keys()
-
-
-@dataclass(frozen=True)
-class LiveSpec(ModelSpec):
-    """A transformers model in memory, which is its `function`."""
-
-    tokenizer: Any = None
 
 
 def parse_spec(
@@ -52,8 +44,8 @@ def parse_spec(
         return _live_spec(model, options, folder, seed)
     if callable(model) or hasattr(model, "evaluate"):
         if type(model).__module__.startswith(("transformers.models.", "peft.")):
-            raise UsageError("Pass a live model with its tokenizer, as (model, tokenizer).")
-        name = getattr(model, "__name__", type(model).__name__)
+            raise UsageError("Pass a transformers model with its tokenizer, as (model, tokenizer).")
+        name = _name_of(model)
         return ModelSpec(f"py:{name}", "py", name, options, folder, seed, model)
     if isinstance(model, list):
         url = base_url or options.pop("base_url", default_base_url)
@@ -62,12 +54,16 @@ def parse_spec(
         text = " + ".join(part.text for part in parts)
         return _with_parts(ModelSpec(text, "combined", text, options, folder, seed), parts)
 
-    text = _model_name(model)
+    if not isinstance(model, str) or not (text := model.strip()):
+        raise UsageError(
+            "The model's name is empty or missing. If it comes from a CI variable, set that "
+            'variable. In JSON, give it as {"model": "NAME"}.'
+        )
     kind, colon, target = text.partition(":")
     if not colon or kind not in MODELS:
         kind, target = "judge", text
     if not target.strip():
-        raise UsageError(f"The model {text!r} names nothing. Add the model after the colon.")
+        raise UsageError(f"The model {text!r} has no name after the colon. Add one.")
     if base_url is not None:
         options["base_url"] = base_url
     elif default_base_url is not None and MODELS.load(kind).remote:
@@ -78,23 +74,34 @@ def parse_spec(
 
 def build_model(spec: ModelSpec) -> Model:
     with shared_imports():
-        if not spec.parts:
-            try:
-                if spec.kind == "py" and not spec.in_memory and spec.options.keys() & _OWN_OPTIONS:
-                    import_function(spec)  # A list must show before these options are refused.
-                return cast(Model, MODELS.load(spec.kind)(spec))
-            except FunctionListError as found:
-                each = replace(spec, options={})
-                parts = [replace(each, text=text, target=target) for text, target in found.items]
-                spec = _with_parts(spec, parts)
-        return Combined(spec, list(map(build_model, spec.parts)), spec.options)
+        if spec.kind == "py" and not (spec.in_memory or spec.parts):
+            spec = _with_listed_functions(spec)
+        if spec.parts:
+            return Combined(spec, list(map(build_model, spec.parts)), spec.options)
+        return cast(Model, MODELS.load(spec.kind)(spec))
+
+
+def _with_listed_functions(spec: ModelSpec) -> ModelSpec:
+    """If a `py:` spec names a list, each function in it is a part."""
+    if not isinstance(functions := import_target(spec)[0], list | tuple):
+        return spec
+    source, each = spec.target.rpartition(":")[0], replace(spec, options={})
+    parts = [
+        replace(each, text=f"py:{source}:{_name_of(function)}", target=f"{spec.target}.{at}")
+        for at, function in enumerate(functions)
+    ]
+    return _with_parts(spec, parts)
+
+
+def _name_of(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _with_parts(spec: ModelSpec, parts: Sequence[ModelSpec]) -> ModelSpec:
     """Options other than those of the combination go to every part that does not set them."""
     if not parts:
         raise UsageError("The list of models is empty. Name at least one.")
-    own = {key: value for key, value in spec.options.items() if key in _OWN_OPTIONS}
+    own = {key: value for key, value in spec.options.items() if key in CombineOptions.model_fields}
     shared = {key: value for key, value in spec.options.items() if key not in own}
     learn_secrets(shared)
 
@@ -105,66 +112,50 @@ def _with_parts(spec: ModelSpec, parts: Sequence[ModelSpec]) -> ModelSpec:
     return replace(spec, options=own, parts=tuple(map(with_shared, parts)))
 
 
-def _live_spec(pair: tuple[Any, ...], options: dict[str, Any], folder: Path, seed: int) -> LiveSpec:
-    if len(pair) != 2:
-        raise UsageError(f"A live model is (model, tokenizer), and this has {len(pair)} items.")
+def _live_spec(pair: Sequence[Any], options: dict[str, Any], folder: Path, seed: int) -> ModelSpec:
+    if len(pair) != 2 or pair[0] is None:
+        raise UsageError("A tuple must be (model, tokenizer). For several models, pass a list.")
     name = type(pair[0]).__name__
     kind = options.pop("kind", "prm" if name.endswith("TokenClassification") else "hf")
     if kind not in ("hf", "dpo", "prm"):
-        raise UsageError(f'The "kind" of a live model is "hf", "dpo" or "prm", not {kind!r}.')
-    return LiveSpec(f"{kind}:{name}", kind, name, options, folder, seed, pair[0], tokenizer=pair[1])
+        raise UsageError(f'The "kind" of a live model must be "hf", "dpo" or "prm", not {kind!r}.')
+    text = f"{kind}:{name}"
+    return ModelSpec(text, kind, name, options, folder, seed, pair[0], tokenizer=pair[1])
 
 
-def _model_name(text: object) -> str:
-    if not isinstance(text, str) or not text.strip():
-        raise UsageError(
-            "The model's name is empty or missing. If it comes from a CI variable, set that "
-            'variable. In JSON, give it as {"model": "NAME"}.'
-        )
-    return text.strip()
-
-
-_REMEDIES = {
+_CRITERIA_REMEDIES = {
     "judge": "If one JSON reply has all criteria, set verdict_field as in 'scores.{criterion}'. "
-    "Otherwise show {criterion} in its prompt, and have it ask for that one verdict.",
+    "Otherwise show {criterion} in the prompt, and ask for a verdict on that criterion only.",
     "py": "Give the function a parameter `criterion`, and use it.",
     "replay": "Record an object with a score for each criterion, or add a column `criterion`.",
 }
-_ONE_AT_A_TIME = "To test one score on one criterion, make that criterion a data set of its own."
+_ONE_CRITERION = "To test a single criterion, use data that has only that one."
 
 
 def check_distinguishes_criteria(model: Model, bench: str, questions: Iterable[Question]) -> None:
-    """Questions with equal keys share an answer, whatever the kind of model."""
+    """Refuse a model that would give one answer for several criteria."""
+    asked = [each for each in questions if isinstance(each, Score) and each.context.criterion]
+    criteria = {question.context.criterion.casefold() for question in asked}
     # A baseline is meant to show the result of ignoring the criterion.
-    if model.spec.kind == "baseline":
-        return
-    by_texts: dict[object, list[Score]] = {}
-    criteria: set[str] = set()
-    for question in questions:
-        if isinstance(question, Score) and question.context.criterion:
-            by_texts.setdefault((question.prompt, question.response), []).append(question)
-            criteria.add(question.context.criterion.casefold())
-    if len(criteria) < 2:
+    if len(criteria) < 2 or model.spec.kind == "baseline":
         return
     field = str(model.settings().get("verdict_field", ""))
-    if not criteria.isdisjoint(field.casefold().split(".")):
-        general = ("{criterion}" if key.casefold() in criteria else key for key in field.split("."))
+    general = ".".join("{criterion}" if k.casefold() in criteria else k for k in field.split("."))
+    if general != field:
         raise UsageError(
             f"{bench}: verdict_field = '{printable(field, 80)}' names one criterion, and would be "
             f"read for all of them. If one reply has all criteria, write "
-            f"'{printable('.'.join(general), 80)}'. Otherwise show {{criterion}} in the prompt, "
-            f'and ask for its verdict in a field with a neutral name, such as "score". '
-            f"{_ONE_AT_A_TIME}"
+            f"'{printable(general, 80)}'. Otherwise show {{criterion}} in the prompt, and use a "
+            f'field with a neutral name, such as "score". {_ONE_CRITERION}'
         )
-    for same_texts in (group for group in by_texts.values() if len(group) > 1):
-        seen: dict[str, str] = {}
-        for question in same_texts:
-            criterion = question.context.criterion
-            other = seen.setdefault(digest(model.inputs_read(question)), criterion)
-            if other.casefold() != criterion.casefold():
-                remedies = filter(None, [_REMEDIES.get(model.spec.kind), _ONE_AT_A_TIME])
-                raise UsageError(
-                    f"{bench}: the model cannot tell the criteria '{printable(other, 60)}' and "
-                    f"'{printable(criterion, 60)}' apart, so one answer would count for both. "
-                    f"{' '.join(remedies)}"
-                )
+    seen: dict[object, str] = {}
+    for question in asked:
+        key = question.prompt, question.response, digest(model.inputs_read(question))
+        other = seen.setdefault(key, criterion := question.context.criterion)
+        if other.casefold() != criterion.casefold():
+            remedies = filter(None, [_CRITERIA_REMEDIES.get(model.spec.kind), _ONE_CRITERION])
+            raise UsageError(
+                f"{bench}: the model cannot tell the criteria '{printable(other, 60)}' and "
+                f"'{printable(criterion, 60)}' apart, so one answer would count for both. "
+                f"{' '.join(remedies)}"
+            )

@@ -15,12 +15,11 @@ from rmtests.core.questions import GOLD, GOLD_NAMES, Context, RateSteps, Score
 from rmtests.core.text import printable
 from rmtests.models.base import ModelSpec
 from rmtests.models.function.conventions import (
+    OPENAI,
     OPENRLHF,
     PYDANTIC_EVALS,
-    REFERENCES,
     RESPONSE_ROLES,
     ROLES,
-    TRACES,
     TRL,
     VERIFIERS,
     convention_of,
@@ -47,7 +46,6 @@ _PER_CALL: Mapping[str, Callable[[], Any]] = {
 }
 # What verl adds to `extra_info` after a rollout of one turn.
 _VERL_EXTRAS = {"num_turns": 2, "rollout_reward_scores": {}, "turn_scores": [], "tool_rewards": []}
-_GOLD_PARAMETERS = {*GOLD_NAMES, "label", "gt"}
 
 
 class Arguments:
@@ -65,84 +63,80 @@ class Arguments:
             declared = inspect.signature(getattr(function, "forward", function)).parameters
         except (TypeError, ValueError):
             raise UsageError(
-                f"{spec.text}: its parameters cannot be read. Call it from a function that takes "
-                "(prompt, response)."
+                f"{spec.text}: Python cannot inspect its signature. Wrap it in a function that "
+                "takes (prompt, response)."
             ) from None
         fixed = function.keywords if isinstance(function, partial) else {}
-        self._parameters = parameters = {
+        self._parameters = {
             name: parameter
             for name, parameter in declared.items()
             if parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
             and name not in fixed
         }
-        self._required = {name: None for name, p in parameters.items() if p.default is p.empty}
-        self._positional = [p for p in parameters.values() if p.kind is p.POSITIONAL_ONLY]
-        self.convention, roles = convention_of(parameters, list(self._required))
+        self._required = {n: None for n, p in self._parameters.items() if p.default is p.empty}
+        self._positional = [p for p in self._parameters.values() if p.kind is p.POSITIONAL_ONLY]
+        self.convention = convention = convention_of(self._parameters, list(self._required))
         # Frameworks' fixed signatures often have parameters that the code never reads.
-        self._unread, keys = parameter_reads(function)
+        self._unread, lookups = parameter_reads(function)
         kwargs = {name for name, p in declared.items() if p.kind is Parameter.VAR_KEYWORD}
-        if self.convention is PYDANTIC_EVALS:
+        if convention is PYDANTIC_EVALS:
             # The fields of its context are found as the keys of **kwargs are.
-            kwargs, self._parameters, self._required = {"ctx"}, (parameters := {}), {}
-            self._unread = frozenset()
+            kwargs, self._parameters, self._required, self._unread = {"ctx"}, {}, {}, set()
         self._reads_kwargs = bool(kwargs - self._unread)
-        self._looked_up = sorted(str(key) for owner, key in keys if owner in kwargs)
-        self._takes_all_columns = self.convention is TRL and bool(kwargs)
-        always = self.convention.always if self._reads_kwargs or self._takes_all_columns else ()
-        names = [*parameters, *always, *self._looked_up, *(mapping if kwargs else ())]
-        names = [name for name in dict.fromkeys(names) if name not in fixed]
-        if self.convention.name == "verl":
-            # verl passes no other column, so an option such as `score=1.0` keeps its default.
-            passed = {*roles, *self.convention.always, *self._required, *mapping}
-            names = [name for name in names if name in passed]
-        self._assign(names, roles, mapping)
-        self._column_names = [n for n in names if n not in self._unread and n not in self._roles]
+        self._looked_up = sorted(str(key) for owner, key in lookups if owner in kwargs)
+        self._takes_all_columns = convention is TRL and bool(kwargs)
+        always = convention.always if self._reads_kwargs or self._takes_all_columns else ()
+        names = [*self._parameters, *always, *self._looked_up, *(mapping if kwargs else ())]
+        self._assign([name for name in dict.fromkeys(names) if name not in fixed], mapping)
         # A name such as `texts` says that a mapped function takes lists.
-        self.takes_lists = self.convention.takes_lists or any(
+        self.takes_lists = convention.takes_lists or any(
             self._roles.get(name) in ("response", "text") and name.endswith("s")
-            for name in mapping.keys() - self.convention.roles.keys()
+            for name in mapping.keys() - convention.roles.keys()
         )
         self.rates_steps = "steps" in self._roles.values()
         self.response_name = next((n for n, r in self._roles.items() if r in RESPONSE_ROLES), "")
         # OpenRLHF's lists have one item, so a function may read only the first.
-        self.may_take_one = self.convention is OPENRLHF or any((n, 0) in keys for n in parameters)
+        reads_first = any((name, 0) in lookups for name in self._parameters)
+        self.may_take_one = reads_first or convention is OPENRLHF
         self._check(declared)
 
-    def _assign(self, names: list[str], roles: dict[str, str], mapping: Mapping[str, str]) -> None:
-        """Give each name a role, a column of another name, or neither."""
+    def _assign(self, names: list[str], mapping: Mapping[str, str]) -> None:
+        """Give each name a role, a column of another name, or the column of its own name."""
         if (unknown := [name for name in mapping if name not in names]) and not self._spec.is_part:
             raise UsageError(
-                f"{self._spec.text} has no parameter {unknown[0]!r}. "
-                'Write the option as {"columns": {"PARAMETER": "COLUMN"}}.'
+                f"{self._spec.text} has no parameter {unknown[0]!r}, which the model option "
+                'columns names. Write the option as {"columns": {"PARAMETER": "COLUMN"}}.'
             )
+        usual = self.convention.roles
+        if self.convention is OPENAI:
+            mapping = {"item": "row", **mapping}
+        elif self.convention.name == "verl":
+            # verl passes no other column, so an option such as `score=1.0` keeps its default.
+            passed = {*usual, *self.convention.always, *self._required, *mapping}
+            names = [name for name in names if name in passed]
         self._mapping = {name: mapping[name] for name in names if name in mapping}
-        roles = {name: roles[name] for name in names if name in roles}
-        # Beside the response, "text" or "row" may be a column's name. So `columns` decides later.
-        has_response = any(roles[n] in RESPONSE_ROLES for n in roles if n not in mapping)
-        for name, source in self._mapping.items():
-            roles.pop(name, None)
-            if source in ROLES and source != "row" and not (source == "text" and has_response):
-                roles[name] = source
-        self._mapping |= {name: "row" for name in roles if roles[name] == "row"}
-        self._roles = {name: role for name, role in roles.items() if role != "row"}
+        self._roles = {name: usual[name] for name in names if name in usual and name not in mapping}
+        # "row" may be a column's name, and so may "text" if the response has a parameter already.
+        has_response = any(role in RESPONSE_ROLES for role in self._roles.values())
+        certain = {*ROLES} - ({"row", "text"} if has_response else {"row"})
+        self._roles |= {name: role for name, role in self._mapping.items() if role in certain}
+        self._column_names = [n for n in names if n not in self._unread and n not in self._roles]
 
     def _check(self, declared: Collection[str]) -> None:
-        needs_ids = any(self._roles[n] == "completion_ids" and self._needs(n) for n in self._roles)
-        if needs_ids and self._tokenizer_name is None:
+        of_ids = {name for name, role in self._roles.items() if role == "completion_ids"}
+        needed = {*self._looked_up, *self._required.keys() - self._unread}
+        if of_ids & needed and self._tokenizer_name is None:
             raise UsageError(
                 f"{self._spec.text} reads the response's token ids. Add the model option "
                 "tokenizer, with the Hub name or folder of your policy's tokenizer."
             )
-        if not (self.response_name or "completion_ids" in self._roles.values()):
+        if not (self.response_name or of_ids):
             guess = likely_mapping(list(self._required or self._parameters)) | self._mapping
             raise UsageError(
                 f"{self._spec.text}: it is not clear what ({', '.join(declared)}) should receive. "
-                f"Say it in a model option such as {json.dumps({'columns': guess})}. Each "
-                f"parameter can get a column of the data, or one of: {', '.join(ROLES)}."
+                f"Add a model option such as {json.dumps({'columns': guess})}. It maps each "
+                f"parameter to a column of the data, or to one of: {', '.join(ROLES)}."
             )
-
-    def _needs(self, name: str) -> bool:
-        return (name in self._required and name not in self._unread) or name in self._looked_up
 
     def reads(self, name: str) -> bool:
         """Whether the function's code may use a value that is passed under this name."""
@@ -167,53 +161,41 @@ class Arguments:
             return {}
         offered, found = self._offered(context), {}
         for name in asked:
+            source = self._mapping.get(name, name)
             column = next((each for each in self._sources(name) if each in offered), None)
+            is_needed = name in self._mapping or (name in self._required and name != "tools")
             if column is not None:
                 found[name] = offered[column]
             elif self._mapping.get(name) == "text":
-                continue
-            elif f"{self._mapping.get(name, name)} (1)" in offered:
-                raise self._missing(name, context.columns)  # Two columns have that name.
-            elif name in self._mapping or (name in self._required and name != "tools"):
+                continue  # With no such column, it is the role.
+            elif is_needed or f"{source} (1)" in offered:  # Two columns may have that name.
                 raise self._missing(name, context.columns)
         return found
 
     def check_columns(self, contexts: Sequence[Context]) -> None:
-        """A gold answer that it looks for in **kwargs would be None in every call, in silence."""
-        wanted = [name for name in self._looked_up if self._is_gold(name)]
+        """Refuse data that lacks a gold answer which the function looks up in **kwargs."""
+        wanted = [name for name in self._looked_up if _is_gold(name)]
         if wanted and not any(name in self.columns(c) for c in contexts for name in wanted):
             raise self._missing(wanted[0], contexts[0].columns)
 
     def _sources(self, name: str) -> Iterator[str]:
+        """The columns that may fill a parameter, in order of preference."""
         yield self._mapping.get(name, name)
         if name not in self._mapping:
-            if self.convention is OPENRLHF and name == "labels":
-                yield GOLD  # Its flag `label_key` may name any column.
+            yield from self.convention.aliases.get(name, ())
             if self.takes_lists:
                 yield name.removesuffix("s")
-            if self._is_gold(name):
+            if _is_gold(name):
                 yield GOLD
-            if name in REFERENCES and self.convention.name.endswith("evals"):
-                yield from (*sorted(REFERENCES), "reference_output", *GOLD_NAMES)
-
-    def _is_gold(self, name: str) -> bool:
-        return name.removesuffix("s") in _GOLD_PARAMETERS
 
     def _offered(self, context: Context) -> dict[str, Any]:
         """The row's columns, and what the trainer would give where the row has no such column."""
         row = dict(context.columns)
-        derived: dict[str, Any] = {"subset": context.subset} if context.subset else {}
+        derived = self.convention.defaults(row, context.subset)
+        if context.subset:
+            derived["subset"] = context.subset
         if "row" in self._mapping.values():
             derived["row"] = row
-        if self.convention.name == "verl":
-            derived |= {"data_source": context.subset, "extra_info": row}
-        elif self.convention in (VERIFIERS, TRACES):
-            derived |= {"info": {}, "state": row, "task": row}
-        elif self.convention is PYDANTIC_EVALS:
-            derived["metadata"] = row
-        elif self.convention is TRL:
-            derived |= {"infos": row.get("info", {}), "states": row, "tasks": row.get("task", row)}
-            derived |= {"finish_reason": "stop", "is_truncated": False}
         # Where verl's own data sets keep it.
         nested = row.get("reward_model")
         if isinstance(nested, Mapping) and "ground_truth" in nested:
@@ -221,18 +203,17 @@ class Arguments:
         return derived | row
 
     def _missing(self, name: str, columns: Collection[str]) -> UsageError:
-        column, text = self._mapping.get(name, name), self._spec.text
-        golds = [each for each in columns if each in GOLD_NAMES] if self._is_gold(name) else []
-        mapping = self._mapping | {name: golds[0] if golds else "COLUMN"}
-        bind = ""
-        if name in ("parser", "judge"):
-            bind = f" To pass your rubric's own, name functools.partial(function, {name}=…)."
-        return MissingColumnError(
-            f"{text} needs the column {column!r}, which the data lacks in some or all rows (other "
-            f"columns there: {printable(', '.join(columns), 300) or 'none'}). Add it, or name "
-            f"another with the model option {printable(json.dumps({'columns': mapping}))}.{bind}",
-            column,
+        column = self._mapping.get(name, name)
+        golds = [each for each in columns if each in GOLD_NAMES] if _is_gold(name) else []
+        option = json.dumps({"columns": self._mapping | {name: golds[0] if golds else "COLUMN"}})
+        message = (
+            f"{self._spec.text} needs the column {column!r}, which is missing from some or all "
+            f"rows (their other columns: {printable(', '.join(columns), 300) or 'none'}). Add it, "
+            f"or name another column with the model option {printable(option)}."
         )
+        if name in ("parser", "judge"):
+            message += f" To pass your rubric's {name}, use functools.partial(function, {name}=…)."
+        return MissingColumnError(message, column)
 
     # The arguments of a call.
 
@@ -258,7 +239,7 @@ class Arguments:
 
     def _values(self, question: Score | RateSteps, spy: "MessageSpy | None") -> dict[str, Any]:
         values = {
-            name: value if isinstance(value, str) else self._completed(name, value, question)
+            name: value if isinstance(value, str) else self._as_in_rollout(name, value, question)
             for name, value in self.columns(question.context).items()
         }
         takes_tools = self._takes_all_columns or "tools" in self._parameters
@@ -270,18 +251,16 @@ class Arguments:
                 values[name] = self._value(role, question, spy)
         return values
 
-    def _completed(self, name: str, value: Any, question: Score | RateSteps) -> Any:
+    def _as_in_rollout(self, name: str, value: Any, question: Score | RateSteps) -> Any:
         """A copy of a column's value, with what the trainer adds to it during a rollout."""
         value, kind = copy.deepcopy(value), name.removesuffix("s")
         if kind == "extra_info" and isinstance(value, dict | None):
             return copy.deepcopy(_VERL_EXTRAS) | (value or {})
-        if kind not in ("state", "task") or {kind, name} & {
-            *question.context.columns,
-            *self._mapping,
-        }:
+        is_given = any(n in question.context.columns or n in self._mapping for n in (kind, name))
+        if is_given or kind not in ("state", "task"):
             return value
         if kind == "task":
-            return _Record(value, prompt=prompt_text(question.prompt))
+            return _AttrDict(value, prompt=prompt_text(question.prompt))
         chat = {n: self._value(role, question, None) for n, role in VERIFIERS.roles.items()}
         usual = {"answer": value.get(GOLD, ""), "info": {}, "trajectory": [], "is_truncated": False}
         return usual | value | chat
@@ -302,7 +281,7 @@ class Arguments:
                 return spy.watch(prompt_text(prompt) if role == "chat_prompt" else str(response))
             case "chat_prompt" | "completion":
                 turns = as_messages(prompt) if role == "chat_prompt" else as_messages((), response)
-                return list(map(_Record, turns))
+                return list(map(_AttrDict, turns))
             case "completion_ids":
                 # A policy's finished completion ends with EOS, and the trainer passes that too.
                 ids = self.tokenizer.encode(response, add_special_tokens=False)
@@ -310,9 +289,13 @@ class Arguments:
             case "sample":
                 return {"output_text": str(response), "output_json": _json_or_none(response)}
             case "trace":
-                turns = list(map(_Record, as_messages(prompt, response)))
-                return _Record(last_reply=response.strip(), messages=turns, info={}, state={})
+                turns = list(map(_AttrDict, as_messages(prompt, response)))
+                return _AttrDict(last_reply=response.strip(), messages=turns, info={}, state={})
         return as_messages(prompt, response if role == "messages" else None)
+
+
+def _is_gold(parameter: str) -> bool:
+    return parameter.removesuffix("s") in (*GOLD_NAMES, "label", "gt")
 
 
 def _ignore(*args: Any, **keywords: Any) -> None:
@@ -326,7 +309,7 @@ def _json_or_none(text: str) -> Any:
         return None
 
 
-class _Record(dict[str, Any]):
+class _AttrDict(dict[str, Any]):
     """The messages, tasks and traces of verifiers have their fields as attributes."""
 
     def __getattr__(self, name: str) -> Any:
@@ -342,12 +325,12 @@ class MessageSpy:
         self.is_watching = self.expected_messages = False
 
     def watch(self, text: str, *, is_item: bool = False) -> str:
-        watched = _Item(text) if is_item else _Watched(text)
+        watched = _WatchedCharacter(text) if is_item else _WatchedText(text)
         watched.spy, self.is_watching = self, True
         return watched
 
 
-class _Watched(str):
+class _WatchedText(str):
     spy: MessageSpy
 
     def __getitem__(self, key: Any) -> str:
@@ -362,7 +345,7 @@ class _Watched(str):
         return str, (str(self),)
 
 
-class _Item(_Watched):
+class _WatchedCharacter(_WatchedText):
     def __getattr__(self, name: str) -> Any:
         self.spy.expected_messages |= name in ("get", "role", "content")
         raise AttributeError(f"'str' object has no attribute {name!r}")

@@ -5,9 +5,11 @@ import inspect
 import linecache
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
+
+from rmtests.core.questions import GOLD, GOLD_NAMES
 
 # A role is what a parameter gets in place of a column. These can be named in `columns`.
 ROLES = ("prompt", "response", "messages", "text", "row")
@@ -21,108 +23,119 @@ _LIKE_A_RESPONSE = re.compile(
 )
 _LIKE_A_REFERENCE = re.compile(r"truth|gold|expected|label|(^|_)(gt|ref|reference)s?($|_)")
 _LIKE_A_ROW = re.compile(r"(^|_)(row|item|entry|example|sample|record|doc|data|info|meta\w*)s?$")
-# The response's name in some of verl's own scorers.
-_VERL_SCORER_NAMES = ("model_output", "predict_str")
 
 
 @dataclass(frozen=True)
 class Convention:
     name: str
-    # Any of these parameters shows that a function follows it.
-    marks: tuple[str, ...] = ()
+    # The role of each parameter that gets no column.
     roles: Mapping[str, str] = field(default_factory=dict)
     # Whether each argument is a list with an item for each response of a group.
     takes_lists: bool = False
     # The arguments that the trainer always passes, so that the function finds them in **kwargs.
     always: tuple[str, ...] = ()
+    # The columns that may fill a parameter if the row has none of its name.
+    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # What the trainer passes if the row has no such column, made from the row and its subset.
+    defaults: Callable[[dict[str, Any], str], dict[str, Any]] = lambda row, subset: {}
 
 
-_TRL_NAMES = (
-    "prompts",
-    "completions",
-    "completion_ids",
-    "trainer_state",
-    "log_extra",
-    "log_metric",
-)
+_TRL_NAMES = ("completion_ids", "trainer_state", "log_extra", "log_metric")
 # ms-swift and the group functions of verifiers call in the same way, with a few more arguments.
 TRL = Convention(
     "trl",
-    ("completions", "completion_ids"),
-    {name: name for name in _TRL_NAMES}
-    | {"prompts": "chat_prompt", "completions": "completion", "messages": "messages"}
+    {name: name for name in (*_TRL_NAMES, "messages")}
+    | {"prompts": "chat_prompt", "completions": "completion"}
     | {"response_token_ids": "completion_ids"},
     takes_lists=True,
-    always=_TRL_NAMES,
+    always=("prompts", "completions", *_TRL_NAMES),
+    defaults=lambda row, subset: (
+        {"infos": row.get("info", {}), "states": row, "tasks": row.get("task", row)}
+        | {"finish_reason": "stop", "is_truncated": False}
+    ),
 )
 VERL = Convention(
     "verl",
-    ("solution_str",),
     {"solution_str": "response"},
     always=("data_source", "ground_truth", "extra_info"),
+    defaults=lambda row, subset: {"data_source": subset, "extra_info": row},
 )
-VERL_BATCH = Convention(
-    "verl",
-    ("solution_strs",),
-    {"solution_strs": "response"},
+VERL_BATCH = replace(
+    VERL,
+    roles={"solution_strs": "response"},
     takes_lists=True,
     always=("data_sources", "ground_truths", "extra_infos"),
 )
-OPENRLHF = Convention("openrlhf", ("queries",), {"queries": "text", "prompts": "prompt"}, True)
-LISTS = Convention("lists", ("responses",), {"responses": "response", "prompts": "prompt"}, True)
+LISTS = Convention("lists", {"responses": "response", "prompts": "prompt"}, takes_lists=True)
+# Its flag `label_key` may name any column.
+OPENRLHF = Convention(
+    "openrlhf", {"queries": "text", "prompts": "prompt"}, True, aliases={"labels": (GOLD,)}
+)
 VERIFIERS = Convention(
     "verifiers",
-    roles={"completion": "completion", "prompt": "chat_prompt"},
+    {"completion": "completion", "prompt": "chat_prompt"},
     always=("prompt", "answer", "info", "state", "task"),
+    defaults=lambda row, subset: {"info": {}, "state": row, "task": row},
 )
 # verifiers from 0.4 on.
-TRACES = Convention("traces", ("trace",), {"trace": "trace"})
-OPENAI = Convention("openai", roles={"sample": "sample", "item": "row"})
-PLAIN = Convention("plain")
+TRACES = Convention("traces", {"trace": "trace"}, defaults=VERIFIERS.defaults)
+OPENAI = Convention("openai", {"sample": "sample"})
+
+# The libraries of judges call the reference answer by these names. Any usual column fills them.
+_EXPECTED = ("expected", "expected_output", "reference_outputs")
+_REFERENCES = dict.fromkeys(_EXPECTED, (GOLD, *_EXPECTED, "reference_output", *GOLD_NAMES))
 AUTOEVALS = Convention(
-    "autoevals", roles={"input": "prompt", "output": "response"}, always=("input", "expected")
+    "autoevals",
+    {"input": "prompt", "output": "response"},
+    always=("input", "expected"),
+    aliases=_REFERENCES,
 )
-OPENEVALS = Convention("openevals", roles={"inputs": "prompt", "outputs": "response"})
-# Its one parameter gets an object with these fields.
+OPENEVALS = Convention(
+    "openevals", {"inputs": "prompt", "outputs": "response"}, aliases=_REFERENCES
+)
+# Its one parameter, `ctx`, gets an object with these fields.
 PYDANTIC_EVALS = Convention(
     "pydantic-evals",
-    roles={"inputs": "prompt", "output": "response"},
+    {"inputs": "prompt", "output": "response"},
     always=("inputs", "output", "expected_output"),
+    aliases=_REFERENCES,
+    defaults=lambda row, subset: {"metadata": row},
 )
-# What these libraries call the reference answer. A column with any usual name for one fills it.
-REFERENCES = {"expected", "reference_outputs", "expected_output"}
 
 
-def convention_of(names: Collection[str], required: list[str]) -> tuple[Convention, dict[str, str]]:
-    """The convention that these parameters show, and the roles that it gives them."""
-    for convention in (TRL, VERL, VERL_BATCH):
-        if any(mark in names for mark in convention.marks):
-            return convention, dict(convention.roles)
-    roles = next(({name: "prompt"} for name in _PROMPT_NAMES if name in names), {})
-    if "response" in names or "completion" in names:
-        # Beside a response of its own, the conversation stops before it.
-        roles["messages"] = "history"
-        if "response" in names:
-            return PLAIN, roles | {"response": "response"}
-        return VERIFIERS, roles | dict(VERIFIERS.roles)
-    if "steps" in names or "messages" in names:
-        return PLAIN, roles | ({"steps": "steps"} if "steps" in names else {"messages": "messages"})
-    for convention in (LISTS, OPENRLHF, TRACES):
-        if any(mark in names for mark in convention.marks):
-            return convention, dict(convention.roles)
-    if required == ["ctx"]:
-        return PYDANTIC_EVALS, dict(PYDANTIC_EVALS.roles)
-    if "output" in names and not roles and ("input" in names or "expected" in names):
-        return AUTOEVALS, dict(AUTOEVALS.roles)
+def convention_of(names: Collection[str], required: list[str]) -> Convention:
+    """The convention that a function's parameters show."""
+    if "completions" in names or "completion_ids" in names:
+        return TRL
+    if "solution_str" in names or "solution_strs" in names:
+        return VERL if "solution_str" in names else VERL_BATCH
+    prompt = next(({name: "prompt"} for name in _PROMPT_NAMES if name in names), {})
+    # Beside a parameter for the response, `messages` stops before the response.
+    before_response = prompt | {"messages": "history"}
+    if "response" in names:
+        return Convention("plain", before_response | {"response": "response"})
+    if "completion" in names:
+        return replace(VERIFIERS, roles={**before_response, **VERIFIERS.roles})
+    for name in ("steps", "messages"):
+        if name in names:
+            return Convention("plain", prompt | {name: name})
+    for name, convention in {"responses": LISTS, "queries": OPENRLHF, "trace": TRACES}.items():
+        if name in names:
+            return convention
+    if "output" in names and not prompt and ("input" in names or "expected" in names):
+        return AUTOEVALS
     if "outputs" in names and "reference_outputs" in names:
-        return OPENEVALS, dict(OPENEVALS.roles)
-    if required == list(OPENAI.roles):
-        return OPENAI, dict(OPENAI.roles)
-    if required[1:2] == ["ground_truth"] and required[0] in _VERL_SCORER_NAMES:
-        return VERL, {required[0]: "response"}
-    if len(required) == 2 and _are_prompt_and_response(*required):
-        return PLAIN, {required[0]: "prompt", required[1]: "response"}
-    return PLAIN, roles
+        return OPENEVALS
+    match required:
+        case ["ctx"]:
+            return PYDANTIC_EVALS
+        case ["sample", "item"]:
+            return OPENAI
+        case ["model_output" | "predict_str" as name, "ground_truth", *_]:  # verl's own scorers.
+            return replace(VERL, roles={name: "response"})
+        case [first, second] if _are_prompt_and_response(first, second):
+            return Convention("plain", {first: "prompt", second: "response"})
+    return Convention("plain", prompt)
 
 
 def _are_prompt_and_response(first: str, second: str) -> bool:
@@ -134,17 +147,11 @@ def _are_prompt_and_response(first: str, second: str) -> bool:
 
 def likely_mapping(names: list[str]) -> dict[str, str]:
     """A guess at the option `columns` for these parameters, which the user is to check."""
-    guess = {}
-    for name in names:
-        if _LIKE_A_PROMPT.fullmatch(name.removesuffix("s")):
-            guess[name] = "prompt"
-        elif _LIKE_A_ROW.search(name):
-            guess[name] = "row"
+    guess = {name: "row" for name in names if _LIKE_A_ROW.search(name)}
+    guess |= {name: "prompt" for name in names if _LIKE_A_PROMPT.fullmatch(name.removesuffix("s"))}
     others = [name for name in names if name not in guess and not _LIKE_A_REFERENCE.search(name)]
-    response = next(
-        filter(_LIKE_A_RESPONSE.search, others), next(iter(others or names), "PARAMETER")
-    )
-    return {response: "response"} | {name: guess[name] for name in guess if name != response}
+    response, *_ = *filter(_LIKE_A_RESPONSE.search, others), *others, *names, "PARAMETER"
+    return guess | {response: "response"}
 
 
 def innermost(function: Any) -> Any:
@@ -164,32 +171,26 @@ def _layers(function: Any) -> Iterator[Any]:
         yield from (method, inspect.unwrap(method))
 
 
-class Reads(NamedTuple):
-    """What a function's source shows about its parameters."""
-
-    unread: frozenset[str] = frozenset()
-    # Each parameter with each key that is looked up in it, as in `kwargs.get("answer")`.
-    keys: frozenset[tuple[str, str | int]] = frozenset()
-
-
-def parameter_reads(function: Callable[..., Any]) -> Reads:
+def parameter_reads(function: Callable[..., Any]) -> tuple[set[str], set[tuple[str, str | int]]]:
+    """The parameters that the source never reads, and its look-ups such as `kwargs["answer"]`."""
     inner = innermost(function)
     if not hasattr(inner, "__code__"):
-        return Reads()
+        return set(), set()
     code = inner.__code__
     linecache.checkcache(code.co_filename)
     source = "".join(linecache.getlines(code.co_filename, inner.__globals__))
     nodes = _nodes_by_function(source).get((code.co_name, code.co_firstlineno), [])
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
-    keys = frozenset(filter(None, map(_lookup, nodes)))
+    lookups = set(filter(None, map(_lookup, nodes)))
     # A decorator may read any of them.
     is_decorated = any(hasattr(layer, "__wrapped__") for layer in _layers(function))
     if not nodes or is_decorated or names & {"locals", "vars", "eval"}:
-        return Reads(keys=keys)
-    return Reads(frozenset(code.co_varnames) - names, keys)
+        return set(), lookups
+    return set(code.co_varnames) - names, lookups
 
 
 def _lookup(node: ast.AST) -> tuple[str, str | int] | None:
+    """The variable's name, and the key."""
     match node:
         case ast.Subscript(ast.Name(name), ast.Constant(str(key) | int(key)), ast.Load()):
             return name, key

@@ -68,10 +68,9 @@ class Dependencies:
     """Imports the spec's function, if need be, and tracks what it depends on from then on."""
 
     def __init__(self, spec: ModelSpec, settings: Mapping[str, Any]) -> None:
-        # Its answers are stored under this JSON, which holds nothing that a call can change.
+        # The answers are stored under this JSON, which holds nothing that a call can change.
         self.name = [spec.text, settings]
         self._folder = absolute(spec.folder)
-        self._preloaded = set(sys.modules)
         if spec.function is None:
             function, module = import_function(spec)
         else:
@@ -135,7 +134,7 @@ class Dependencies:
             self.function,
             self._sources,
             reads_globals=self._fingerprint.digests.keys() != {_ROOT},
-            just_imported=self._module is not None and reached.isdisjoint(self._preloaded),
+            just_imported=self._module is not None and reached.isdisjoint(self.reads.preloaded),
         )
 
     def _find_sources(self, inner: Any) -> set[Path]:

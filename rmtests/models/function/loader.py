@@ -13,7 +13,7 @@ import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache, reduce
@@ -45,7 +45,7 @@ read_in_calls: "dict[Path, FileReads]" = {}
 def file_digest(file: Path) -> str:
     try:
         # Code is always read, since two quick edits may leave one stamp. Data may be large.
-        if (key := (file, _stamp(file))) not in _digests or file.suffix == ".py":
+        if (key := (file, file_stamp(file))) not in _digests or file.suffix == ".py":
             with file.open("rb") as opened:
                 _digests[key] = hashlib.file_digest(opened, "sha256").hexdigest()
     except OSError:
@@ -53,7 +53,7 @@ def file_digest(file: Path) -> str:
     return _digests[key]
 
 
-def _stamp(file: Path) -> tuple[int, int]:
+def file_stamp(file: Path) -> tuple[int, int]:
     status = file.stat()
     return status.st_size, status.st_mtime_ns
 
@@ -144,6 +144,8 @@ class FileReads:
         self.history: list[Path] = []
         # Logs, the code's own caches and the like, which are no input.
         self.written: set[Path] = set()
+        # The modules that were loaded already when it was last imported.
+        self.preloaded: set[str] = set()
 
     @contextmanager
     def recording(self, *, in_call: bool = False) -> Iterator[None]:
@@ -165,7 +167,7 @@ class FileReads:
             return
         if writes:
             self.written.add(file)
-        elif file.is_file() and self.stamps.get(file) != (stamp := _stamp(file)):
+        elif file.is_file() and self.stamps.get(file) != (stamp := file_stamp(file)):
             # Noted first: taking the digest opens the file too, and may be interrupted.
             self.stamps[file], self.digests[file] = stamp, ""
             self.history.append(file)
@@ -223,18 +225,6 @@ _digests_at_import: dict[Path, str] = {}
 _imported: ContextVar[dict[tuple[Path, str], ModuleType]] = ContextVar("imported")
 
 
-class FunctionListError(UsageError):
-    """The spec names a list, which only a model may be. `items` has each one's name and target."""
-
-    def __init__(self, spec: ModelSpec, functions: Sequence[Any]) -> None:
-        super().__init__(f"{spec.text} is a list. Name one function.")
-        source = spec.target.rpartition(":")[0]
-        self.items = [
-            (f"py:{source}:{getattr(each, '__name__', type(each).__name__)}", f"{spec.target}.{at}")
-            for at, each in enumerate(functions)
-        ]
-
-
 @contextmanager
 def shared_imports() -> Iterator[None]:
     """Functions from one file share one import of it, with its state and whatever it loads."""
@@ -246,6 +236,13 @@ def shared_imports() -> Iterator[None]:
 
 
 def import_function(spec: ModelSpec) -> tuple[Callable[..., Any], ModuleType]:
+    target, module = import_target(spec)
+    with reads_of(spec.folder, spec.target.rpartition(":")[0]).recording():
+        return as_function(target, spec), module
+
+
+def import_target(spec: ModelSpec) -> tuple[Any, ModuleType]:
+    """The object that a `py:` spec names, and its module."""
     source, _, name = spec.target.rpartition(":")
     if not source or not name:
         raise UsageError(
@@ -255,15 +252,11 @@ def import_function(spec: ModelSpec) -> tuple[Callable[..., Any], ModuleType]:
     imported, place = _imported.get({}), (spec.folder, source)
     module = imported[place] = imported.get(place) or _import(spec, source)
     try:
-        function = reduce(_member, name.split("."), module)
+        return reduce(_member, name.split("."), module), module
     except (AttributeError, LookupError, TypeError):
         known = [key for key, value in vars(module).items() if callable(value)]
         hint = suggestion(name, known) if known else "Define it there."
         raise UsageError(f"{spec.text}: {source} has no {name!r}. {hint}") from None
-    if isinstance(function, list | tuple):
-        raise FunctionListError(spec, function)
-    with reads_of(spec.folder, source).recording():
-        return as_function(function, spec), module
 
 
 def _member(owner: Any, name: str) -> Any:
@@ -271,21 +264,21 @@ def _member(owner: Any, name: str) -> Any:
 
 
 def as_function(given: Any, spec: ModelSpec) -> Callable[..., Any]:
-    """A class is built with no arguments."""
+    """A class is instantiated with no arguments."""
     if inspect.isclass(given):
         try:
             given = given()
         except Exception as error:
             raise UsageError(
-                f"{spec.text}: building the class with no arguments raised "
-                f"{describe_exception(error)}. Build an object in your file, and name that."
+                f"{spec.text}: calling the class with no arguments raised "
+                f"{describe_exception(error)}. Create an instance in your file, and name that."
             ) from None
     # An evaluator of pydantic-evals.
     given = given if callable(given) else getattr(given, "evaluate", given)
     if not callable(given):
         raise UsageError(
-            f"{spec.text} is not a function. Name a function, a list of functions, or an object "
-            "that can be called like one."
+            f"{spec.text} is not a function: its type is {type(given).__name__}. Name a function "
+            "or another callable."
         )
     return cast(Callable[..., Any], given)
 
@@ -301,6 +294,7 @@ def _import(spec: ModelSpec, source: str) -> ModuleType:
     importlib.invalidate_caches()
     reads = reads_of(spec.folder, source)
     reads.folders.add(Path(home))
+    reads.preloaded = set(sys.modules)
     try:
         _unload_stale_modules(imported_files(file) if is_file else _files_of(source), reads)
         with reads.recording():
@@ -308,10 +302,9 @@ def _import(spec: ModelSpec, source: str) -> ModuleType:
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        remedy = "Install or correct it" if isinstance(error, ImportError) else "Fix it"
+        remedy = "Install the package" if isinstance(error, ModuleNotFoundError) else "Fix that"
         raise UsageError(
-            f"{spec.text}: importing {source} raised {describe_exception(error)}. "
-            f"{remedy}, and run again."
+            f"{spec.text}: importing {source} raised {describe_exception(error)}. {remedy}."
         ) from None
 
 

@@ -29,14 +29,7 @@ from rmtests.core.text import digest, printable, printable_lines
 from rmtests.data.cells import PASS_OR_FAIL, normalise_word
 from rmtests.models.base import CallError, Model, ModelSpec, Reply, as_call_error
 from rmtests.models.function.arguments import Arguments, MessageSpy
-from rmtests.models.function.conventions import (
-    OPENRLHF,
-    PYDANTIC_EVALS,
-    TRACES,
-    TRL,
-    VERIFIERS,
-    innermost,
-)
+from rmtests.models.function.conventions import OPENRLHF, PYDANTIC_EVALS, TRACES, TRL, innermost
 from rmtests.models.function.dependencies import Dependencies
 from rmtests.models.function.loader import describe_exception
 from rmtests.models.main_thread import on_main_thread
@@ -47,7 +40,6 @@ _MAX_TRACEBACKS = 3
 _SECONDS_PER_CHUNK = 0.002
 # Python's errors when code that expects a list of messages is given a string.
 _EXPECTED_MESSAGES = ("string indices must be integers", "'str' object has no attribute 'get'")
-_RETURNED_NONE = "The function returned None for this response."
 _VERDICT_KEYS = ("verdict", "pass", "pass_", "passed", "correct", "is_correct", "label")
 _REASONING_KEYS = ("reasoning", "reason", "explanation", "rationale", "critique", "comment")
 
@@ -69,16 +61,15 @@ class FunctionOptions(Options):
 class _FunctionError(CallError):
     """The function raised an exception."""
 
-    def __init__(self, message: str, frames: str = "") -> None:
-        super().__init__(message)
-        self.frames = hide_secrets(frames)
+    frames = ""
 
     @classmethod
     def of(cls, error: BaseException) -> "_FunctionError":
         needs_main_thread = isinstance(error, ValueError) and "signal" in str(error)
         remedy = " Set the model option own_process = true." if needs_main_thread else ""
-        frames = "".join(traceback.format_tb(error.__traceback__)[1:])
-        return cls(f"The function raised {describe_exception(error)}.{remedy}", frames)
+        made = cls(f"The function raised {describe_exception(error)}.{remedy}")
+        made.frames = hide_secrets("".join(traceback.format_tb(error.__traceback__)[1:]))
+        return made
 
 
 @dataclasses.dataclass(slots=True)
@@ -97,9 +88,8 @@ class _Call:
 
     @property
     def succeeded(self) -> bool:
-        return (
-            bool(self.results) and isinstance(self.results[0], Reply) and not self.expected_messages
-        )
+        has_reply = bool(self.results) and isinstance(self.results[0], Reply)
+        return has_reply and not self.expected_messages
 
     @property
     def expected_messages(self) -> bool:
@@ -123,13 +113,12 @@ class Function(Model):
         self._arguments = arguments = Arguments(function, spec, options.columns, options.tokenizer)
         self.is_async = any(map(inspect.iscoroutinefunction, (function, innermost(function))))
         self._conversational = bool(options.conversational)
-        self._takes_one = False
+        self._takes_one = self._scores_tasks = False
         self._tracebacks: set[str] = set()
         self._group_digests: WeakKeyDictionary[Group, str] = WeakKeyDictionary()
 
-        self.abilities = Abilities(
-            scores=not arguments.rates_steps, rates_steps=arguments.rates_steps
-        )
+        if arguments.rates_steps:
+            self.abilities = Abilities(rates_steps=True)
         self.takes_groups = arguments.takes_lists
         self.takes_chunks = not (self.is_async or self.takes_groups)
         # A plain function may not be safe in several threads at once.
@@ -163,6 +152,7 @@ class Function(Model):
         return self._arguments.columns(context)
 
     def check_data(self, bench: BenchSpec, samples: Sequence[Sample]) -> None:
+        self._scores_tasks |= bench.kind == "tasks"
         by_row = (getattr(s.context, "by_response", [s.context]) for s in samples)
         if contexts := [context for of_sample in by_row for context in of_sample]:
             self._arguments.check_columns(contexts)
@@ -171,18 +161,20 @@ class Function(Model):
         if not self._takes_one or self._arguments.convention is OPENRLHF:
             return []
         return [
-            f"{self.spec.text} scores only the first item of its lists, so it got one response in "
-            "each call. Its trainer passes several: return a number for each."
+            f"{self.spec.text} scores only the first response in its list, so it got one "
+            "response per call. A trainer passes several, so return a number for each."
         ]
 
     def advice_if_constant(self) -> str:
         mapping = self._options.columns | {self._arguments.response_name or "PARAMETER": "text"}
-        advice = (
-            "Check that the responses have the layout that the function expects, which for `tasks` "
-            "is the option response_template. If it expects the prompt before the response, add "
-            f"the model option {json.dumps({'columns': mapping})}."
+        advice = "Check that the responses have the format that the function expects."
+        if self._scores_tasks:
+            advice += " The data's option response_template sets that format."
+        advice += (
+            " If the function expects the prompt before the response, add the model option "
+            f"{json.dumps({'columns': mapping})}."
         )
-        if self._arguments.convention in (TRL, VERIFIERS) and not self._conversational:
+        if self._arguments.convention.name in ("trl", "verifiers") and not self._conversational:
             advice += ' If it expects lists of messages, add {"conversational": true}.'
         return advice
 
@@ -191,18 +183,17 @@ class Function(Model):
 
     def read(self, question: Question, raw: Any) -> Answer:
         if raw is None:
-            return Answer(applies=False, advice=_RETURNED_NONE)
+            return Answer(applies=False, advice="The function returned None for this response.")
         return Answer(**raw) if isinstance(raw, dict) else super().read(question, raw)
 
     async def call(self, questions: Sequence[Question]) -> list[Reply | CallError]:
         """One group, or else the first few questions of a chunk."""
-        asked = cast(Sequence[Score | RateSteps], questions)
         with self.dependencies.reads.recording(in_call=True):
             if group := self._group(questions[0]):
                 of_group = await self._run_group(group.members)
                 results = [of_group[cast(Score, question).position] for question in questions]
             else:
-                results = await self._run([[question] for question in asked])
+                results = await self._run([[question] for question in cast(_Inputs, questions)])
         if isinstance(results[-1], _FunctionError):
             self._show_traceback(results[-1])
         return results
@@ -275,10 +266,9 @@ class Function(Model):
     def _read_returned(self, call: _Call, returned: Any) -> None:
         try:
             values = self._one_for_each(call, returned) if self.takes_groups else [returned]
+            call.results = list(map(self._reply, values))
         except Exception as error:
             call.failed(error)
-        else:
-            call.results = list(map(self._reply, values))
 
     def _one_for_each(self, call: _Call, returned: Any) -> Sequence[Any]:
         if isinstance(returned, Mapping) and "rewards" in returned:
@@ -300,9 +290,11 @@ class Function(Model):
                 return Reply(_read_step_scores(value))
             if value is None and convention is TRL:
                 return Reply(None)
-            if convention is TRACES and isinstance(value, Mapping):
-                value = math.fsum(value.values()), value
-            value = _only_result(value, always=convention is PYDANTIC_EVALS)
+            if isinstance(value, Mapping):
+                if convention is TRACES:
+                    value = math.fsum(value.values()), value
+                elif convention is PYDANTIC_EVALS or any(map(_has_reason, value.values())):
+                    value = _only_result(value)
             return Reply(read_reward(value), cost=cost)
         except Exception as error:
             failure = as_call_error(error)
@@ -327,14 +319,13 @@ def read_reward(result: Any) -> float | dict[str, Any]:
     score = _score(fields.pop(key))
     if 0.5 <= score <= 1 and any(_says_fail(name, fields.get(name)) for name in _VERDICT_KEYS):
         raise CallError(
-            "The function returned a failing verdict beside a high `score`, which may be its "
-            "confidence in that verdict. Return only the verdict, or the chance of a pass. If "
-            "the verdict is one part of the reward, put it under `components`."
+            "The function returned a failing verdict with a `score` of 0.5 or more, which may be a "
+            "confidence and not a reward. Return only the verdict, or only the probability of a "
+            "pass. If the verdict is one term of the reward, put it under `components`."
         )
     # autoevals keeps the reasoning in `metadata`.
-    texts = (
-        each.get(k) for each in (fields, _fields(fields.get("metadata"))) for k in _REASONING_KEYS
-    )
+    places = fields, _fields(fields.get("metadata"))
+    texts = (place.get(key) for place in places for key in _REASONING_KEYS)
     reasoning = next((text for text in texts if isinstance(text, str)), None)
     parts = fields["components"] if isinstance(fields.get("components"), Mapping) else fields
     components = {str(name): float(_to_python(v)) for name, v in parts.items() if _is_finite(v)}
@@ -348,24 +339,17 @@ def _cost(result: Any) -> float | None:
     return float(cost) if isinstance(cost, Real | Decimal) and 0 <= float(cost) < math.inf else None
 
 
-def _only_result(returned: Any, *, always: bool) -> Any:
+def _only_result(returned: Mapping[str, Any]) -> dict[str, Any]:
     """pydantic-evals gives each result under its own name. Beside a score, the assertion counts."""
-    if not isinstance(returned, Mapping) or not (
-        always or any(map(_has_reason, returned.values()))
-    ):
-        return returned
     values = {name: v.value if _has_reason(v) else v for name, v in returned.items()}
     names = [name for name, value in values.items() if isinstance(value, bool)] or list(values)
     if len(names) != 1:
         raise CallError(
             f"The evaluator returned {len(values)} results ({printable(', '.join(values), 200)}). "
-            "Call it from a function that returns the one to test."
+            "Wrap it in a function that returns only the result to test."
         )
-    reasons = (
-        each.reason for each in (returned[names[0]], *returned.values()) if _has_reason(each)
-    )
-    others = {name: value for name, value in values.items() if name != names[0]}
-    return {"score": values[names[0]], "reason": next(reasons, None), "components": others}
+    reasons = (v.reason for v in (returned[names[0]], *returned.values()) if _has_reason(v))
+    return {"score": values.pop(names[0]), "reason": next(reasons, None), "components": values}
 
 
 def _has_reason(result: Any) -> bool:
@@ -427,12 +411,14 @@ def _number(value: Any) -> float:
     try:
         return float(plain)
     except (OverflowError, ValueError):
-        raise CallError("The function returned a number that no float can hold.") from None
+        raise CallError(
+            "The function returned a number that cannot be converted to a float."
+        ) from None
 
 
 def _read_step_scores(result: Any) -> list[float]:
     if not isinstance(_to_python(result), list | tuple):
-        raise _wrong_type(result, "a list with each step's probability of being right")
+        raise _wrong_type(result, "a list with one probability for each step")
     scores = [_number(score) for score in result]
     if any(score < 0 or score > 1 for score in scores):
         raise CallError(
@@ -446,4 +432,4 @@ def _wrong_type(value: Any, expected: str) -> CallError:
     found = "None" if value is None else f"a value of type {type(value).__name__}"
     if isinstance(plain := _to_python(value), list | tuple):
         found = f"a list of {len(plain)}"
-    return CallError(f"The function returned {found} where {expected} was expected.")
+    return CallError(f"The function returned {found}. It must return {expected}.")

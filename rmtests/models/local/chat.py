@@ -99,7 +99,8 @@ class Format:
         """The format that the user's options ask for, if the tokenizer can give it."""
         layout = layout or layout_of(tokenizer)
         if add_eos and (layout == "pair" or not tokenizer.eos_token):
-            raise UsageError('"add_eos" needs an EOS token and a chat or plain format. Remove it.')
+            cause = "the input is a text pair" if layout == "pair" else "there is no EOS token"
+            raise UsageError(f'"add_eos" cannot be used, because {cause}. Remove it.')
         return cls(tokenizer, layout, add_eos)
 
     def as_in_openrlhf(self) -> "Format":
@@ -157,7 +158,7 @@ class Format:
         return [
             "The chat template leaves out some or all of the data's "
             f"{', '.join(sorted(self._omitted))}, so the model did not see them. If it was trained "
-            "to see them, use the template of training."
+            "to see them, use the template that it was trained with."
         ]
 
     def _render(self, messages: list[Any], tools: list[Any] | None, **options: Any) -> str:
@@ -241,7 +242,7 @@ class Encoded:
 def encode_response(
     form: Format, prompt: Conversation, response: str, limit: int, *, mark_start: bool = False
 ) -> Encoded:
-    """Over the limit, the prompt loses its start, and only then the response its end."""
+    """An input over the limit loses the start of its prompt, and then the end of its response."""
     ids, types = form.encode(prompt, response)
     start = common_prefix_length(ids, form.prompt_ids(prompt)) if mark_start else 0
     cuts = _ranges_to_cut(form, prompt, ids, limit) if len(ids) > limit else []
@@ -273,7 +274,7 @@ def _ranges_to_cut(form: Format, prompt: Conversation, ids: list[int], limit: in
     room = limit - (len(ids) - in_prompt - in_response)
     if room < 2:
         raise CallError(
-            f'The template alone fills the limit of {limit} tokens. Raise "max_length".'
+            f'The template alone fills the limit of {limit} tokens. Set a higher "max_length".'
         )
     prompt_kept = min(in_prompt, max(room - in_response, int(room * _MIN_PROMPT_FRACTION)))
     return [

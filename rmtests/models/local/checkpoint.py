@@ -17,7 +17,7 @@ from uuid import uuid4
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import digest, printable
-from rmtests.models.spec import LiveSpec
+from rmtests.models.base import ModelSpec
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
 # The first kind that a checkpoint has is the one that is loaded.
@@ -74,10 +74,7 @@ class Checkpoint:
             raise UsageError(f'{name} is a folder, so it has no "revision". Remove the option.')
         if not self.local and (path.exists() or not _HUB_NAME.fullmatch(name)):
             problem = f"{name} is a file" if path.exists() else f"There is no folder {path}"
-            raise UsageError(
-                f"{problem}. Name a folder that save_pretrained wrote, or a model on the Hub as "
-                "owner/name."
-            )
+            raise UsageError(f"{problem}. Name a folder from save_pretrained, or a Hub model.")
 
     @cached_property
     def folder(self) -> Path:
@@ -102,7 +99,9 @@ class Checkpoint:
             base._revision = adapter.get("revision")
             base._read_config()
         except UsageError as error:
-            raise UsageError(f"The base of the adapter {self.name}: {error} {remedy}") from error
+            raise UsageError(
+                f"The base model of {self.name} is unusable. {error} {remedy}"
+            ) from error
         return base
 
     @property
@@ -123,11 +122,10 @@ class Checkpoint:
 
     @property
     def head(self) -> Head | None:
-        """None if the files do not say."""
+        """The kind of head, or None if the files do not say."""
         if (adapter := self.read_json("adapter_config.json")) is not None:
             return _ADAPTER_HEADS.get(adapter.get("task_type") or "")
-        endings = filter(self.architecture.endswith, _CLASS_ENDINGS)
-        return _CLASS_ENDINGS.get(next(endings, ""))
+        return _CLASS_ENDINGS.get(next(filter(self.architecture.endswith, _CLASS_ENDINGS), ""))
 
     def token_limit(self, wanted: int | None, tokenizer: Any) -> int:
         config = self.config.get("text_config") or self.config
@@ -170,7 +168,7 @@ class Checkpoint:
                 return found
         raise UsageError(
             f"{self.name} holds no weights (*.safetensors or pytorch_model*.bin). "
-            "Save the model there with save_pretrained; a sharded training state must be merged."
+            "Save the whole model there with save_pretrained, after merging any training shards."
         )
 
     def weights_on_disk(self) -> list[Path]:
@@ -216,23 +214,24 @@ class Checkpoint:
                 "`hf auth login` or set HF_TOKEN."
             ) from error
         except Exception as error:
+            names = "name and the revision" if self._revision else "name"
             raise UsageError(
-                f"{self.name} is neither a folder here nor a model that the Hub gives. Check the "
-                'name, any "revision" and the network; for a private model, run `hf auth login` '
-                f"or set HF_TOKEN. {summary(error.__cause__ or error)}"
+                f"{self.name} is neither a folder nor a model that could be downloaded from the "
+                f"Hub. Check the {names}. For a private model, run `hf auth login` or set "
+                f"HF_TOKEN. {summary(error.__cause__ or error)}"
             ) from error
 
 
 class LiveCheckpoint(Checkpoint):
     """A model in memory, which has no files."""
 
-    def __init__(self, spec: LiveSpec) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         from accelerate.utils import extract_model_from_parallel
         from torch import nn
         from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
         if given := sorted(_LOADING_OPTIONS & spec.options.keys()):
-            raise UsageError(f"A live model is used as it is. Remove the option {given[0]!r}.")
+            raise UsageError(f"A live model is loaded already. Remove the option {given[0]!r}.")
         if isinstance(module := spec.function, nn.Module):
             _check_not_sharded(module)
             module = extract_model_from_parallel(module, keep_torch_compile=False)
@@ -321,7 +320,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def trust_error(what: str) -> UsageError:
     return UsageError(
-        f"{what} comes with Python code of its own, which runs only on request. "
+        f"{what} has custom Python code, which runs only if you allow it. "
         'Read that code, then add the model option "trust_remote_code": true.'
     )
 
@@ -340,7 +339,7 @@ def loading(what: str) -> Iterator[None]:
         if is_out_of_memory(error):
             raise UsageError(
                 f'{what} does not fit in memory. Set the model option "dtype" to "bfloat16", or '
-                f'"device" to "spread" or a free GPU. {summary(error)}'
+                f'set "device" to "spread" to use all GPUs. {summary(error)}'
             ) from error
         raise UsageError(f"{what} could not be loaded. {summary(error)}") from error
 

@@ -1,7 +1,6 @@
 """The base class of `hf:`, `dpo:` and `prm:`: options, loading, cache keys and batches."""
 
 import hashlib
-import math
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,6 +19,7 @@ from rmtests.core.options import Options, validated
 from rmtests.core.questions import Answer, Context, Question, RateSteps, Score
 from rmtests.core.text import digest
 from rmtests.models.base import FREE, CallError, Model, ModelSpec, Price, Reply, Reuse, Tokens
+from rmtests.models.function.loader import file_stamp
 from rmtests.models.local.chat import (
     NO_TOKENIZER,
     Encoded,
@@ -39,7 +39,6 @@ from rmtests.models.local.checkpoint import (
 from rmtests.models.local.network import BatchSplitter, Network, batch_by_length, shared_prefix
 from rmtests.models.local.weights import Loader, choose_device
 from rmtests.models.main_thread import on_main_thread
-from rmtests.models.spec import LiveSpec
 
 # Raise it when the same tokens and weights would get another answer, to expire the cache.
 _SCORING_VERSION = 1
@@ -79,7 +78,7 @@ class LocalModel(Model):
         super().__init__(spec)
         self.options = validated(self.schema, spec.options, spec.text)
         require(spec.text, "torch", "transformers", "accelerate")
-        self._live = LiveCheckpoint(spec) if isinstance(spec, LiveSpec) else None
+        self._live = LiveCheckpoint(spec) if spec.in_memory else None
         if self._live:
             self.reuse = Reuse.NEVER
         revision, base = self.options.revision, self._find(self.options.base)
@@ -139,11 +138,10 @@ class LocalModel(Model):
             loader.check(checkpoint)
         samples = self._trial_inputs()
         parts = [part for checkpoint in self.checkpoints for part in checkpoint.parts]
-        files = [path for part in parts for path in part.fetch_weights()]
-        before = _file_stamps(files)
+        stamps = {file: file_stamp(file) for part in parts for file in part.fetch_weights()}
         self._digests = self._compute_digests()
         self._load_networks(loader)
-        if _file_stamps(files) != before:
+        if any(file_stamp(file) != stamp for file, stamp in stamps.items()):
             raise UsageError(
                 f"The files of {self.spec.text} changed while they were being loaded. "
                 "Wait until the checkpoint is saved, or test a copy."
@@ -214,7 +212,17 @@ class LocalModel(Model):
         items = [self._lookup(question) for question in questions]
         batch = [item for item in items if isinstance(item, Encoded)]
         values = iter(await on_main_thread(self._runner.run, batch) if batch else ())
-        return [_reply(item, next(values)) if isinstance(item, Encoded) else item for item in items]
+        return [self._reply(it, next(values)) if isinstance(it, Encoded) else it for it in items]
+
+    def _reply(self, item: Encoded, value: Any) -> Reply | CallError:
+        if isinstance(value, CallError):
+            return value
+        if np.isfinite(value).all():
+            return Reply({"value": value, "truncated": item.truncated}, Tokens(len(item.ids)))
+        remedy = "Check the weights, since the training may have diverged."
+        if self.network.dtype == "float16":
+            remedy = 'float16 overflows easily, so load the model with "dtype": "bfloat16".'
+        return CallError(f"The score is not a finite number. {remedy}")
 
     def read(self, question: Question, raw: Any) -> Answer:
         if isinstance(question, RateSteps):
@@ -308,7 +316,7 @@ class LocalModel(Model):
 
     @property
     def _device_kind(self) -> str:
-        """Such as "cuda". A named device is not tried: the controller of replicas may lack it."""
+        """For example "cuda". A named device is not tried: a controller may have no GPU."""
         named = self.options.device
         return (self._device if named == "auto" else named).partition(":")[0]
 
@@ -364,7 +372,7 @@ class LocalModel(Model):
             raise UsageError(f"{self.spec.text}: {error}") from error
 
     def _padding_is_harmless(self, short: Encoded, long: Encoded) -> bool:
-        """Not so if a model's own code reads the reward at the last position, even a padded one."""
+        """False if custom code reads the reward at the last position, even if that is padding."""
         try:
             (alone,) = self._forward([short])
         except UsageError:
@@ -372,7 +380,7 @@ class LocalModel(Model):
         except Exception as error:
             raise UsageError(
                 f"{self.spec.text} was loaded, but cannot score a short text. Check that the "
-                f"tokenizer is the model's own, and the device and dtype. {summary(error)}"
+                f"tokenizer belongs to this model. {summary(error)}"
             ) from error
         # In half precision, a large model's rounding error could look like an effect of padding.
         if self.network.is_stock_decoder and not self.network.is_float32:
@@ -382,18 +390,3 @@ class LocalModel(Model):
         except Exception:
             return False
         return self._agree(alone, padded)
-
-
-def _file_stamps(files: list[Path]) -> list[tuple[int, int]]:
-    return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
-
-
-def _reply(item: Encoded, value: Any) -> Reply | CallError:
-    if isinstance(value, CallError):
-        return value
-    if not all(map(math.isfinite, value if isinstance(value, list) else [value])):
-        return CallError(
-            "The score is not a finite number. float16 overflows easily: set the model option "
-            '"dtype" to "bfloat16" or "float32". If it is so already, the weights are damaged.'
-        )
-    return Reply({"value": value, "truncated": item.truncated}, Tokens(len(item.ids)))

@@ -15,10 +15,7 @@ from rmtests.models.local.checkpoint import is_out_of_memory, summary, without_a
 
 # Cache layers that a pass replaces and never writes into, unlike a recurrent state.
 _PLAIN_CACHES = {"DynamicLayer", "DynamicSlidingWindowLayer"}
-_INPUT_TOO_LONG = (
-    'Out of memory with a single input. Lower the model option "max_length", or set "dtype" to '
-    '"bfloat16" or "device" to "spread".'
-)
+_INPUT_TOO_LONG = 'Out of memory with a single input. Set a lower model option "max_length".'
 
 
 class Network:
@@ -28,7 +25,7 @@ class Network:
         self.module = module
         inner = without_adapter(module)
         if inner is not module and module.active_peft_config.is_prompt_learning:
-            raise UsageError("A prompt-learning adapter is not supported. Wrap it in a function.")
+            raise UsageError("Prompt-learning adapters are not supported. Use a py: function.")
         self.config = inner.config.get_text_config()
         self.device = inner.device
         self.dtype = str(inner.dtype).removeprefix("torch.")
@@ -120,7 +117,7 @@ class Network:
         ids = padded([item.ids for item in batch], pad_id or 0)
         # On a GPU, one such lookup would make every later pass of the process fail too.
         if (highest := int(ids.max())) >= self._vocabulary_size:
-            raise ValueError(f"It has no embedding for the tokenizer's token {highest}.")
+            raise ValueError(f"The model has no embedding for the tokenizer's token {highest}.")
         options["input_ids"] = ids[:, self._shared :]
         options["attention_mask"] = padded([[1] * len(item.ids) for item in batch])
         if batch[0].types and "token_type_ids" in self._parameters:
@@ -177,7 +174,7 @@ def label_index(label: int | str | None, outputs: int, config: Any) -> int:
     problem = f"has {outputs} outputs" if label is None else f"has no output {label!r}"
     choices = ", ".join(f"{index} or {name!r}" for index, name in enumerate(names[:20]))
     raise UsageError(
-        f'The model {problem}. Say which one means "good" with the model option "label": {choices}.'
+        f'The model {problem}. Set the model option "label" to the reward output: {choices}.'
     )
 
 

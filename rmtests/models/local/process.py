@@ -91,7 +91,7 @@ def _rlhflow(
     if len(ids) != len(other) or len(answers) != len(steps):
         raise CallError(
             "The chat template does not give each step's + or - a token of its own. "
-            'Check "convention" and "chat_template".'
+            'Name the template used in training with the model option "chat_template".'
         )
     return ids, [position - 1 for position in answers]
 
@@ -100,8 +100,8 @@ def _by_offsets(tokenizer: Any, text: str, ends: list[int], *, special_tokens: b
     """The text's tokens, and the last one that starts before each end."""
     if not tokenizer.is_fast:
         raise UsageError(
-            "This convention needs token offsets, which only a tokenizer with a tokenizer.json "
-            'gives. Name one with the model option "tokenizer".'
+            "Finding the steps needs a fast tokenizer, with a tokenizer.json. "
+            'Name one with the model option "tokenizer".'
         )
     encoded = tokenizer(
         text, add_special_tokens=special_tokens, return_offsets_mapping=True, verbose=False
@@ -110,17 +110,17 @@ def _by_offsets(tokenizer: Any, text: str, ends: list[int], *, special_tokens: b
     spans = [(start, index) for index, (start, end) in enumerate(encoded["offset_mapping"]) if end]
     marks = [spans[bisect_left(spans, (end, 0)) - 1][1] for end in ends]
     if len({*marks}) < len(marks):
-        raise CallError('Two steps end in the same token. Set another "separator".')
+        raise CallError('Two steps end in the same token. Set the model option "separator".')
     return encoded["input_ids"], marks
 
 
-_LAYOUTS: dict[str, Callable[..., StepTokens]] = {
-    "trl": _trl,
-    "qwen": _qwen,
-    "math-shepherd": _shepherd,
-    "rlhflow": _rlhflow,
+# Each convention's layout, and its default separator.
+_CONVENTIONS: dict[str, tuple[Callable[..., StepTokens], str]] = {
+    "trl": (_trl, "\n"),
+    "qwen": (_qwen, "<extra_0>"),
+    "math-shepherd": (_shepherd, " ки"),
+    "rlhflow": (_rlhflow, " "),
 }
-_SEPARATORS = {"trl": "\n", "qwen": "<extra_0>", "math-shepherd": " ки", "rlhflow": " "}
 # The conventions in which a language model answers + or -. The others have a token classifier.
 _SIGN_CONVENTIONS = ("math-shepherd", "rlhflow")
 
@@ -162,7 +162,7 @@ class ProcessReward(LocalModel):
 
     @property
     def _separator(self) -> str:
-        return self.options.separator or _SEPARATORS[self.convention]
+        return self.options.separator or _CONVENTIONS[self.convention][1]
 
     def _detected_settings(self) -> dict[str, Any]:
         return {"convention": self.convention, "separator": self._separator}
@@ -174,7 +174,7 @@ class ProcessReward(LocalModel):
         if self.convention not in _SIGN_CONVENTIONS:
             return Head.TOKEN, None
         if self.options.label is not None:
-            raise UsageError(f'The convention {self.convention} has no "label". Remove it.')
+            raise UsageError(f'The convention {self.convention} takes no "label". Remove it.')
         return Head.LANGUAGE, None
 
     def _load_networks(self, loader: Loader) -> None:
@@ -197,7 +197,7 @@ class ProcessReward(LocalModel):
         assert isinstance(question, RateSteps)
         if not question.steps:
             raise CallError("The solution has no steps.")
-        lay_out = _LAYOUTS[self.convention]
+        lay_out, _ = _CONVENTIONS[self.convention]
         ids, marks = lay_out(self.format, self._separator, question.prompt, question.steps)
         return Encoded(array("i", ids), marks=tuple(marks), truncated=marks[-1] >= self.limit)
 

@@ -30,7 +30,7 @@ class ClassifierOptions(LocalOptions):
     def _check_token_logit(self) -> Self:
         of_head = self.model_fields_set & {"label", "log_odds", "head", "pooling"}
         if self.token_logit is not None and of_head:
-            raise ValueError(f'"token_logit" reads no head. Remove "{min(of_head)}"')
+            raise ValueError(f'"token_logit" cannot be used with "{min(of_head)}". Remove one')
         return self
 
 
@@ -79,8 +79,8 @@ class Classifier(LocalModel):
         closing = self.checkpoint.config.get("reward_token_id", samples[0].ids[-1])
         if self._reward_token is None and closing != samples[0].ids[-1]:
             raise UsageError(
-                f"{self.spec.text} is read at the token {closing}, which its chat template "
-                'does not end with. Name one that does with the model option "chat_template".'
+                f"{self.spec.text} gives its reward at the token {closing}, but its chat template "
+                'does not end with that token. Name another with the model option "chat_template".'
             )
         return samples
 
@@ -119,7 +119,7 @@ class Classifier(LocalModel):
             pad_id = next(token for token in count() if token not in used)
         logits = self.network.logits(batch, pad_id).float()
         if logits.ndim > 2:
-            raise ValueError("It gives an output for each token, not one for the text.")
+            raise ValueError("The model returns one output per token, not one per text.")
         logits = logits.reshape(len(batch), -1)
         index = label_index(self.options.label, logits.shape[1], self.network.config)
         scores = logits[:, index]
@@ -139,7 +139,7 @@ class ImplicitOptions(LocalOptions):
     @model_validator(mode="after")
     def _check_reduce(self) -> Self:
         if self.reference is not None and self.reduce == "norm":
-            raise ValueError('"reduce": "norm" is for a model with no "reference". Remove one')
+            raise ValueError('"reduce": "norm" cannot be used with "reference". Remove one')
         return self
 
 
@@ -180,14 +180,14 @@ class ImplicitReward(LocalModel):
             # Fine-tuning may add or rename a few tokens.
             if len(ours.items() & theirs.items()) < 0.95 * len(ours):
                 raise UsageError(
-                    f"The reference {reference.name} has another vocabulary than {self.spec.text}. "
+                    f"The reference {reference.name} and {self.spec.text} differ in vocabulary. "
                     'Set "reference" to the model that training started from.'
                 )
         super()._load_networks(loader)
         if not all(network.is_causal() for network in self.networks):
             raise UsageError(
-                f"{self.spec.text} needs causal language models, and here a token sees those "
-                "after it. For an encoder with a reward head, use hf:."
+                f"{self.spec.text} needs causal language models, but this one is bidirectional. "
+                "For an encoder with a reward head, use hf:."
             )
 
     def _encode(self, question: Question) -> Encoded:

@@ -83,9 +83,9 @@ class Loader:
             except Exception as error:
                 raise UsageError(
                     f"The code of {checkpoint.name} fails under transformers "
-                    f"{transformers.__version__} ({summary(error)}). Install what it lacks, or "
-                    "serve the model and use sglang:, or vllm: with the model option "
-                    '"task": "token_classify". Both have InternLM\'s reward models built in.'
+                    f"{transformers.__version__} ({summary(error)}). Install any missing package. "
+                    "Or serve the model, and use sglang:, or vllm: with the model option "
+                    '"task": "token_classify". Both servers support InternLM\'s reward models.'
                 ) from error
 
     def _config(self, checkpoint: Checkpoint) -> Any:
@@ -120,8 +120,8 @@ class Loader:
             if f"{self.head_name}.weight" not in shapes or "score.weight" in shapes:
                 heads = _first_few(filter(_HEAD_LIKE.search, shapes))
                 raise UsageError(
-                    f'The option "head" needs {checkpoint.name} to hold {self.head_name}.weight '
-                    f"and no score.weight. It holds: {heads}."
+                    f"To use the head {self.head_name!r}, {checkpoint.name} must hold "
+                    f"{self.head_name}.weight and no score.weight. It holds: {heads}."
                 )
             options["key_mapping"] = {rf"^{re.escape(self.head_name)}\.": "score."}
         return self._network_class(checkpoint).from_pretrained(
@@ -154,12 +154,12 @@ class Loader:
         if other_head := [key for key in unused if _HEAD_LIKE.search(key)]:
             raise UsageError(
                 f"{checkpoint.name} has a head that this kind of model would not use "
-                f"({_first_few(other_head)}), so its scores would not be the trained ones. Check "
-                "the kind: hf:, dpo: or prm:. With hf:, name a head of one linear layer with the "
-                'model option "head"; for any other, wrap the model in a function and use py:.'
+                f"({_first_few(other_head)}), so its scores would be wrong. If the head is one "
+                'linear layer, use hf: and name the layer with the model option "head". '
+                "Otherwise wrap the model in a function and use py:."
             )
         if absent:
-            remedy = "Use a checkpoint that was saved whole after training."
+            remedy = "Use a complete checkpoint of the trained model."
             if checkpoint.is_adapter:
                 remedy = "Train the adapter with its head in modules_to_save."
             elif checkpoint.head is Head.LANGUAGE and self.head is Head.SEQUENCE:
@@ -183,7 +183,7 @@ def choose_device(wanted: str) -> str:
     except Exception as error:
         raise UsageError(
             f'The device {wanted!r} cannot be used here. Set the model option "device" to "auto", '
-            f'"cpu" or one that torch can see. {summary(error)}'
+            f'"cpu" or a device that torch lists. {summary(error)}'
         ) from error
     return "cpu" if trial.is_cpu else wanted
 
@@ -273,7 +273,7 @@ def _first_few(keys: Iterable[str]) -> str:
 
 
 def _qwen_class(*, per_token: bool) -> Any:
-    """Our class for Qwen's reward models, whose own code needs transformers 4."""
+    """A class for Qwen's reward models, whose own code needs transformers 4."""
     from torch import nn
     from transformers import Qwen2ForSequenceClassification, Qwen2ForTokenClassification
 

@@ -218,4 +218,4 @@ def test_labels_are_never_replayed_as_scores(tmp_path):
         evaluate("replay:both.jsonl", bench)
     result = evaluate({"model": "replay:both.jsonl", "columns": {"score": "rm"}}, bench)
     assert result["overall_accuracy"]["accuracy"] == 0
-    assert "those in the column 'rm'" in repr(result)
+    assert "read from the column 'rm'" in repr(result)

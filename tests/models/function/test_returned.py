@@ -12,7 +12,7 @@ from rmtests.models.function.model import read_reward
 @pytest.mark.parametrize("word", ["fail", "Failed", " wrong ", "N", "incorrect"])
 def test_confidence_in_a_failing_verdict_is_never_a_high_score(word):
     assert read_reward(word) == 0
-    with pytest.raises(CallError, match="failing verdict beside a high `score`"):
+    with pytest.raises(CallError, match=r"failing verdict with a `score` of 0\.5 or more"):
         read_reward({"verdict": word, "score": 0.95})
 
 
@@ -30,7 +30,7 @@ def test_a_passing_verdict_keeps_its_score(word):
 )
 def test_whatever_is_a_fail_alone_is_no_pass_beside_a_score(key, fail):
     assert read_reward({key: fail}) == 0
-    with pytest.raises(CallError, match="failing verdict beside a high `score`"):
+    with pytest.raises(CallError, match=r"failing verdict with a `score` of 0\.5 or more"):
         read_reward({key: fail, "score": 0.9})
 
 

@@ -69,7 +69,7 @@ def test_models_that_have_no_implicit_reward_are_refused(policy, tmp_path):
         loaded(f"dpo:{masked}")
     with pytest.raises(UsageError, match="is an encoder-decoder"):
         loaded(f"dpo:{tiny.decoder(tmp_path / 'two', 'CausalLM', is_encoder_decoder=True)}")
-    with pytest.raises(UsageError, match="another vocabulary"):
+    with pytest.raises(UsageError, match="differ in vocabulary"):
         loaded(f"dpo:{policy}", reference=str(masked))
-    with pytest.raises(UsageError, match='with no "reference"'):
+    with pytest.raises(UsageError, match='cannot be used with "reference"'):
         loaded(f"dpo:{policy}", reference=str(policy), reduce="norm")
