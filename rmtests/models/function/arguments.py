@@ -4,7 +4,7 @@ import copy
 import inspect
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any
@@ -51,14 +51,11 @@ _VERL_EXTRAS = {"num_turns": 2, "rollout_reward_scores": {}, "turn_scores": [], 
 class Arguments:
     """`mapping` is the option `columns`: a role or a column for each parameter that needs one."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        spec: ModelSpec,
-        mapping: Mapping[str, str],
-        tokenizer_name: str | None,
-    ) -> None:
-        self._spec, self._tokenizer_name = spec, tokenizer_name
+    # The policy's, for a function that reads token ids.
+    tokenizer: Any = None
+
+    def __init__(self, function: Any, spec: ModelSpec, mapping: Mapping[str, str]) -> None:
+        self._spec = spec
         try:
             declared = inspect.signature(getattr(function, "forward", function)).parameters
         except (TypeError, ValueError):
@@ -125,7 +122,7 @@ class Arguments:
     def _check(self, declared: Collection[str]) -> None:
         of_ids = {name for name, role in self._roles.items() if role == "completion_ids"}
         needed = {*self._looked_up, *self._required.keys() - self._unread}
-        if of_ids & needed and self._tokenizer_name is None:
+        if of_ids & needed and not self._spec.options.get("tokenizer"):
             raise UsageError(
                 f"{self._spec.text} reads the response's token ids. Add the model option "
                 "tokenizer, with the Hub name or folder of your policy's tokenizer."
@@ -141,14 +138,6 @@ class Arguments:
     def reads(self, name: str) -> bool:
         """Whether the function's code may use a value that is passed under this name."""
         return self._reads_kwargs or (name in self._parameters and name not in self._unread)
-
-    @cached_property
-    def tokenizer(self) -> Any:
-        if self._tokenizer_name is None:
-            return None
-        from rmtests.models.local.chat import load_tokenizer
-
-        return load_tokenizer(self._tokenizer_name, self._spec.folder)
 
     # The columns, which are a part of a question's key.
 

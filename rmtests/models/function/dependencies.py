@@ -122,7 +122,7 @@ class Dependencies:
         return edited or new or values
 
     def note_own_changes(self) -> None:
-        """After a run: a function that has filled its memo or counted its calls is the same one."""
+        """Call after a run, so that a memo or counter that the function updated is no change."""
         before, after = self._fingerprint.digests, self._take_fingerprint().digests
         if before != after:
             _own_changes.append((self._values, before, after))
@@ -155,7 +155,7 @@ class Dependencies:
 
     @cached_property
     def _fingerprint(self) -> "Fingerprint":
-        """As the function was before its first call."""
+        """The fingerprint of the function before its first call."""
         fingerprint = self._take_fingerprint()
         for name in filter(None, fingerprint.modules.values()):
             self._add(absolute(name))

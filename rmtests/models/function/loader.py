@@ -35,7 +35,7 @@ _LIBRARY_FOLDERS = (f"{sysconfig.get_path('stdlib')}{os.sep}", f"{rmtests.__path
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
 
-# By the file and its stamp.
+# Each digest, by its file and that file's size and time.
 _digests: dict[object, str] = {}
 _active: "list[FileReads]" = []
 # For each file that was read during a call, and not by an import: the last reader.
@@ -59,7 +59,7 @@ def file_stamp(file: Path) -> tuple[int, int]:
 
 
 def absolute(path: Path | str) -> Path:
-    """Symbolic links stay, so that one which is pointed at another file counts as a change."""
+    """Keeps symbolic links, so that pointing one at another file counts as a change."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
@@ -140,7 +140,7 @@ class FileReads:
         # Each file's stamp and digest when it was last read.
         self.stamps: dict[Path, object] = {}
         self.digests: dict[Path, str] = {}
-        # Gets an entry with each change of these.
+        # A file is appended whenever its stamp is new.
         self.history: list[Path] = []
         # Logs, the code's own caches and the like, which are no input.
         self.written: set[Path] = set()
@@ -188,7 +188,7 @@ class FileReads:
 
 @cache
 def reads_of(folder: Path, source: str) -> FileReads:
-    """The one record for a file or module, as a spec in this folder names it."""
+    """The process's one record for the file or module that a spec in this folder names."""
     return FileReads(folder)
 
 

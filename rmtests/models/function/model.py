@@ -50,7 +50,7 @@ _Inputs = Sequence[Score | RateSteps]
 class FunctionOptions(Options):
     # For a parameter: a column of another name, or a role such as "response".
     columns: dict[str, str] = Field(default_factory=dict)
-    # Whether a function of TRL or verifiers takes messages or strings. Unset, it is found out.
+    # Whether a function of TRL or verifiers takes messages or strings. None: detect it.
     conversational: bool | None = None
     # A Hub name or folder, for a TRL function that reads `completion_ids`.
     tokenizer: str | None = None
@@ -110,7 +110,7 @@ class Function(Model):
         self._options = options = validated(FunctionOptions, spec.options, spec.text)
         self.dependencies = Dependencies(spec, self.settings())
         self._function = function = self.dependencies.function
-        self._arguments = arguments = Arguments(function, spec, options.columns, options.tokenizer)
+        self._arguments = arguments = Arguments(function, spec, options.columns)
         self.is_async = any(map(inspect.iscoroutinefunction, (function, innermost(function))))
         self._conversational = bool(options.conversational)
         self._takes_one = self._scores_tasks = False
@@ -179,7 +179,10 @@ class Function(Model):
         return advice
 
     def load(self) -> None:
-        _ = self._arguments.tokenizer
+        if name := self._options.tokenizer:
+            from rmtests.models.local.chat import load_tokenizer
+
+            self._arguments.tokenizer = load_tokenizer(name, self.spec.folder)
 
     def read(self, question: Question, raw: Any) -> Answer:
         if raw is None:
