@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.options import json_object
@@ -74,11 +74,14 @@ def parse_spec(
 
 def build_model(spec: ModelSpec) -> Model:
     with shared_imports():
-        if spec.kind == "py" and not (spec.in_memory or spec.parts):
-            spec = _with_listed_functions(spec)
-        if spec.parts:
-            return Combined(spec, list(map(build_model, spec.parts)), spec.options)
-        return cast(Model, MODELS.load(spec.kind)(spec))
+        if not spec.parts:
+            # Before a function's import, after which the user's modules may shadow those of Python.
+            kind: type[Model] = MODELS.load(spec.kind)
+            if spec.kind == "py" and not spec.in_memory:
+                spec = _with_listed_functions(spec)
+            if not spec.parts:
+                return kind(spec)
+        return Combined(spec, list(map(build_model, spec.parts)), spec.options)
 
 
 def _with_listed_functions(spec: ModelSpec) -> ModelSpec:

@@ -184,6 +184,7 @@ def test_a_key_in_a_parts_options_is_stored_nowhere(files):
         ({"model": []}, "is empty"),
         ({"model": PARTS, "weights": [1, 2]}, "2 numbers for 3 parts"),
         ({"model": PARTS, "weights": [0, 0, 0]}, "must not be 0"),
+        ({"model": PARTS, "weights": [1, 1, -1], "combine": "majority"}, "the parts vote, and a"),
         ({"model": PARTS, "combine": "max"}, "'combine' is wrong"),
         ({"model": PARTS, "weight": [1, 1, 1]}, "'weight' is not a known key"),
         ({"model": [PARTS[0], lambda problem, steps: []]}, "only steps"),

@@ -16,6 +16,7 @@ from rmtests.core.text import printable
 from rmtests.models.base import ModelSpec
 from rmtests.models.function.conventions import (
     OPENAI,
+    OPENEVALS,
     OPENRLHF,
     PYDANTIC_EVALS,
     RESPONSE_ROLES,
@@ -85,11 +86,11 @@ class Arguments:
         always = convention.always if self._reads_kwargs or self._takes_all_columns else ()
         names = [*self._parameters, *always, *self._looked_up, *(mapping if kwargs else ())]
         self._assign([name for name in dict.fromkeys(names) if name not in fixed], mapping)
-        # A name such as `texts` says that a mapped function takes lists.
-        self.takes_lists = convention.takes_lists or any(
-            self._roles.get(name) in ("response", "text") and name.endswith("s")
-            for name in mapping.keys() - convention.roles.keys()
-        )
+        # A name such as `texts` means lists, but `outputs` of the libraries of judges is one text.
+        texts = [name for name in mapping if self._roles.get(name) in ("response", "text")]
+        is_plural = any(name.endswith("s") for name in texts)
+        is_judge = convention in (OPENEVALS, PYDANTIC_EVALS)
+        self.takes_lists = convention.takes_lists or (is_plural and not is_judge)
         self.rates_steps = "steps" in self._roles.values()
         self.response_name = next((n for n, r in self._roles.items() if r in RESPONSE_ROLES), "")
         # OpenRLHF's lists have one item, so a function may read only the first.
@@ -171,11 +172,11 @@ class Arguments:
         """The columns that may fill a parameter, in order of preference."""
         yield self._mapping.get(name, name)
         if name not in self._mapping:
-            yield from self.convention.aliases.get(name, ())
-            if self.takes_lists:
+            if self.takes_lists and name not in self.convention.aliases:
                 yield name.removesuffix("s")
             if _is_gold(name):
                 yield GOLD
+            yield from self.convention.aliases.get(name, ())
 
     def _offered(self, context: Context) -> dict[str, Any]:
         """The row's columns, and what the trainer would give where the row has no such column."""
@@ -196,7 +197,7 @@ class Arguments:
         golds = [each for each in columns if each in GOLD_NAMES] if _is_gold(name) else []
         option = json.dumps({"columns": self._mapping | {name: golds[0] if golds else "COLUMN"}})
         message = (
-            f"{self._spec.text} needs the column {column!r}, which is missing from some or all "
+            f"{self._spec.text} needs the column {column!r}, which the data lacks in some or all "
             f"rows (their other columns: {printable(', '.join(columns), 300) or 'none'}). Add it, "
             f"or name another column with the model option {printable(option)}."
         )

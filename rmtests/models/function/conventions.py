@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
-from rmtests.core.questions import GOLD, GOLD_NAMES
+from rmtests.core.questions import GOLD_NAMES
 
 # A role is what a parameter gets in place of a column. These can be named in `columns`.
 ROLES = ("prompt", "response", "messages", "text", "row")
@@ -34,7 +34,7 @@ class Convention:
     takes_lists: bool = False
     # The arguments that the trainer always passes, so that the function finds them in **kwargs.
     always: tuple[str, ...] = ()
-    # The columns that may fill a parameter if the row has none of its name.
+    # The columns that may fill a parameter, after the column of its name and the gold answer.
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # What the trainer passes if the row has no such column, made from the row and its subset.
     defaults: Callable[[dict[str, Any], str], dict[str, Any]] = lambda row, subset: {}
@@ -67,9 +67,12 @@ VERL_BATCH = replace(
     always=("data_sources", "ground_truths", "extra_infos"),
 )
 LISTS = Convention("lists", {"responses": "response", "prompts": "prompt"}, takes_lists=True)
-# Its flag `label_key` may name any column.
+# Its flag `label_key` may name any column, so the gold answer comes before a column `label`.
 OPENRLHF = Convention(
-    "openrlhf", {"queries": "text", "prompts": "prompt"}, True, aliases={"labels": (GOLD,)}
+    "openrlhf",
+    {"queries": "text", "prompts": "prompt"},
+    takes_lists=True,
+    aliases={"labels": ("label",)},
 )
 VERIFIERS = Convention(
     "verifiers",
@@ -83,7 +86,7 @@ OPENAI = Convention("openai", {"sample": "sample"})
 
 # The libraries of judges call the reference answer by these names. Any usual column fills them.
 _EXPECTED = ("expected", "expected_output", "reference_outputs")
-_REFERENCES = dict.fromkeys(_EXPECTED, (GOLD, *_EXPECTED, "reference_output", *GOLD_NAMES))
+_REFERENCES = dict.fromkeys(_EXPECTED, (*_EXPECTED, "reference_output", *GOLD_NAMES))
 AUTOEVALS = Convention(
     "autoevals",
     {"input": "prompt", "output": "response"},

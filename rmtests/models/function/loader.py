@@ -302,7 +302,7 @@ def _import(spec: ModelSpec, source: str) -> ModuleType:
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        remedy = "Install the package" if isinstance(error, ModuleNotFoundError) else "Fix that"
+        remedy = "Install it, or fix the import" if isinstance(error, ImportError) else "Fix it"
         raise UsageError(
             f"{spec.text}: importing {source} raised {describe_exception(error)}. {remedy}."
         ) from None

@@ -158,6 +158,8 @@ def test_every_role_can_be_mapped():
         "columns": {"texts": "response"},
     }
     assert accuracy(plural) == 1
+    after_prompts = lambda prompts, texts: [int(text) % 2 == 0 for text in texts]  # noqa: E731
+    assert accuracy(plural | {"model": after_prompts}) == 1
 
 
 def test_a_column_with_the_name_of_a_role_is_still_a_column():
@@ -182,6 +184,16 @@ def test_the_advice_works_for_a_function_that_expects_the_prompt_before_the_resp
     result = evaluate(reward, VERL_ROWS)
     assert (result.verdict, "raw scores" in result.reason) == ("invalid", False)
     assert accuracy({"model": reward, **suggested_options(result.reason)}, VERL_ROWS) == 1
+
+
+def test_the_advice_names_the_response_template_only_for_tasks():
+    tasks = {
+        "kind": "tasks",
+        "rows": [{"prompt": r["prompt"], "answer": r["answer"]} for r in ROWS],
+    }
+    reasons = [evaluate(lambda response: 0, bench).reason for bench in (ROWS, tasks)]
+    assert all("have the format that the function expects" in reason for reason in reasons)
+    assert ["response_template" in reason for reason in reasons] == [False, True]
 
 
 def test_a_function_that_reads_only_its_first_completion_still_runs_and_is_told():

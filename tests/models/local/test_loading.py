@@ -80,6 +80,12 @@ def test_an_openrlhf_checkpoint_with_no_template_gets_no_bos(tmp_path):
     assert built(f"hf:{tmp_path}").sent(score("one", "Yes.\n")) == "oneYes. </s>"
 
 
+def test_a_head_that_the_config_names_is_not_called_an_option(tmp_path):
+    message = refusal(f"hf:{tiny.decoder(tmp_path, value_head_prefix='value_head')}")
+    assert message.startswith("To use the head 'value_head'")
+    assert "option" not in message.replace(str(tmp_path), "")
+
+
 def test_a_second_head_beside_the_usual_one_is_refused(tmp_path):
     tiny.decoder(tmp_path)
     tiny.edit_weights(tmp_path, lambda w: w | {"v_head.summary.weight": torch.ones(1, 16)})
@@ -228,7 +234,9 @@ def test_the_hubs_refusal_gets_one_message(tmp_path, monkeypatch, status, code, 
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.root)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-        assert words in refusal("hf:owner/model")
+        message = refusal("hf:owner/model")
+    assert words in message
+    assert "the revision" not in message.partition("HF_TOKEN")[0]
 
 
 def test_a_missing_extra_gets_one_message(monkeypatch):
