@@ -174,7 +174,7 @@ def label_index(label: int | str | None, outputs: int, config: Any) -> int:
     problem = f"has {outputs} outputs" if label is None else f"has no output {label!r}"
     choices = ", ".join(f"{index} or {name!r}" for index, name in enumerate(names[:20]))
     raise UsageError(
-        f'The model {problem}. Set the model option "label" to the reward output: {choices}.'
+        f'The model {problem}. Choose the reward with the model option "label": {choices}.'
     )
 
 

@@ -61,7 +61,7 @@ def test_one_tokens_logit_is_read_as_generation_reads_it(tmp_path):
 
     for token in ("one two", 9999, -1):
         assert "not one token" in refusal(f"hf:{tmp_path}", token_logit=token)
-    assert 'Remove "label"' in refusal(f"hf:{tmp_path}", token_logit=0, label=1)
+    assert 'cannot be used with "label"' in refusal(f"hf:{tmp_path}", token_logit=0, label=1)
 
 
 def test_options_that_are_not_set_leave_stored_answers_valid(tmp_path):
@@ -105,6 +105,6 @@ def test_code_that_no_longer_runs_is_refused_before_the_download(tmp_path, downl
 
 def test_a_reward_token_must_close_the_input(tmp_path):
     tiny.decoder(tmp_path, reward_token_id=3)
-    assert "is read at the token 3" in refusal(f"hf:{tmp_path}")
+    assert "gives its reward at the token 3" in refusal(f"hf:{tmp_path}")
     tiny.decoder(tmp_path, reward_token_id=3, template=tiny.TEMPLATE + "<extra_0>")
     assert None not in scores(loaded(f"hf:{tmp_path}"), QUESTIONS)
