@@ -10,8 +10,7 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,6 +55,8 @@ COMMIT;
 """
 _KEYS_PER_QUERY = 500
 _SECONDS_TO_CONNECT = 10
+# By key: a raw answer and its receipt. Fast, free answers and those of older releases have none.
+Entries = dict[str, tuple[Any, Receipt | None]]
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class ReuseRules:
     versioned: bool = False
     fresh: bool = False
     resume: bool = False
-    # A regression check or a snapshot update, which is there to see a hosted model change.
+    # A comparison or a snapshot update, which must notice that a hosted model has changed.
     watching_drift: bool = False
     # Shards that share a cache each have a last run of their own.
     shard: str = ""
@@ -103,8 +104,6 @@ class AnswerCache:
         self.notices: list[str] = []
         # When the oldest answer that `lookup` gave was stored, in seconds since the epoch.
         self.oldest_reused: float | None = None
-        # By key: the receipts of the answers that `lookup` gave. An older answer has none.
-        self.receipts: dict[str, Receipt] = {}
         self._path = folder / "answers.sqlite"
         self._model_key = model_key
         self._model_keys = [model_key, old_key or model_key]
@@ -129,8 +128,8 @@ class AnswerCache:
             self._choose_runs()
         except (OSError, sqlite3.Error) as error:
             raise UsageError(
-                f"Cannot use the answer cache {self._path}: {error}. Free some space, make the "
-                "folder writable, or choose another with --rm-cache."
+                f"Cannot use the answer cache {self._path}: {error}. Give --rm-cache a folder "
+                "that is writable and has free space."
             ) from None
 
     @property
@@ -142,33 +141,24 @@ class AnswerCache:
         """Whether this run has stored answers that only `--rm-resume` can reach."""
         return self._rules.lacks_version and (self.resumed or self._run is not None)
 
-    def lookup(self, keys: Sequence[str]) -> dict[str, Any]:
-        """The newest reusable raw answer to each key that has one."""
+    def lookup(self, keys: Sequence[str]) -> Entries:
+        """The newest reusable answer to each key that has one."""
         if self._closed or not self._reusable:
             return {}
-        found = {}
         try:
-            for key, run, stored, raw, checksum, receipt in self._select(keys):
-                if checksum != _checksum(key, raw):
-                    raise sqlite3.DatabaseError("an answer does not match its checksum")
-                if run in self._reusable:
-                    found[key] = stored, raw, receipt
+            rows = self._select(keys)
         except sqlite3.Error as error:
             self._recover(error)
             return {}
-        for key, (*_, receipt) in found.items():
-            if receipt:
-                with suppress(ValueError, TypeError):  # A damaged receipt must not cost its answer.
-                    self.receipts[key] = Receipt(*json.loads(receipt))
-        times = [stored for stored, *_ in found.values()]
+        times = [stored for stored, _, _ in rows.values()]
         self.oldest_reused = min(filter(None, [self.oldest_reused, *times]), default=None)
-        return {key: json.loads(raw.decode()) for key, (_, raw, _) in found.items()}
+        return {k: (json.loads(raw.decode()), _receipt(r)) for k, (_, raw, r) in rows.items()}
 
-    def store(self, answers: Iterable[tuple[str, Any]], receipts: Mapping[str, Receipt]) -> None:
-        """The answers are safe from a kill once this returns."""
-        texts = [(key, json.dumps(raw)) for key, raw in answers]
-        if not texts or not self._storing:
+    def store(self, entries: Entries) -> None:
+        """The answers survive a kill once this returns."""
+        if not entries or not self._storing:
             return
+        texts = [(key, json.dumps(raw)) for key, (raw, _) in entries.items()]
         now, model = time.time(), self._model_key
         try:
             with self._lock, self._db:
@@ -180,14 +170,17 @@ class AnswerCache:
                 )
                 self._db.executemany(
                     "INSERT OR REPLACE INTO receipts VALUES (?, ?, ?)",
-                    [(run, k, json.dumps(receipts[k])) for k, _ in texts if k in receipts],
+                    [
+                        (run, k, json.dumps(receipt))
+                        for k, (_, receipt) in entries.items()
+                        if receipt
+                    ],
                 )
         except sqlite3.Error as error:
             self._stop_storing(error)
 
     def reuse_own_answers(self) -> None:
-        """For a run that keeps no answers, and no receipts, in memory."""
-        self.receipts = {}
+        """For a run that keeps no answers in memory."""
         if self._run is not None:
             self._reusable = self._reusable | {self._run}
 
@@ -254,7 +247,9 @@ class AnswerCache:
             )
         return same
 
-    def _select(self, keys: Sequence[str]) -> Iterator[tuple[str, int, float, bytes, int, bytes]]:
+    def _select(self, keys: Sequence[str]) -> dict[str, tuple[float, bytes, bytes | None]]:
+        """By key: the time, the answer and the receipt in its newest reusable row."""
+        found = {}
         for start in range(0, len(keys), _KEYS_PER_QUERY):
             some = keys[start : start + _KEYS_PER_QUERY]
             # As bytes, so that damage shows as a wrong checksum and not as a decoding error.
@@ -266,7 +261,12 @@ class AnswerCache:
             )
             with self._lock:
                 rows = self._db.execute(query, [*self._model_keys, self._cutoff, *some]).fetchall()
-            yield from rows
+            for key, run, stored, raw, checksum, receipt in rows:
+                if checksum != _checksum(key, raw):
+                    raise sqlite3.DatabaseError("an answer does not match its checksum")
+                if run in self._reusable:
+                    found[key] = stored, raw, receipt
+        return found
 
     def _begin_run(self, now: float) -> int | None:
         if self._rules.fresh:
@@ -283,7 +283,7 @@ class AnswerCache:
         return self._db.execute(query, [self._model_key, self._rules.purpose, now]).lastrowid
 
     def _store_dependencies(self) -> None:
-        """With each answer, since its call may have read a new file, and the run may be killed."""
+        """Runs with each answer: its call may have read a new file, and a kill may follow."""
         if self._dependencies and (entries := self._dependencies.record(self._dependencies_stored)):
             # As JSON, since a file's name need not be valid UTF-8.
             rows = [(self._run, kind, json.dumps(name), found) for kind, name, found in entries]
@@ -311,8 +311,8 @@ class AnswerCache:
             if (part := Path(f"{self._path}{suffix}")).exists():
                 part.rename(f"{aside}{suffix}")
         self.notices.append(
-            f"The answer cache was damaged ({error}). It is set aside as {aside}, "
-            "and its answers are asked for again."
+            f"The answer cache was damaged ({error}), so its calls are made again. The damaged "
+            f"file is set aside as {aside}."
         )
         return _connect(self._path)
 
@@ -332,8 +332,8 @@ class AnswerCache:
     def _stop_storing(self, error: Exception) -> None:
         if self._storing:
             self.notices.append(
-                f"The answer cache {self._path} failed ({error}). The run went on, but its later "
-                "answers are not stored. Free some space, or choose a folder with --rm-cache."
+                f"The answer cache {self._path} failed ({error}). The run continued, but later "
+                "answers were not stored. Free some disk space, or choose a folder with --rm-cache."
             )
         self._storing = False
 
@@ -360,6 +360,13 @@ def _connect(path: Path) -> sqlite3.Connection:
             if not is_busy or time.monotonic() > deadline:
                 raise
         time.sleep(random.SystemRandom().uniform(0, 0.1))
+
+
+def _receipt(stored: bytes | None) -> Receipt | None:
+    try:
+        return Receipt(*json.loads(stored)) if stored else None
+    except (ValueError, TypeError):
+        return None  # The answer is still good if only its receipt is damaged.
 
 
 def _checksum(key: str, raw: bytes | None) -> int:

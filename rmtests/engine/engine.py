@@ -14,6 +14,7 @@ from rmtests.core.questions import Answer, Question, in_groups
 from rmtests.core.secrets import hide_secrets
 from rmtests.core.text import digest
 from rmtests.engine.cache import AnswerCache
+from rmtests.engine.caller import Caller
 from rmtests.engine.lane import Lane
 from rmtests.engine.limits import Budget, Limits, RateLimiter, Usage
 from rmtests.models.base import Model, Tokens
@@ -37,19 +38,20 @@ class Forecast:
 class Engine:
     """Questions may be submitted before `start`. Every method is safe from any other thread.
 
-    It has one lane, or for several models as one, a lane for each.
+    An engine has one lane for each part of a combined model, and otherwise a single lane.
     """
 
     def __init__(self, model: Model, limits: Limits, main: MainThread) -> None:
-        self.model = model
-        self.main = main
+        self.model, self.limits, self.main = model, limits, main
         self.budget, self.limiter = Budget(model, limits), RateLimiter(limits)
         # Why no more calls are made, and whether the model was the cause.
         self.halt_reason: str | None = None
         self.model_failed = False
         self.lock = threading.RLock()
         self.loop: asyncio.AbstractEventLoop | None = None
-        self.lanes = [Lane(self, leaf, limits) for leaf in leaves(model)]
+        self.lanes = [Lane(self, leaf) for leaf in leaves(model)]
+        # The tasks that wait for a reply which may be paid for.
+        self.in_flight: set[asyncio.Task[object] | None] = set()
 
         self._is_combined = isinstance(model, Combined)
         # For a combined model, by key: the question with its keys in the lanes, and its answer.
@@ -57,8 +59,8 @@ class Engine:
         self._joined: dict[str, Answer] = {}
         self._forgotten = Forecast()
         self._loop_ended: Future[None] | None = None
-        self._closing = asyncio.Event()
-        self._grace = 0.0
+        # Its result is the grace period that `close` was given.
+        self._closing: Future[float] = Future()
 
     def submit(
         self, questions: Iterable[Question], account: str = "", *, urgent: bool = False
@@ -118,7 +120,8 @@ class Engine:
 
     def usage(self, account: str | None = None) -> Usage:
         with self.lock:
-            return self.budget.total() if account is None else self.budget.accounts[account]
+            accounts = self.budget.accounts
+            return sum(list(accounts.values()), Usage()) if account is None else accounts[account]
 
     @property
     def started(self) -> bool:
@@ -156,7 +159,7 @@ class Engine:
         return total
 
     def latency(self) -> float | None:
-        """The median seconds of an answer. Parts work side by side, so the slowest counts."""
+        """The median seconds of an answer. Parts run in parallel, so the slowest counts."""
         seconds = ([receipt.seconds for receipt in lane.receipts.values()] for lane in self.lanes)
         return max(map(median, filter(None, seconds)), default=None)
 
@@ -166,7 +169,7 @@ class Engine:
         for lane in self.lanes:
             model = lane.model
             questions = [q for batch in lane.before_start for q in batch.pending.values()]
-            total.calls += len(questions if lane.caller.sends_chunks else lane.before_start)
+            total.calls += len(questions if lane.sends_chunks else lane.before_start)
             for question in questions:
                 likely, cap = model.likely_tokens(question), model.max_tokens(question)
                 total.likely += likely
@@ -195,7 +198,6 @@ class Engine:
                 return
             self.halt_reason, self.model_failed = hide_secrets(reason), model_failed
             for lane in self.lanes:
-                lane.caller.halted = True
                 for arrived in lane.waiters.values():
                     arrived.set_result(None)
                 lane.waiters.clear()
@@ -203,11 +205,10 @@ class Engine:
     def close(self, grace: float = 0.0) -> None:
         """Halt, and give the replies in flight `grace` seconds to reach the cache."""
         self.halt("The run ended.")
-        loop, ended = self.loop, self._loop_ended
-        if not (loop and ended) or ended.done() or self._closing.is_set():
-            return
-        self._grace = grace
-        loop.call_soon_threadsafe(self._closing.set)
+        with self.lock:
+            if (ended := self._loop_ended) is None or ended.done() or self._closing.done():
+                return
+            self._closing.set_result(grace)
         # An async function of the user's may block the loop for good.
         with suppress(Exception):
             if grace:
@@ -239,16 +240,15 @@ class Engine:
         try:
             loop.run_until_complete(self._run_workers())
         finally:
-            self.halt("The engine stopped unexpectedly.", model_failed=True)
+            self.halt("The thread that calls the model stopped unexpectedly.", model_failed=True)
             loop.close()
 
     async def _run_workers(self) -> None:
-        workers = [
-            asyncio.create_task(lane.work()) for lane in self.lanes for _ in range(lane.concurrency)
-        ]
-        await self._closing.wait()
-        if in_flight := [task for lane in self.lanes for task in lane.caller.in_flight if task]:
-            await asyncio.wait(in_flight, timeout=self._grace)
+        callers = map(Caller, self.lanes)
+        workers = [asyncio.create_task(c.work()) for c in callers for _ in range(c.concurrency)]
+        grace = await asyncio.wrap_future(self._closing)
+        if in_flight := [*filter(None, self.in_flight)]:
+            await asyncio.wait(in_flight, timeout=grace)
         for task in workers:
             task.cancel()
         await asyncio.wait(workers, timeout=1)

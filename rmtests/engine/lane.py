@@ -1,71 +1,107 @@
-"""One model within an engine: its queue of questions, its calls, its answers and its cache."""
+"""One model within an engine: its queue of questions, its answers and its cache."""
 
+import asyncio
+import itertools
 import math
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from rmtests.core.questions import Answer, Question, RateSteps, value_of
 from rmtests.core.secrets import hide_secrets
-from rmtests.core.text import digest, printable
-from rmtests.engine.cache import AnswerCache
-from rmtests.engine.caller import Batch, BatchQueue, Caller, CircuitBreaker
+from rmtests.core.text import digest
+from rmtests.engine.cache import AnswerCache, Entries
 from rmtests.engine.keys import repeat_keys
-from rmtests.engine.limits import LimitReachedError, Limits, Receipt
-from rmtests.models.base import CallError, FatalError, Model, Reply, RetryableError
+from rmtests.engine.limits import LimitReachedError, Receipt
+from rmtests.models.base import CallError, Model, Reply, RetryableError
 
 if TYPE_CHECKING:
     from rmtests.engine.engine import Engine
 
-# If no reply has been readable, this many unreadable trial calls stop the run.
-_MAX_UNREADABLE_TRIALS = 12
+TRANSIENT_ERRORS = (RetryableError, LimitReachedError)
 _QUESTIONS_PER_CHUNK = 512
+_batch_numbers = itertools.count()
+
+
+@dataclass(slots=True)
+class Batch:
+    # What the calls are charged to, such as a benchmark's name.
+    account: str
+    # The questions that have no answer yet, by key.
+    pending: dict[str, Question]
+    urgent: bool = False
+    number: int = field(default_factory=_batch_numbers.__next__)
+
+
+class BatchQueue:
+    """Urgent batches come first, then the oldest. Only for the event loop's thread."""
+
+    def __init__(self) -> None:
+        self._queue: asyncio.PriorityQueue[tuple[bool, int, Batch]] = asyncio.PriorityQueue()
+        self._dequeue_lock = asyncio.Lock()
+        self.empty = self._queue.empty
+
+    def put(self, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            self._queue.put_nowait((not batch.urgent, batch.number, batch))
+
+    async def get(self) -> Batch:
+        # One by one: calls that start together also return together, round after round, and each
+        # then waits until the loop has handled them all.
+        async with self._dequeue_lock:
+            _, _, batch = await self._queue.get()
+            await asyncio.sleep(0)
+        return batch
+
+    def prioritise_sample(self, size: int, seed: int) -> None:
+        """Make a random sample of the waiting batches urgent."""
+        waiting = [self._queue.get_nowait()[2] for _ in range(self._queue.qsize())]
+        for batch in random.Random(seed).sample(waiting, min(len(waiting), size)):
+            batch.urgent, batch.number = True, next(_batch_numbers)
+        self.put(waiting)
 
 
 class Lane:
     """The lanes of an engine share its lock, its event loop, its limits and its budget."""
 
-    def __init__(self, engine: "Engine", model: Model, limits: Limits) -> None:
-        self.model = model
+    def __init__(self, engine: "Engine", model: Model) -> None:
+        self.engine, self.model = engine, model
         # Questions with equal keys share a call.
         self.key_of: Callable[[Question], object] = model.key
         self.cache: AnswerCache | None = None
-        self.concurrency = limits.concurrency_of(model)
+        self.sends_chunks = engine.limits.allow_chunks(model)
         # By key. None until the answer arrives.
         self.answers: dict[str, Answer | None] = {}
         self.receipts: dict[str, Receipt] = {}
-        # Where one reply answers several questions: each one's key, with the key of its call. And
-        # by the call's key, the reply, from which each question reads its own part.
+        self.waiters: dict[str, Future[None]] = {}
+        # If one reply answers several questions, each reads its own part of it. `_sharing` maps
+        # such a question's key to its call's key, and `_replies` maps that key to the reply.
         self._sharing: dict[str, tuple[str, Question]] = {}
         self._replies: dict[str, object] = {}
-        self.waiters: dict[str, Future[None]] = {}
-        self.caller = Caller(model, limits, engine.budget, engine.limiter, self._deliver)
         self.before_start: list[Batch] = []
         self.queue = BatchQueue()
-        self._engine, self._budget = engine, engine.budget
-        self._breaker = CircuitBreaker(self.queue)
-        self._any_readable = self._any_cached = False
+        self.any_readable = self.any_cached = False
 
     def submit(self, questions: Sequence[Question], account: str, urgent: bool) -> list[str]:
         keys = [digest(self.key_of(question)) for question in questions]
-        repeats = self.model.repeats
+        repeats, budget = self.model.repeats, self.engine.budget
         repeated = (question for question in questions for _ in range(repeats))
         by_key = zip(repeat_keys(keys, repeats), repeated, strict=True)
-        with self._engine.lock:
+        with self.engine.lock:
             new = {key: question for key, question in by_key if key not in self.answers}
             if new:
-                self._budget.check_capped(self.model, next(iter(new.values())))
-            self._budget.accounts[account].asked += len(new)
+                budget.check_capped(self.model, next(iter(new.values())))
+            budget.accounts[account].asked += len(new)
             self.answers.update(dict.fromkeys(new))
-            for key, raw in (self.cache.lookup(list(new)) if self.cache else {}).items():
+            for key, (raw, receipt) in (self.cache.lookup(list(new)) if self.cache else {}).items():
                 answer = self._read(key, new[key], hide_secrets(raw))
                 if answer.error is None:
                     del new[key]
-                    self._keep_receipt(key, self.cache.receipts.get(key) if self.cache else None)
-                    self._any_cached = True
-                    self._budget.accounts[account].cached += 1
-                    self._set_answer(account, key, answer)
+                    self.any_cached = True
+                    budget.accounts[account].cached += 1
+                    self._set_answer(account, key, answer, receipt)
             if new:
                 self._enqueue(account, new, urgent)
         for at, question in enumerate(questions):
@@ -73,6 +109,31 @@ class Lane:
                 call, keys[at] = keys[at], digest(keys[at], part)
                 self._sharing[keys[at]] = call, question
         return keys
+
+    def deliver(
+        self, batch: Batch, results: Mapping[str, Reply | CallError], seconds: float = 0.0
+    ) -> None:
+        """Charge for final results, store them, and only then pass them to those who wait."""
+        answers, receipts = {}, {}
+        to_store: Entries = {}
+        for key, result in results.items():
+            question = batch.pending.pop(key)
+            if isinstance(result, CallError):
+                why = hide_secrets(str(result)) or type(result).__name__
+                answers[key] = Answer(error=why, is_transient=isinstance(result, TRANSIENT_ERRORS))
+                continue
+            receipts[key] = self.engine.budget.charge(
+                self.model, batch.account, question, result, seconds
+            )
+            raw = hide_secrets(result.raw)
+            answers[key] = self._read(key, question, raw)
+            if answers[key].error is None:
+                to_store[key] = raw, receipts[key]
+        if self.cache:
+            self.cache.store(to_store)
+        with self.engine.lock:
+            for key, answer in answers.items():
+                self._set_answer(batch.account, key, answer, receipts.get(key))
 
     def calls_for(self, key: str) -> Sequence[str]:
         """The keys of the stored answers that a question needs."""
@@ -101,117 +162,34 @@ class Lane:
             self._replies[key] = raw
         return answer
 
-    def _keep_receipt(self, key: str, receipt: Receipt | None) -> None:
-        if receipt:
-            self.receipts[key] = receipt
-            self._budget.note(receipt)
-
     def _enqueue(self, account: str, questions: dict[str, Question], urgent: bool) -> None:
         items = list(questions.items())
-        if self.caller.sends_chunks:
+        if self.sends_chunks:
             starts = range(0, len(items), _QUESTIONS_PER_CHUNK)
             groups = (dict(items[start : start + _QUESTIONS_PER_CHUNK]) for start in starts)
         else:
             batched = self.model.batches(list(questions.values()))
             groups = (dict(items[index] for index in indices) for indices in batched)
         batches = [Batch(account, group, urgent) for group in groups]
-        if self._engine.loop is None:
+        if self.engine.loop is None:
             self.before_start += batches
-        elif not self._engine.halt_reason:
-            self._engine.loop.call_soon_threadsafe(self.queue.put, batches)
+        elif not self.engine.halt_reason:
+            self.engine.loop.call_soon_threadsafe(self.queue.put, batches)
 
-    def _set_answer(self, account: str, key: str, answer: Answer) -> None:
+    def _set_answer(self, account: str, key: str, answer: Answer, receipt: Receipt | None) -> None:
         self.answers[key] = answer
-        self._any_readable = self._any_readable or _has_value(answer)
-        self._budget.accounts[account].settled += 1
+        if receipt:
+            self.receipts[key] = receipt
+            self.engine.budget.has_reported_cost |= receipt.cost is not None
+        if not self.any_readable:
+            self.any_readable = not answer.applies or any(v is not None for v in value_of(answer))
+        self.engine.budget.accounts[account].settled += 1
         if arrived := self.waiters.pop(key, None):
             arrived.set_result(None)
 
-    # The methods below run in the event loop's thread.
-
-    async def work(self) -> None:
-        try:
-            with self._engine.main.in_use() if self.concurrency == 1 else nullcontext():
-                while not self.caller.halted:
-                    await self._process(await self.queue.get())
-        except BaseException as error:
-            # Whoever waits for this worker's batch would otherwise wait for ever.
-            if not self.caller.halted:
-                self._engine.halt(f"A call ended with {error!r}.", model_failed=True)
-
-    async def _process(self, batch: Batch) -> None:
-        was_trial, successes = self._breaker.in_trial, self.caller.successes
-        first_key = next(iter(batch.pending))
-        try:
-            await self.caller.call(batch)
-        except FatalError as error:
-            self._engine.halt(str(error), model_failed=True)
-        except CallError as error:
-            if len(batch.pending) > 1 and not _is_transient(error):
-                # One bad input must not cost its neighbours their scores.
-                items, middle = list(batch.pending.items()), len(batch.pending) // 2
-                halves = (items[:middle], items[middle:])
-                self.queue.put(Batch(batch.account, dict(half), urgent=True) for half in halves)
-                return
-            if self.model.remote and not isinstance(error, LimitReachedError):
-                self._check_server(error, was_trial and successes == self.caller.successes)
-            self._deliver(batch, dict.fromkeys(batch.pending, error), {})
-        else:
-            if batch.pending:  # The rest of a chunk, which urgent batches may now overtake.
-                self.queue.put([batch])
-            if not self._any_readable and (answer := self.answers[first_key]) and not answer.error:
-                self._check_readable(answer, was_trial)
-
-    def _check_server(self, error: CallError, was_trial: bool) -> None:
-        """After a failed call: halt if the server is unreachable or dead."""
-        if isinstance(error, RetryableError) and error.unreachable and not self.caller.successes:
-            self._engine.halt(str(error), model_failed=True)
-        # From a server that is known to answer, a refusal is about its input.
-        has_answered = self.caller.successes or self._any_cached
-        if has_answered and not isinstance(error, RetryableError):
-            return
-        if self._breaker.record_failure(was_trial=was_trial):
-            self._engine.halt(f"Every call fails, so the run stopped. {error}", model_failed=True)
-
-    def _check_readable(self, answer: Answer, was_trial: bool) -> None:
-        """After an unreadable reply: halt if no other is likely to be readable."""
-        hopeless = self._breaker.record_failure(
-            was_trial=was_trial, max_failed_trials=_MAX_UNREADABLE_TRIALS
-        )
-        if hopeless and not self.queue.empty():
-            self._engine.halt(
-                f"No reply could be read, so the run stopped. {answer.advice or ''} "
-                f'One reply was: "{printable(answer.reply or "", 300)}"',
-                model_failed=True,
-            )
-
-    def _deliver(
-        self, batch: Batch, results: dict[str, Reply | CallError], receipts: dict[str, Receipt]
-    ) -> None:
-        """Read the results, store them, and only then pass them to those who wait."""
-        answers, to_store = {}, []
-        for key, result in results.items():
-            question = batch.pending.pop(key)
-            if isinstance(result, CallError):
-                why = hide_secrets(str(result)) or type(result).__name__
-                answers[key] = Answer(error=why, is_transient=_is_transient(result))
-                continue
-            raw = hide_secrets(result.raw)
-            answers[key] = answer = self._read(key, question, raw)
-            if self._any_readable or answer.error or _has_value(answer):
-                self._breaker.record_success()
-            if answer.error is None:
-                to_store.append((key, raw))
-        if self.cache:
-            self.cache.store(to_store, receipts)
-        with self._engine.lock:
-            for key, answer in answers.items():
-                self._keep_receipt(key, receipts.get(key))
-                self._set_answer(batch.account, key, answer)
-
 
 def _read_answer(model: Model, question: Question, raw: object) -> Answer:
-    """The answer in a reply. A number that cannot be compared is no answer."""
+    """The answer in a reply. NaN and infinity cannot be compared, so they are errors."""
     try:
         answer = model.read(question, raw)
         for number in answer.step_scores or (() if answer.score is None else (answer.score,)):
@@ -223,11 +201,3 @@ def _read_answer(model: Model, question: Question, raw: object) -> Answer:
     if steps is not None and isinstance(question, RateSteps) and len(steps) != len(question.steps):
         return Answer(error="The model did not give exactly one score for each step.")
     return answer
-
-
-def _is_transient(error: CallError) -> bool:
-    return isinstance(error, RetryableError | LimitReachedError)
-
-
-def _has_value(answer: Answer) -> bool:
-    return not answer.applies or any(value is not None for value in value_of(answer))

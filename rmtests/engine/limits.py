@@ -1,7 +1,7 @@
 """How fast a run may call, and how much it may spend."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, fields
@@ -13,8 +13,11 @@ from rmtests.models.base import CallError, FatalError, Model, Reply, Tokens
 from rmtests.models.combined import leaves
 
 DEFAULT_CONCURRENCY = 32
-# A 429 takes a slot away and ten answers win it back, which settles at under one 429 in ten.
+# A 429 removes a slot and ten answers add one, so the rate settles at under one 429 in ten calls.
 _SLOTS_PER_ANSWER = 0.1
+# A faster answer that costs nothing gets no receipt, which would take longer to store.
+_MIN_SECONDS_FOR_RECEIPT = 0.001
+_SET_PRICE = "Set the model option price = {input = USD, output = USD}, per million tokens."
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class Limits:
     def concurrency_of(self, model: Model) -> int:
         default = None if self.concurrency_is_set else model.default_concurrency
         return min(filter(None, (self.concurrency, default, model.max_concurrency)))
+
+    def allow_chunks(self, model: Model) -> bool:
+        """Each answer in a chunk counts as a call, so a limit on calls or cost rules chunks out."""
+        has_limit = any(limit is not None for limit in (self.rpm, self.max_calls, self.budget))
+        return model.takes_chunks and self.concurrency_of(model) == 1 and not has_limit
 
 
 @dataclass
@@ -64,7 +72,7 @@ class Receipt(NamedTuple):
 
 
 class LimitReachedError(CallError):
-    pass
+    """--rm-max-calls or --rm-budget allows no further call."""
 
 
 def can_know_cost(model: Model) -> bool:
@@ -121,40 +129,39 @@ class Budget:
         self.accounts: defaultdict[str, Usage] = defaultdict(Usage)
         self._limits = limits
         self._calls_granted = 0
-        # In dollars: the amount for each call in flight.
-        self._reserved: list[float] = []
-        self._in_flight = Counter[Model]()
+        # The model and the reserved dollars of each call in flight.
+        self._reserved: list[tuple[Model, float]] = []
         # The most that the calls so far can have cost.
         self.spent = 0.0
-        self._has_reported_cost = False
+        self.has_reported_cost = False
         self._max_call_cost: dict[Model, float] = {}
         self._released = asyncio.Condition()
         self._prices = {leaf: leaf.price() for leaf in leaves(model)}
         self._can_know_cost = can_know_cost(model)
         if limits.budget is not None and not self._can_know_cost:
+            unpriced = (leaf for leaf, price in self._prices.items() if leaf.remote and not price)
+            named = next(unpriced, model)
+            remedy = _SET_PRICE if named.remote else "Limit the run with --rm-max-calls instead."
             raise UsageError(
-                f"--rm-budget needs a price, and none is known for {model.spec.text}. For a judge, "
-                'add "price": {"input": USD, "output": USD} a million tokens to its options. '
-                "Or limit the run with --rm-max-calls."
+                f"--rm-budget needs a price, and none is known for {named.spec.text}. {remedy}"
             )
 
     @property
     def knows_cost(self) -> bool:
-        has_cost = self._has_reported_cost or any(self._prices.values())
-        return has_cost and self._can_know_cost
-
-    def total(self) -> Usage:
-        return sum(list(self.accounts.values()), Usage())
+        return self._can_know_cost and (self.has_reported_cost or any(self._prices.values()))
 
     def check_capped(self, model: Model, question: Question) -> None:
         if self._limits.budget is not None and model.max_tokens(question) is None:
-            raise UsageError("--rm-budget needs a cap on each reply. Set the model's max_tokens.")
+            raise UsageError(
+                "--rm-budget needs a limit on the length of a reply, but the model option "
+                "max_tokens is null. Set it to a number."
+            )
 
     @asynccontextmanager
     async def reserve(
         self, model: Model, questions: Sequence[Question], calls: int
     ) -> AsyncIterator[None]:
-        """Room for one attempt, or `LimitReachedError`. Charge for it before leaving the block."""
+        """Reserve one attempt, or raise `LimitReachedError`. Call `charge` inside the block."""
         async with self._released:
             amount = await self._wait_for_room(model, questions)
             max_calls = self._limits.max_calls
@@ -163,17 +170,17 @@ class Budget:
                     f"--rm-max-calls {max_calls} was reached. Raise it, and rerun with --rm-resume."
                 )
             self._calls_granted += calls
-            self._reserved.append(amount)
-            self._in_flight[model] += 1
+            self._reserved.append((model, amount))
         try:
             yield
         finally:
             async with self._released:
-                self._reserved.remove(amount)
-                self._in_flight[model] -= 1
+                self._reserved.remove((model, amount))
                 self._released.notify_all()
 
-    def charge(self, model: Model, account: str, question: Question, reply: Reply) -> Tokens:
+    def charge(
+        self, model: Model, account: str, question: Question, reply: Reply, seconds: float = 0.0
+    ) -> Receipt | None:
         """Without a count of tokens, the budget assumes the maximum and the usage an estimate."""
         tokens, reported = reply.tokens, reply.cost or 0.0
         used = tokens or model.likely_tokens(question)
@@ -187,10 +194,9 @@ class Budget:
             worst_case = reported + self.cost(model, tokens or model.max_tokens(question))
             self.spent += worst_case
             self._max_call_cost[model] = max(self._max_call_cost.get(model, 0.0), worst_case)
-        return used
-
-    def note(self, receipt: Receipt) -> None:
-        self._has_reported_cost |= receipt.cost is not None
+        if used.input or reply.cost is not None or seconds >= _MIN_SECONDS_FOR_RECEIPT:
+            return Receipt(round(seconds, 4), used.input, used.output, reply.cost, *reply.served_by)
+        return None
 
     def check_cost_is_known(self) -> None:
         """A budget cannot be kept if the first answer of each function came without a cost."""
@@ -207,18 +213,17 @@ class Budget:
         budget = self._limits.budget
         if budget is None:
             return 0.0
-        foreseen = sum(self.cost(model, model.max_tokens(question)) for question in questions)
+        estimate = sum(self.cost(model, model.max_tokens(question)) for question in questions)
         while True:
-            # A server may bill more than we can foresee, so a model's first call goes alone.
-            amount = max(foreseen, len(questions) * self._max_call_cost.get(model, 0.0))
-            may_go = model in self._max_call_cost or not self._in_flight[model]
-            if may_go and self.spent + sum(self._reserved) + amount <= budget:
+            # A server may bill more than the estimate, so a model's first call runs alone.
+            amount = max(estimate, len(questions) * self._max_call_cost.get(model, 0.0))
+            may_go = model in self._max_call_cost or model not in dict(self._reserved)
+            if may_go and self.spent + sum(held for _, held in self._reserved) + amount <= budget:
                 return amount
             if not self._reserved:
                 raise LimitReachedError(
-                    f"The budget of ${budget:g} has no room for another call. "
-                    "Raise --rm-budget, or lower the model's max_tokens, and rerun with "
-                    "--rm-resume."
+                    f"The budget of ${budget:g} has no room for another call. Raise --rm-budget, "
+                    "and rerun with --rm-resume."
                 )
             await self._released.wait()
 

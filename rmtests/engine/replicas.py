@@ -68,7 +68,7 @@ class Replica:
             raise FatalError(
                 f"Worker {self._worker} has another version of {self._model.spec.text} than the "
                 "controller. Copy the same files to every machine. If only the workers have a GPU, "
-                'set the model option "device" to "cuda".'
+                'set the model option device = "cuda".'
             )
 
 
@@ -87,9 +87,8 @@ class ModelCopy:
             self._main.run(self._model.load)
             return pickle.dumps((digest(self._model.identity()), ""))
         except Exception as error:
-            return pickle.dumps(
-                (None, str(error) if isinstance(error, UsageError) else repr(error))
-            )
+            why = str(error) if isinstance(error, UsageError) else repr(error)
+            return pickle.dumps((None, why))
 
     def answer(self, request: bytes) -> Iterator[bytes]:
         questions = pickle.loads(request)
@@ -158,7 +157,7 @@ class Replicated(Wrapper):
             if not self._idle:
                 return None
             replica = self._idle.pop(0)
-        lost = RetryableError("The worker that was scoring it died.", retry_after=0)
+        lost = RetryableError("The xdist worker that was scoring this input died.", retry_after=0)
         results: list[Reply | CallError] = [lost] * len(questions)
         survived = False
         try:

@@ -110,8 +110,8 @@ def test_an_edited_function_is_asked_again(rm, bench, perfect, function_calls):
 
 def found(folder, rules, store=None, finished=True):
     cache = AnswerCache(folder, "model", rules)
-    answers = cache.lookup(["a", "b"])
-    cache.store((store or {}).items(), {})
+    answers = {key: raw for key, (raw, _) in cache.lookup(["a", "b"]).items()}
+    cache.store({key: (raw, None) for key, raw in (store or {}).items()})
     cache.close(finished=finished)
     return answers
 
@@ -146,7 +146,7 @@ def test_only_answers_that_no_run_can_reuse_are_deleted(
     tmp_path, monkeypatch, rules, finished, days, kept
 ):
     other_model = AnswerCache(tmp_path, "other", ReuseRules(Reuse.BY_DIGEST))
-    other_model.store([("c", 3)], {})
+    other_model.store({"c": (3, None)})
     other_model.close(finished=True)
     found(tmp_path, rules, {"a": 1}, finished=finished)
     later = time.time() + days * 86400

@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from rmtests import UsageError
 from tests.support.fixtures import knows_best, sample_of
 from tests.support.judge_server import Drop, Hang, Raw, Status
 from tests.support.runs import wait_until
@@ -121,6 +122,13 @@ def test_the_budget_is_a_ceiling(rm, bench, server, judge):
     assert (run.ret, run.verdict) == (1, "invalid")
     assert 3.5 < billed <= 5
     assert run.json("gates")["cost"] == pytest.approx(billed)
+
+
+def test_a_budget_without_a_price_names_the_part_that_lacks_one(project, server):
+    project.pairs(range(2))
+    priced, unpriced = ({"model": name, "base_url": server.url} for name in ("one", "two"))
+    with pytest.raises(UsageError, match=r"known for two\. Set the model option price ="):
+        project.run([priced | {"price": PRICE}, unpriced], budget=1)
 
 
 def test_an_estimated_cost_is_called_so(rm, bench, server, judge, no_waiting):
