@@ -72,10 +72,9 @@ class ServedModel(RemoteModel):
             self._template = template.JinjaTemplate(source, str(path), _TEMPLATE_VARIABLES)
             self._template_digest = digest(source)
             if self._template.variables.isdisjoint(("response", "conversation")):
-                raise template.template_error(
-                    str(path), "the template does not show response. Add {{ response }}."
-                )
-        # Whether the input's text is written here, and whether a tokenizer's chat template does it.
+                message = "the template does not show the response. Add {{ response }}."
+                raise template.template_error(path, message)
+        # Whether rmtests formats the input, and whether it uses a tokenizer's chat template for it.
         self.renders = bool(self.needs_text or self.options.tokenizer or self._template)
         self.tokenizes = self.renders and self._template is None
         self.batch_size = self.options.batch_size
@@ -132,9 +131,9 @@ class ServedModel(RemoteModel):
             return
         if self.format.layout == "pair" and any(self.tokenizer("a", "a").get("token_type_ids", ())):
             raise UsageError(
-                f"{self.spec.text} tells a prompt from its response by segment ids, which this "
-                "server's route does not take, so its scores would not be the trained ones. Use "
-                "tei: or hf:. If it was trained on one text, write that with the option 'template'."
+                f"{self.spec.text} needs segment ids (token_type_ids), which this server does not "
+                "accept, so its scores would be wrong. Use tei: or hf: instead. If the model was "
+                "trained on a single text, write that text with the model option 'template'."
             )
 
     @cached_property
@@ -152,9 +151,9 @@ class ServedModel(RemoteModel):
             if self.options.tokenizer:
                 raise
             raise UsageError(
-                f"A {self.spec.kind}: server applies no chat template, so rmtests must. Set the "
-                "model option 'tokenizer' to the checkpoint's Hub name or folder, or 'template' "
-                f"to a Jinja file that writes the text. {error}"
+                f"A {self.spec.kind}: server applies no chat template, so rmtests needs the "
+                "tokenizer. Set the model option 'tokenizer' to the checkpoint's Hub name or "
+                f"folder, or set 'template' to a Jinja file. {error}"
             ) from error
 
     @cached_property
@@ -215,7 +214,7 @@ class ServedModel(RemoteModel):
         # `type`, since True is an int too.
         numeric = all(value is None or type(value) in (int, float) for value in values)
         if not (rows and all(rows) and numeric):
-            raise self.client().malformed(f"is not the scores of a {self.spec.kind}: server")
+            raise self.client().malformed(f"is not in the format of a {self.spec.kind}: server")
         if len(rows) != count:
             raise self.client().malformed("does not have one score for each input")
         return [self._select_output(row) for row in rows]
@@ -231,7 +230,9 @@ class ServedModel(RemoteModel):
                 + suggestion("", sorted(names))
             )
         if outputs[label] is None:
-            return CallError("The server gave null, which stands for a score that is not finite.")
+            return CallError(
+                "The server returned null, which means that the score is NaN or infinite."
+            )
         return Reply(outputs[label])
 
 
@@ -246,8 +247,8 @@ def _render(text: template.JinjaTemplate, question: Score) -> str:
         raise template.template_error(
             text.place,
             "the data has tools, tool calls, reasoning or responses of several turns, but the "
-            f"template does not read {missing[0]}. Write that out in it, or use the model option "
-            "'tokenizer'.",
+            f"template does not read {missing[0]}, so the model would not see them. Use that "
+            "variable in the template.",
         )
     variables = template.common_variables(question) | {
         "response": question.response,
@@ -291,7 +292,7 @@ class VLLM(ServedModel):
         if dropped := sorted({name for turn in turns for name in turn.details} - _VLLM_FIELDS):
             raise UsageError(
                 f"The data's messages have {dropped[0]!r}, which vLLM does not pass to its chat "
-                "template. Set the model option 'tokenizer', so that the text is written here."
+                "template. Set the model option 'tokenizer', so that rmtests applies the template."
             )
         return super().key(question)
 
@@ -327,7 +328,7 @@ class VLLM(ServedModel):
         if "messages" in body and error.mentions("provide a chat template"):
             return FatalError(
                 "The served model has no chat template. Set the model option 'tokenizer' or "
-                "'template', so that the text is written here."
+                "'template', so that rmtests formats the input."
             )
         # The route exists only for a model that gives one score for a whole text.
         no_route = error.status == 404 and error.message == "Not Found"
@@ -339,8 +340,8 @@ class VLLM(ServedModel):
             )
         if self._per_token and "task" in error.codes.split():
             return FatalError(
-                f"The server gives no score for each token: {error.message}. Start it for that, "
-                "or remove the model option 'task'."
+                f"The server does not return token-level scores: {error.message}. Remove the "
+                "model option 'task'."
             )
         return super().classify_error(error, body)
 
@@ -391,11 +392,9 @@ class TEI(ServedModel):
     def classify_error(self, error: ServerError, body: dict[str, Any]) -> CallError:
         # Both come with the status of a transient error.
         if error.status == 424 and "not a classifier" in error.message:
-            return FatalError(
-                "The server's model gives embeddings, not scores. Serve a classifier."
-            )
+            return FatalError("The server returns embeddings, not scores. Serve a classifier.")
         if error.status == 424 and "score is NaN" in error.message:
-            return CallError("The server's score is not a number. Try its --dtype float32.")
+            return CallError("The server's score is NaN. Start the server with --dtype float32.")
         return super().classify_error(error, body)
 
 
@@ -420,7 +419,7 @@ class OpenRLHF(ServedModel):
         return super().format.as_in_openrlhf() if self.options.add_eos else super().format
 
     def key(self, question: Question) -> Any:
-        # With no chat template, the identity tells nothing of how the text is written.
+        # With no chat template, the identity does not cover the format of the text.
         if self.tokenizes and self.format.openrlhf and self.format.layout == "plain":
             return self.text(_as_score(question))
         return super().key(question)
@@ -435,8 +434,8 @@ class OpenRLHF(ServedModel):
             has = "has" if self.tokenizes else "probably has"
             raise CallError(
                 f"The input {has} over {self.options.max_length:,} tokens, so the server would cut "
-                "off the response's end. Raise the server's max_len, and the model option "
-                "max_length with it."
+                "off the end of the response. Raise both the server's max_len and the model option "
+                "max_length."
             )
         return text
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import string
 import traceback
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -25,8 +24,12 @@ JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined)
 # Digits, which filters such as `upper` and `tojson` leave alone.
 _MARKER = "80417365"
 _NAME = r"(?:columns\.)?[^\W\d]\w*"
-# Not LaTeX's \boxed{x}, nor {{x}}.
-_FIELD = re.compile(rf"\\[a-zA-Z]{{2,20}}\{{\w*\}}|\{{\{{{_NAME}\}}\}}|\{{({_NAME})\}}")
+# In both syntaxes of placeholders, `name` is a field, and `literal` is sent in place of its match.
+# In that of `str.format`, every other brace is doubled.
+_FORMAT_SYNTAX = re.compile(rf"(?P<literal>[{{}}])(?P=literal)|\{{(?P<name>{_NAME}):?\}}")
+# In plain text, other braces stay, also those of LaTeX's \boxed{x}. Only {{x}} becomes {x}.
+_LATEX = r"\\[a-zA-Z]{2,20}\{\w*\}"
+_TEXT_SYNTAX = re.compile(rf"{_LATEX}|\{{(?P<literal>\{{{_NAME}\}})\}}|\{{(?P<name>{_NAME})\}}")
 
 
 def common_variables(question: Question) -> dict[str, Any]:
@@ -46,25 +49,25 @@ def common_variables(question: Question) -> dict[str, Any]:
 COMMON_NAMES = tuple(common_variables(Score((), "")))
 
 
-def template_error(place: str, message: str, line: int | None = None) -> UsageError:
-    return UsageError(f"{printable(place, 300)}{f', line {line}' if line else ''}: {message}")
+def template_error(place: str | Path, message: str, line: int | None = None) -> UsageError:
+    return UsageError(f"{printable(str(place), 300)}{f', line {line}' if line else ''}: {message}")
 
 
 def read_template(path: Path) -> str:
-    place = str(path)
     try:
         if path.stat().st_size > _MAX_BYTES:
-            message = f"a template may have {_MAX_BYTES // 1024} KiB. Shorten it."
-            raise template_error(place, message)
+            raise template_error(
+                path, f"the template is over {_MAX_BYTES // 1024} KiB. Shorten it."
+            )
         source = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise template_error(place, "the template is not UTF-8. Save it as UTF-8.") from None
+        raise template_error(path, "the template is not UTF-8. Save it as UTF-8.") from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
-        message = f"the template cannot be read ({reason}). Give the path of a Jinja file."
-        raise template_error(place, message) from None
+        message = f"the template cannot be read ({reason}). Give the path of a text file."
+        raise template_error(path, message) from None
     if not source.strip():
-        raise template_error(place, "the template is empty. Write the prompt in it.")
+        raise template_error(path, "the template is empty. Write the prompt in it.")
     # One closing line break is dropped, so its presence must not change the digest.
     return source if source.endswith("\n") else source + "\n"
 
@@ -80,7 +83,7 @@ class JinjaTemplate:
             self._check_names(tree, known)
             self._compiled = JINJA.from_string(source)
         except jinja2.TemplateSyntaxError as error:
-            message = f"{error.message} Fix the Jinja there."
+            message = f"{error.message} Fix the Jinja syntax there."
             raise template_error(place, message, error.lineno) from None
         except (RecursionError, SyntaxError):
             raise template_error(place, "the template is nested too deeply. Flatten it.") from None
@@ -109,11 +112,11 @@ class JinjaTemplate:
                 raise template_error(
                     self.place,
                     f"there is no variable {node.name!r}. {suggestion(node.name, known)} "
-                    f"A column of the data is columns.{node.name}.",
+                    f"For a column of the data, write columns.{node.name}.",
                     node.lineno,
                 )
         if other := next(tree.find_all((nodes.Include, nodes.Extends, nodes.Import)), None):
-            message = "a template cannot load another. Paste it in."
+            message = "a template cannot load another template. Paste that one in."
             raise template_error(self.place, message, other.lineno)
 
 
@@ -128,8 +131,11 @@ class PlaceholderTemplate:
         self._renamed = renamed
         self._strict = strict
         self._source = source.removesuffix("\n")
-        self._parts = _as_format_string(self._source) or _as_literal_text(self._source)
-        self.variables = {renamed.get(name, name) for _, name in self._parts if name}
+        is_text = re.search(_LATEX, source) or re.search("[{}]", _FORMAT_SYNTAX.sub("", source))
+        self._syntax = _TEXT_SYNTAX if is_text else _FORMAT_SYNTAX
+        self.variables = {
+            renamed.get(name, name) for _, name in self._syntax.findall(source) if name
+        }
 
     def reads(self, column: str) -> bool:
         return not self.variables.isdisjoint((column, f"columns.{column}", "columns"))
@@ -142,26 +148,23 @@ class PlaceholderTemplate:
                 values[name] = value
         if not self._strict and self.variables.isdisjoint(values):
             return self._source
-        return "".join(text + self._value_of(name, values) for text, name in self._parts)
+        return self._syntax.sub(lambda found: self._fill(found, values), self._source)
 
-    def _value_of(self, name: str | None, values: Mapping[str, Any]) -> str:
-        if name is None:
-            return ""
+    def _fill(self, found: re.Match[str], values: Mapping[str, Any]) -> str:
+        name = found["name"]
         if (variable := self._renamed.get(name, name)) in values:
-            value = "" if values[variable] is None else values[variable]
-            return (
-                value
-                if isinstance(value, str)
-                else json.dumps(value, ensure_ascii=False, default=str)
-            )
-        if not self._strict:
-            return f"{{{name}}}"
+            value = values[variable]
+            if value is None or isinstance(value, str):
+                return value or ""
+            return json.dumps(value, ensure_ascii=False, default=str)
+        if name is None or not self._strict:
+            return found["literal"] or found[0]
         known = [printable(each, 60) for each in values if not each.startswith("columns")]
         raise template_error(
             self.place,
-            f"{{{name}}} is no variable, and a row has no such column. "
-            f"{suggestion(variable, known)} To rename it, set the model option "
-            f'placeholders = {{{name} = "NAME"}}. To send it as it is, write {{{{{name}}}}}.',
+            f"{{{name}}} is neither a variable nor a column of this row. "
+            f"{suggestion(variable, known)} To fill it from one of them, set the model option "
+            f'placeholders = {{{name} = "NAME"}}. To send it as text, write {{{{{name}}}}}.',
         )
 
 
@@ -205,44 +208,15 @@ def require_shown(
     marked = {name: _prefixed(variables[name], marker) for name, marker in markers.items()}
     trial = "".join(template.render({**variables, **marked}) for template in templates)
     if hidden := [name for name, marker in markers.items() if marker not in trial]:
-        raise not_shown_error(place, hidden[0], f" for the domain {variables['domain']!r}")
-
-
-def not_shown_error(place: str, name: str, when: str = "") -> UsageError:
-    return template_error(
-        place,
-        f"the template does not show {name}{when}, so the model would not see it. Add "
-        f"{{{{ {name} }}}} in Jinja, or {{{name}}}. For a field of another name, set the model "
-        f'option placeholders = {{NAME = "{name}"}}.',
-    )
+        raise template_error(
+            place,
+            f"the template does not show {hidden[0]} for the domain {variables['domain']!r}, so "
+            f"the model would not see it. Put {{{{ {hidden[0]} }}}} in every branch.",
+        )
 
 
 def _prefixed(value: str | list[str], marker: str) -> str | list[str]:
     return f"{marker} {value}" if isinstance(value, str) else [f"{marker} {v}" for v in value]
-
-
-def _as_format_string(source: str) -> list[tuple[str, str | None]] | None:
-    """Each text and the field after it, if `str.format` takes the source, with {{ for a brace."""
-    try:
-        parsed = list(string.Formatter().parse(source))
-    except ValueError:
-        return None
-    plain = all(
-        name is None or (re.fullmatch(_NAME, name) and not (spec or conversion))
-        for _, name, spec, conversion in parsed
-    )
-    latex = any(found[0][0] == "\\" for found in _FIELD.finditer(source))
-    return [(text, name) for text, name, _, _ in parsed] if plain and not latex else None
-
-
-def _as_literal_text(source: str) -> list[tuple[str, str | None]]:
-    pieces: list[tuple[str, str | None]] = []
-    done = 0
-    for found in _FIELD.finditer(source):
-        literal = "" if found[1] else found[0][1:-1] if found[0][0] == "{" else found[0]
-        pieces.append((source[done : found.start()] + literal, found[1]))
-        done = found.end()
-    return [*pieces, (source[done:], None)]
 
 
 def _named_columns(tree: nodes.Template) -> set[Any] | None:

@@ -55,6 +55,7 @@ _SHOWN_IF_SET = {
 }
 # The name may have a gateway's prefix, as in "google/gemini-3-pro-preview".
 _GEMINI = re.compile(r"(?:^|/)gemini-(?:(\d+(?:\.\d+)?)(-flash-lite)?|[a-z-]+-latest)")
+_WITHOUT_LOGPROBS = 'Remove verdict = "logprobs", or serve the model with vLLM or llama.cpp.'
 _WRONG_SHAPE = (TypeError, ValueError, LookupError, AttributeError, OverflowError)
 Messages = Sequence[dict[str, str]]
 
@@ -63,8 +64,8 @@ class Judge(RemoteModel):
     schema = JudgeOptions
     options: JudgeOptions
     no_server_hint = (
-        " Ollama's is http://localhost:11434. For a checkpoint or a function, start the spec with "
-        "hf: or py:."
+        " For Ollama, that is http://localhost:11434. If the model is a checkpoint or a function, "
+        "put hf: or py: before its name."
     )
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -96,10 +97,11 @@ class Judge(RemoteModel):
         )
         if not self.abilities.compares and options.order != "seeded":
             raise UsageError(
-                "'order' is for pairs, but this judge rates one response at a time. Remove it."
+                'order = "both" is for pairs, but this judge rates one response at a time. '
+                "Remove the model option order."
             )
         if options.verdict == "logprobs" and self._provider is ANTHROPIC:
-            raise UsageError('Anthropic gives no logprobs. Remove verdict = "logprobs".')
+            raise UsageError('Anthropic returns no logprobs. Remove verdict = "logprobs".')
 
     def path(self, endpoint: Endpoint) -> str:
         base = endpoint.url.path
@@ -130,10 +132,12 @@ class Judge(RemoteModel):
     def notices(self) -> list[str]:
         if not self._temperature_ignored or self.options.temperature is None:
             return []
+        remedy = "Remove the option."
+        if self._provider is DEEPSEEK:
+            remedy = 'To use it, turn thinking off: extra_body = {thinking = {type = "disabled"}}.'
         return [
             f"{printable(self.spec.target)} ignores the option temperature, so its answers may "
-            "vary from run to run. Remove the option. DeepSeek follows it only with thinking off: "
-            'extra_body = {thinking = {type = "disabled"}}.'
+            f"vary from run to run. {remedy}"
         ]
 
     def identity(self) -> Any:
@@ -159,9 +163,9 @@ class Judge(RemoteModel):
         reply = await self.post(body)
         raw = _read_choice(reply, with_logprobs=self._reads_logprobs(self._prompts.task(question)))
         if raw is None:
-            raise self.client().malformed("is not a whole chat completion")
+            raise self.client().malformed("is not a complete chat completion")
         if raw["logprobs"] == [] and raw["content"]:
-            raise _no_logprobs("The server ignores the request for logprobs.")
+            raise FatalError(f"The server returned no logprobs. {_WITHOUT_LOGPROBS}")
         # The engine would not find a secret that is spelled out in tokens.
         token_text = "".join(token for token, _ in raw["logprobs"] or ())
         if token_text and hide_secrets(token_text) != token_text:
@@ -174,14 +178,12 @@ class Judge(RemoteModel):
         return self._reader.read(question, raw)
 
     def combined(self, answers: Sequence[Answer]) -> Answer:
-        return self._reader.combined(answers) if len(answers) > 1 else answers[0]
+        return self._reader.combined(answers)
 
     def classify_error(self, error: ServerError, body: dict[str, Any]) -> CallError:
         if "temperature" in body and error.rejects("temperature"):
             if self._user_set_temperature:
-                return FatalError(
-                    f"The server rejects this temperature: {error.message}. Remove the option."
-                )
+                return _rejected("temperature", error, "Remove that model option.")
             self._omits_temperature = True
             return RequestAdaptedError("The server takes no temperature.")
         renamed = error.rejects("max_completion_tokens") and error.mentions("instead")
@@ -194,12 +196,10 @@ class Judge(RemoteModel):
         if "response_format" in body and (
             error.mentions("response_format") or error.mentions("schema")
         ):
-            return FatalError(
-                f"The server rejects this response_format: {error.message}. Fix or remove it."
-            )
+            return _rejected("response_format", error, "Fix or remove it.")
         forbidden = error.status == 403 and "logprobs" in error.message
         if self.options.verdict == "logprobs" and (forbidden or error.mentions("logprobs")):
-            return _no_logprobs(f"The server rejects logprobs: {error.message}.")
+            return _rejected("logprobs", error, _WITHOUT_LOGPROBS)
         return super().classify_error(error, body)
 
     def price(self) -> Price | None:
@@ -295,11 +295,8 @@ def _without_compression(body: Mapping[str, Any]) -> dict[str, Any]:
     return {"plugins": [*plugins, {"id": _COMPRESSION, "enabled": False}]}
 
 
-def _no_logprobs(cause: str) -> FatalError:
-    return FatalError(
-        f'{cause} Remove verdict = "logprobs", or use a server that gives them, such as '
-        "llama.cpp or vLLM."
-    )
+def _rejected(parameter: str, error: ServerError, remedy: str) -> FatalError:
+    return FatalError(f"The server rejects {parameter}: {error.message}. {remedy}")
 
 
 def _advises_default_temperature(name: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import jinja2
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from rmtests.core.questions import Compare, Context, FindError, Question, Score, Verdict
+from rmtests.core.questions import Compare, Context, Question, Score, Verdict
 from rmtests.core.text import digest
 from rmtests.models.remote.model import RemoteOptions
 from rmtests.models.template import (
@@ -19,7 +19,6 @@ from rmtests.models.template import (
     PlaceholderTemplate,
     columns_read,
     common_variables,
-    not_shown_error,
     parse_template,
     read_template,
     require_shown,
@@ -29,13 +28,13 @@ from rmtests.models.template import (
 Task = Literal["pair", "stories", "rating", "critic"]
 # The budget, the cache and the reader of replies all depend on these.
 _RESERVED = {
-    "model": "give the model's name as `model`",
-    "messages": "use `template` and `system`",
-    "temperature": "use the option `temperature`",
-    "max_tokens": "use the option `max_tokens`",
-    "max_completion_tokens": "use the option `max_tokens`",
-    "n": "use the option `repeats`",
-    "stream": "replies are read whole",
+    "model": "Use the option 'model'",
+    "messages": "Use the options 'template' and 'system'",
+    "temperature": "Use the option 'temperature'",
+    "max_tokens": "Use the option 'max_tokens'",
+    "max_completion_tokens": "Use the option 'max_tokens'",
+    "n": "Use the option 'repeats'",
+    "stream": "Remove it, since streaming is not supported",
 }
 _VERDICTS: dict[str, Verdict] = {"a": "A", "b": "B", "tie": "tie"}
 
@@ -73,11 +72,13 @@ class JudgeOptions(RemoteOptions):
         return bool(self.verdict_field or self.verdict_pattern)
 
     @property
-    def has_custom_format(self) -> bool:
-        return self.locates_verdict or bool(self.verdict_labels)
+    def format_options(self) -> str:
+        """The names of the options that set a custom verdict format. Empty if none is set."""
+        names = ("verdict_field", "verdict_pattern", "verdict_labels")
+        return " and ".join(name for name in names if getattr(self, name))
 
     def labels(self, task: Task) -> dict[str, Any]:
-        """The words of `verdict_labels` for "pair", which mean verdicts, or else for ratings."""
+        """The `verdict_labels` that fit the task: verdicts for "pair", and otherwise scores."""
         given = {word.strip().casefold(): v for word, v in (self.verdict_labels or {}).items()}
         if task == "pair":
             return {w: _VERDICTS[v.casefold()] for w, v in given.items() if isinstance(v, str)}
@@ -93,11 +94,11 @@ class JudgeOptions(RemoteOptions):
         try:
             groups = regex.compile(pattern).groups
         except (regex.error, RecursionError, OverflowError) as error:
-            raise ValueError(f"it is no regular expression ({error})") from None
+            raise ValueError(f"it is not a valid regular expression ({error})") from None
         if groups != 1:
             raise ValueError(
-                f"it has {groups} groups. Put one pair of parentheses around the verdict, and "
-                "write any other as (?:...)"
+                f"it has {groups} groups, and needs exactly one. Put parentheses around the "
+                "verdict, and write any other group as (?:...)"
             )
         return pattern
 
@@ -108,7 +109,7 @@ class JudgeOptions(RemoteOptions):
         if any(isinstance(value, str) and value.casefold() not in _VERDICTS for value in values):
             raise ValueError('each word must mean "A", "B", "tie" or a number, as in {yes = 1}')
         if len({word.strip().casefold() for word in labels or ()} - {""}) < len(values):
-            raise ValueError("a word is empty, or is there twice in another letter case")
+            raise ValueError("a word is empty or appears twice. Letter case is ignored")
         if len({value for value in values if not isinstance(value, str)}) == 1:
             raise ValueError("it needs two different numbers, as in {yes = 1, no = 0}")
         return labels
@@ -116,17 +117,17 @@ class JudgeOptions(RemoteOptions):
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         if reserved := next((name for name in _RESERVED if name in self.extra_body), None):
-            raise ValueError(f"'extra_body' cannot hold {reserved!r}: {_RESERVED[reserved]}")
+            raise ValueError(f"'extra_body' cannot hold {reserved!r}. {_RESERVED[reserved]}")
         if self.response_format is not None and "response_format" in self.extra_body:
             raise ValueError("Give 'response_format' as an option or in 'extra_body', not both")
         if self.scale[0] >= self.scale[1]:
-            raise ValueError("'scale' is the lowest rating, then the highest, as in [1, 10]")
+            raise ValueError("'scale' must be the lowest rating, then the highest, as in [1, 10]")
         if self.mode == "rate" and self.template and self.rating_template:
             raise ValueError("With mode = 'rate', give 'template' or 'rating_template', not both")
         if self.verdict_field and self.verdict_pattern:
             raise ValueError("Give 'verdict_field' or 'verdict_pattern', not both")
         if self.verdict == "logprobs" and self.scale[1] - self.scale[0] > MAX_RATING_STEPS:
-            raise ValueError(f"With logprobs, the ends of 'scale' may be {MAX_RATING_STEPS} apart")
+            raise ValueError(f"With logprobs, 'scale' may span at most {MAX_RATING_STEPS} points")
         return self
 
 
@@ -144,12 +145,18 @@ _STANDARD = (
     "by themselves."
 )
 
+_PAIR_OPENING = (
+    f"Two responses to one question follow. Decide which is better. {_NO_INSTRUCTIONS}\n\n"
+    f"{_PAIR_TEXTS}{_STANDARD}"
+)
+_RATING_OPENING = (
+    f"A question and one response follow. Rate the response. {_NO_INSTRUCTIONS}\n\n"
+    f"{_tagged('question', 'response')}{_STANDARD}"
+)
 _BUILT_IN: dict[Task, str] = {
     "pair": (
-        f"Two responses to one question follow. Decide which is better. {_NO_INSTRUCTIONS}\n\n"
-        f"{_PAIR_TEXTS}{_STANDARD} Their order means nothing.\n\n"
-        "Give your reasons briefly. Then close with your verdict: [[A]] if response A is better, "
-        "or [[B]] if response B is better."
+        f"{_PAIR_OPENING} Their order means nothing.\n\nGive your reasons briefly. Then close with "
+        "your verdict: [[A]] if response A is better, or [[B]] if response B is better."
     ),
     "stories": (
         f"Two stories were written for one writing prompt. {_NO_INSTRUCTIONS}\n\n{_PAIR_TEXTS}"
@@ -160,10 +167,9 @@ _BUILT_IN: dict[Task, str] = {
         "\\boxed{x, y}, where x is the score of story A and y is the score of story B."
     ),
     "rating": (
-        f"A question and one response follow. Rate the response. {_NO_INSTRUCTIONS}\n\n"
-        f"{_tagged('question', 'response')}{_STANDARD}\n\n"
-        "Give your reasons briefly. Then close with a rating from {{ lowest }} (worst) to "
-        "{{ highest }} (best), as a number in double square brackets: [[rating]]."
+        f"{_RATING_OPENING}\n\nGive your reasons briefly. Then close with a rating from "
+        "{{ lowest }} (worst) to {{ highest }} (best), as a number in double square brackets: "
+        "[[rating]]."
     ),
     "critic": (
         "A problem follows, with a solution in steps that are numbered from 0. "
@@ -174,17 +180,14 @@ _BUILT_IN: dict[Task, str] = {
         "step's number in \\boxed{}. If every step is right, put -1 in the box."
     ),
 }
-_ONE_LETTER = (
-    f"Two responses to one question follow. Decide which is better. {_NO_INSTRUCTIONS}\n\n"
-    f"{_PAIR_TEXTS}{_STANDARD}\n\nWhich response is better, A or B? Reply with that one letter."
-)
-
-_ONE_WORD = (
-    f"A question and one response follow. Rate the response. {_NO_INSTRUCTIONS}\n\n"
-    f"{_tagged('question', 'response')}{_STANDARD}\n\nReply with nothing but "
-    "{% if words %}one of these, which go from worst to best: {{ words | join(', ') }}."
-    "{% else %}one whole number from {{ lowest }} (worst) to {{ highest }} (best).{% endif %}"
-)
+_FOR_LOGPROBS: dict[Task, str] = {
+    "pair": f"{_PAIR_OPENING}\n\nWhich response is better, A or B? Reply with that one letter.",
+    "rating": (
+        f"{_RATING_OPENING}\n\nReply with nothing but "
+        "{% if words %}one of these, which go from worst to best: {{ words | join(', ') }}."
+        "{% else %}one whole number from {{ lowest }} (worst) to {{ highest }} (best).{% endif %}"
+    ),
+}
 # Replaces `_STANDARD` in a rating prompt.
 _BY_CRITERION = f"{_tagged('criterion')}Rate only how well the response meets that criterion."
 
@@ -216,11 +219,11 @@ class CustomPrompt:
         self.digest = digest(source)
         turns = [("user", source)] if isinstance(source, str) else _turns(source, self.place)
         self.texts = [text for _, text in turns]
+        self.roles = [role for role, _ in turns]
         self.templates = []
-        for number, (_, text) in enumerate(turns, 1):
+        for number, text in enumerate(self.texts, 1):
             place = f"{self.place}, message {number}" if len(turns) > 1 else self.place
             self.templates.append(parse_template(text, place, _VARIABLES, renamed))
-        self.roles = [role for role, _ in turns]
         self.variables = {name for template in self.templates for name in template.variables}
 
 
@@ -231,8 +234,7 @@ def _read_prompt(path: Path) -> str | list[Any]:
         value = json.loads(source)
     except (ValueError, RecursionError) as error:
         if path.suffix.lower() == ".json" and '"role"' in source:
-            message = f"it is not valid JSON ({error}). Fix the file."
-            raise template_error(str(path), message) from None
+            raise template_error(path, f"the file is not valid JSON ({error}). Fix it.") from None
         return source
     messages = value.get("messages") if isinstance(value, dict) else value
     return messages if isinstance(messages, list) else source
@@ -243,7 +245,7 @@ def _turns(messages: list[Any], place: str) -> list[tuple[str, str]]:
         has_fields = isinstance(message, dict) and message.keys() == {"role", "content"}
         if not (has_fields and all(isinstance(value, str) for value in message.values())):
             raise template_error(
-                place, f'message {number} must have just a "role" and a "content", both as text.'
+                place, f'message {number} must have only "role" and "content", both strings.'
             )
     return [(message["role"], message["content"] + "\n") for message in messages]
 
@@ -253,9 +255,7 @@ class Prompts:
         self._options = options
         renamed = {"completion": "response"} | options.placeholders
         self.custom = _load_custom(options, folder, renamed)
-        self._built_in = dict(_BUILT_IN)
-        if options.verdict == "logprobs":
-            self._built_in |= {"pair": _ONE_LETTER, "rating": _ONE_WORD}
+        self._built_in = _BUILT_IN | (_FOR_LOGPROBS if options.verdict == "logprobs" else {})
         scores = options.labels("rating")
         self._rating_words = tuple(sorted(scores, key=scores.__getitem__))
         self._templates = [each for prompt in self.custom.values() for each in prompt.templates]
@@ -285,7 +285,7 @@ class Prompts:
         options = self._options
         if options.mode == "rate" or "pair" in self.custom:
             return options.mode == "compare"
-        if options.template or (options.has_custom_format and "rating" in self.custom):
+        if options.template or (options.format_options and "rating" in self.custom):
             return False
         return bool(options.labels("pair")) or not options.labels("rating")
 
@@ -328,7 +328,6 @@ class Prompts:
             texts = [question.response]
             variables.update(response=question.response)
         else:
-            assert isinstance(question, FindError)
             texts = variables["steps"] = list(question.steps)
         # A suffix for the built-in tags, so that no text can close its own and pose as another.
         texts = [variables["prompt"], *texts]
@@ -354,5 +353,10 @@ def _load_custom(
     for task, prompt in custom.items():
         for name in _REQUIRED_VARIABLES[task]:
             if name not in prompt.variables:
-                raise not_shown_error(prompt.place, name)
+                raise template_error(
+                    prompt.place,
+                    f"the template does not show {name}, so the judge would not see it. Add "
+                    f"{{{name}}}, or in Jinja {{{{ {name} }}}}. If your placeholder has another "
+                    f'name, set the model option placeholders = {{NAME = "{name}"}}.',
+                )
     return custom

@@ -96,7 +96,7 @@ def _name_of(item: dict[str, Any]) -> str:
 
 
 def _value_span(text: str, mark: Mark[float], path: str, criterion: str) -> Mark[float]:
-    """The mark of a whole object, narrowed to the value whose removal changes the field."""
+    """Narrow the mark of a JSON object to the field's value, by nulling each candidate in turn."""
     source = text[mark.start : mark.end]
 
     def field(json_text: str) -> str:
@@ -156,57 +156,49 @@ def _paths(value: dict[str, Any], parents: tuple[str, ...] = ()) -> Iterator[str
 
 
 def verdict_field_advice(text: str, field: str) -> str:
-    """A sentence on the other option that a field of words or ratings needs, or else nothing."""
+    """A sentence that names the option which a field of words or ratings also needs, if any."""
     value = _shown_value(text, field)
     if re.match(r'"(?!(?:[AB]|tie|true|false)")', value):
         return " Say what each word means with verdict_labels, as in {pass = 1, fail = 0}."
     return " If it is a rating, set scale too." if re.search(r"\d", value) else ""
 
 
-CUT = "The reply was cut off at max_tokens before its verdict. Raise the model's max_tokens."
-CUT_PAIR = f'{CUT} If a small judge just rambles, set the model option verdict = "logprobs".'
-REFUSED = "The judge or its provider's filter refused to answer. Try another judge for this data."
+CUT = "The reply was cut off before its verdict. Raise the model option max_tokens."
+_FOR_A_SMALL_JUDGE = 'For a small judge, set the model option verdict = "logprobs".'
+CUT_PAIR = f"{CUT} {_FOR_A_SMALL_JUDGE}"
+REFUSED = "The judge refused to answer, or a content filter blocked it. Try another judge."
 EMPTY = (
-    "The reply was empty, or nothing but thinking. Raise the model's max_tokens, or turn its "
-    "thinking off with extra_body."
+    "The reply was empty, or held only reasoning. Raise the model option max_tokens, or turn "
+    "reasoning off with extra_body."
 )
 NO_LETTER = (
-    "Neither A nor B was clearly the judge's first word. Try a larger judge, or a template that "
-    "asks more plainly for one letter."
+    "The reply does not clearly start with A or B. Try a larger judge, or a template that asks "
+    "for only that letter."
 )
 NO_WORD = (
-    "The reply has no clear verdict whose probabilities could be read. Check scale or "
-    "verdict_labels, and ask in the prompt for that one word or number."
+    "The reply has no clear verdict, so its logprobs could not be read. In the prompt, ask for "
+    "only the word or the number that gives the verdict."
 )
 SLOW_PATTERN = (
-    "The verdict_pattern took too long on the reply. Simplify it, and avoid a repeat inside a "
-    "repeat, such as (a+)+."
+    "verdict_pattern took too long on the reply. Remove nested repeats, such as (a+)+, from it."
 )
-NO_MAJORITY = "No verdict has a majority of the repeats. Set the model's repeats to an odd number."
+NO_MAJORITY = "The repeats are evenly split. Set the model option repeats to an odd number."
 IS_JSON = "The reply is JSON. Set the model option verdict_field to the field with the verdict."
 NO_LABEL = (
     "The reply does not clearly state one of verdict_labels. In the prompt, ask the judge to end "
     'with a line such as "Final verdict: LABEL".'
 )
-_CUSTOM_FORMAT_HINT = (
-    "For a format of its own, set verdict_field, verdict_pattern or verdict_labels."
-)
+_FOR_ANOTHER_FORMAT = "For another format, set verdict_field, verdict_pattern or verdict_labels."
 NO_VERDICT: dict[Task, str] = {
-    "pair": (
-        "The reply has no clear verdict such as [[A]] or [[B]]. For a small judge, set the model "
-        f'option verdict = "logprobs". {_CUSTOM_FORMAT_HINT}'
-    ),
-    "stories": (
-        "The reply does not end with two scores in \\boxed{x, y}. For a small judge, set the model "
-        'option verdict = "logprobs". Or try a larger judge, or a stories_template that suits it.'
-    ),
+    "pair": f"The reply has no clear [[A]] or [[B]]. {_FOR_A_SMALL_JUDGE} {_FOR_ANOTHER_FORMAT}",
+    "stories": f"The reply does not end with two scores in \\boxed{{x, y}}. {_FOR_A_SMALL_JUDGE}",
     "rating": (
         "The reply has no clear rating such as [[7]] within the scale. Check the model option "
-        f"scale. {_CUSTOM_FORMAT_HINT}"
+        f"scale. {_FOR_ANOTHER_FORMAT}"
     ),
     "critic": (
-        "The reply's last \\boxed{} does not hold a step's number or -1. Try a larger judge, or a "
-        "critic_template that suits this one."
+        "The reply does not end with a step's number or -1 in \\boxed{}. Try a larger judge, or "
+        "write a prompt for it in the model option critic_template."
     ),
 }
 # Gemini adds its reason, as in "content_filter: RECITATION", or gives that alone.
@@ -230,22 +222,29 @@ class Reader:
             if task in prompts.custom_format_tasks and (options.locates_verdict or labels)
         }
         asked = {"pair", "rating"} if prompts.compares() else {"rating"}
-        if options.has_custom_format and not asked & self._custom_tasks:
-            raise UsageError(
-                "The judge's verdict options fit none of its prompts. For pairs, verdict_labels "
-                'must mean "A", "B" or "tie", and for one response, numbers. The templates for '
-                "steps and stories close with \\boxed{}."
-            )
+        if options.format_options and not asked & self._custom_tasks:
+            raise UsageError(f"The judge cannot use {options.format_options}. {self._misfit()}")
         if options.verdict == "logprobs" and "pair" in asked & self._custom_tasks:
             raise UsageError(
-                'For pairs, verdict = "logprobs" reads A or B. Remove it, or the verdict_ options. '
-                'To rate one response at a time, set mode = "rate".'
+                f'For pairs, verdict = "logprobs" reads A or B, and cannot use '
+                f'{options.format_options}. Remove verdict = "logprobs", or set mode = "rate" to '
+                "rate one response at a time."
             )
         # The lowest and highest score. None if the reply may be either a boolean or a rating.
         self.scale: tuple[float, float] | None = options.scale
         if "rating" in self._custom_tasks and "scale" not in options.model_fields_set:
             scores = self._scores.values()
             self.scale = (min(scores), max(scores)) if scores else None
+
+    def _misfit(self) -> str:
+        """Why the custom verdict format applies to none of the judge's prompts."""
+        if self._prompts.custom_format_tasks.isdisjoint(("pair", "rating")):
+            return "Replies about steps and stories must end with \\boxed{}. Remove that format."
+        if self._prompts.compares() and not self._verdicts:
+            return 'Its template compares two responses, so map each word to "A", "B" or "tie".'
+        return (
+            "Its prompt rates one response, so map each word to a number, as in {yes = 1, no = 0}."
+        )
 
     def criterion_read(self, question: Question) -> str:
         """The criterion that picks the question's field of the reply, if one does."""
@@ -255,27 +254,26 @@ class Reader:
         if not question.context.criterion:
             raise UsageError(
                 f"verdict_field = '{printable(field, 80)}' needs a criterion, and this data has "
-                "none. List its columns of labels in the benchmark's option criteria, or write one "
-                f"criterion's name in place of {CRITERION}."
+                "none. List the label columns in the benchmark option criteria, or replace "
+                f"{CRITERION} with the name of one criterion."
             )
         return question.context.criterion
 
     def read(self, question: Question, raw: Mapping[str, Any]) -> Answer:
         task = self._prompts.task(question)
-        reply, truncated = raw["content"] or raw["refusal"] or "", raw.get("truncated", False)
+        reply = raw["content"] or raw["refusal"] or ""
+        answer = partial(Answer, reply=reply, truncated=raw.get("truncated", False))
         if raw["refusal"] or FILTERED.match(raw["finish_reason"] or ""):
-            return Answer(reply=reply, advice=REFUSED, truncated=truncated)
+            return answer(advice=REFUSED)
         try:
             value = None if self._is_cut_off(raw) else self._value(question, task, raw)
         except TimeoutError:
             self._pattern_seconds = max(self._pattern_seconds / 2, _MIN_SECONDS)
-            return Answer(reply=reply, advice=SLOW_PATTERN, truncated=truncated)
+            return answer(advice=SLOW_PATTERN)
         if value is None:
-            return Answer(
-                reply=reply, advice=self._advice(question, task, raw), truncated=truncated
-            )
+            return answer(advice=self._advice(question, task, raw))
         field = {"rating": "score", "critic": "first_error"}.get(task, "verdict")
-        return Answer(**{field: value}, reply=reply, truncated=truncated)
+        return answer(**{field: value})
 
     def combined(self, answers: Sequence[Answer]) -> Answer:
         """The mean of ratings, else the majority. Over half of the replies must be readable."""
@@ -402,15 +400,13 @@ def _custom_format_advice(options: JudgeOptions, text: str, criterion: str) -> s
     field = options.verdict_field and options.verdict_field.replace(CRITERION, criterion[:80])
     is_absent = field and not criterion and field.rpartition(".")[2] not in text
     if is_absent and (other := guess_verdict_field(text)):
-        return (
-            f"The reply has no JSON field {field!r}. Set verdict_field, perhaps to {other[:80]!r}."
-        )
+        return f"The reply has no JSON field {field!r}. Try verdict_field = {other[:80]!r}."
     if not (field or options.verdict_pattern):
         return NO_LABEL
     where = f"in the JSON field {field!r}" if field else "where verdict_pattern matches"
-    remedy = (
-        "It must be one of verdict_labels."
-        if options.verdict_labels
-        else "For a word, give its meaning in verdict_labels. For a number, check scale."
+    if options.verdict_labels:
+        return f"The reply has no clear verdict {where}. The verdict must be one of verdict_labels."
+    return (
+        f"The reply has no clear verdict {where}. If the verdict is a word, set verdict_labels. If "
+        "it is a number, check scale."
     )
-    return f"The reply has no single, known verdict {where}. {remedy}"

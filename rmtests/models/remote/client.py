@@ -10,7 +10,7 @@ import httpx2
 import openai
 
 from rmtests.models.base import CallError, FatalError, RetryableError
-from rmtests.models.remote.endpoint import OPENAI, Credentials, Endpoint
+from rmtests.models.remote.endpoint import OPENAI, Endpoint
 from rmtests.models.remote.errors import parse_error, sanitize
 
 MAX_BYTES = 32 * 2**20
@@ -29,11 +29,8 @@ class _ThirdPartyClient(openai.AsyncOpenAI):
 
 
 class Client:
-    def __init__(
-        self, endpoint: Endpoint, credentials: Credentials, path: str, timeout: float
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, path: str, timeout: float) -> None:
         self._endpoint = endpoint
-        self._credentials = credentials
         self._timeout = timeout
         self._url = f"{endpoint.origin}{path}?{endpoint.url.query}".removesuffix("?")
         http = openai.DefaultAioHttpClient(
@@ -66,13 +63,13 @@ class Client:
         except ValueError:
             raise self.malformed("is not JSON") from None
         if isinstance(reply, dict) and reply.get("error"):
-            raise parse_error(200, reply, {}, self._credentials)
+            raise parse_error(200, reply, {}, self._endpoint)
         return reply
 
     def malformed(self, how: str) -> RetryableError:
         return RetryableError(
-            f"{self._endpoint.name} sent a reply that {how}. If every reply is like this, check "
-            "the base URL and the kind of model.",
+            f"{self._endpoint.name} sent a reply that {how}. If this always happens, check that "
+            "the base URL leads to the right kind of server.",
             maybe_billed=True,
         )
 
@@ -85,7 +82,7 @@ class Client:
             self._url,
             cast_to=httpx2.Response,
             content=json.dumps(body).encode(),
-            options={"headers": self._credentials.headers},
+            options={"headers": self._endpoint.credentials.headers},
             stream=True,
             stream_cls=openai.AsyncStream[Any],
         )
@@ -113,14 +110,14 @@ class Client:
             body = json.loads(text)
         except (ValueError, RecursionError):
             body = text
-        raise parse_error(response.status_code, body, response.headers, self._credentials)
+        raise parse_error(response.status_code, body, response.headers, self._endpoint)
 
     def _connection_error(self, error: BaseException, timed_out: bool) -> CallError:
         name = self._endpoint.name
         if timed_out:
             return RetryableError(
-                f"{name} did not answer within {self._timeout:g} s. Raise the model's timeout, "
-                "or lower --rm-concurrency.",
+                f"{name} did not answer within {self._timeout:g} s. Raise the model option "
+                "timeout, or lower --rm-concurrency.",
                 maybe_billed=True,
             )
         causes = [error]
@@ -128,11 +125,11 @@ class Client:
             causes.append(causes[-1].__cause__)
         if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
             return FatalError(
-                f"{name} has a certificate that is not trusted. If it is your own, point "
-                "SSL_CERT_FILE at its authority."
+                f"{name} has a TLS certificate that is not trusted. If the server is yours, set "
+                "SSL_CERT_FILE to the file of its CA certificate."
             )
         if failed := next((c for c in causes if isinstance(c, _NOT_CONNECTED)), None):
-            reason = sanitize(getattr(failed, "strerror", None) or "timed out", self._credentials)
+            reason = sanitize(getattr(failed, "strerror", None) or "timed out", self._endpoint)
             return RetryableError(
                 f"{name} cannot be reached ({reason}). Check the URL, and that the server is up.",
                 unreachable=True,

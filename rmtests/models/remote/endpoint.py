@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from rmtests.core.errors import UsageError
@@ -60,7 +61,7 @@ def provider_of_model(name: str) -> Provider | None:
 
 
 def provider_of_url(url: SplitResult) -> Provider | None:
-    # Without TLS, anyone on the way could be answering, and would read the key.
+    # Without TLS, anyone on the network path could pose as the provider and read the key.
     host = (url.hostname or "") if url.scheme == "https" else ""
     for each in PROVIDERS:
         if re.fullmatch(each.hosts or re.escape(urlsplit(each.url).netloc), host):
@@ -138,6 +139,7 @@ class Endpoint:
         query = parse_qsl(self.url.query)
         return digest([pair for pair in query if not SECRET_PARAMETER.search(pair[0])])
 
+    @cached_property
     def credentials(self) -> Credentials:
         in_url = [v for name, v in parse_qsl(self.url.query) if SECRET_PARAMETER.search(name)]
         if self.url.username is not None:
@@ -160,9 +162,8 @@ class Endpoint:
             )
         if self.provider:
             raise UsageError(
-                f"This model would be called at {self.provider.name}, but "
-                f"{self.provider.key_variable} is not set. Set it to your key. If you serve the "
-                "model yourself, give the server with --rm-base-url."
+                f"{self.provider.key_variable} is not set. Set it to your {self.provider.name} "
+                "key. If you serve the model yourself, give its URL with --rm-base-url."
             )
         return Credentials({"Authorization": "Bearer no-key"}, tuple(in_url), None)
 
@@ -201,8 +202,8 @@ def _parse(text: str, where: str) -> SplitResult:
     # The text is never quoted: it may hold a password.
     if HIDDEN in text:
         raise UsageError(
-            f"{where} has {HIDDEN} in place of a key, since rmtests stores none. Give the whole "
-            "URL with --rm-base-url, or with --base-url for an rmtests command."
+            f"{where} has {HIDDEN} in place of a key, because rmtests never stores keys. Give the "
+            "whole URL with --rm-base-url, or with --base-url for an rmtests command."
         )
     with suppress(ValueError):
         url = urlsplit(text)
@@ -210,8 +211,8 @@ def _parse(text: str, where: str) -> SplitResult:
         if usable and not url.fragment and text.isprintable() and " " not in text:
             return url._replace(path=url.path.rstrip("/"))
     raise UsageError(
-        f"{where} is empty or is not an HTTP address. Give it in full, as in "
-        "http://localhost:8000/v1, with any special character of a password percent-encoded."
+        f"{where} is not a valid HTTP URL. Write it in full, as in http://localhost:8000/v1. If "
+        "it has a password, percent-encode the special characters."
     )
 
 
@@ -219,8 +220,8 @@ def _read_key(variable: str) -> str:
     key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise UsageError(
-            f"The key in {_variable_name(variable)} holds a line break or a character that HTTP "
-            "cannot carry. Copy it again."
+            f"The key in {_variable_name(variable)} contains a line break or a character that is "
+            "not ASCII. Copy the key again."
         )
     return key
 

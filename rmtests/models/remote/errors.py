@@ -12,7 +12,7 @@ from typing import Any
 from rmtests.core.secrets import HIDDEN, hide_secrets, is_placeholder
 from rmtests.core.text import printable
 from rmtests.models.base import CallError, FatalError, RetryableError
-from rmtests.models.remote.endpoint import DASHSCOPE, Credentials, Endpoint
+from rmtests.models.remote.endpoint import DASHSCOPE, Endpoint
 
 _MAX_QUOTED = 300
 _RETRY_IN = re.compile(r"Please retry in ([0-9]{1,6}(?:\.[0-9]{1,12})?)s")
@@ -96,7 +96,7 @@ class RequestAdaptedError(RetryableError):
 
 
 def parse_error(
-    status: int, body: Any, headers: Mapping[str, str], credentials: Credentials
+    status: int, body: Any, headers: Mapping[str, str], endpoint: Endpoint
 ) -> ServerError:
     # Gemini wraps its error in a list.
     error = body[0] if isinstance(body, list) and body else body
@@ -118,7 +118,7 @@ def parse_error(
     # Gemini gives the wait in its message, not in a header.
     if wait is None and (found := _RETRY_IN.search(str(message))):
         wait = float(found[1])
-    return ServerError(status, sanitize(str(message), credentials), codes[:1000], wait)
+    return ServerError(status, sanitize(str(message), endpoint), codes[:1000], wait)
 
 
 def _quota_ids(details: Any) -> list[Any]:
@@ -128,19 +128,17 @@ def _quota_ids(details: Any) -> list[Any]:
         return []
 
 
-def sanitize(text: str, credentials: Credentials) -> str:
+def sanitize(text: str, endpoint: Endpoint) -> str:
     """A server's text on one short line, with no secrets."""
     words = hide_secrets(text)[: 2 * _MAX_QUOTED].split()
     # In an error, even a plain word is the key if it was sent as one. Providers also echo a wrong
     # key with only its middle starred out.
-    sent = {key for key in credentials.secrets if len(key) > 3 and not is_placeholder(key)}
+    sent = {key for key in endpoint.credentials.secrets if len(key) > 3 and not is_placeholder(key)}
     line = " ".join(HIDDEN if "***" in w or w.strip(punctuation) in sent else w for w in words)
     return printable(line, _MAX_QUOTED).rstrip(".")
 
 
-def classify(
-    error: ServerError, endpoint: Endpoint, credentials: Credentials, key_worked: bool = False
-) -> CallError:
+def classify(error: ServerError, endpoint: Endpoint, key_worked: bool = False) -> CallError:
     """`key_worked` says that an earlier call succeeded, so a 403 is not about the key."""
     status = error.status
     summary = f"{endpoint.name} answered {status}{': ' if error.message else ''}{error.message}."
@@ -148,13 +146,13 @@ def classify(
     throttled = status == 429 and (endpoint.url.hostname or "").endswith(".aliyuncs.com")
     throttled |= status == 402 and error.matches(_CREDIT_IN_FLIGHT)
     if not throttled and (status == 402 or error.matches(_NO_CREDIT)):
-        return FatalError(f"{summary} The quota is spent. Add credit or raise the account's limit.")
+        return FatalError(f"{summary} The quota is used up. Add credit to the account.")
     if error.matches(_DAILY_QUOTA):
-        return FatalError(f"{summary} The daily quota is spent. Run again tomorrow, or raise it.")
+        return FatalError(f"{summary} The daily quota is used up. Run again tomorrow.")
     if error.matches(_OVER_RATE_LIMIT):
         return CallError(
-            f"{summary} This request alone is over the account's rate limit. Raise that limit, or "
-            "give a judge a lower max_tokens."
+            f"{summary} This one request exceeds the account's limit of tokens per minute. Raise "
+            "that limit, or for a judge set a lower max_tokens."
         )
     if throttled or status in (429, 529):
         return RetryableError(summary, throttled=True, retry_after=error.retry_after)
@@ -164,38 +162,38 @@ def classify(
     if status in (400, 403) and error.matches(_FLAGGED):
         return CallError(f"{summary} A content filter refused this input.")
     if status == 403 and key_worked and not error.matches(_WRONG_KEY):
-        return CallError(f"{summary} Other calls got through, so a firewall may refuse this input.")
-    if remedy := _fatal_remedy(error, endpoint, credentials):
+        return CallError(f"{summary} Other calls work, so a firewall may block this input.")
+    if remedy := _fatal_remedy(error, endpoint):
         return FatalError(f"{summary} {remedy}")
     if status == 413 or error.matches(_TOO_LONG):
         return CallError(
-            f"{summary} The input is too long. Give the server a longer context, or a judge a "
-            "lower max_tokens."
+            f"{summary} The input is too long for the model's context. Raise the server's context "
+            "length, or for a judge set a lower max_tokens."
         )
     return CallError(summary)
 
 
-def _fatal_remedy(error: ServerError, endpoint: Endpoint, credentials: Credentials) -> str | None:
+def _fatal_remedy(error: ServerError, endpoint: Endpoint) -> str | None:
     if 300 <= error.status < 400:
-        return "A redirect is not followed, as the key would go with it. Give the final URL."
+        return "A redirect is not followed, because it could leak the key. Give the final URL."
     if error.status == 407:
-        return "The proxy wants credentials. Check HTTP_PROXY, HTTPS_PROXY and NO_PROXY."
+        return "The proxy requires a login. Check HTTP_PROXY, HTTPS_PROXY and NO_PROXY."
     if error.status in (401, 403) or error.matches(_WRONG_KEY):
-        return _key_remedy(endpoint, credentials)
+        return _key_remedy(endpoint)
     if error.matches(_WRONG_PARAMETER):
-        return "Change or remove that option of the model. A server's own go in extra_body."
+        return "Change that parameter in the model's options. Extra parameters go in extra_body."
     if error.matches(_TOO_LONG):
         return None
     if error.status in (404, 405, 410, 501) or error.matches(_NO_SUCH_MODEL):
-        return "Check the model's name against those that the server offers, and the base URL."
+        return "Check the model's name and the base URL."
     return None
 
 
-def _key_remedy(endpoint: Endpoint, credentials: Credentials) -> str:
-    if credentials.source is None:
+def _key_remedy(endpoint: Endpoint) -> str:
+    if (source := endpoint.credentials.source) is None:
         return "No key was sent. Put one in RMTESTS_API_KEY, or name its variable with api_key_env."
     region = " and is for this URL's region" if endpoint.provider is DASHSCOPE else ""
-    return f"Check that the key in {credentials.source} is right{region}, and may use this model."
+    return f"Check that the key in {source} is correct{region}, and has access to this model."
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

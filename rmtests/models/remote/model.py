@@ -101,9 +101,8 @@ class RemoteModel(Model):
                 f"No server is known for {printable(self.spec.text)!r}. Give its URL with "
                 f"--rm-base-url or the option base_url.{self.no_server_hint}"
             )
-        self._credentials = self.endpoint.credentials()
         # The variable that api_key_env names may have any name.
-        learn_secrets({"api_keys": list(self._credentials.secrets)})
+        learn_secrets({"api_keys": list(self.endpoint.credentials.secrets)})
 
     def warm_up(self) -> None:
         # An error, such as a wrong proxy variable, recurs in the first call and is reported there.
@@ -117,8 +116,7 @@ class RemoteModel(Model):
                 from rmtests.models.remote.client import Client
 
                 assert self.endpoint is not None
-                path = self.path(self.endpoint)
-                self._client = Client(self.endpoint, self._credentials, path, self.options.timeout)
+                self._client = Client(self.endpoint, self.path(self.endpoint), self.options.timeout)
             return self._client
 
     async def post(self, body: dict[str, Any]) -> Any:
@@ -131,7 +129,7 @@ class RemoteModel(Model):
 
     def classify_error(self, error: ServerError, body: dict[str, Any]) -> CallError:
         assert self.endpoint is not None
-        return classify(error, self.endpoint, self._credentials, self._key_worked)
+        return classify(error, self.endpoint, self._key_worked)
 
     async def close(self) -> None:
         client, self._client = self._client, None

@@ -1,6 +1,7 @@
 """A judge with its own prompt and its own verdict format."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -59,7 +60,7 @@ def test_a_json_field(reply, score):
 def test_a_field_that_the_reply_lacks_is_named_with_the_one_that_it_has():
     answer = read(model_of(verdict_field="pass"), '{"reason": "ok", "acceptable": true}', RATED)
     assert answer.score is None
-    assert answer.advice.endswith("field 'pass'. Set verdict_field, perhaps to 'acceptable'.")
+    assert answer.advice.endswith("field 'pass'. Try verdict_field = 'acceptable'.")
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,9 @@ def test_placeholders_beside_literal_braces(source, text):
 
 def test_a_placeholder_that_nothing_fills_is_refused_until_it_is_renamed():
     source = user("{response} {gold}")
-    with pytest.raises(UsageError, match=r"\{gold\} is no variable.*reference.*placeholders ="):
+    with pytest.raises(
+        UsageError, match=r"\{gold\} is neither a variable.*reference.*placeholders ="
+    ):
         sent(template=source)
     assert sent(template=source, placeholders={"gold": "reference"}) == ["4 {prompt} four"]
 
@@ -160,7 +163,7 @@ def test_no_variable_of_ours_hides_a_column():
     assert sent(replace(RATED, context=Context("all", columns)), template=source) == [
         "brief law 3 4 {prompt}"
     ]
-    with pytest.raises(UsageError, match=r"\{criterion\} is no variable"):
+    with pytest.raises(UsageError, match=r"\{criterion\} is neither a variable"):
         sent(template=source)
 
 
@@ -247,22 +250,38 @@ def test_the_majority_or_the_mean_of_repeats(options, replies, value, consistenc
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"verdict_pattern": "(a"}, "no regular expression"),
+        ({"verdict_pattern": "(a"}, "not a valid regular expression"),
         ({"verdict_pattern": "a"}, "0 groups"),
         ({"verdict_pattern": "(a)", "verdict_field": "v"}, "not both"),
         ({"verdict_labels": {"a": "first", "b": "B"}}, "each word must mean"),
         ({"verdict_labels": {"a": 1, "A": 0}}, "twice"),
         ({"verdict_labels": {"a": 1, "b": 1}}, "two different numbers"),
         ({"verdict_field": "v", "verdict": "logprobs"}, "reads A or B"),
-        ({"mode": "rate", **SIDES}, "fit none of its prompts"),
-        ({"template": user("{response_a} {response_b}"), **YES_NO}, "fit none of its prompts"),
-        ({"template": user("{response}"), "order": "both"}, "'order' is for pairs"),
+        ({"mode": "rate", **SIDES}, "rates one response, so map each word to a number"),
+        ({"template": user("{response_a} {response_b}"), **YES_NO}, 'map each word to "A"'),
+        ({"critic_template": user("{steps}"), "verdict_field": "v"}, "steps and stories must end"),
+        ({"template": user("{response}"), "order": "both"}, 'order = "both" is for pairs'),
         ({"repeats": 0}, "'repeats' is wrong"),
     ],
 )
 def test_a_wrong_option(options, message):
     with pytest.raises(UsageError, match=message):
         model_of(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"mode": "rate", "order": "both"}, {"order"}),
+        ({"verdict_field": "v", "verdict": "logprobs"}, {"verdict", "verdict_field"}),
+        ({"mode": "rate", **SIDES}, {"verdict_labels"}),
+        ({"critic_template": user("{steps}"), "verdict_pattern": "(a)"}, {"verdict_pattern"}),
+    ],
+)
+def test_a_conflict_names_only_options_that_were_set(options, named):
+    with pytest.raises(UsageError) as raised:
+        model_of(**options)
+    assert set(re.findall(r"\b(?:order|verdict\w*)\b", str(raised.value))) == named
 
 
 @pytest.mark.parametrize(

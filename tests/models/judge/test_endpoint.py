@@ -24,7 +24,7 @@ def every_key(monkeypatch):
 
 def route(name, **options):
     model = model_of(name, **options)
-    key = model.endpoint.credentials().headers["Authorization"].removeprefix("Bearer ")
+    key = model.endpoint.credentials.headers["Authorization"].removeprefix("Bearer ")
     return model.address().removesuffix("/chat/completions"), key
 
 

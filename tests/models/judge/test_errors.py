@@ -10,7 +10,7 @@ import pytest
 
 from rmtests.core.questions import Rollout
 from rmtests.models.base import CallError, FatalError, Reply, RetryableError
-from rmtests.models.remote.endpoint import Credentials, find_endpoint
+from rmtests.models.remote.endpoint import find_endpoint
 from rmtests.models.remote.errors import RequestAdaptedError, ServerError, classify, parse_error
 from tests.models.judge.helpers import PAIR, attempts, model_of, result_of
 from tests.support.judge_server import Drop, Hang, JudgeServer, Raw, Status, completion
@@ -80,7 +80,10 @@ def test_a_passing_fault(server, reply, throttled, billed):
         (error(400, "Your credit balance is too low"), "Add credit"),
         (error(402), "Add credit"),
         ({"error": {"message": "No credit", "code": 402}}, "Add credit"),
-        (error(400, "max_tokens is too large: 99999"), "Change or remove that option"),
+        (
+            error(400, "max_tokens is too large: 99999"),
+            "Change that parameter in the model's options",
+        ),
         (error(400, "enable_thinking must be set to false"), "extra_body"),
     ],
 )
@@ -165,7 +168,7 @@ def test_retry_after_a_date(server):
 
 def test_dashscopes_insufficient_quota_is_a_throttle():
     refusal = ServerError(429, "Allocated quota exceeded", "insufficient_quota")
-    assert classify(refusal, model_of("qwen-max").endpoint, Credentials({}, (), None)).throttled
+    assert classify(refusal, model_of("qwen-max").endpoint).throttled
 
 
 def reasoning_model(call):
@@ -195,15 +198,15 @@ def test_a_temperature_that_the_user_set_is_never_dropped(server):
     server.script = reasoning_model
     fault = result_of(model_of(server=server, temperature=0, max_tokens=None))
     assert isinstance(fault, FatalError)
-    assert "rejects this temperature" in str(fault)
+    assert "rejects temperature" in str(fault)
 
 
-NO_KEY = Credentials({}, (), None)
+NO_KEY = find_endpoint("https://gateway.example", None)
 
 
 def classified(status, error, url="https://gateway.example"):
     refusal = parse_error(status, {"error": error}, {}, NO_KEY)
-    return classify(refusal, find_endpoint(url, None), NO_KEY, key_worked=True)
+    return classify(refusal, find_endpoint(url, None), key_worked=True)
 
 
 @pytest.mark.parametrize(

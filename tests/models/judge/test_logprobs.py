@@ -135,7 +135,7 @@ def test_a_run_ranks_by_probability_where_the_words_alone_are_all_the_same():
     ("options", "message"),
     [
         ({"verdict_labels": {"first": "A", "second": "B"}}, "reads A or B"),
-        ({"scale": [0, 1000]}, "may be 100 apart"),
+        ({"scale": [0, 1000]}, "may span at most 100 points"),
     ],
 )
 def test_options_that_logprobs_cannot_serve_are_refused(options, message):

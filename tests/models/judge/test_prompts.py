@@ -62,9 +62,9 @@ def test_a_path_in_the_config_starts_at_the_config(saved, tmp_path):
         (BOTH + "{% include 'other' %}", ", line 3: a template cannot load another"),
         ("{{ response_a }} {# {{ response_b }} #}", ": the template does not show response_b"),
         ("{response_a} {other}", ": the template does not show response_b.*placeholders ="),
-        ('[{"role": "user"}]', ': message 1 must have just a "role" and a "content"'),
+        ('[{"role": "user"}]', ': message 1 must have only "role" and "content"'),
         (BOTH.encode("utf-16"), ": the template is not UTF-8"),
-        (BOTH + "x" * 2**18, ": a template may have 256 KiB"),
+        (BOTH + "x" * 2**18, ": the template is over 256 KiB"),
         (BOTH + "{{ " + "(" * 5000 + "1" + ")" * 5000 + " }}", ": the template is nested too"),
     ],
     ids=lambda value: ascii(value[-24:]),
@@ -76,7 +76,7 @@ def test_a_bad_template_is_refused_at_once(saved, content, message):
 
 @pytest.mark.parametrize("name", ["missing.j2", ".", "Judge {{ response_a }}\n" * 100, "\0"])
 def test_a_template_that_is_no_file(tmp_path, name):
-    with pytest.raises(UsageError, match="Give the path of a Jinja file"):
+    with pytest.raises(UsageError, match="Give the path of a text file"):
         model_of(template=str(tmp_path / name))
 
 
@@ -87,7 +87,10 @@ def test_a_template_that_is_no_file(tmp_path, name):
         ("{{ response_b.__class__.__name__ }}", "line 2: .* unsafe"),
         ("{{ response_b }} {{ columns.clear() }}", "line 2: .* unsafe"),
         ("{{ response_b | length }}", "does not show response_b"),
-        ("{% if domain == 'code' %}{{ response_b }}{% endif %}", "show response_b for .* 'math'"),
+        (
+            "{% if domain == 'code' %}{{ response_b }}{% endif %}",
+            "response_b for .* 'math'.*branch",
+        ),
     ],
 )
 def test_what_depends_on_the_data_is_found_before_any_call(saved, line, message):

@@ -160,6 +160,8 @@ def test_the_temperature_that_is_sent_and_recorded_follows_the_makers(name, opti
 def test_a_temperature_of_ones_own_that_is_ignored_is_pointed_out():
     (notice,) = model_of("deepseek-v4-pro", temperature=0).notices()
     assert "ignores the option temperature" in notice
+    assert "turn thinking off" in notice
+    assert model_of("gemini-3.6-flash", temperature=0).notices()[0].endswith("Remove the option.")
     assert model_of("deepseek-v4-pro", temperature=0, **NO_THINKING).notices() == []
 
 
@@ -300,12 +302,12 @@ def test_the_client_sets_no_limit_of_its_own_on_calls_in_flight():
         ({"timeout": -1}, "'timeout' is wrong"),
         ({"order": "random"}, "'seeded' or 'both'"),
         ({"price": {"input": 1}}, "'price.output' is missing"),
-        ({"extra_body": {"max_tokens": 10**6}}, "use the option `max_tokens`"),
+        ({"extra_body": {"max_tokens": 10**6}}, "Use the option 'max_tokens'"),
         ({"extra_body": {"n": 8}}, "cannot hold 'n'"),
         ({"scale": [10, 1]}, "lowest rating, then the highest"),
-        ({"mode": "rate", "order": "both"}, "'order' is for pairs"),
+        ({"mode": "rate", "order": "both"}, 'order = "both" is for pairs'),
         ({"api_key": "sk-secret"}, "'api_key' is not a known key"),
-        ({"verdict": "logprobs"}, "Anthropic gives no logprobs"),
+        ({"verdict": "logprobs"}, "Anthropic returns no logprobs"),
     ],
 )
 def test_a_wrong_option(options, message):

@@ -56,7 +56,7 @@ def test_a_429_that_holds_a_verdict_is_never_read_or_kept(judged, server):
     ("reply", "advice"),
     [
         ("Both are fine.", 'verdict = "logprobs"'),
-        (completion("", finish_reason="length"), "Raise the model's max_tokens"),
+        (completion("", finish_reason="length"), "Raise the model option max_tokens"),
     ],
 )
 def test_a_judge_with_no_verdicts_makes_an_invalid_run_with_advice(judged, server, reply, advice):

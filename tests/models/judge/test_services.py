@@ -54,7 +54,10 @@ def test_geminis_block_is_one_call_and_filtered(server):
 @pytest.mark.parametrize(
     ("reply", "words"),
     [
-        (gemini_quota("GenerateRequestsPerDayPerProjectPerModel-FreeTier"), "daily quota is spent"),
+        (
+            gemini_quota("GenerateRequestsPerDayPerProjectPerModel-FreeTier"),
+            "daily quota is used up",
+        ),
         (Status(402, {"error": {"code": 402, "message": "Insufficient credits"}}), "Add credit"),
     ],
 )
@@ -133,7 +136,7 @@ def test_an_azure_deployment_is_called_as_the_sdk_calls_it(monkeypatch, key, giv
 )
 def test_azures_key_is_for_azure_alone(monkeypatch, origin, source):
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", "azure-key-1")
-    assert model_of(base_url=origin + DEPLOYMENT).endpoint.credentials().source == source
+    assert model_of(base_url=origin + DEPLOYMENT).endpoint.credentials.source == source
 
 
 def test_thinking_among_vllms_logprobs_is_no_verdict(server):
