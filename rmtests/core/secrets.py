@@ -1,7 +1,7 @@
 """The one rule for what a secret is, and how it is hidden.
 
 Secrets are learned from the environment and from a model's options, and each is replaced by
-`HIDDEN` wherever it stands: where a model's text enters the engine, and again in all text that is
+`HIDDEN` everywhere: where a model's text enters the engine, and again in all text that is
 printed or written to a file. A key that was never learned is found by its format, or by its place
 in a URL or a request's body.
 """
@@ -28,8 +28,8 @@ _SECRET_NAME = re.compile(
     r"(KEYS?|TOKENS?|SECRETS?|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?)\d*(_|$)"
     r"|(^|_)(AUTH|AUTHORIZATION|BEARER|PASS|PAT|SIG|SIGNATURE)(_|$)"
 )
-# A key or a token in another sense, or only the place of a secret.
-_OTHER_SENSE = re.compile(
+# A key or a token in another sense, or only the location of a secret.
+_NOT_A_SECRET_NAME = re.compile(
     r"(^|_)(ANSWER|CACHE|CONFIG|DATA|DATASET|LABEL|MODEL|OBJECT|PRIMARY|PUBLIC|SAMPLE|SORT)_KEY"
     r"|(^|_)(BOS|EOS|MASK|PAD|SEP|SPECIAL|STEP|STOP|UNK)_TOKEN"
     r"|_(DIR|ENV|FILE|ID|NAME|PATH|SOCK|TYPE|URL|VAR)$"
@@ -47,7 +47,7 @@ _ORDINARY_VALUE = re.compile(
     r"|~?\.{,2}/([\w.-]{1,32}(/|$))*|\w+://.*"  # A path or a URL
     r"|<.*>|\[.*\]|\{.*\}"  # A special token, or JSON
 )
-_SAYS_SECRET = re.compile(r"secret(?!ar)|^(sk|hf)_", re.IGNORECASE)
+_SECRET_HINT = re.compile(r"secret(?!ar)|^(sk|hf)_", re.IGNORECASE)
 # How the large providers' keys begin. These are found even if a function reads them from a file.
 _KEY_FORMAT = re.compile(
     r"(?:(?:sk-|gsk_|xai-|AIza|gh[pousr]_)(?=[\w-]{,200}\d)|hf_(?=[a-z]{,30}[A-Z]))"
@@ -65,16 +65,16 @@ class _KnownSecrets:
     """Every secret that this process has seen, so that one which is unset later stays hidden."""
 
     def __init__(self) -> None:
-        self._spellings: tuple[str, ...] = ()
+        self._encodings: tuple[str, ...] = ()
         self._environment: Mapping[Any, Any] = {}
         self._lock = threading.RLock()
 
     def add(self, secrets: Iterable[str]) -> None:
-        if not (new := {spelling for secret in secrets for spelling in _spellings(secret)}):
+        if not (new := {encoding for secret in secrets for encoding in _encodings(secret)}):
             return
         with self._lock:
             # The longest first, since one may hold another.
-            self._spellings = tuple(sorted({*self._spellings, *new}, key=len, reverse=True))
+            self._encodings = tuple(sorted({*self._encodings, *new}, key=len, reverse=True))
 
     def current(self) -> tuple[str, ...]:
         # A function may load a .env file at any time. Decoding every variable for every text
@@ -87,7 +87,7 @@ class _KnownSecrets:
                 for name, value in environment.items() - self._environment.items():
                     self.add(_secrets_in(os.fsdecode(name), os.fsdecode(value)))
                 self._environment = environment
-        return self._spellings
+        return self._encodings
 
 
 _known = _KnownSecrets()
@@ -130,7 +130,7 @@ def public_url(url: str) -> str:
 
 
 def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options or settings, fit to be stored."""
+    """Options or settings, safe to store."""
     shown = {
         name: public_url(value) if isinstance(value, str) else value
         for name, value in options.items()
@@ -178,7 +178,7 @@ def _secrets_in_text(name: str, text: str) -> Iterator[str]:
         yield from _secrets_in(name, parsed, in_body=bool(_SECRET_NAME.search(name)))
     elif name.endswith("HEADERS"):
         yield from _secrets_in("", dict(re.findall(r"([\w-]{1,64}) *[:=]([^\n,]*)", text)))
-    elif _SECRET_NAME.search(name) and not _OTHER_SENSE.search(name):
+    elif _SECRET_NAME.search(name) and not _NOT_A_SECRET_NAME.search(name):
         # It may be a list of keys, or a key after "Bearer".
         yield from filter(_could_be_secret, {text, *re.split(r"[\s,;]+", text)})
 
@@ -210,10 +210,10 @@ def _keys_in_path(path: str) -> Iterator[str]:
 
 
 def _could_be_secret(value: str) -> bool:
-    """Hiding a word, a number or a placeholder would only spoil ordinary text."""
+    """A word, a number or a placeholder is not hidden: that would corrupt ordinary text."""
     if len(value) < (6 if re.search(r"\d", value) else 8) or is_placeholder(value):
         return False
-    return not _ORDINARY_VALUE.fullmatch(value) or _SAYS_SECRET.search(value) is not None
+    return not _ORDINARY_VALUE.fullmatch(value) or _SECRET_HINT.search(value) is not None
 
 
 def _looks_random(value: str) -> bool:
@@ -221,7 +221,7 @@ def _looks_random(value: str) -> bool:
     return bool(is_uuid or (re.fullmatch(r"[\w=.%+~-]{15,}", value) and _RANDOM_RUN.search(value)))
 
 
-def _spellings(secret: str) -> set[str]:
+def _encodings(secret: str) -> set[str]:
     """The secret as it is, and as it is escaped in a URL, in JSON and in HTML."""
     in_url = quote(secret, safe="", errors="surrogateescape")
     return {secret, in_url, json.dumps(secret)[1:-1], html.escape(secret)}

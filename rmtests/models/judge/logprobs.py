@@ -25,9 +25,9 @@ _DECORATION = " \t\r\n[](){}*_`\"'.:Ġ▁"
 _LETTER = re.compile(r"\b[AB]\b")
 _ONLY_A_LETTER = re.compile(rf"{SIDE}([AB])(?: is better)?")
 _FIRST_WORD_IS_LETTER = re.compile(r"[AB]\b(?! (?!is better)[a-z])")
-# With less than this on both letters together, the judge was not about to name one.
+# The total probability that the labels need where the reply states its verdict.
 _MIN_PROBABILITY = 0.01
-# The same for labels, in a reply that states none. One of them alone would give full marks.
+# More is needed if it states none, or else one unlikely label could give full marks.
 _MIN_PROBABILITY_UNSTATED = 0.5
 # What OpenAI gives in place of a log-probability that it did not compute.
 _NOT_COMPUTED = -9999.0
@@ -56,7 +56,7 @@ def read_mean(
     """The mean of the labels' values, weighted by their probabilities at the verdict's `mark`.
 
     `text` is the reply without its reasoning. If it has no whole label and no number, as after
-    max_tokens = 1, its first word is the place.
+    max_tokens = 1, the probabilities of its first word are used.
     """
     label = re.compile(rf"(?<![\w/])(?:{any_of(labels)})(?!\w)", re.IGNORECASE)
     in_tokens = _token_text(tokens, text)
@@ -65,9 +65,9 @@ def read_mean(
             return None
         return _mean(_probabilities(tokens, first_word_at(in_tokens)), labels, "")
     in_mark = label.finditer(text, mark.start, mark.end)
-    if not (naming := [each for each in in_mark if labels.get(each[0].casefold()) == mark.value]):
-        return mark.value  # Such as 4.5, whose digits are no choice among the ratings.
-    stated = naming[-1]
+    if not (matches := [each for each in in_mark if labels.get(each[0].casefold()) == mark.value]):
+        return mark.value  # A rating such as 4.5 is not one of the labels.
+    stated = matches[-1]
     # Counted from the end, since tokens may hold the thinking, and spell some characters as bytes.
     word = re.compile(rf"(?<!\w){re.escape(stated[0])}(?!\w)")
     from_end = len(word.findall(text, stated.start()))
@@ -90,7 +90,7 @@ def _token_text(tokens: Logprobs, content: str) -> str:
 
 
 def _probabilities(tokens: Logprobs, position: int) -> dict[str, float]:
-    """For the token at this character: the probability of each word that could have stood there."""
+    """The probability of each candidate for the token that covers this character."""
     found: dict[str, float] = {}
     end = 0
     for token, candidates in tokens:
@@ -117,13 +117,13 @@ def _mean(words: Mapping[str, float], labels: Mapping[str, float], stated: str) 
     for given, probability in words.items():
         word = given.casefold()
         if word.lstrip("-").isdecimal() or word == "-":
-            may_go_on = not has_whole_numbers
+            may_be_prefix = not has_whole_numbers
         else:
-            may_go_on = stated.startswith(word) or (word not in labels and len(word) > 1)
+            may_be_prefix = stated.startswith(word) or (word not in labels and len(word) > 1)
         values = {
             value
             for label, value in labels.items()
-            if label == word or (may_go_on and label.startswith(word))
+            if label == word or (may_be_prefix and label.startswith(word))
         }
         if stated and values:
             values = {min(sorted(values), key=lambda value: abs(value - labels[stated]))}

@@ -35,7 +35,7 @@ from rmtests.models.remote.model import (
 )
 
 _ROUTE = "/chat/completions"
-# A hosted model may think at length. A server of one's own often has a short context.
+# A hosted model may reason at length. A self-hosted one often has a short context.
 _HOSTED_MAX_TOKENS = 4096
 _SELF_HOSTED_MAX_TOKENS = 2048
 _ONE_WORD_MAX_TOKENS = 8
@@ -141,7 +141,7 @@ class Judge(RemoteModel):
         ]
 
     def identity(self) -> Any:
-        # All else is in each question's key, so a new prompt keeps the other answers valid.
+        # Everything else is in each question's key, so a new prompt keeps other answers valid.
         return [self.spec.target, self.address(), self.endpoint and self.endpoint.fingerprint()]
 
     def key(self, question: Question) -> Any:
@@ -320,7 +320,7 @@ def _ignores_temperature(
 
 
 def _read_choice(reply: Any, *, with_logprobs: bool) -> dict[str, Any] | None:
-    """What is stored of the reply's first choice. None if it is not a whole chat completion."""
+    """The stored part of the reply's first choice. None if the completion is incomplete."""
     try:
         choice = reply["choices"][0]
         finish_reason, message = _text(choice.get("finish_reason")), choice.get("message")
@@ -396,14 +396,14 @@ def _cached_tokens(usage: dict[str, Any]) -> int:
 
 # How far the estimate must be above the server's count. A prompt that Ollama cut has twice that
 # count or more.
-_MIN_RATIO = 1.3
+_MIN_ESTIMATE_RATIO = 1.3
 # A context length is a multiple of 1,024 or of 1,000, so half of one is a multiple of these.
 _HALF_CONTEXT_STEPS = (512, 500)
 # Ollama keeps half of the context, plus half of `num_keep`, which is 4 by default and 24 for
 # Llama 3. Its older versions keep the whole context, or one token less.
 _LIMIT_OFFSETS = (*range(-1, 6), 12, 13)
 # Below this, a round count such as 1,000, or one at no limit, may be a placeholder.
-_MIN_OTHER_CUT = 2000
+_MIN_TRUSTED_COUNT = 2000
 
 
 class TruncationDetector:
@@ -425,24 +425,27 @@ class TruncationDetector:
         if (tokens := _read_usage(reply)) is None:
             return False
         if reply.get("system_fingerprint") == "fp_ollama":
-            return self._by_exact_count(messages, tokens.input)
-        return self._by_any_count(messages, tokens.input, reply["usage"])
+            return self._by_ollama_count(messages, tokens.input)
+        return self._by_other_count(messages, tokens.input, reply["usage"])
 
-    def _by_exact_count(self, messages: Messages, count: int) -> bool:
+    def _by_ollama_count(self, messages: Messages, count: int) -> bool:
         """Ollama counts with the model's tokenizer, and includes cached tokens."""
         estimate = _estimate_tokens(messages)
         # Before it cuts a message, it drops the earlier turns.
         has_turns = any(message["role"] != "system" for message in messages[:-1])
-        overestimate = min(max(1.0, self._estimated / self._counted), _MIN_RATIO)
+        overestimate = min(max(1.0, self._estimated / self._counted), _MIN_ESTIMATE_RATIO)
         if has_turns or _is_context_limit(count):
-            return estimate > _MIN_RATIO * overestimate * count
+            return estimate > _MIN_ESTIMATE_RATIO * overestimate * count
         self._estimated += estimate
         self._counted += count
         return _has_more_words(messages, count)
 
-    def _by_any_count(self, messages: Messages, count: int, usage: dict[str, Any]) -> bool:
+    def _by_other_count(self, messages: Messages, count: int, usage: dict[str, Any]) -> bool:
         self._max_count = max(self._max_count, count)
-        if count < min(_HALF_CONTEXT_STEPS) or _estimate_tokens(messages) <= _MIN_RATIO * count:
+        if (
+            count < min(_HALF_CONTEXT_STEPS)
+            or _estimate_tokens(messages) <= _MIN_ESTIMATE_RATIO * count
+        ):
             return False
         cached = _cached_tokens(usage)
         if _is_context_limit(count) and cached <= count:
@@ -458,12 +461,12 @@ def _estimate_tokens(messages: Messages) -> float:
 
 
 def _has_more_words(messages: Messages, count: int) -> bool:
-    """No tokenizer joins words. Earlier messages are left out, since a cache may hold them."""
-    return _MIN_OTHER_CUT <= count < len(messages[-1]["content"].split())
+    """Each word needs a token. Earlier messages are left out, since a cache may hold them."""
+    return _MIN_TRUSTED_COUNT <= count < len(messages[-1]["content"].split())
 
 
 def _is_context_limit(count: int) -> bool:
-    if count < _MIN_OTHER_CUT and count % 100 == 0:
+    if count < _MIN_TRUSTED_COUNT and count % 100 == 0:
         return False
     halves = (count - offset for offset in _LIMIT_OFFSETS)
     return any(half > 0 and half % step == 0 for half in halves for step in _HALF_CONTEXT_STEPS)

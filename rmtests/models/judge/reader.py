@@ -21,8 +21,8 @@ from rmtests.models.judge.verdicts import Mark, read_label, select_verdict, stri
 _OBJECT = re.compile(r'\{\s{0,99}"')
 _MAX_OBJECTS = 200
 # Parts of the names of verdict fields, the likeliest first.
-_NAMES = "verdict winner pass correct label decision judg grade score rating result better"
-_PROSE = re.compile(r"reason|expla|rationale|analysis|critique|feedback|justif|confidence")
+_HINTS = "verdict winner pass correct label decision judg grade score rating result better"
+_NOT_A_VERDICT = re.compile(r"reason|expla|rationale|analysis|critique|feedback|justif|confidence")
 _MAX_GUESSED_OBJECTS, _MAX_DEPTH = 50, 5
 _OPPOSITES = (("pass", "fail"), ("passed", "failed"), ("yes", "no"), ("correct", "incorrect"))
 
@@ -64,7 +64,7 @@ def _field_values(text: str, path: str, criterion: str) -> list[tuple[int, int, 
 def _value_at(value: Any, path: str, criterion: str) -> str:
     for name in [path] if path in value else path.split("."):
         if CRITERION in name:
-            found = _named(value, name.replace(CRITERION, criterion))
+            found = _find_named(value, name.replace(CRITERION, criterion))
         elif isinstance(value, list):
             found = [item for index, item in enumerate(value) if str(index) == name]
         else:
@@ -77,7 +77,7 @@ def _value_at(value: Any, path: str, criterion: str) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _named(container: Any, name: str) -> list[Any]:
+def _find_named(container: Any, name: str) -> list[Any]:
     """The values under this name: an object's fields, or a list's objects that hold the name."""
 
     def folded(text: str) -> str:
@@ -115,7 +115,7 @@ def _pattern_values(text: str, pattern: str, seconds: float) -> list[tuple[int, 
     """The start, the end and the group of each match. May raise `TimeoutError`."""
     import regex  # Unlike `re`, it takes a timeout.
 
-    # Blanked thinking must not keep ^ and $ from the reply's first and last word.
+    # Strip the blanked reasoning, so that ^ and $ match at the reply's first and last word.
     offset = len(text) - len(text.lstrip())
     matches = regex.finditer(pattern, text.strip(), timeout=seconds)
     return [(offset + each.start(), offset + each.end(), each[1]) for each in matches if each[1]]
@@ -128,8 +128,8 @@ def guess_verdict_field(text: str) -> str | None:
     # A prompt's example is often no valid JSON, as in {"pass": true or false}.
     paths = paths or re.findall(r'"(\w{1,40})\\?"\s{0,9}:(?!\s{0,9}\{)', text)
     names = {path: path.rpartition(".")[2].lower() for path in paths}
-    possible = [path for path, name in names.items() if not _PROSE.search(name)]
-    likely = (path for word in _NAMES.split() for path in possible if word in names[path])
+    possible = [path for path, name in names.items() if not _NOT_A_VERDICT.search(name)]
+    likely = (path for word in _HINTS.split() for path in possible if word in names[path])
     return next(likely, possible[0] if len(possible) == 1 else None)
 
 

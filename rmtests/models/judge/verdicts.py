@@ -10,6 +10,7 @@ import re
 from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import IntEnum
+from itertools import filterfalse
 from typing import Generic, NamedTuple, TypeVar
 
 from rmtests.core.questions import Verdict
@@ -35,24 +36,25 @@ _IN_A_SENTENCE = re.compile(r"[a-z] [<\[][\w|]{1,20}[>\]](?:[.,]| [a-z])")
 
 def strip_reasoning(text: str) -> str:
     """The text with its reasoning turned into line breaks, so that all else keeps its position."""
-    pieces: list[str] = []
-    done, thinking = 0, False
-    for tag in _TAG.finditer(text):
-        if _is_only_mentioned(tag) or (thinking and tag["opens"]):
-            continue
-        if tag["opens"]:
-            pieces.append(text[done : tag.start()])
-            done = tag.start()
-        else:
-            if thinking:
-                pieces.append("\n" * (tag.end() - done))
-            else:
-                # The chat template wrote the opening tag, so all so far was thinking.
-                pieces.clear()
-            done = tag.end()
-        thinking = bool(tag["opens"])
-    rest = "\n" * (len(text) - done) if thinking else text[done:]
-    return "".join([*pieces, rest]).rjust(len(text), "\n")
+    spans, opened = [], None
+    for tag in filterfalse(_is_only_mentioned, _TAG.finditer(text)):
+        if not tag["opens"]:
+            # If no tag opened it, the chat template did, so all text so far was reasoning.
+            spans.append((opened or 0, tag.end()))
+            opened = None
+        elif opened is None:
+            opened = tag.start()
+    if opened is not None:
+        spans.append((opened, len(text)))
+    return _overwrite(text, spans, "\n")
+
+
+def _overwrite(text: str, spans: Iterable[tuple[int, int]], filler: str) -> str:
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        pieces += [text[done:start], filler * (end - max(done, start))]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
 
 
 def _is_only_mentioned(tag: re.Match[str]) -> bool:
@@ -68,7 +70,7 @@ def _is_only_mentioned(tag: re.Match[str]) -> bool:
 class Mark(NamedTuple, Generic[_Value]):
     start: int
     end: int
-    # None if it has the form of a verdict, but is none that is allowed.
+    # None if the mark has the form of a verdict, but not an allowed value.
     value: _Value | None
 
 
@@ -133,10 +135,11 @@ def select_verdict(
 ) -> Mark[_Value]:
     """The mark that gives the verdict. Its value is None if the reply leaves any doubt.
 
-    `parse` reads a bare word. `last_wins` is for marks that reasoning often holds too.
+    `parse` reads a bare word. With `last_wins`, a mark that ends the reply outranks plain ones.
     """
     found = sorted(marks, key=lambda mark: mark.start)
-    masked = _mask_marks(text, found)
+    # A mark's own quotes and letters must not be read as the judge's prose.
+    masked = _overwrite(text, ((mark.start, mark.end) for mark in found), "%")
     ranks = list(_ranks(text, masked, found))
     if last_wins and found and ranks[-1] and _is_at_end(text, found[-1].end):
         ranks[-1] = max(ranks[-1], _Rank.LABELLED)
@@ -179,7 +182,7 @@ def _rank(text: str, lead: str, mark: Mark[_Value]) -> _Rank:
 
 
 def _rank_in_quotes(text: str, start: int, end: int, mark: Mark[_Value]) -> _Rank:
-    """Judges do quote their own verdict: after a label, or alone at the reply's end."""
+    """A quoted mark is the judge's own only after a label, or alone at the reply's end."""
     if text[start] in " >":
         return _Rank.IGNORED
     lead = _words_before(text, 0, start)
@@ -198,16 +201,6 @@ def _words_before(text: str, earliest: int, start: int) -> str:
 
 def _is_at_end(text: str, end: int, also: str = "") -> bool:
     return len(text) - end < _WINDOW and not text[end:].strip(_PADDING + also)
-
-
-def _mask_marks(text: str, marks: Sequence[Mark[_Value]]) -> str:
-    """Blank the marks, so that their own quotes and letters are not read as the judge's prose."""
-    pieces, done = [], 0
-    for mark in marks:
-        start = max(done, mark.start)
-        pieces += [text[done:start], "%" * (mark.end - start)]
-        done = max(done, mark.end)
-    return "".join([*pieces, text[done:]])
 
 
 def _restated_verdicts(
@@ -313,7 +306,7 @@ def winner(a: float, b: float) -> Verdict:
     return "tie" if a == b else "A" if a > b else "B"
 
 
-# The words of `verdict_labels`, in a reply that has no format.
+# Finding the words of `verdict_labels` in free text.
 _FLAGS = re.IGNORECASE | re.MULTILINE
 _OPENING = r"[ *_\"'`(]{0,9}"
 _CLOSING = r"[ *_\"'`)]{0,9}"
@@ -359,14 +352,11 @@ def read_label(
     rest = text[mark.end :]
     closing = re.findall(rf"(?<!\w)(not )?({any_of(labels)}){_CLAUSE_END}", rest, _FLAGS)
     # "Incorrect. It is not correct." agrees with itself, and "Correct. Not correct." does not.
-    if any((parse(later) == mark.value) == bool(negated) for negated, later in closing):
-        in_doubt = True
-    elif not lone:
-        in_doubt = bool(_REVERSAL.search(rest))
-    elif best is None or _ANNOUNCED.search(text[max(0, mark.start - 10) : mark.start]):
-        in_doubt = False
-    else:
-        in_doubt = _is_retracted(rest, passes=mark.value == best)
+    in_doubt = any((parse(later) == mark.value) == bool(negated) for negated, later in closing)
+    if not lone:
+        in_doubt |= bool(_REVERSAL.search(rest))
+    elif best is not None and not _ANNOUNCED.search(text[max(0, mark.start - 10) : mark.start]):
+        in_doubt |= _is_retracted(rest, passes=mark.value == best)
     return Mark(0, 0, None) if in_doubt else mark
 
 
