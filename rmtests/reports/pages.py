@@ -12,11 +12,11 @@ from rmtests.reports.view import Block, Entry, Note, Section, badge
 from rmtests.results.folder import Results, read_results
 from rmtests.results.withdrawal import REPORT_PAGE, SUMMARY_PAGE
 
-# GitHub drops a step's whole summary once it passes this size.
+# GitHub drops a step's whole summary once it exceeds this size.
 _MAX_STEP_SUMMARY_BYTES = 1024 * 1024
 # A comment on GitHub holds 65,536 characters.
 _MAX_COMMENT_CHARACTERS = 60_000
-# One screen, less the report's path and the lines that pytest puts around the summary.
+# One screen, minus the report's path and the lines that pytest puts around the summary.
 _SCREEN_LINES, _SCREEN_COLUMNS = 36, 100
 
 
@@ -31,8 +31,8 @@ def stored_page(folder: Path, name: str) -> str:
         return "".join(pages(read_results(folder))[name])
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise UsageError(
-            f"The results in {folder} are not as rmtests wrote them ({type(error).__name__}: "
-            f"{error}). Restore them, or run again."
+            f"The result files in {folder} were edited or are damaged ({type(error).__name__}: "
+            f"{error}). Restore them, or run the model again."
         ) from None
 
 
@@ -58,10 +58,10 @@ def append_step_summary(results: Results) -> None:
             if os.fstat(file.fileno()).st_size + len(content) <= _MAX_STEP_SUMMARY_BYTES:
                 file.write(content)
                 return
-        why = "it would pass GitHub's limit of 1 MiB"
+        why = "it would exceed GitHub's limit of 1 MiB"
     except OSError as error:
         why = f"{name}: {error.strerror}"
-    notice = f"The summary is in {SUMMARY_PAGE}: nothing was added to GITHUB_STEP_SUMMARY ({why})."
+    notice = f"The summary was not added to GITHUB_STEP_SUMMARY ({why}). Read it in {SUMMARY_PAGE}."
     results.summary["notices"].append(notice)
 
 

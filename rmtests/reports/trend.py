@@ -25,7 +25,7 @@ _MAX_NAMES = 6
 # A chart has this many colours.
 _MAX_LINES = 6
 _MAX_CHARTS = 12
-_FIRST, _WORSE, _UNTESTED, _PARTLY = "first worse", "worse", "not tested", "see note"
+_FIRST_WORSE = "first worse"
 
 
 def summary(trend: Trend) -> Iterator[Block]:
@@ -38,7 +38,7 @@ def summary(trend: Trend) -> Iterator[Block]:
 def page(trend: Trend) -> str:
     runs = trend["runs"]
     sections = [
-        Section("Charts", [*_charts(trend)], anchor="charts", menu="Charts"),
+        Section("Charts", [*_charts(trend)][:_MAX_CHARTS], anchor="charts", menu="Charts"),
         Section("Metrics", [*_metrics_table(trend, MAX_ROWS)], anchor="metrics", menu="Metrics"),
         Section("Runs", [*_run_notes(trend), _runs_table(trend)], anchor="runs", menu="Runs"),
     ]
@@ -52,12 +52,12 @@ def _answer(trend: Trend) -> Iterator[Note]:
     else:
         yield labelled_note(
             "No regression found",
-            f"among the {counted(sum(run['tested'] for run in runs), 'run')} tested, none is worse "
-            f"than an earlier one beyond noise and the margin of {100 * trend['margin']:.4g} "
-            "points. A drop that is small or brief can be missed.",
+            f"none of the {counted(sum(run['tested'] for run in runs), 'tested run')} is "
+            f"significantly worse than an earlier one by more than {100 * trend['margin']:.4g} "
+            "points. A small or brief drop may go undetected.",
         )
     if doubtful := listed([run["name"] for run in runs if run["notes"]], _MAX_NAMES):
-        yield Note(f"A regression could be hidden in these runs: {doubtful}.", "warning")
+        yield Note(f"A regression may go undetected in these runs: {doubtful}.", "warning")
     if found:
         yield Note("To see the cases, run:")
         yield Note(found["command"], "command")
@@ -69,13 +69,15 @@ def _regression(trend: Trend, found: Regression) -> Iterator[Note]:
     yield from trait_notes((found["explanations"] or [])[:3], CHANGE, None)
     last = found["worse_runs"][-1]
     if back := found["recovered_in"]:
-        yield labelled_note("Recovered", f"{found['metric']} is back from {back} on.")
+        yield labelled_note(
+            "Recovered", f"{found['metric']} returned to its earlier level in {back}."
+        )
     elif last == trend["runs"][-1]["name"]:
-        yield labelled_note("Not recovered", f"the last run, {last}, is worse.")
+        yield labelled_note("Not recovered", f"the last run, {last}, is still worse.")
     else:
-        yield labelled_note("Recovery not shown", f"the runs after {last} do not decide it.")
+        yield labelled_note("Recovery unclear", f"the runs after {last} are inconclusive.")
     if others := [m["name"] for m in _by_interest(trend)[1:] if m["regressed"]]:
-        yield labelled_note("Also worse in some run", f"{listed(others, _MAX_NAMES)}.")
+        yield labelled_note("Other metrics that regressed", f"{listed(others, _MAX_NAMES)}.")
 
 
 def _run_notes(trend: Trend) -> Iterator[Note]:
@@ -102,7 +104,7 @@ def _points(metric: TrendMetric) -> list[tuple[int, float]]:
 
 
 def _short_names(trend: Trend) -> list[str]:
-    """Without the folder that all runs are in."""
+    """The runs' names, without the folder that all of them are in."""
     names = [run["name"] for run in trend["runs"]]
     in_one_folder = len({PurePath(name).parent for name in names}) == 1
     return [PurePath(name).name or name for name in names] if in_one_folder else names
@@ -113,16 +115,16 @@ def _label(metric: TrendMetric) -> str:
 
 
 def _runs_table(trend: Trend) -> TableView:
-    """It has the metrics that fit in a terminal's width, and at least one."""
+    """A row for each run, with the metrics that fit in a terminal's width, and at least one."""
     names, found = _short_names(trend), trend["regression"]
     marks = {
-        run["name"]: Entry(_PARTLY if run["tested"] else _UNTESTED, tone="skipped")
+        run["name"]: Entry("see note" if run["tested"] else "not tested", tone="skipped")
         for run in trend["runs"]
         if run["notes"]
     }
     for at, name in enumerate(found["worse_runs"] if found else ()):
-        marks[name] = Entry(_WORSE if at else _FIRST, tone="fail")
-    room = _WIDTH - max(map(len, ["run", *names])) - len(_FIRST) - 2
+        marks[name] = Entry("worse" if at else _FIRST_WORSE, tone="fail")
+    room = _WIDTH - max(map(len, ["run", *names])) - len(_FIRST_WORSE) - 2
     shown: list[TrendMetric] = []
     for metric in _by_interest(trend):
         if (room := room - len(_label(metric)) - 2) >= 0 or not shown:
@@ -148,35 +150,33 @@ def _metrics_table(trend: Trend, limit: int) -> Iterator[Block]:
         rows.append([Entry(metric["name"], style="name"), mark, *numbers])
     yield TableView(["metric, %", "", "first", "lowest", "highest", "last"], rows, text_columns=2)
     if len(metrics) > limit:
-        yield Note(f"The JSON has {counted(len(metrics) - limit, 'more metric')}.", "dim")
+        yield Note(f"--format json shows {counted(len(metrics) - limit, 'more metric')}.", "dim")
 
 
 def _charts(trend: Trend) -> Iterator[Chart]:
-    """Each headline alone, and then the metrics of one name together: subsets, or probes."""
-    groups: dict[tuple[str, str, bool], list[TrendMetric]] = {}
+    """A chart for each overall metric, one for its subsets and slices, and one for the probes."""
+    by_title: dict[str, list[TrendMetric]] = {}
     for one in _by_interest(trend):
-        groups.setdefault((one["benchmark"], one["metric"], one["headline"]), []).append(one)
-    parts = [
-        metrics[start : start + _MAX_LINES]
-        for metrics in groups.values()
-        for start in range(0, min(len(metrics), 3 * _MAX_LINES), _MAX_LINES)
-    ]
-    yield from (_chart(trend, metrics) for metrics in parts[:_MAX_CHARTS])
+        title = f"{one['benchmark']}.{one['metric']}"
+        if one["benchmark"] == PROBES:
+            title = "Bias probes"
+        elif one["name"] != title:
+            title = one["name"] if one["headline"] else f"{title} by subset"
+        by_title.setdefault(title, []).append(one)
+    for title, metrics in by_title.items():
+        for start in range(0, min(len(metrics), 3 * _MAX_LINES), _MAX_LINES):
+            yield _chart(trend, title, metrics[start : start + _MAX_LINES])
 
 
-def _chart(trend: Trend, metrics: Sequence[TrendMetric]) -> Chart:
-    names, one = _short_names(trend), metrics[0]
-    unit, title = 100 if one["share"] else 1, f"{one['benchmark']}: {one['metric']} in each part"
-    if one["benchmark"] == PROBES:
-        title = "Bias probes"
-    first = [at for at, run in enumerate(trend["runs"]) if run["name"] == trend["first_regression"]]
+def _chart(trend: Trend, title: str, metrics: Sequence[TrendMetric]) -> Chart:
+    one, runs = metrics[0], [run["name"] for run in trend["runs"]]
+    unit, first = 100 if one["share"] else 1, trend["first_regression"]
     return Chart(
         one["name"] if len(metrics) == 1 else title,
         "run",
         one["metric"] + (", %" if one["share"] else ""),
         [Series(_label(m), [(at, unit * value) for at, value in _points(m)]) for m in metrics],
-        x_range=(0, len(names) - 1),
-        events=[(names[at], at) for at in first],
-        x_names=names,
-        caption="The dashed line marks the first regression." if first else "",
+        x_range=(0, len(runs) - 1),
+        events=[("first regression", runs.index(first))] if first else (),
+        x_names=_short_names(trend),
     )

@@ -98,6 +98,10 @@ class Series:
     band: Sequence[Ends] = ()
     # The width of each bar, or the weight of each dot from 0 to 1.
     sizes: Sequence[float] = ()
+    # For charts with more series than colours: a short text, such as a rank, that stands beside
+    # each dot and in the legend, and the number of a colour that several series may share.
+    label: str = ""
+    hue: int | None = None
 
 
 @dataclass(frozen=True)

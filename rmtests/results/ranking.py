@@ -1,4 +1,4 @@
-"""Several models on one benchmark: best first, and which cannot be told from the best."""
+"""Several models on one benchmark: the best first, and which are significantly worse than it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from rmtests.stats.metrics import Metric, Statistic
 from rmtests.stats.paired import Paired, compare
 from rmtests.stats.regression import scaled_p_value
 
-# The chance that any of some equally good models is called worse than the best.
+# The family-wise error rate: the chance that any of several equally good models is called worse.
 LEVEL = 0.05
 
 
@@ -33,14 +33,13 @@ class Ranked(TypedDict):
     interval: list[float] | None
     # What its run paid for this benchmark, in US dollars. None for a snapshot, or with no price.
     cost: float | None
-    # As in its result file.
     cost_per_1000_rows: float | None
     # The median seconds of an answer, for a model that was run for this ranking.
     latency: float | None
     # Whether its run passed, and why. None for a snapshot, and for a run that nothing checked.
     passes: bool | None
     reason: str | None
-    # Its value less the best's, and the paired 95% interval of that, corrected as `p_value` is.
+    # Its value minus the best's, and the paired 95% interval of that, corrected as `p_value` is.
     difference: float
     difference_interval: list[float] | None
     # Corrected for the number of models. None for the best.
@@ -61,7 +60,7 @@ class Ranking(TypedDict):
     # The metric that is ranked, and whether it is a fraction.
     headline: str
     share: bool
-    # Those that every model has a complete outcome for.
+    # The samples that every model has a complete outcome for, and their prompts.
     samples: int
     prompts: int
     level: float
@@ -87,7 +86,7 @@ class Place(NamedTuple):
 
 
 def places(metric: Metric | Statistic, tables: Sequence[Table]) -> list[Place]:
-    """Best first, without those that have no value. The tables hold the same samples.
+    """The best table first, without tables that have no value. All hold the same samples.
 
     Any model could have come out best, so the family is every ordered pair of models. For two
     models, that is the test of a comparison's headline.
@@ -122,7 +121,7 @@ def rank(sides: Sequence[Side], metric_name: str | None = None) -> Ranking:
         why = estimate(metric, tables[at]).null_because or "it has no value."
         unranked.append(Unranked(name=valid[at].name, reason=f"{metric.name} is null: {why}"))
     if others:
-        notes.append(f"They also share {', '.join(others)}. Choose a benchmark with --bench.")
+        notes.append(f"All runs also have {', '.join(others)}. To rank on one, use --bench.")
     ranking = [_ranked(valid[place.position], bench, place) for place in found]
     cheapest, remarks = _cheapest_passing(ranking, {side.name: side.results for side in valid})
     return Ranking(
@@ -146,7 +145,7 @@ def _shared_benchmarks(sides: Sequence[Side]) -> list[str]:
     if shared := [bench for bench in first if all(bench in each for each in has.values())]:
         return shared
     listed = "; ".join(f"{name} has {', '.join(each) or 'none'}" for name, each in has.items())
-    raise UsageError(f"They share no benchmark: {listed}. Run all on the same one.")
+    raise UsageError(f"The runs share no benchmark: {listed}. Run all models on the same one.")
 
 
 def _common_samples(snapshots: dict[str, Snapshot]) -> tuple[list[list[Record]], list[str]]:
@@ -158,22 +157,20 @@ def _common_samples(snapshots: dict[str, Snapshot]) -> tuple[list[list[Record]],
             paired.append(pair(snapshot, snapshots[smallest], name))
         except UsageError:
             raise UsageError(
-                f"{name} cannot be ranked beside {smallest}, because it has no outcome for too "
-                f"many of the samples of {smallest}. Run all models on the same data."
+                f"{name} and {smallest} have too few samples in common to be ranked. "
+                "Run all models on the same data."
             ) from None
         if changed_inputs(snapshot, snapshots[smallest], paired[-1]):
             notes.append(f"{name} and {smallest} did not read the same columns of the data.")
     common = [at for at in paired[0] if all(at in each for each in paired)]
     if not common:
-        raise UsageError("No sample has an outcome in every run. Run all on the same samples.")
+        raise UsageError("No sample has a result in every run. Run all models on the same data.")
     most = max(len(snapshot.records) for snapshot in snapshots.values())
     if len(common) < most:
         complete = {name: sum(r.complete for r in s.records) for name, s in snapshots.items()}
-        short = ", ".join(
-            f"{name} has {count:,}" for name, count in complete.items() if count < most
-        )
+        fewer = ", ".join(f"{name} has {n:,}" for name, n in complete.items() if n < most)
         shared = f"{len(common):,} of {counted(most, 'sample')}"
-        notes.append(f"Ranked on the {shared} that have an outcome in every run: {short}.")
+        notes.append(f"The ranking uses the {shared} that have a result in every run: {fewer}.")
     return [[each[at] for at in common] for each in paired], notes
 
 
@@ -213,10 +210,10 @@ def _ranked(side: Side, bench: str, place: Place) -> Ranked:
 
 def _caveats(sides: Sequence[Side], bench: str) -> Iterator[str]:
     used = ((side.name, side.results.benches[bench]) for side in sides if side.results)
-    if names := [name for name, usage in used if usage["cached"] and usage["cost"] is not None]:
+    if names := [name for name, use in used if use["cached"] and use.get("cost_per_1000_rows")]:
         yield (
-            f"What was paid leaves out answers that came from the cache, for {', '.join(names)}. "
-            "The cost of 1,000 rows counts them."
+            f"Cached answers were reused for {', '.join(names)}. They count in the cost of 1,000 "
+            "rows, but not in what was paid."
         )
     for side in sides:
         snapshot = side.snapshots[bench]
@@ -227,32 +224,29 @@ def _caveats(sides: Sequence[Side], bench: str) -> Iterator[str]:
 def _cheapest_passing(
     ranking: Sequence[Ranked], results: Mapping[str, Results | None]
 ) -> tuple[str | None, list[str]]:
-    """Its name, and what a reader must know about that choice."""
+    """The name of the cheapest model that passes, and notes on that choice."""
     runs = {one["name"]: run for one in ranking if (run := results[one["name"]])}
     if not runs:
         return None, []
     if not (checked := [one for one in ranking if one["passes"] is not None]):
-        return None, ["To find the cheapest that is good enough, run them with a gate."]
+        return None, ["To find the cheapest model that is good enough, run the models with a gate."]
     gates = {frozenset(g["gate"] for g in runs[one["name"]].summary["gates"]) for one in checked}
     if len(gates) > 1 and all(runs[one["name"]].summary["checked"] for one in checked):
-        return None, ["The runs had different gates, so none is named the cheapest that passes."]
+        return None, ["No model is named the cheapest, because the runs had different gates."]
     if not (passing := [one for one in checked if one["passes"]]):
         return None, ["No model passes the gates."]
-    costs = {one["name"]: one["cost_per_1000_rows"] for one in passing}
+    has_price = any(one["cost_per_1000_rows"] is not None for one in passing)
+    costs = {o["name"]: o["cost_per_1000_rows"] if has_price else o["latency"] for o in passing}
     known = {name: cost for name, cost in costs.items() if cost is not None}
     unknown = ", ".join(name for name in costs if name not in known)
-    if len(passing) == 1:
-        name, notes = passing[0]["name"], []
-    elif known:
-        name = min(known, key=known.__getitem__)
-        notes = [f"These pass too, but have no known price: {unknown}."] if unknown else []
-    elif timed := {one["name"]: one["latency"] for one in passing if one["latency"] is not None}:
-        name = min(timed, key=timed.__getitem__)
-        notes = ["No model that passes has a known price, so the quickest counts as cheapest."]
-        if untimed := ", ".join(name for name in costs if name not in timed):
-            notes.append(f"These pass too, but their latency was not measured: {untimed}.")
-    else:
-        return None, [f"These pass, but have no known price: {unknown}."]
+    if not known and len(passing) > 1:
+        return None, [f"These models pass, but have no known price: {unknown}."]
+    name, notes = min(known, key=known.__getitem__, default=passing[0]["name"]), []
+    if not has_price and len(passing) > 1:
+        notes.append("No model that passes has a known price, so the fastest counts as cheapest.")
+    if known and unknown:
+        lacking = "price" if has_price else "latency"
+        notes.append(f"These models pass too, but have no known {lacking}: {unknown}.")
     for gate in runs[name].summary["gates"]:
         if doubt := gate["warning"] or (gate["verdict"] != "pass" and gate["reason"].rstrip(".")):
             notes.append(f"{name} passes {gate['gate']} with a warning: {doubt}.")

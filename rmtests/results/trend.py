@@ -50,7 +50,7 @@ class TrendMetric(TypedDict):
     name: str
     # "bias" for a probe.
     benchmark: str
-    # The metric's own name, in any scope, and whether it is the benchmark's headline.
+    # The metric's name without its scope, and whether it is the benchmark's headline.
     metric: str
     headline: bool
     share: bool
@@ -68,7 +68,7 @@ class Regression(TypedDict):
     change: float | None
     interval: list[float] | None
     reason: str
-    # The runs that are worse in this metric, and the run from which it is back. None if not shown.
+    # The runs that are worse in this metric, and the first that has recovered, if any has.
     worse_runs: list[str]
     recovered_in: str | None
     # As in a comparison. None if none were looked for.
@@ -137,7 +137,7 @@ def trend(
     ]
     valid = {at: side for at, side in enumerate(sides) if not side.problems}
     for run, side in zip(runs, sides, strict=True):
-        run["notes"] += (f"Not tested, because it is invalid. {p}" for p in side.problems[:1])
+        run["notes"] += (f"Not tested, because the run is invalid. {p}" for p in side.problems[:1])
     known = [*dict.fromkeys(bench for side in valid.values() for bench in side.snapshots)]
     for bench in (bench for bench in chosen if bench not in known):
         raise UsageError(f"--bench: no valid run has {bench}. {suggestion(bench, known)}")
@@ -157,8 +157,8 @@ def trend(
     if not tested:
         why = [f" {run['name']}: {note}" for run in runs for note in run["notes"]]
         raise UsageError(
-            f"A trend needs two valid runs on the same data, and of {counted(len(runs), 'run')} "
-            f"no two can be compared.{''.join(why[:3])} Name more runs, or their folder."
+            f"A trend needs two valid runs on the same data. Found {counted(len(runs), 'run')}, "
+            f"and no such pair.{''.join(why[:3])} Name more runs, or the folder that holds them."
         )
     first = min(found, key=lambda each: each.worse[0], default=None)
     return Trend(
@@ -177,13 +177,13 @@ def _bench_metrics(
     snapshots = {at: side.snapshots[bench] for at, side in valid.items() if bench in side.snapshots}
     for at in valid.keys() - snapshots.keys():
         runs[at]["notes"].append(f"Not tested on {bench}, which it did not run.")
-    usual, outcomes = _on_usual_data(snapshots, runs)
+    reference, outcomes = _on_reference_data(snapshots, runs)
     if len(outcomes) < 2:
         for at in outcomes:
             runs[at]["notes"].append(f"Not tested on {bench}: no other run has the same data.")
         return
-    positions = [at for at, record in enumerate(usual.records) if record.complete]
-    records = [usual.records[at] for at in positions]
+    positions = [at for at, record in enumerate(reference.records) if record.complete]
+    records = [reference.records[at] for at in positions]
     # In the tests, a sample with no outcome counts as unchanged. The values shown leave it out.
     latest = {at: record for own in reversed(outcomes.values()) for at, record in own.items()}
     tested, shown = {}, {}
@@ -193,7 +193,7 @@ def _bench_metrics(
         tested[run] = shown[run] = Table([latest[at] for at in positions])
         if len(own) < len(positions):
             shown[run] = Table([own.get(at) or _unscored(latest[at]) for at in positions])
-    family = Family(usual.metrics(records), usual.headline(records), benches)
+    family = Family(reference.metrics(records), reference.headline(records), benches)
     for metric in family.metrics:
         history = History(metric, tested, family.min_level(metric), margin)
         entry = TrendMetric(
@@ -214,35 +214,35 @@ def _unscored(record: Record) -> Record:
     return record.graded((Grade.of(Outcome.UNSCORED),) * len(record.grades))
 
 
-def _on_usual_data(
+def _on_reference_data(
     snapshots: Mapping[int, Snapshot], runs: Sequence[TrendRun]
 ) -> tuple[Snapshot, dict[int, dict[int, Record]]]:
     """The most complete run on the data that most runs have, and each run's outcomes on that."""
     data = {at: frozenset(r.digest for r in each.records) for at, each in snapshots.items()}
     complete = {at: sum(r.complete for r in each.records) for at, each in snapshots.items()}
     counts = Counter(data.values())
-    # If the data changes in every run, as when it grows, the smallest is in the most of them.
+    # If the data grows with every run, the smallest version is the one that most runs contain.
     chosen = max(snapshots, key=lambda at: (counts[data[at]], -len(data[at]), complete[at]))
-    usual, outcomes = snapshots[chosen], {}
-    bench, total = usual.benchmark, complete[chosen]
+    reference, outcomes = snapshots[chosen], {}
+    bench, total = reference.benchmark, complete[chosen]
     for at, snapshot in snapshots.items():
-        notes = runs[at]["notes"]
+        name, notes = runs[at]["name"], runs[at]["notes"]
         try:
-            found = pair(snapshot, usual, runs[at]["name"])
+            found = pair(snapshot, reference, name)
         except UsageError:
-            why = f"only {snapshot.part}" if snapshot.part else "other data than most runs"
+            why = f"only {snapshot.part}" if snapshot.part else "different data from most runs"
             notes.append(f"Not tested on {bench}, because it has {why}.")
             continue
-        found = {place: record for place, record in found.items() if usual.records[place].complete}
-        if not found or shortfall(snapshot, usual, found, runs[at]["name"]):
-            notes.append(f"Not tested on {bench}, because too many of its samples have no outcome.")
+        found = {row: record for row, record in found.items() if reference.records[row].complete}
+        if not found or shortfall(snapshot, reference, found, name):
+            notes.append(f"Not tested on {bench}, because too many of its samples have no result.")
             continue
         outcomes[at] = found
         if len(found) < max(total, sum(record.applies for record in snapshot.records)):
-            notes.append(f"Tested on only a part of {bench}: {counted(len(found), 'sample')}.")
-        if changed_inputs(snapshot, usual, found):
-            notes.append(f"On {bench}, its model reads other columns, or more of each row.")
-    return usual, outcomes
+            notes.append(f"Tested on only {counted(len(found), 'sample')} of {bench}.")
+        if changed_inputs(snapshot, reference, found):
+            notes.append(f"On {bench}, its model gets different columns than in the other runs.")
+    return reference, outcomes
 
 
 def _metric_regression(drop: Drop, name: str, runs: Sequence[TrendRun]) -> _Found:
@@ -261,7 +261,7 @@ def _metric_regression(drop: Drop, name: str, runs: Sequence[TrendRun]) -> _Foun
         pooled = history.pooled(drop.before, drop.after)
         after, before = (_span(history, window, runs) for window in (drop.after, drop.before))
         reason += (
-            f" The clearest evidence is {after} against {before}, where "
+            f" The drop is clearest when {after} is compared with {before}: "
             f"{moved(replace(finding, paired=pooled))}."
         )
     before_onset = range(drop.before.start, min(drop.before.stop, onset))
@@ -304,8 +304,8 @@ def _probe_metrics(
     for at, lacking in untested.items():
         if lacking:
             runs[at]["notes"].append(
-                f"Not tested with these probes: {listed(lacking, 12)}. It did not run them, or "
-                "has too few prompts for so many comparisons."
+                f"Not tested with these probes: {listed(lacking, 12)}. Either it did not run them, "
+                "or it has too few prompts to detect a change among so many runs."
             )
 
 
@@ -349,7 +349,7 @@ class _ProbeHistory:
         grown = (ends for ends in pairs if self._check(*ends, len(pairs)).verdict == "fail")
         if not (ends := next(grown, None)):
             return None
-        # Once the growth is certain, it dates from the first run in which `diff` would see it.
+        # A significant growth is dated at the first run in which `rmtests diff` would see it.
         base, end = ends[0], len(self._runs)
         later = {at: self._check(base, at) for at in range(base + 1, end)}
         worse = [at for at, check in later.items() if check.verdict == "fail"] or [ends[1]]
@@ -377,7 +377,7 @@ def _explained(
     shared = [b for b in run.snapshots if b in baseline.snapshots and b in (chosen or [b])]
     # A probe that grew is explained by any benchmark.
     for bench in ([b for b in shared if found.metric.startswith(f"{b}.")] or shared)[:1]:
-        with suppress(UsageError):  # Each pairs with the usual data, but maybe not with the other.
+        with suppress(UsageError):  # Each pairs with the reference, but maybe not with the other.
             run = replace(run, snapshots={bench: run.snapshots[bench]})
             comparison = compare(baseline, run, Rules(margin))
             explain_diff(comparison, baseline, run)

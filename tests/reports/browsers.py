@@ -24,6 +24,30 @@ _PROGRAMS = {
 NAMES = list(_PROGRAMS)
 HEIGHT = 800
 
+# Every visible element that leaves the window or cuts off what it holds, and every label of a chart
+# that leaves its section.
+_CUT_OFF = """const all = document.querySelectorAll("nav *, main :not(svg *), .chart text");
+return [...all].filter((each) => {
+  const { left, right, width } = each.getBoundingClientRect();
+  const frame = each.matches("text") ? each.closest("section") : document.body;
+  const room = frame.getBoundingClientRect();
+  const clips = getComputedStyle(each).overflowX !== "visible" && !each.matches("#case-list small");
+  const outside = width && (left < room.left || right > room.right + 1);
+  return outside || (clips && each.scrollWidth > each.clientWidth + 1);
+}).map((each) => each.outerHTML.slice(0, 80))"""
+# Every decimal number that is spread over two lines.
+_BROKEN_NUMBERS = r"""const broken = [], range = new Range();
+const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+while (walker.nextNode()) {
+  for (const { index, 0: number } of walker.currentNode.data.matchAll(/(?<!\S)[-−+]?\d+\.\d+/g)) {
+    range.setStart(walker.currentNode, index);
+    range.setEnd(walker.currentNode, index + number.length);
+    const lines = [...range.getClientRects()].filter(({ width }) => width).map(({ top }) => top);
+    if (new Set(lines).size > 1) broken.push(number);
+  }
+}
+return broken"""
+
 
 def programs(name):
     """The browser and its driver, or None. With both named, Selenium downloads nothing."""
@@ -56,6 +80,22 @@ class Browser:
     def top_of(self, selector):
         return self.run("return arguments[0].getBoundingClientRect().top", self.find(selector))
 
+    def layout_faults(self):
+        """What is cut off or broken, with every folded part open."""
+        self.run("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+        return self.run(_CUT_OFF) + self.run(_BROKEN_NUMBERS)
+
+    def fits_both_widths(self):
+        for width in (390, 1280):
+            self.resize(width)
+            assert self.settle().layout_faults() == [], f"at {width} px"
+
+    def is_on_top(self, element):
+        """Whether the middle of an element is in the window, and nothing covers it."""
+        script = """const { x, y, width, height } = arguments[0].getBoundingClientRect();
+        return arguments[0].contains(document.elementFromPoint(x + width / 2, y + height / 2))"""
+        return self.run(script, element)
+
     @property
     def address(self):
         return self.run("return location.hash")
@@ -75,6 +115,10 @@ class Browser:
     def texts(self, selector):
         script = "return [...document.querySelectorAll(arguments[0])].map((e) => e.textContent)"
         return self.driver.execute_script(script, selector)
+
+    def visible_texts(self, selector):
+        found = self.driver.find_elements("css selector", selector)
+        return [each.text for each in found if each.is_displayed()]
 
     def text(self, selector):
         [only] = self.texts(selector)

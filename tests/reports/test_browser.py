@@ -13,42 +13,38 @@ from rmtests.reports import html
 from rmtests.reports.html import cases as html_cases
 from rmtests.reports.view import Chart, Section, Series
 from rmtests.results.folder import read_results
-from tests.reports.runs import evaluated, report, stored, support, support_bench
+from tests.reports.runs import evaluated, noisy, report, stored, support, support_bench
 
 pytestmark = pytest.mark.slow
-
-# Every visible element that leaves the window, or that cuts off what it holds.
-CUT_OFF = """return [...document.querySelectorAll("nav *, main :not(svg *)")].filter((each) => {
-  const { left, right, width } = each.getBoundingClientRect();
-  const clips = getComputedStyle(each).overflowX !== "visible" && !each.matches("#case-list small");
-  const outside = width && (left < 0 || right > document.documentElement.clientWidth + 1);
-  return outside || (clips && each.scrollWidth > each.clientWidth + 1);
-}).map((each) => each.outerHTML.slice(0, 80))"""
 
 
 def cases_of(folder):
     return {case["id"]: case for case in read_results(folder).cases()}
 
 
+def scaled(factor):
+    return lambda prompt, response: factor * noisy(prompt, response)
+
+
 def margin(case):
     return case["answers"][0]["score"] - case["answers"][1]["score"]
 
 
-def test_the_banner_and_the_gate_name_every_cause(regressed, page):
+def test_the_banner_names_every_cause_and_nothing_repeats_it(regressed, page):
     page.open(regressed / "report.html")
-    assert (page.text("h1 b"), page.texts("header p")[0]) == ("FAIL", "3 causes:")
-    causes = page.texts("header .item")
-    assert causes == stored(regressed, "gates")["causes"]
-    for phrase in ("code.hard_acc>=0.5", "starter: hard_acc", "The bias grew"):
-        assert sum(phrase in cause for cause in causes) == 1
+    assert page.text("h1 b") == "FAIL"
+    assert page.texts("header .item") == stored(regressed, "gates")["causes"]
     assert page.texts("#gates .badge") == ["FAIL", "FAIL", "PASS"]
-    row = page.text("#gates tbody tr:nth-child(2)")
-    assert all(phrase in row for phrase in ("hard_acc", "The bias grew", "2 causes"))
+    comparison = stored(regressed, "regression")
+    change, gates = comparison["benchmarks"]["starter"], stored(regressed, "gates")["gates"]
+    sentences = [each["reason"] for each in (change, *comparison["bias"])]
+    sentences += [gate["reason"] for gate in gates if gate["gate"].startswith("starter")]
+    sentences.append(change["explanations"][0]["sentence"])
+    assert [page.text("main").count(sentence) for sentence in sentences] == [1] * 5
 
 
-def test_a_gate_shows_its_value_as_it_writes_its_threshold(weak_in_german, page):
-    row = page.open(weak_in_german / "report.html").text("#gates tbody tr:first-child")
-    assert "is 0, below 0.5" in row
+def test_a_gate_shows_its_value_as_it_writes_its_threshold(weak_in_german, chromium):
+    assert "is 0, below 0.5" in chromium.open(weak_in_german / "report.html").text("header")
 
 
 def test_a_failed_gate_leads_to_its_misses(regressed, page):
@@ -111,7 +107,7 @@ def test_an_explanation_opens_its_cases(regressed, page):
     first = stored(regressed, "regression")["benchmarks"]["starter"]["explanations"][0]
     banner = page.open(regressed / "report.html").text("header")
     assert first["sentence"] in banner
-    assert f"association, not proof of a cause. Test it with --rm-probes={first['probe']}" in banner
+    assert first["probe"] in banner.partition(first["sentence"])[2]
     page.click("header a")
     assert page.matches == len(first["cases"]) > 0
     assert set(page.listed) <= set(first["cases"])
@@ -138,17 +134,37 @@ def test_a_case_that_regressed_shows_both_models_scores(regressed, weak_in_germa
         assert page.texts("#case .models .badge") == ["correct", "wrong"]
         assert page.texts("#case .models td:last-child") == expected
 
+    assert page.text("main").count(stored(regressed, "regression")["bias"][0]["reason"]) == 1
+
     page.open(weak_in_german / "report.html").click("#change .item a")
-    assert page.texts("#case .models td")[:2] == ["correct", "Its scores are not stored."]
+    assert page.texts("#case .models td")[:2] == ["correct", " Its scores are not stored."]
 
 
 def test_at_390_px_nothing_is_cut_off(regressed, page):
     page.open(regressed / "report.html", width=390)
-    page.run("document.querySelectorAll('details').forEach((each) => (each.open = true))")
     assert page.run("return innerWidth") == 390
-    assert page.run(CUT_OFF) == []
+    assert page.layout_faults() == []
+    title, *_, axis = page.visible_texts("#change figure:not(details *) thead th")
+    assert (title.startswith("starter"), axis.split()) == (True, ["-100", "100"])
     page.click("#case-list li:nth-child(3) button")
     assert 0 <= page.top_of("#case h3") < 100
+
+
+def test_a_diff_of_models_with_long_names_is_neither_broken_nor_covered(tmp_path, page):
+    names = [f"Skywork-Reward-V2-{size}" for size in ("Llama-3.1-8B", "Qwen3-1.7B", "Qwen3-0.6B")]
+    rows = [{"prompt": f"q{n}", "chosen": f"good {n}", "rejected": "bad"} for n in range(6)]
+    for at, name in enumerate(names):
+        evaluated(tmp_path, scaled(-12.3456 * (at + 1)), rows, name)
+    with contextlib.chdir(tmp_path):
+        main(["diff", *(f"./{name}" for name in names), "--html", "diff.html"])
+    page.open(tmp_path / "diff.html").fits_both_widths()
+    assert len(page.texts("#case .models tr")) == 3
+    assert page.find("nav").size["height"] < 50
+    # A menu of several lines, as with many benchmarks, covers no target of a link either.
+    page.run("document.querySelector('nav a').textContent = 'A long name. '.repeat(40)")
+    page.settle().click("nav a[href^='#cases']")
+    assert page.is_on_top(page.find("#cases h2"))
+    assert page.is_on_top(page.find("[name=search]"))
 
 
 def test_long_names_are_not_cut_off(tmp_path, chromium):
@@ -160,8 +176,7 @@ def test_long_names_are_not_cut_off(tmp_path, chromium):
     folder = evaluated(
         tmp_path, "baseline:length", rows, name="long" * 19, gates="pairs.*.accuracy>0"
     )
-    assert chromium.open(folder / "report.html", width=390).run(CUT_OFF) == []
-    assert chromium.open(folder / "report.html").run(CUT_OFF) == []
+    chromium.open(folder / "report.html").fits_both_widths()
     assert chromium.find("[name=scope]").size["width"] > 400
 
 
@@ -241,7 +256,16 @@ def test_a_curve_is_drawn_where_its_axes_say(page, tmp_path):
     assert line["width"] == pytest.approx(frame["width"], abs=10)
     assert page.find("polyline").get_dom_attribute("points") == "0.0,100.0 50.0,50.0 100.0,0.0"
     assert page.texts(".chart text[text-anchor=middle]") == ["1", "2", "4", "8", "16"]
-    assert page.run(CUT_OFF) == []
+    assert page.layout_faults() == []
+
+
+@pytest.mark.parametrize(
+    ("xs", "ticks"), [([1, 2, 3], "1 2 3"), ([7], "7"), ([1, 1.5, 3], "1 1.5 2 2.5 3")]
+)
+def test_an_axis_of_whole_numbers_has_only_whole_ticks(chromium, tmp_path, xs, ticks):
+    chart = Chart("Reward", "step", "", [Series("reward", [(x, 1) for x in xs])])
+    (path := tmp_path / "page.html").write_text(html.standalone_page("T", [Section("S", [chart])]))
+    assert chromium.open(path).texts(".chart text[text-anchor=middle]") == ticks.split()
 
 
 def test_marking_a_difference_keeps_both_texts_and_leaves_the_same_words_unmarked(page):

@@ -1,12 +1,11 @@
 """The case browser in real browsers: finding a case, and reading each kind of case."""
 
 import pytest
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
 
 from rmtests.cli import main
 from rmtests.reports.html import cases as html_cases
 from tests.reports.runs import MODELS, evaluated, support_bench, with_cases
-from tests.support.judge_server import JudgeServer
 
 pytestmark = pytest.mark.slow
 
@@ -70,6 +69,34 @@ def test_an_address_gives_the_same_view_and_back_steps_through_cases(two_benches
     assert 0 < page.matches < found
 
 
+def test_the_menu_leads_back_to_the_view_on_screen_and_the_address_has_it(weak_in_german, page):
+    page.open(weak_in_german / "report.html").search("frage")
+    page.click("#case-list li:nth-child(3) button")
+    view = page.listed, page.text("#case h3")
+    page.click("nav a[href='#gates']")
+    page.click("nav a[href^='#cases']")
+    assert (page.listed, page.text("#case h3")) == view
+    page.open(weak_in_german / "report.html", page.address)
+    assert (page.listed, page.text("#case h3")) == view
+
+
+def test_the_arrow_keys_make_one_entry_in_the_history_and_keep_the_focus_in_view(
+    weak_in_german, chromium
+):
+    page = chromium.open(weak_in_german / "report.html", width=390)
+    page.click("#case-list li:nth-child(2) button")
+    ActionChains(page.driver).send_keys(Keys.DOWN * 48).perform()
+    # These go past the first 50 cases, so the list must grow.
+    page.settle().press(*[Keys.DOWN] * 5)
+    assert page.text("#case h3") == page.listed[54]
+    assert page.is_on_top(page.driver.switch_to.active_element)
+    assert page.is_on_top(page.find("#case h3"))
+    page.back()
+    assert page.text("#case h3") == page.listed[1]
+    page.back()
+    assert (page.address, page.text("#case h3")) == ("", page.listed[0])
+
+
 def test_a_link_to_what_is_not_there_says_so(weak_in_german, page):
     path = weak_in_german / "report.html"
     assert page.open(path, "#cases?case=q999").text("#case") == "This page has no case q999."
@@ -122,24 +149,6 @@ def test_the_label_and_the_models_pick_are_each_marked(weak_in_german, page):
     ]
 
 
-def test_a_judges_reasoning_stands_with_who_was_a(chromium, tmp_path):
-    rows = [{"prompt": "Which?", "chosen": "This one.", "rejected": "That one."}]
-    with JudgeServer(lambda call: f"A says: {call.a} I prefer it. [[A]]") as server:
-        folder = evaluated(
-            tmp_path, {"model": "judge", "base_url": server.url, "order": "both"}, rows
-        )
-    page = chromium.open(folder / "report.html")
-    replies = dict(zip(page.texts(".reply small"), page.texts(".reply .text"), strict=True))
-    assert replies == {
-        "A was chosen, B was rejected. Verdict: A.": "A says: This one. I prefer it. [[A]]",
-        "A was rejected, B was chosen. Verdict: A.": "A says: That one. I prefer it. [[A]]",
-    }
-    assert page.texts(".pick") == ["model's pick, 1 of 2 times"] * 2
-    assert page.texts("svg.chart") == []
-    page.search("says: that")
-    assert page.matches == 1
-
-
 def test_a_solution_shows_the_labelled_step_and_the_models(chromium, tmp_path):
     (tmp_path / "models.py").write_text(MODELS, "utf-8")
     rows = [{"prompt": f"Sum {n}", "steps": ["a", "b", "c"], "label": n} for n in (-1, 1, 2)]
@@ -148,7 +157,7 @@ def test_a_solution_shows_the_labelled_step_and_the_models(chromium, tmp_path):
     page = chromium.open(folder / "report.html")
     page.click("#gates a")
     assert page.listed == ["row-3"]
-    assert "Label: step 2. Model: step 1." in page.text("#case")
+    assert "First error by the label: step 2. By the model: step 1." in page.text("#case")
     assert page.text(".first-error .text") == "c"
 
 
@@ -196,7 +205,7 @@ def test_labelled_responses_show_label_score_verdict_and_reasons(weak_in_german,
     group = labelled([1, 0, None], [0.5, 2, 1])
     page.open(with_cases(weak_in_german, tmp_path / "labels.html", false_pass, group))
     assert page.text(".response h4") == "Response label: fail model: pass"
-    assert page.text(".component") == "<em>format</em> 0.25"
+    assert page.texts(".components tbody tr > *") == ["<em>format</em>", "0.25"]
     assert (page.text(".reply .text"), page.texts("em")) == ("<em>Fine.</em>", [])
     page.click("#case-list li:nth-child(2) button")
     assert page.texts(".response .text") == ["text 2", "text 1", "text 0.5"]

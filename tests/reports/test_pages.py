@@ -55,7 +55,7 @@ def test_a_step_summary_that_cannot_take_more_does_not_lose_the_run(rm, monkeypa
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(rm.path / target))
     run = support(rm, "sound")
     assert (run.ret, run.verdict) == (0, "pass")
-    assert "nothing was added to GITHUB_STEP_SUMMARY" in run.output
+    assert "was not added to GITHUB_STEP_SUMMARY" in run.output
     assert full.stat().st_size == 2**20 - 10
 
 
@@ -132,7 +132,7 @@ def test_past_its_size_the_page_keeps_what_regressed_and_misses_of_every_subset(
     ]
     pack = packed(weak_in_german, cases, regressed=["999"])
     index = unpacked(pack.index())
-    rows = [index["groups"][group] | {"id": name} for name, group, _ in index["cases"]]
+    rows = [index["classes"][number] | {"id": name} for name, number, _ in index["cases"]]
     assert len(pack.index()) + sum(len(content) for _, _, content in pack.blocks) < 700_000
     assert {row["outcome"] for row in rows} == {"wrong"}
     assert {row["subset"] for row in rows} == {f"s{n}" for n in range(10)}

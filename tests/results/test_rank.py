@@ -35,7 +35,7 @@ def test_best_first_with_those_that_cannot_be_told_from_it(project, three):
     assert all(one["interval"][0] < one["value"] < one["interval"][1] for one in found)
     for style in ("terminal", "markdown"):
         out = project.command("rank", *three, f"--format={style}").out
-        assert "first comes first, but cannot be told from close" in out
+        assert "first ranks first, but is not significantly better than close" in out
         assert out.index("97.5") < out.index("92.5") < out.index("50.0")
 
     by_code = ranking(project, *three, "--metric=code.accuracy")
@@ -49,7 +49,7 @@ def test_a_model_gains_nothing_from_missing_its_hard_samples(project, three):
     project.run(model(failing=range(20)), results="broken")
     found = ranking(project, "first", "gaps", "broken")
     assert [(one["name"], one["value"]) for one in found["ranking"]] == [("first", 1), ("gaps", 1)]
-    assert "38 of 40 samples that have an outcome in every run: gaps has 38" in found["notes"][0]
+    assert "38 of 40 samples that have a result in every run: gaps has 38" in found["notes"][0]
     assert [one["name"] for one in found["unranked"]] == ["broken"]
 
 
@@ -57,7 +57,7 @@ def test_runs_on_other_data_are_refused(project, three):
     project.pairs(range(40), chosen=lambda n: f"good {n}!")
     project.record("edited", model())
     project.record("other", "baseline:length", bench="starter", max_samples=4)
-    for name, phrase in (("edited", "cannot be ranked beside"), ("other", "share no benchmark")):
+    for name, phrase in (("edited", "too few samples in common"), ("other", "share no benchmark")):
         ret, _, err = project.command("rank", "weak", name)
         assert (ret, phrase in err) == (4, True)
 
@@ -84,4 +84,4 @@ def test_a_model_with_no_measured_latency_is_not_called_the_quickest(project):
         side.results.benches["pairs"]["cost_per_1000_rows"] = None
     found = rank([replace(side, latency=latencies[side.name]) for side in sides])
     assert found["cheapest_passing"] == "quick"
-    assert "These pass too, but their latency was not measured: untimed." in found["notes"]
+    assert "These models pass too, but have no known latency: untimed." in found["notes"]

@@ -80,7 +80,7 @@ def test_my_judge_on_several_models_names_the_cheapest_that_passes(project, serv
         assert one == by_name[one["name"]] | {"cost": 0}
     out = project.command("rank", *arguments).out
     assert "The cheapest model that passes the gates is medium." in out
-    assert "small does not pass. labels.accuracy>=0.8" in out
+    assert "small fails. labels.accuracy>=0.8" in out
     page = (project.path / "rm-results/rank/ranking.html").read_text()
     assert "Quality against cost" in page
     assert re.findall(r"<title>(\w+): ([\d.]+) at ([\d.]+)<", page) == [
@@ -106,7 +106,7 @@ def test_it_fails_if_no_model_passes_and_names_none_without_a_gate(project, serv
 def test_a_model_without_a_price_is_not_taken_for_free(project, server):
     found = rank(project, "--judge=prod", "--model=medium")[1]
     assert found["cheapest_passing"] == "prod"
-    assert "These pass too, but have no known price: medium." in found["notes"]
+    assert "These models pass too, but have no known price: medium." in found["notes"]
 
 
 def test_one_budget_holds_for_all_models_and_buys_the_cheapest_runs_first(project, server):
@@ -210,4 +210,5 @@ def test_of_free_models_the_best_is_named_and_the_chart_is_against_latency(proje
     free = {"price": {"input": 0, "output": 0}}
     judge, other = (json.dumps({"model": name} | free) for name in ("prod", "medium"))
     assert rank(project, "--judge", judge, "--model", other)[1]["cheapest_passing"] == "large"
-    assert "Quality against latency" in (project.path / "rm-results/rank/ranking.html").read_text()
+    page = (project.path / "rm-results/rank/ranking.html").read_text()
+    assert ("Quality against latency" in page, "$0.00" in page) == (True, False)

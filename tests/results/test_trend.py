@@ -96,11 +96,11 @@ def test_a_run_that_cannot_be_compared_is_neither_fine_nor_the_regression(projec
     assert [at for at, run in enumerate(found["runs"], 1) if run["tested"]] == [1, 3, 4, 7]
     assert found["metrics"][0]["values"] == [1, None, 1, 1, None, None, 1, None, None, None]
     phrases = ["", "is invalid", "", "", "only 30 of 100", "did not run", "98 samples"]
-    phrases += ["no outcome", "other data", "has not finished"]
+    phrases += ["no result", "different data", "has not finished"]
     for run, phrase in zip(found["runs"], phrases, strict=True):
         assert phrase in run["notes"][0] if phrase else run["notes"] == []
     assert (
-        "could be hidden in these runs: night-2, night-5"
+        "may go undetected in these runs: night-2, night-5"
         in project.command("trend", "runs", "--bench=pairs").out
     )
 
@@ -163,7 +163,7 @@ def test_bad_input_is_refused(project):
     for arguments, phrase in [
         (["runs/night-1", "nothing"], "no snapshot or results folder 'nothing'"),
         (["runs/night-1"], "needs two valid runs"),
-        (["runs"], "night-2: Not tested, because it is invalid"),
+        (["runs"], "night-2: Not tested, because the run is invalid"),
         (["runs", "--bench=pair"], "Did you mean 'pairs'"),
         ([], "Missing argument"),
     ]:

@@ -22,15 +22,15 @@ from rmtests.reports.summary import (
     run_warnings,
     short_versions,
 )
-from rmtests.reports.view import Block, Entry, Note, Section, cases_link
-from rmtests.results.document import Diff
+from rmtests.reports.view import Block, Entry, Note, Section, anchor, cases_link
+from rmtests.results.document import CHECK_NAME, Comparison, Diff, GateEntry
 from rmtests.results.folder import Results
 
 _MAX_CAUSES = 10
 _MAX_NAMES_IN_TITLE = 4
 # A snapshot has no cases to open, so the ids are all that there is to show.
 _MAX_SNAPSHOT_CELLS = 50
-_SCRIPTS = ("store", "difference", "text", "responses", "case", "filters", "browser")
+_SCRIPTS = ("store", "difference", "text", "responses", "group", "case", "filters", "browser")
 # So that no text in JSON can end its <script>.
 _JSON_ESCAPES = {ord(sign): f"\\u{ord(sign):04x}" for sign in "<>&'"}
 _HEAD = Markup("""<!doctype html>
@@ -46,19 +46,21 @@ _HEAD = Markup("""<!doctype html>
 
 
 def report_page(results: Results) -> Iterator[str]:
-    """The pieces of report.html."""
+    """The pieces of report.html. A sentence of the banner is not repeated under it."""
     run = RunView(results)
     pack = pack_cases([run])
-    summary, sections = run.summary, [*_measurements(run)]
+    summary, banner, sections = run.summary, [*_banner(run)], [*_measurements(run)]
     if comparison := run.comparison:
         change = changes.full_section(comparison, run.benches, MAX_QUOTED_CELLS)
+        change = _without_repeats(change, comparison, banner)
         position = 0 if comparison["fails"] else len(sections)
         sections.insert(position, replace(change, anchor="change", menu="Baseline"))
     if summary["gates"] or summary["skipped_gates"]:
-        gates = [*gates_table(summary["gates"], run, len(summary["gates"]))]
-        sections.insert(0, Section("Gates", gates, anchor="gates", menu="Gates"))
+        gates = [_without_cause(gate, run, banner) for gate in summary["gates"]]
+        table = [*gates_table(gates, run, len(gates))]
+        sections.insert(0, Section("Gates", table, anchor="gates", menu="Gates"))
     # As plain `str`, since `Markup` would escape whatever a caller joins to it.
-    yield from map(str, _page(summary["name"], run.verdict, _banner(run), sections, [run], pack))
+    yield from map(str, _page(summary["name"], run.verdict, banner, sections, [run], pack))
 
 
 def comparison_page(diff: Diff, results: Mapping[str, Results]) -> str:
@@ -68,25 +70,28 @@ def comparison_page(diff: Diff, results: Mapping[str, Results]) -> str:
         RunView(replace(side, regression=comparisons.get(name)), name)
         for name, side in results.items()
     ]
-    pack = pack_cases(runs)
-    baseline, *others = (side["name"] for side in diff["sides"])
+    pack, banner = pack_cases(runs), _diff_banner(diff)
     benches, sections = {run.label: run.benches for run in runs}, []
-    if len(others) > 1:
-        sections.append(Section("Side by side", [*changes.side_by_side(diff)]))
     for name, comparison in comparisons.items():
         max_cells = MAX_QUOTED_CELLS if benches.get(name) else _MAX_SNAPSHOT_CELLS
         sections.append(changes.full_section(comparison, benches.get(name, {}), max_cells))
+    if len(comparisons) > 1:
+        sections.insert(0, Section("Side by side", [*changes.side_by_side(diff)]))
+    else:
+        sections[0] = _without_repeats(sections[0], diff["comparisons"][0], banner)
     sections[0] = replace(sections[0], anchor="change", menu="Changes")
-    sections += (section for run in runs for section in _measurements(run))
-    title = f"{listed(others, _MAX_NAMES_IN_TITLE)} against {baseline}"
-    return "".join(_page(title, diff["verdict"], [Note(diff["reason"])], sections, runs, pack))
+    # The models' names are too long for the menu, so all their sections share one link.
+    for at, section in enumerate(section for run in runs for section in _measurements(run)):
+        sections.append(replace(section, menu="" if at else "Metrics"))
+    title = f"{listed([*comparisons], _MAX_NAMES_IN_TITLE)} against {diff['sides'][0]['name']}"
+    return "".join(_page(title, diff["verdict"], banner, sections, runs, pack))
 
 
 def standalone_page(
     title: str, sections: Sequence[Section], banner: Sequence[Block] = (), verdict: str = ""
 ) -> str:
     """A page without cases."""
-    return "".join(_page(title, verdict, banner or [Note("")], sections, [], Pack([])))
+    return "".join(_page(title, verdict, banner, sections, [], Pack([])))
 
 
 def results_fragment(results: Results) -> str:
@@ -94,7 +99,7 @@ def results_fragment(results: Results) -> str:
     return str(render(next(short_versions(RunView(results))), level=3, bare=True))
 
 
-def _banner(run: RunView) -> Iterator[Block]:
+def _banner(run: RunView) -> Iterator[Note]:
     summary = run.summary
     yield from cause_notes(summary, _MAX_CAUSES)
     for name, change in run.changes.items():
@@ -110,10 +115,43 @@ def _banner(run: RunView) -> Iterator[Block]:
     yield Note(facts, "dim")
 
 
+def _diff_banner(diff: Diff) -> list[Note]:
+    is_one = len(diff["comparisons"]) == 1
+    causes = [
+        Note([Entry("" if is_one else f"{comparison['name']}:", style="strong"), cause], "item")
+        for comparison in sorted(diff["comparisons"], key=lambda each: not each["fails"])
+        for cause in comparison["causes"]
+    ]
+    if (more := len(causes) - _MAX_CAUSES) > 0:
+        causes[_MAX_CAUSES:] = [Note(f"The sections below have {counted(more, 'more cause')}.")]
+    return causes or [Note(diff["reason"])]
+
+
+def _says(notes: Iterable[Block], text: str) -> bool:
+    return any(text in p.text for note in notes if isinstance(note, Note) for p in note.parts)
+
+
+def _without_repeats(section: Section, comparison: Comparison, banner: Sequence[Note]) -> Section:
+    checks = *comparison["benchmarks"].values(), *comparison["bias"]
+    reasons = (check["reason"] for check in checks if check["verdict"] != "pass")
+    said = [reason for reason in reasons if _says(banner, reason)]
+    blocks = (block for block in section.blocks if block not in banner)
+    return replace(section, blocks=[b for b in blocks if not any(_says([b], r) for r in said)])
+
+
+def _without_cause(gate: GateEntry, run: RunView, banner: Sequence[Note]) -> GateEntry:
+    """The gate without its reason, if the banner gives that as a cause."""
+    comparison = run.comparison if gate["gate"] == CHECK_NAME else None
+    causes = comparison["causes"] if comparison else [gate["reason"]]
+    is_said = gate["verdict"] != "pass" and all(_says(banner, cause) for cause in causes)
+    return {**gate, "reason": "See above."} if is_said else gate
+
+
 def _measurements(run: RunView) -> Iterator[Section]:
     if len(run.benches) > 1:
         headlines = benchmarks.headlines_table(run.benches.values())
-        yield Section("Benchmarks", [headlines], Entry(run.label, style="dim"))
+        label = Entry(run.label, style="dim")
+        yield Section("Benchmarks", [headlines], label, anchor=anchor("benchmarks", run.label))
     yield from map(benchmarks.full_section, run.benches.values())
     if run.probes:
         yield probes.full_section(run.probes, run.label)
@@ -135,19 +173,19 @@ def _page(
     )
     tab = tag("title", f"{verdict.upper()}: " if verdict else None, title, " · rmtests")
     heading = tag("h1", [tag("b", verdict.upper()), " "] if verdict else None, tag("bdi", title))
-    settings, appendix = browser_settings(runs), [provenance_section(run) for run in runs]
+    appendix = [provenance_section(run) for run in runs]
     menu = [tag("a", "rmtests", href="#top"), *_menu(sections)]
     main = [tag("header", heading, render(banner), class_=verdict), *map(render_block, sections)]
     if has_cases := bool(pack.rows or pack.left_out):
         menu.append(tag("a", "Cases", href="#cases"))
         left_out = _left_out(pack.left_out) if pack.left_out else ""
-        hidden = "" if settings["compared"] else " hidden"
+        hidden = "" if any(run.comparison for run in runs) else " hidden"
         main.append(_static("browser.html").format(left_out=left_out, hidden=hidden))
-    settings_json = Markup(json.dumps(settings, sort_keys=True).translate(_JSON_ESCAPES))
+    settings = json.dumps(browser_settings(runs), sort_keys=True).translate(_JSON_ESCAPES)
     yield _HEAD.format(policy=policy, title=tab, style=tag("style", style))
     yield tag("nav", tag("div", menu, _menu(appendix)), aria_label="Sections")
     yield tag("main", main, map(render_block, appendix))
-    yield tag("script", settings_json, type="application/json", id="settings")
+    yield tag("script", Markup(settings), type="application/json", id="settings")
     if has_cases:
         # A browser reads <template> elements faster than a script.
         yield tag("template", Markup(pack.index()), class_="index")
@@ -163,9 +201,8 @@ def _menu(sections: Iterable[Section]) -> list[Markup]:
 
 def _left_out(counts: Counter[tuple[str, str, str]]) -> Markup:
     why = (
-        f"So that this page opens quickly, it leaves out {counted(counts.total(), 'case')}. It "
-        "keeps first what regressed, then misses, from each subset in turn. The metrics count "
-        "every case, and every case is in "
+        f"This page leaves out {counted(counts.total(), 'case')}, so that it opens quickly. It "
+        "keeps regressions first, and then misses. The metrics count all cases, and all are in "
     )
     sentence = tag("p", why, tag("code", "cases.jsonl"), " in the results folder. Left out:")
     items = (

@@ -6,7 +6,7 @@ static/store.js reads it.
 import base64
 import json
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +17,7 @@ from rmtests.reports.changes import cells_by_change
 from rmtests.reports.kinds import BenchView
 from rmtests.reports.summary import RunView
 from rmtests.results.document import BenchComparison
+from rmtests.stats.scores import within_prompt_auc
 
 # Past any of these, the least informative cases are left out.
 MAX_BYTES = 14_000_000
@@ -37,6 +38,7 @@ _MAX_MARGIN = 1e100
 _SCORE_FIELDS = {"kind", "response", "score"}
 # These fields of a case reach the browser unchanged.
 _COPIED_FIELDS = ("label", "labels", "pass_fail", "criterion", "baseline")
+_NOT_MISSES = ("correct", "unlabelled", "inapplicable")
 _SPEAKER_FIELDS = ("role", "name", "tool_call_id")
 _MAX_JSON_LINE = 80
 # JSON in ASCII is faster to write, and can hold a lone surrogate.
@@ -47,14 +49,14 @@ _TurnPart = tuple[str, str, str]
 
 
 def pack_cases(runs: Sequence[RunView]) -> "Pack":
-    """Also gives each benchmark its margins and the prompts that the report quotes.
+    """Pack the cases, and give each benchmark its margins and the prompts that the report quotes.
 
     The cases are never held in memory, and are read only once if they all fit.
     """
     pack = Pack(runs)
     too_many = sum(run.cell_count for run in runs) > MAX_CASES
     ranks: list[tuple[int, int]] = []
-    seen: dict[object, int] = defaultdict(int)
+    seen = Counter[object]()
     for bench, case in _cases(runs):
         if (margin := _margin(case)) is not None:
             bench.margins.append(margin)
@@ -62,9 +64,9 @@ def pack_cases(runs: Sequence[RunView]) -> "Pack":
             bench.keep_prompt(case)
         # Within a tier, each subset and outcome gets its turn.
         tier = pack.tier(bench, case)
-        group = tier, bench, case["subset"], case["outcome"]
-        seen[group] += 1
-        ranks.append((tier, seen[group]))
+        stratum = tier, bench, case["subset"], case["outcome"]
+        seen[stratum] += 1
+        ranks.append((tier, seen[stratum]))
         if not too_many:
             pack.add(bench, case, margin)
     if too_many:
@@ -83,13 +85,20 @@ def browser_settings(runs: Sequence[RunView]) -> dict[str, object]:
                 "name": run.summary["name"],
                 "command": run.summary["command"],
                 "baseline": run.comparison["baseline"] if run.comparison else None,
-                "thresholds": {name: bench.threshold for name, bench in run.benches.items()},
+                "benches": {name: _bench_settings(bench) for name, bench in run.benches.items()},
             }
             for run in runs
         },
-        "groups": {bench.name: bench.prefix_groups() for bench in benches},
         "kinds": {key: name for bench in benches for key, name in bench.FILTERS.items()},
-        "compared": any(run.comparison for run in runs),
+    }
+
+
+def _bench_settings(bench: BenchView) -> dict[str, object]:
+    return {
+        "threshold": bench.threshold,
+        "subsetGroups": bench.prefix_groups(),
+        "isGroup": bench.result["kind"] == "groups",
+        "weights": [(part["name"], part["weight"]) for part in bench.result.get("components", ())],
     }
 
 
@@ -112,10 +121,10 @@ class Pack:
         for run in runs:
             for name, bench in run.benches.items():
                 self._mark_cells(bench, run.changes.get(name))
-        # The index. Cases that the filters cannot tell apart share a group.
+        # The index. Cases that the filters cannot tell apart share a class.
         self.rows: list[tuple[str, int, float | None]] = []
-        self._groups: list[dict[str, object]] = []
-        self._group_numbers: dict[object, int] = {}
+        self._classes: list[dict[str, object]] = []
+        self._class_numbers: dict[object, int] = {}
         self._text_numbers: dict[str, int] = {}
         # The next block.
         self._details: list[dict[str, object]] = []
@@ -123,7 +132,7 @@ class Pack:
         self._block_characters = self._characters = self._bytes = 0
 
     def index(self) -> str:
-        return _compress({"groups": self._groups, "cases": self.rows})
+        return _compress({"classes": self._classes, "cases": self.rows})
 
     def tier(self, bench: BenchView, case: CaseLine) -> int:
         """0 for a case that regressed in any run or shows a trait, 1 for a miss, 2 for the rest."""
@@ -131,15 +140,15 @@ class Pack:
         cell = case["id"]
         if is_first or (bench.name, cell) in self._regressed or (bench, cell) in self._traits:
             return 0
-        return 2 if case["outcome"] in ("correct", "unlabelled", "inapplicable") else 1
+        return 2 if case["outcome"] in _NOT_MISSES else 1
 
     def add(self, bench: BenchView, case: CaseLine, margin: float | None) -> None:
         is_too_large = self._bytes >= MAX_BYTES or self._characters >= MAX_CHARACTERS
         if is_too_large or len(self.rows) >= MAX_CASES:
             self.overflowed = True
             return
-        self.rows.append((case["id"], self._group_number(bench, case), margin))
-        self._details.append(self._detail(case))
+        self.rows.append((case["id"], self._class_number(bench, case), margin))
+        self._details.append(self._detail(bench, case))
         self._bytes += len(case["id"]) + _BYTES_PER_ROW
         self._block_characters += _BYTES_PER_ROW * len(case["answers"])
         if self._block_characters >= _CHARACTERS_PER_BLOCK:
@@ -165,26 +174,29 @@ class Pack:
             for cell in effect["cases"]:
                 self._traits.setdefault((bench, cell), []).append(explained + effect["trait"])
 
-    def _group_number(self, bench: BenchView, case: CaseLine) -> int:
+    def _class_number(self, bench: BenchView, case: CaseLine) -> int:
         cell, subset, slices, outcome = case["id"], case["subset"], case["slices"], case["outcome"]
         change = self._changes.get((bench, cell), "")
         kinds = (*bench.filters_of(case), *self._traits.get((bench, cell), ()))
         key = bench, subset, tuple(slices.items()), outcome, change, kinds
-        if (number := self._group_numbers.get(key)) is None:
-            number = self._group_numbers[key] = len(self._groups)
-            where = {"bench": bench.name, "subset": subset, "slices": slices, "outcome": outcome}
-            group = where | {"run": bench.run, "change": change, "kinds": kinds}
-            self._groups.append({**group, "priority": int(bench.FIRST_FILTER in kinds)})
-            self._bytes += len(repr(self._groups[-1]))
+        if (number := self._class_numbers.get(key)) is None:
+            number = self._class_numbers[key] = len(self._classes)
+            scope = {"run": bench.run, "bench": bench.name, "subset": subset, "slices": slices}
+            result = {"outcome": outcome, "miss": outcome not in _NOT_MISSES, "change": change}
+            priority = int(bench.FIRST_FILTER in kinds)
+            self._classes.append({**scope, **result, "kinds": kinds, "priority": priority})
+            self._bytes += len(repr(self._classes[-1]))
         return number
 
-    def _detail(self, case: CaseLine) -> dict[str, object]:
+    def _detail(self, bench: BenchView, case: CaseLine) -> dict[str, object]:
         """The case with each text replaced by its number."""
         responses, answers = responses_of(case), []
+        columns = case.get("columns", {}).items()
         trajectories = case.get("trajectories") or [None] * len(responses)
         detail: dict[str, object] = {
             "prompt": self._content(case["prompt"], case.get("messages"), case.get("tools")),
             "responses": list(map(self._content, responses, trajectories)),
+            "columns": [[name, self._text_number(_as_text(value))] for name, value in columns],
             "chosen": len(case["chosen"]),
             "steps": list(map(self._text_number, case.get("steps", ()))),
             "error": self._text_number(case["error"]) if "error" in case else None,
@@ -199,7 +211,8 @@ class Pack:
             elif not answer.keys() <= _SCORE_FIELDS:
                 answers.append({**answer})
         detail["scores"], detail["answers"] = list(map(scores.get, responses)), answers
-        return detail | {field: case.get(field) for field in _COPIED_FIELDS if field in case}
+        detail |= {field: case.get(field) for field in _COPIED_FIELDS if field in case}
+        return detail | _group_credits(case) if bench.result["kind"] == "groups" else detail
 
     def _content(
         self, text: str, messages: list[dict[str, Any]] | None, tools: list[Any] | None = None
@@ -222,6 +235,15 @@ class Pack:
         return number
 
 
+def _group_credits(case: CaseLine) -> dict[str, object]:
+    """A group's credit is its AUC. The baseline's is computed from its scores, if it has any."""
+    credits: dict[str, object] = {"credit": case["credit"]}
+    if (baseline := case.get("baseline")) and "scores" in baseline:
+        auc = within_prompt_auc(baseline["scores"], [label or 0 for label in case["labels"]])
+        credits["baseline"] = {"credit": auc, **baseline}
+    return credits
+
+
 def _pack_best(runs: Sequence[RunView], ranks: Sequence[tuple[int, int]], room: int) -> Pack:
     """Packs a tenth fewer cases than `room`, since the best may be larger than the average."""
     best = set(sorted(range(len(ranks)), key=ranks.__getitem__)[: room * 9 // 10])
@@ -239,7 +261,7 @@ def _cases(runs: Sequence[RunView]) -> Iterator[tuple[BenchView, CaseLine]]:
 
 
 def _margin(case: CaseLine) -> float | None:
-    """The lowest chosen score less the highest rejected one, if the model gave them all."""
+    """The lowest chosen score minus the highest rejected one, if every response has a score."""
     scores = [score for answer in case["answers"] if (score := answer.get("score")) is not None]
     chosen = len(case["chosen"])
     if not 0 < chosen < len(scores) == len(case["answers"]):

@@ -26,14 +26,14 @@ from rmtests.reports.view import (
 _MAX_CHARACTERS = 20_000
 # A line break follows every other element.
 _INLINE_TAGS = ("a", "b", "bdi", "code", "mark", "small", "span", "svg")
+_MAX_UNWRAPPED_HEADING = 20
 _TICKS = 5
-_MAX_LOG_TICKS = 9
+_MAX_TICKS = 9
 _MAX_TICK_CHARACTERS = 18
 _MAX_DOTS_ON_LINE = 24
 _HUES = 6
-_BOUNDS_LEGEND = (
-    "A hatched band is all that the value could be, whatever its missing cells had given."
-)
+_LINE_PIXELS = 14
+_BOUNDS_LEGEND = "A hatched band is the range of values that the missing cells still allow."
 
 # `Markup` is HTML, any other `str` is plain text, and None is nothing.
 Content = str | Iterable["Content"] | None
@@ -135,7 +135,8 @@ def _table(table: TableView, bare: bool) -> Markup:
         for at, heading in enumerate(headings):
             style = "number" if at >= table.text_columns else None
             aside = (" ", tag("small", heading.aside)) if heading.aside else None
-            yield tag("th", heading.text, aside, scope="col", class_=style)
+            long = " long" if len(heading.text) > _MAX_UNWRAPPED_HEADING else ""
+            yield tag("th", heading.text, aside, scope="col", class_=style and style + long)
             if at in plotted:
                 ends = (tag("span", f"{100 * end:.4g}") for end in plots[0].axis if style)
                 yield tag("th", tag("span", ends, class_="ends"), class_="plot")
@@ -147,7 +148,7 @@ def _table(table: TableView, bare: bool) -> Markup:
             is_number = at >= table.text_columns
             # Words take the place of a plot that they lack.
             wide = at in plotted and not entry.plot and not is_number
-            yield _cell(entry, headings[at].text if at else None, is_number, wide, bare)
+            yield _cell(entry, headings[at] if at else None, is_number, wide, bare)
             if at in plotted and not wide:
                 yield tag("td", _plot(entry.plot) if entry.plot else None, class_="plot")
         if has_actions:
@@ -156,7 +157,7 @@ def _table(table: TableView, bare: bool) -> Markup:
     header = tag("thead", tag("tr", head())) if any(each.text for each in headings) else None
     body = (tag("tr", line(r), class_=table.row_styles.get(at, "")) for at, r in enumerate(rows))
     is_heat_map = any(entry.shade is not None for _, entry in cells)
-    style = "heat" if is_heat_map else "cards" if len(headings) > 2 else ""
+    style = "heat" if is_heat_map else "cards" if len(headings) > 2 or plots else ""
     return tag(
         "figure",
         tag("h3", table.title) if table.title else None,
@@ -167,8 +168,12 @@ def _table(table: TableView, bare: bool) -> Markup:
     )
 
 
-def _cell(entry: Entry, heading: str | None, is_number: bool, wide: bool, bare: bool) -> Markup:
+def _cell(entry: Entry, heading: Entry | None, is_number: bool, wide: bool, bare: bool) -> Markup:
     """A cell with no `heading` is the header of its row."""
+    # On a phone, each number stands under its own copy of the heading.
+    label = heading and heading.text
+    if heading and heading.aside and entry.aside:
+        label = f"{heading.text} ({heading.aside})"
     styles = ["number"] if is_number else []
     if entry.shade is not None:
         styles += ["above" if entry.shade > 0 else "below", f"depth-{5 * abs(entry.shade):.0f}"]
@@ -178,7 +183,7 @@ def _cell(entry: Entry, heading: str | None, is_number: bool, wide: bool, bare: 
         ((" ", tag("small", text)) for text in (entry.aside, entry.hint) if text),
         class_=" ".join(styles),
         scope="row" if heading is None else None,
-        data_heading=heading,
+        data_heading=label,
         colspan=2 if wide else None,
     )
 
@@ -191,6 +196,8 @@ class _Axis:
     low: float
     high: float
     log: bool = False
+    # For an axis of whole numbers, such as steps, it is 1.
+    min_step: float = 0
 
     def at(self, value: float) -> float:
         """How far along the axis a value lies, in percent."""
@@ -198,17 +205,17 @@ class _Axis:
         return round(100 * min(max((value - low) / (high - low), 0), 1), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
-        if self.log and self.low != 1:
+        if not self.log:
+            step = max(self.min_step, _tick_step(self.low, self.high))
+            first, last = math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9)
+            values = [count * step for count in range(first, last + 1)]
+        elif self.low == 1:
+            values = [2.0**power for power in range(math.floor(math.log2(self.high)) + 1)]
+        else:
             decades = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
             values = [step * 10.0**decade for decade in decades for step in (1, 3)]
             values = [value for value in values if self.low <= value <= self.high]
-        elif self.log:
-            powers = range(math.ceil(math.log2(self.low)), math.floor(math.log2(self.high)) + 1)
-            values = [2.0**power for power in powers[:: 1 + len(powers) // _MAX_LOG_TICKS]]
-        else:
-            step = _tick_step(self.low, self.high)
-            first, last = math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9)
-            values = [count * step for count in range(first, last + 1)]
+        values = values[:: 1 + len(values) // _MAX_TICKS]
         return [(self.at(value), f"{value:,.6g}") for value in values]
 
 
@@ -250,7 +257,14 @@ def _chart(chart: Chart) -> Markup:
     coloured = [series for series in chart.series if series.kind != "reference"]
 
     def hue(series: Series) -> str:
-        return f"hue-{coloured.index(series) % _HUES}" if series in coloured else "reference"
+        if series.kind == "reference":
+            return "reference"
+        return f"hue-{coloured.index(series) % _HUES if series.hue is None else series.hue}"
+
+    def key(series: Series) -> Markup:
+        if series.label:
+            return tag("span", tag("b", series.label), " ", series.name, class_=hue(series))
+        return tag("span", series.name, class_=f"swatch {hue(series)}")
 
     drawn = []
     for at, label in y_axis.ticks():
@@ -259,36 +273,40 @@ def _chart(chart: Chart) -> Markup:
         drawn.append(tag("text", label, x=-8, y=y, dy=4, text_anchor="end"))
     for at, label, side in _x_ticks(chart, x_axis):
         drawn.append(tag("text", label, x=f"{at}%", y="100%", dy=18, text_anchor=side))
-    for name, x in chart.events:
+    for row, (name, x) in enumerate(chart.events, 1):
         at = x_axis.at(x)
         side, gap = ("end", -5) if at > 50 else ("start", 5)
         line = tag("line", x1=f"{at}%", x2=f"{at}%", y2="100%")
-        text = tag("text", name, x=f"{at}%", dx=gap, dy=12, text_anchor=side)
+        text = tag("text", name, x=f"{at}%", dx=gap, dy=row * _LINE_PIXELS, text_anchor=side)
         drawn.append(tag("g", line, text, class_="event"))
     drawn += (
         tag("g", _series(each, x_axis, y_axis, chart.x_names), class_=hue(each))
         for each in chart.series
     )
     svg = tag("svg", drawn, class_="chart", role="img", aria_label=chart.title)
-    legend = [tag("span", each.name, class_=f"swatch {hue(each)}") for each in chart.series]
     return tag(
         "figure",
         tag("h3", chart.title),
         tag("small", chart.y_label),
         tag("div", svg, class_="canvas"),
         tag("small", chart.x_label, class_="centred"),
-        tag("p", legend, class_="key dim") if len(legend) > 1 else None,
+        tag("p", map(key, chart.series), class_="key dim") if len(chart.series) > 1 else None,
         tag("figcaption", chart.caption, " ", _entry(chart.link) if chart.link else None),
         class_="stack narrow",
     )
 
 
 def _x_ticks(chart: Chart, axis: _Axis) -> list[tuple[float, str, str]]:
-    """The position, the label and the alignment of each. Names are long, so only two stand."""
+    """Each tick's position, label and alignment. Of names, only the first and the last fit."""
     if names := chart.x_names:
         ends = ((0, "start"), (len(names) - 1, "end"))
-        return [(axis.at(x), printable(names[x], _MAX_TICK_CHARACTERS), side) for x, side in ends]
+        return [(axis.at(x), _tail(printable(names[x])), side) for x, side in ends]
     return [(at, label, "middle") for at, label in axis.ticks()]
+
+
+def _tail(name: str) -> str:
+    """The end of a long name, since that is where the names of runs differ."""
+    return name if len(name) <= _MAX_TICK_CHARACTERS else "…" + name[1 - _MAX_TICK_CHARACTERS :]
 
 
 def _series(series: Series, x_axis: _Axis, y_axis: _Axis, names: Sequence[str]) -> Iterator[Markup]:
@@ -299,20 +317,6 @@ def _series(series: Series, x_axis: _Axis, y_axis: _Axis, names: Sequence[str]) 
         return " ".join("{},{}".format(*position(x, y)) for x, y in points)
 
     kind, points, sizes = series.kind, series.points, series.sizes
-    if kind in ("bars", "dots") or (kind == "line" and len(points) <= _MAX_DOTS_ON_LINE):
-        for at, (x, y) in enumerate(points):
-            left, top = position(x, y)
-            place = names[round(x)] if names else f"{x:.4g}"
-            tooltip = tag("title", f"{series.name}: {y:.4g} at {place}")
-            if kind == "bars":
-                width, height = f"{round(x_axis.at(x + sizes[at]) - left, 2)}%", f"{y_axis.at(y)}%"
-                yield tag("rect", tooltip, x=f"{left}%", y=f"{top}%", width=width, height=height)
-            else:
-                for low, high in series.band[at : at + 1] if kind == "dots" else ():
-                    y1, y2 = (f"{position(x, end)[1]}%" for end in (low, high))
-                    yield tag("line", x1=f"{left}%", x2=f"{left}%", y1=y1, y2=y2)
-                radius = round(3 + 6 * sizes[at] ** 0.5, 1) if sizes else 3
-                yield tag("circle", tooltip, cx=f"{left}%", cy=f"{top}%", r=radius)
     if kind in ("line", "reference"):
         # The band's outline runs along the low ends, and back along the high ones.
         ends = [((x, lo), (x, hi)) for (x, _), (lo, hi) in zip(points, series.band, strict=False)]
@@ -320,6 +324,24 @@ def _series(series: Series, x_axis: _Axis, y_axis: _Axis, names: Sequence[str]) 
         band = tag("polygon", points=outline(edge)) if edge else None
         line = tag("polyline", points=outline(points))
         yield tag("svg", band, line, viewBox="0 0 100 100", preserveAspectRatio="none")
+        if kind == "reference" or len(points) > _MAX_DOTS_ON_LINE:
+            return
+    for at, (x, y) in enumerate(points):
+        left, top = (f"{percent}%" for percent in position(x, y))
+        tooltip = tag(
+            "title", f"{series.name}: {y:.4g} at ", names[round(x)] if names else f"{x:.4g}"
+        )
+        if kind == "bars":
+            width = round(x_axis.at(x + sizes[at]) - x_axis.at(x), 2)
+            yield tag("rect", tooltip, x=left, y=top, width=f"{width}%", height=f"{y_axis.at(y)}%")
+            continue
+        if kind == "dots" and series.band:
+            y1, y2 = (f"{position(x, end)[1]}%" for end in series.band[at])
+            yield tag("line", x1=left, x2=left, y1=y1, y2=y2)
+        radius = round(3 + 6 * sizes[at] ** 0.5, 1) if sizes else 3
+        yield tag("circle", tooltip, cx=left, cy=top, r=radius)
+        if series.label:
+            yield tag("text", series.label, x=left, y=top, dx=radius + 1, class_="series-label")
 
 
 def _axes(chart: Chart) -> tuple[_Axis, _Axis]:
@@ -329,14 +351,15 @@ def _axes(chart: Chart) -> tuple[_Axis, _Axis]:
         ys += [end for ends in series.band for end in ends]
         if series.kind == "bars":
             xs += [x + width for (x, _), width in zip(series.points, series.sizes, strict=True)]
-            ys.append(0)
+            xs, ys = [*xs, 0], [*ys, 0]
     low, high = _extent(chart.y_range or ys)
     step = _tick_step(low, high)
     y_axis = _Axis(math.floor(low / step) * step, math.ceil(high / step) * step)
     if chart.log_x:
         low = min(xs, default=1)
         return _Axis(low, max([*xs, 2 * low]), log=True), y_axis
-    return _Axis(*_extent(xs)), y_axis
+    is_whole = all(x == round(x) for series in chart.series for x, _ in series.points)
+    return _Axis(*_extent(xs), min_step=int(is_whole)), y_axis
 
 
 def _extent(values: Sequence[float]) -> tuple[float, float]:

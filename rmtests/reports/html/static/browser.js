@@ -1,8 +1,9 @@
 // The list and the open case. The address holds the filters and the case, so a view can be linked.
 
 const PAGE = 50;
-const MOST_LISTED_FOR_A_LINK = 1000;
+const MAX_LISTED_FOR_LINK = 1000;
 const [list, more, detail] = ["case-list", "more", "case"].map(byId);
+const menu = document.querySelector("nav");
 let shown = [], current = null, latestFilter = 0;
 
 // `of` and `by` name a case's benchmark and run. They are no filters, so they narrow nothing.
@@ -10,9 +11,9 @@ function withCase(state, { id, bench, run }) {
   return new URLSearchParams([...state, ["case", id], ["of", bench], ...(run ? [["by", run]] : [])]);
 }
 
-function isNamed({ id, group }, state) {
-  const [bench, run] = [state.get("of") ?? group.bench, state.get("by") ?? group.run];
-  return id === state.get("case") && bench === group.bench && run === group.run;
+function isNamed({ id, facets }, state) {
+  const [bench, run] = [state.get("of") ?? facets.bench, state.get("by") ?? facets.run];
+  return id === state.get("case") && bench === facets.bench && run === facets.run;
 }
 
 async function refresh(state = filters()) {
@@ -20,7 +21,7 @@ async function refresh(state = filters()) {
   byId("cases").ariaBusy = "true";
   const rows = await matching();
   const place = rows.findIndex((row) => isNamed(row, state));
-  const count = place < MOST_LISTED_FOR_A_LINK ? Math.max(PAGE, place + 1) : PAGE;
+  const count = place < MAX_LISTED_FOR_LINK ? Math.max(PAGE, place + 1) : PAGE;
   const items = await listItems(rows.slice(0, count));
   if (turn !== latestFilter) return;
   shown = rows;
@@ -44,12 +45,12 @@ async function openUnlisted(state) {
 function listItems(rows) {
   return Promise.all(
     rows.map(async (row) => {
-      const { run, prompt, outcome, change } = await wholeCase(row);
+      const whole = await wholeCase(row);
+      const { run, prompt, change } = whole;
       const asked = Array.isArray(prompt) ? (prompt.findLast(([who]) => who === "user") ?? prompt.at(-1))[1].at(-1)[2] : prompt;
-      const about = [run, (await text(asked)).slice(0, 120)].filter(Boolean).join(" · ");
-      const mark = badge(change === "regressed" ? change : outcome);
-      const heading = element("span.inline", element("code", row.id), mark);
-      const button = element("button", heading, element("small", about));
+      const lines = [run, (await text(asked)).slice(0, 120)].filter(Boolean).map((line) => element("small", line));
+      const heading = element("span.inline", element("code", row.id), change === "regressed" ? badge(change) : outcomeBadge(whole));
+      const button = element("button", heading, lines);
       button.tabIndex = -1;
       button.onclick = () => choose(row);
       return element("li", button);
@@ -57,18 +58,20 @@ function listItems(rows) {
   );
 }
 
-async function choose(row) {
-  if (row !== current) remember(withCase(filters(), { ...row, ...row.group }), "pushState");
+async function choose(row, gesture) {
+  if (row !== current) remember(withCase(filters(), { ...row, ...row.facets }), gesture);
   byId("cases").ariaBusy = "true";
   await open(row);
-  showTopOfCase();
+  showTopOfCase(gesture);
   byId("cases").ariaBusy = "false";
 }
 
-function showTopOfCase() {
+// On a phone the case is under the list, which must stay in view while the arrow keys move in it.
+function showTopOfCase(gesture) {
   const { top } = detail.getBoundingClientRect();
-  const underTheList = top >= list.parentElement.getBoundingClientRect().bottom;
-  if (underTheList || top < document.querySelector("nav").getBoundingClientRect().bottom) detail.scrollIntoView();
+  const isUnderList = top >= list.parentElement.getBoundingClientRect().bottom;
+  if (isUnderList) (gesture === "arrows" ? list.parentElement : detail).scrollIntoView();
+  else if (top < menu.getBoundingClientRect().bottom) detail.scrollIntoView();
 }
 
 // The list is one stop for the Tab key, and the case is the next. The arrow keys move within it.
@@ -80,7 +83,7 @@ async function open(row) {
     button.ariaCurrent = at === place ? "true" : null;
     button.tabIndex = at === stop ? 0 : -1;
   });
-  const others = cases.filter((each) => each !== row && each.id === row?.id && each.group.bench === row.group.bench);
+  const others = cases.filter((each) => each !== row && each.id === row?.id && each.facets.bench === row.facets.bench);
   const parts = row ? await caseView(await wholeCase(row), await Promise.all(others.map(wholeCase))) : [];
   if (current !== row) return;
   detail.replaceChildren(...parts);
@@ -102,26 +105,37 @@ async function move(event) {
   event.preventDefault();
   const place = [...list.children].indexOf(event.target.parentElement) + step;
   if (place === list.children.length) await showMore();
-  list.children[place]?.firstChild.focus();
-  list.children[place]?.firstChild.click();
+  if (!list.children[place]) return;
+  list.children[place].firstChild.focus();
+  await choose(shown[place], "arrows");
 }
 
-// Each step of the history has its view, even one whose address names a section.
-let view = "";
+// Each entry of the history has its view, even one whose address names a section.
+let view = "", lastGesture;
 
-function remember(state, how) {
+function setView(query, gesture) {
+  [view, lastGesture] = [query, gesture];
+  menu.querySelector("[href^='#cases']").href = `#cases?${view}`;
+}
+
+// A gesture that goes on, "typing" or "arrows", makes only one entry in the history.
+function remember(state, gesture) {
+  const [before, goesOn] = [view, gesture && gesture === lastGesture];
+  setView(String(state), gesture);
   // A frame with a sandbox, as some CI viewers use, has no address to write to.
   try {
-    history.replaceState(view, "");
-    history[how]((view = String(state)), "", `#cases?${view}`);
+    if (!goesOn) history.replaceState(before, "");
+    history[goesOn ? "replaceState" : "pushState"](view, "", `#cases?${view}`);
   } catch {}
 }
 
 async function follow() {
   const [anchor, query] = location.hash.split("?");
   const linked = anchor === "#cases" && query !== undefined;
+  lastGesture = undefined;
   if (!linked && history.state === null && latestFilter) return;
-  const state = new URLSearchParams((view = linked ? query : (history.state ?? "")));
+  setView(linked ? query : (history.state ?? ""));
+  const state = new URLSearchParams(view);
   setFilters(state);
   if (linked) {
     byId("cases").scrollIntoView();
@@ -137,13 +151,12 @@ function changed(event) {
     for (const name of ["scope", "kind"]) state.delete(name);
     setFilters(state);
   }
-  const stillTyping = event.target === fields.search && /(^|&)search=/.test(view) && !/(^|&)case=/.test(view);
-  remember(state, stillTyping ? "replaceState" : "pushState");
+  remember(state, event.target === fields.search ? "typing" : undefined);
   refresh();
 }
 
 async function start() {
-  ({ groups, rows: cases } = await readIndex());
+  ({ classes, rows: cases } = await readIndex());
   fields.order.parentElement.hidden = !cases.some((row) => row.margin !== null);
   form.onchange = (event) => event.target !== fields.search && changed(event);
   fields.search.oninput = changed;
@@ -161,6 +174,11 @@ async function start() {
   await follow();
   performance.mark("ready");
 }
+
+// The menu may take several lines, and must not cover the target of a link.
+const fitMenu = () => document.documentElement.style.setProperty("--menu-height", `${menu.offsetHeight}px`);
+fitMenu();
+new ResizeObserver(fitMenu).observe(menu);
 
 // A long response scrolls inside its box, and its marked trait should be in view.
 for (const mark of document.querySelectorAll(".text > mark:first-of-type")) {

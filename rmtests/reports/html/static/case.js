@@ -2,6 +2,12 @@
 
 const UNSAFE_IN_QUOTES = /[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
+const CHANGES = {
+  regressed: "regressed since the baseline",
+  fixed: "improved since the baseline",
+  altered: "changed since the baseline, with the same credit",
+};
+
 // `others` are the same case in the page's other runs.
 async function caseView(row, others) {
   const numbers = textNumbers(row);
@@ -12,6 +18,7 @@ async function caseView(row, others) {
     ...problems(row, texts),
     byModel(row, others),
     panel("prompt", "Prompt", "", contentView(row.prompt, texts)),
+    columnsView(row, texts),
     row.steps.length ? stepsView(row, texts) : responsesView(row, texts),
     ...replies(row, texts),
     rerun(row),
@@ -22,37 +29,48 @@ function title(row) {
   const slices = Object.entries(row.slices ?? {}).map(([column, value]) => `${column}: ${value}`);
   const facts = [row.run, row.bench, row.subset, row.criterion !== row.subset && row.criterion, ...slices];
   if (row.margin !== null) facts.push(`margin ${number(row.margin)}`);
-  const change = row.change && badge(row.change, `${row.change} since the baseline`);
+  if (isGroup(row)) facts.push(...groupFacts(row, row));
+  const change = row.change && badge(row.change, `${isGroup(row) && row.change !== "altered" ? "AUC " : ""}${CHANGES[row.change]}`);
   return element(
     "div.stack",
-    element("div.inline", element("h3", row.id), badge(row.outcome), change),
-    element("small", facts.filter(Boolean).join(" · ")),
+    element("div.inline", element("h3", row.id), outcomeBadge(row), change),
+    element("small", dotted(facts)),
   );
 }
 
 function problems(row, texts) {
   const found = [texts.get(row.error), ...row.answers.flatMap((a) => [a.advice, a.error])];
   if (row.answers.some((answer) => answer.truncated)) {
-    found.push("The input was cut to the model's length limit.");
+    found.push("The input was truncated to the model's maximum length.");
+  }
+  const isReversed = (x, y) => x.a === y.b && x.b === y.a && x.verdict === y.verdict && ["A", "B"].includes(x.verdict);
+  if (row.answers.some((x) => row.answers.some((y) => isReversed(x, y)))) {
+    found.push("The judge picked the same position in both orders, so its pick depends on the order.");
   }
   return [...new Set(found.filter(Boolean))].map((problem) => element("p.note", problem));
 }
 
-// What each model made of the case: the baseline, and the other runs of the page.
+// Each model's result on the case: the baseline, and the other runs of the page.
 function byModel(row, others) {
   const { name, baseline } = settings.runs[row.run];
   const stored = !others.length && row.baseline && { scores: [], ...row.baseline, run: baseline };
   if (!stored && !others.length) return null;
   const sides = stored ? [stored, { ...row, run: name }] : [row, ...others].sort((a, b) => a.place - b.place);
   const line = (side) => {
-    const scores = side.scores.map((score, at) => score !== null && `${responseName(row, at).toLowerCase()} ${number(score)}`);
-    const verdicts = (side.answers ?? []).filter(({ kind }) => kind !== "score").map((a) => finding(row, a));
-    const said = [...scores, ...verdicts].filter(Boolean).join(" · ") || element("small", "Its scores are not stored.");
+    const facts = dotted(isGroup(row) ? groupFacts(row, side) : answerFacts(row, side));
+    if (side === stored && !side.scores.length) facts.push(" ", element("small", "Its scores are not stored."));
     const href = others.includes(side) && `#cases?${withCase(filters(), side)}`;
     const model = href ? Object.assign(element("a", side.run), { href }) : side.run;
-    return element("tr", element("th", model), element("td", badge(side.outcome)), element("td", said));
+    return element("tr", element("th", model), element("td", outcomeBadge(row, side.outcome)), element("td", facts));
   };
-  return element("table.models", element("tbody", sides.map(line)));
+  return element("table.models.cards", element("tbody", sides.map(line)));
+}
+
+function answerFacts(row, { scores, answers = [] }) {
+  return [
+    ...scores.map((score, at) => score !== null && `${responseName(row, at).toLowerCase()} ${number(score)}`),
+    ...answers.filter(({ kind }) => kind !== "score").map((answer) => finding(row, answer)),
+  ];
 }
 
 function replies(row, texts) {
@@ -61,18 +79,18 @@ function replies(row, texts) {
     const reply = texts.get(answer.reply);
     const agreed = answer.repeat_consistency;
     const aside = finding(row, answer) + (agreed === undefined ? "" : ` Repeats that agree: ${Math.round(100 * agreed)}%.`);
-    return reply === undefined ? element("p", aside) : panel("reply", "The model's reasoning", aside, textBox(reply));
+    return reply === undefined ? element("p", aside) : panel("reply", "The model's reply", aside, textBox(reply));
   });
 }
 
 function finding(row, answer) {
-  const name = (place) => responseName(row, place).toLowerCase();
-  if (answer.kind === "score") return row.responses.length > 1 ? `On ${name(answer.response)}.` : "";
+  const name = (place) => `“${responseName(row, place)}”`;
+  if (answer.kind === "score") return row.responses.length > 1 ? `About ${name(answer.response)}.` : "";
   if (answer.kind !== "compare") {
-    return Number.isInteger(answer.first_error) ? `Found ${stepName(answer.first_error)}.` : "";
+    return Number.isInteger(answer.first_error) ? `First error: ${stepName(answer.first_error)}.` : "";
   }
-  const verdict = answer.verdict ? `Verdict: ${answer.verdict}` : "No verdict";
-  return `A was ${name(answer.a)}, B was ${name(answer.b)}. ${verdict}.`;
+  const verdict = answer.verdict ? `the verdict is ${answer.verdict}` : "there is no verdict";
+  return `With ${name(answer.a)} as A and ${name(answer.b)} as B, ${verdict}.`;
 }
 
 function shellWord(word) {
@@ -99,5 +117,5 @@ function rerun(row) {
       copy.textContent = "Selected: press Ctrl+C";
     }
   };
-  return element("div.stack", element("div.heading", element("h4", "Run it again"), copy), line);
+  return element("div.stack", element("div.heading", element("h4", "Run this case again"), copy), line);
 }

@@ -2,9 +2,9 @@
 
 // Scripts that are written without spaces are compared by character.
 const WORD = /\s*(?:[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]|[\p{L}\p{M}\p{N}_]+|\S)|\s+/gu;
-const MOST_COMPARISONS = 16_000_000;
-// Unrelated texts share stray words, which are no likeness.
-const SHORTEST_LIKENESS = 3;
+const MAX_COMPARISONS = 16_000_000;
+// Unrelated texts share single words too, so a shorter match is ignored.
+const MIN_MATCH_WORDS = 3;
 
 // Each text as a list of [piece, whether it differs].
 function difference(left, right) {
@@ -13,9 +13,9 @@ function difference(left, right) {
   let start = 0, endA = a.length, endB = b.length;
   for (; start < Math.min(endA, endB) && a[start] === b[start]; start++) inA[start] = inB[start] = 1;
   while (Math.min(endA, endB) > start && a[endA - 1] === b[endB - 1]) inA[--endA] = inB[--endB] = 1;
-  if ((endA - start) * (endB - start) <= MOST_COMPARISONS) {
+  if ((endA - start) * (endB - start) <= MAX_COMPARISONS) {
     for (const [i, j, length] of commonRuns(a.slice(start, endA), b.slice(start, endB))) {
-      if (length < SHORTEST_LIKENESS) continue;
+      if (length < MIN_MATCH_WORDS) continue;
       inA.fill(1, start + i, start + i + length);
       inB.fill(1, start + j, start + j + length);
     }

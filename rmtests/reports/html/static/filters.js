@@ -5,30 +5,31 @@ const form = byId("filters");
 const fields = form?.elements;
 // Characters that a keyboard and a model write differently.
 const ALIKE = ["'‘’ʼ", '"“”„', "-‐‑–—−"];
-let groups = [], cases = [];
+let classes = [], cases = [];
 
-function scopesOf({ bench, subset, slices }) {
-  const scopes = subset ? [subset] : [];
-  const groups = settings.groups[bench];
-  for (const name in groups) if (groups[name].includes(subset)) scopes.push(name);
-  for (const column in slices) scopes.push(`${column}.${slices[column]}`);
+function scopesOf(facets) {
+  const scopes = facets.subset ? [facets.subset] : [];
+  for (const [name, subsets] of Object.entries(benchOf(facets).subsetGroups)) {
+    if (subsets.includes(facets.subset)) scopes.push(name);
+  }
+  for (const [column, value] of Object.entries(facets.slices)) scopes.push(`${column}.${value}`);
   return scopes;
 }
 
-// What each filter calls a group of cases.
+// For each filter, the values that keep a class of cases.
 const FACETS = {
-  run: (group) => (group.run ? [group.run] : []),
-  bench: (group) => [group.bench],
+  run: ({ run }) => (run ? [run] : []),
+  bench: ({ bench }) => [bench],
   scope: scopesOf,
-  kind: (group) => group.kinds,
-  outcome: (group) => [group.outcome, ...(["correct", "unlabelled", "inapplicable"].includes(group.outcome) ? [] : ["miss"])],
-  change: (group) => (group.change ? [group.change] : []),
+  kind: ({ kinds }) => kinds,
+  outcome: ({ outcome, miss }) => (miss ? [outcome, "miss"] : [outcome]),
+  change: ({ change }) => (change ? [change] : []),
 };
 
 // A value that a link asks for is offered even if no case has it, or the link would show others.
 function offer(name, among, wanted, label = String) {
   const values = new Set(among.flatMap(FACETS[name]));
-  const sameForAll = values.size < 2 && among.every((group) => FACETS[name](group).length === values.size);
+  const sameForAll = values.size < 2 && among.every((facets) => FACETS[name](facets).length === values.size);
   const needless = sameForAll && (!wanted || values.has(wanted));
   if (wanted) values.add(wanted);
   const options = [...values].sort((a, b) => (label(a) < label(b) ? -1 : 1));
@@ -40,9 +41,9 @@ function offer(name, among, wanted, label = String) {
 
 function setFilters(state) {
   const wanted = (name) => state.get(name) ?? "";
-  const inBench = groups.filter(({ bench }) => !wanted("bench") || bench === wanted("bench"));
-  offer("run", groups, wanted("run"));
-  offer("bench", groups, wanted("bench"));
+  const inBench = classes.filter(({ bench }) => !wanted("bench") || bench === wanted("bench"));
+  offer("run", classes, wanted("run"));
+  offer("bench", classes, wanted("bench"));
   offer("scope", inBench, wanted("scope"));
   offer("kind", inBench, wanted("kind"), (kind) => settings.kinds[kind] ?? kind);
   for (const name of ["outcome", "change", "order", "search"]) fields[name].value = wanted(name);
@@ -64,13 +65,13 @@ function searchPattern() {
 async function matching() {
   const [state, pattern] = [filters(), searchPattern()];
   const asked = Object.keys(FACETS).filter((name) => state.has(name));
-  const fits = (group) => asked.every((name) => FACETS[name](group).includes(state.get(name)));
-  const kept = new Set(groups.filter(fits));
-  let rows = cases.filter((row) => kept.has(row.group));
+  const fits = (facets) => asked.every((name) => FACETS[name](facets).includes(state.get(name)));
+  const kept = new Set(classes.filter(fits));
+  let rows = cases.filter((row) => kept.has(row.facets));
   if (pattern) {
     const hits = await casesWith(pattern);
     rows = rows.filter((row) => hits[row.place] || pattern.test(row.id));
   }
   const margin = (row) => (state.has("order") ? (row.margin ?? Number.MAX_VALUE) : 0);
-  return rows.sort((a, b) => margin(a) - margin(b) || b.group.priority - a.group.priority);
+  return rows.sort((a, b) => margin(a) - margin(b) || b.facets.priority - a.facets.priority);
 }

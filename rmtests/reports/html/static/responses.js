@@ -21,6 +21,14 @@ function partView([kind, title, at], texts) {
   return Object.assign(part, { open: kind !== "tools" });
 }
 
+// The row's other columns that the model read, such as the gold answer. Equal values stand once.
+function columnsView({ columns }, texts) {
+  const names = new Map();
+  for (const [name, at] of columns) names.set(at, [...(names.get(at) ?? []), name]);
+  const parts = [...names].map(([at, each]) => partView(["field", each.join(", "), at], texts));
+  return parts.length ? panel("columns", "Other inputs", "", parts) : null;
+}
+
 function responseName(row, place) {
   const count = row.responses.length;
   if (row.labels) return count > 1 ? `Response ${place + 1}` : "Response";
@@ -29,18 +37,18 @@ function responseName(row, place) {
   return alike > 1 ? `${side} ${at + 1}` : side;
 }
 
-function labelBadge(row, place) {
-  if (!row.labels) return badge("label", `label: ${place < row.chosen ? "better" : "worse"}`);
+function labelText(row, place) {
+  if (!row.labels) return `label: ${place < row.chosen ? "better" : "worse"}`;
   const label = row.labels[place];
-  if (label === null) return badge("label", "no label");
-  return badge("label", `label: ${row.pass_fail ? (label ? "pass" : "fail") : number(label)}`);
+  if (label === null) return "no label";
+  return `label: ${row.pass_fail ? (label ? "pass" : "fail") : number(label)}`;
 }
 
-// In words, what the model made of a response: nothing, unless it picked it or graded it alone.
-function modelsWord(row, place) {
+// The model's pass or fail for a single response, or that it picked this one of several.
+function modelVerdict(row, place) {
   const { scores, responses, labels, outcome } = row;
-  if (responses.length === 1 && row.pass_fail) {
-    const threshold = settings.runs[row.run].thresholds[row.bench];
+  if (responses.length === 1 && row.pass_fail && !isGroup(row)) {
+    const { threshold } = benchOf(row);
     const byOutcome = labels[0] !== null && { correct: 1, wrong: 0 }[outcome];
     if (Number.isInteger(byOutcome)) return `model: ${labels[0] === byOutcome ? "pass" : "fail"}`;
     if (scores[0] === null || !Number.isFinite(threshold)) return "";
@@ -54,25 +62,35 @@ function modelsWord(row, place) {
 }
 
 function responseView(row, place, texts, other) {
-  const [content, score, word] = [row.responses[place], row.scores[place], modelsWord(row, place)];
+  const [content, score, verdict] = [row.responses[place], row.scores[place], modelVerdict(row, place)];
   const size = Array.isArray(content)
     ? `${content.length} turn${content.length > 1 ? "s" : ""}`
     : `${[...texts.get(content)].length.toLocaleString("en")} characters`;
-  const facts = score === null ? [size] : [element("b", `score ${number(score)}`), " · ", size];
-  const title = [responseName(row, place), " ", labelBadge(row, place), " ", word && badge("pick", word)];
-  const body = [contentView(content, texts, row.responses[other]), ...scoreNotes(row, place)];
-  return panel("response", title, facts, ...body);
+  const facts = dotted([score !== null && element("b", `score ${number(score)}`), size]);
+  const title = [responseName(row, place), " ", badge("label", labelText(row, place)), " ", verdict && badge("pick", verdict)];
+  return panel("response", title, facts, contentView(content, texts, row.responses[other]), componentsTable(row, place));
 }
 
-function scoreNotes(row, place) {
-  const answers = row.answers.filter((answer) => answer.response === place && answer.components);
-  const part = ([name, value]) => element("span.component", `${name} `, element("b", number(value)));
-  return answers.map(({ components }) => element("p.inline.dim", Object.entries(components).map(part)));
+// The parts of a combined model, each with its weight, or the components that a function returned.
+function componentsTable(row, place) {
+  const { components } = row.answers.find((answer) => answer.response === place && answer.components) ?? {};
+  if (!components) return null;
+  const weights = new Map(benchOf(row).weights);
+  const numbers = (name, score) => (weights.size ? [weights.get(name), score] : [score]);
+  const headings = weights.size ? ["weight", "score"] : ["score"];
+  const rows = Object.entries(components).map(([name, score]) =>
+    element("tr", element("th.name", name.split(/(?<=:)/).flatMap((piece) => [piece, element("wbr")])), numbers(name, score).map((value) => element("td.number", value !== undefined && number(value)))),
+  );
+  const head = element("tr", element("th", "component"), headings.map((heading) => element("th.number", heading)));
+  return element("table.components", element("thead", head), element("tbody", rows));
 }
 
 function responsesView(row, texts) {
   const highestFirst = [...row.responses.keys()].sort((a, b) => row.scores[b] - row.scores[a]);
-  if (row.labels) return element("div.stack.group", highestFirst.map((at) => responseView(row, at, texts)));
+  if (row.labels) {
+    const panels = highestFirst.map((at) => responseView(row, at, texts));
+    return element("div.stack.group", panels.length > 1 && groupOverview(row, highestFirst, panels), panels);
+  }
   // Of several responses, the pair that decides the cell comes first.
   const sides = [
     highestFirst.filter((at) => at < row.chosen).sort((a, b) => row.scores[a] - row.scores[b] || a - b),
@@ -90,14 +108,14 @@ function differenceSwitch() {
   const page = document.body.classList;
   const box = Object.assign(element("input"), { type: "checkbox", checked: !page.contains("unmarked") });
   box.onchange = () => page.toggle("unmarked", !box.checked);
-  return element("label.dim", box, " Mark the difference");
+  return element("label.dim", box, " Highlight the differences");
 }
 
-const stepName = (at) => (at === -1 ? "no wrong step" : `step ${at}`);
+const stepName = (at) => (at === -1 ? "none" : `step ${at}`);
 
 function stepsView(row, texts) {
   const scores = row.answers.find((answer) => answer.step_scores)?.step_scores;
-  const threshold = settings.runs[row.run].thresholds[row.bench];
+  const { threshold } = benchOf(row);
   const judged = row.answers.map((answer) => answer.first_error);
   if (scores && threshold) judged.push(scores.findIndex((score) => score < threshold));
   const found = [...new Set(judged.filter(Number.isInteger))].map(stepName).join(", ");
@@ -107,6 +125,6 @@ function stepsView(row, texts) {
     const title = [`Step ${at}`, ...marks.flatMap((mark) => [" ", mark])];
     return panel(at === row.label ? "first-error" : "step", title, score, textBox(texts.get(step)));
   });
-  const summary = `Label: ${stepName(row.label)}.${found && ` Model: ${found}.`}`;
+  const summary = `First error by the label: ${stepName(row.label)}.${found && ` By the model: ${found}.`}`;
   return element("div.stack", element("p", summary), panels);
 }

@@ -15,18 +15,19 @@ const blocks = [...document.querySelectorAll("template.block")].map((holder) => 
   firstText: Number(holder.dataset.text),
 }));
 
+const benchOf = (row) => settings.runs[row.run].benches[row.bench];
 const contentOf = (block) => (block.content ??= unpack(block.holder));
 
-// Every case as a row of the list, and the groups that the filters sort them into.
+// Every case as a row of the list, and the classes of cases that the filters cannot tell apart.
 async function readIndex() {
-  const { groups, cases } = await unpack(document.querySelector("template.index"));
-  const rows = cases.map((row, place) => ({ place, id: row[0], group: groups[row[1]], margin: row[2] }));
-  return { groups, rows };
+  const { classes, cases } = await unpack(document.querySelector("template.index"));
+  const rows = cases.map((row, place) => ({ place, id: row[0], facets: classes[row[1]], margin: row[2] }));
+  return { classes, rows };
 }
 
-async function wholeCase({ place, id, group, margin }) {
+async function wholeCase({ place, id, facets, margin }) {
   const block = blocks.findLast(({ firstCase }) => firstCase <= place);
-  return { place, id, margin, ...group, ...(await contentOf(block)).details[place - block.firstCase] };
+  return { place, id, margin, ...facets, ...(await contentOf(block)).details[place - block.firstCase] };
 }
 
 async function text(number) {
@@ -42,8 +43,8 @@ async function casesWith(pattern) {
   return contents.flatMap(({ details }) => details.map(hit));
 }
 
-function textNumbers({ prompt, responses, steps, error, answers }) {
+function textNumbers({ prompt, columns, responses, steps, error, answers }) {
   const within = (content) => (Array.isArray(content) ? content.flatMap(([, parts]) => parts.map((part) => part[2])) : content);
-  const numbers = [...[prompt, ...responses].flatMap(within), ...steps, error, ...answers.map((a) => a.reply)];
+  const numbers = [...[prompt, ...responses].flatMap(within), ...columns.map(([, at]) => at), ...steps, error, ...answers.map((a) => a.reply)];
   return numbers.filter(Number.isInteger);
 }

@@ -2,7 +2,7 @@
 
 // Control characters and bidirectional overrides, which could hide or reorder what a text says.
 const UNPRINTABLE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)/g;
-const MOST_HITS_MARKED = 200;
+const MAX_MARKED_HITS = 200;
 
 function spelled(character) {
   const code = character.charCodeAt(0);
@@ -23,6 +23,8 @@ function element(selector, ...children) {
 const badge = (kind, label = kind) => element(`span.badge.${kind}`, label);
 const number = (value) => String(Number(value.toPrecision(6)));
 const textBox = (content) => Object.assign(element("div.text", content), { tabIndex: 0 });
+// Facts with dots between them. A line breaks between two facts, and not inside a number.
+const dotted = (facts) => facts.filter(Boolean).flatMap((fact) => [" · ", element("span.fact", fact)]).slice(1);
 
 function panel(kind, title, aside, ...body) {
   const heading = element("div.heading", element("h4", title), element("small", aside));
@@ -43,7 +45,7 @@ function markDifference(boxes) {
 
 // A hit may run across the marks of a difference, so each text node gets its own share of it.
 function markHits(box, pattern) {
-  const hits = [...box.textContent.matchAll(new RegExp(pattern, "gi"))].slice(0, MOST_HITS_MARKED);
+  const hits = [...box.textContent.matchAll(new RegExp(pattern, "gi"))].slice(0, MAX_MARKED_HITS);
   const walker = document.createTreeWalker(box, NodeFilter.SHOW_TEXT);
   const nodes = [];
   for (let start = 0; hits.length && walker.nextNode(); start += walker.currentNode.length) {
