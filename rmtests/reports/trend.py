@@ -165,7 +165,8 @@ def _charts(trend: Trend) -> Iterator[Chart]:
         by_title.setdefault(title, []).append(one)
     for title, metrics in by_title.items():
         for start in range(0, min(len(metrics), 3 * _MAX_LINES), _MAX_LINES):
-            yield _chart(trend, title, metrics[start : start + _MAX_LINES])
+            # In the order of their names, so that a subset keeps its colour in the next chart.
+            yield _chart(trend, title, sorted(metrics[start : start + _MAX_LINES], key=_label))
 
 
 def _chart(trend: Trend, title: str, metrics: Sequence[TrendMetric]) -> Chart:

@@ -173,6 +173,7 @@ def test_a_combined_verifier_shows_its_parts_the_gold_answer_and_the_hack(chromi
         True,
         "120",
     )
+    assert page.top_of("[id^=probes-]") < page.top_of("[id^=bench-]")
     page.click("#gates a")
     assert (
         page.texts(":target .pair .text")[1]

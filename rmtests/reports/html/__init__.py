@@ -11,6 +11,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from rmtests.core.text import counted, listed
+from rmtests.probes.document import is_bias
 from rmtests.reports import benchmarks, changes, probes
 from rmtests.reports.html.cases import MAX_QUOTED_CELLS, Pack, browser_settings, pack_cases
 from rmtests.reports.html.printer import render, render_block, tag
@@ -49,7 +50,7 @@ def report_page(results: Results) -> Iterator[str]:
     """The pieces of report.html. A sentence of the banner is not repeated under it."""
     run = RunView(results)
     pack = pack_cases([run])
-    summary, banner, sections = run.summary, [*_banner(run)], [*_measurements(run)]
+    summary, banner, sections = run.summary, [*_banner(run)], _measurements(run)
     if comparison := run.comparison:
         change = changes.full_section(comparison, run.benches, MAX_QUOTED_CELLS)
         change = _without_repeats(change, comparison, banner)
@@ -147,14 +148,19 @@ def _without_cause(gate: GateEntry, run: RunView, banner: Sequence[Note]) -> Gat
     return {**gate, "reason": "See above."} if is_said else gate
 
 
-def _measurements(run: RunView) -> Iterator[Section]:
-    if len(run.benches) > 1:
-        headlines = benchmarks.headlines_table(run.benches.values())
-        label = Entry(run.label, style="dim")
-        yield Section("Benchmarks", [headlines], label, anchor=anchor("benchmarks", run.label))
-    yield from map(benchmarks.full_section, run.benches.values())
+def _measurements(run: RunView) -> list[Section]:
+    """The benchmarks and the probes. Probes that found a bias or an exploit come first."""
+    sections = [benchmarks.full_section(bench) for bench in run.benches.values()]
+    if len(sections) > 1:
+        table, label = (
+            benchmarks.headlines_table(run.benches.values()),
+            Entry(run.label, style="dim"),
+        )
+        sections.insert(0, Section("Benchmarks", [table], label, anchor=anchor("all", run.label)))
     if run.probes:
-        yield probes.full_section(run.probes, run.label)
+        position = 0 if any(map(is_bias, run.probes.values())) else len(sections)
+        sections.insert(position, probes.full_section(run.probes, run.label))
+    return sections
 
 
 def _page(
