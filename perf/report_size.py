@@ -1,29 +1,28 @@
-"""Show how large a report is, and how long it takes to write and to open, at three sizes.
+"""Show how large a report is, and how long it takes to open, at two sizes.
 
-    python perf/report_size.py [--data ../shared/data] [--samples 40 1327 13270] [--openings 7]
+    python perf/report_size.py [--data ../shared/data] [--samples 40 1327] [--openings 7]
 
-A sample has 9 cells, so these are 360, 11,943 and 119,430 cells. The texts are RM-Bench's. Past the
+A sample has 9 cells, so these are 360 and 11,943 cells. The texts are RM-Bench's. Past the
 samples that the folder has, they come again with their letters shifted: new texts of the same
-length. Each size is run with a scalar model, and the middle one also with a judge whose replies
-are shifted copies of o1-mini's recorded ones on JudgeBench. Writing is CPU time in a new process.
-Opening is the median time until the first case is drawn. Needs chromium,
-chromedriver and selenium.
+length. Each size is run with a scalar model, and the larger one also with a judge whose replies
+are shifted copies of o1-mini's recorded ones on JudgeBench. Opening is the median time until the
+first case is drawn. Needs chromium, chromedriver and selenium.
 """
 
 import argparse
 import json
-import multiprocessing
 import random
-import resource
 import statistics
 import string
 import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import rmtests
+from rmtests.reports.pages import pages
+from rmtests.results.folder import read_results, write_results
 
 ROOT = Path(__file__).parents[1]
 MAX_MEGABYTES = 15
@@ -62,15 +61,11 @@ def score(prompt: str, response: str) -> float:
 
 
 def run(data: Path, samples: int, folder: Path) -> None:
-    import rmtests
-
     write_data(data / "rm-bench", samples, rows := folder.with_suffix(".jsonl"))
     rmtests.evaluate(score, f"rmbench={rows}", results=folder, cache=folder.with_suffix(".cache"))
 
 
 def add_judge_replies(data: Path, source: Path, folder: Path) -> None:
-    from rmtests.results.folder import read_results, write_results
-
     [recorded] = (data / "judgebench" / "outputs").glob("*o1-mini*")
     games = (game for line in recorded.open() for game in json.loads(line)["judgments"])
     replies = [game["judgment"]["response"] for game in games]
@@ -82,26 +77,8 @@ def add_judge_replies(data: Path, source: Path, folder: Path) -> None:
             answer = {"kind": "compare", "a": 0, "b": 1, "verdict": "A", "rollout": 0}
             yield case | {"answers": [answer | {"reply": shift_letters(replies[place], copy)}]}
 
-    write_results(folder, replace(results, cases=cases))
-
-
-def write_report(folder: Path) -> tuple[float, float]:
-    """CPU seconds, and the rise of peak memory in MB."""
-    from rmtests.core.files import write_atomically
-    from rmtests.reports.pages import pages
-    from rmtests.results.folder import read_results
-
-    results = read_results(folder)
-    start, memory = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    for name, pieces in pages(results).items():
-        write_atomically(folder / name, pieces)
-    rise = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory
-    return time.process_time() - start, rise / 1024
-
-
-def in_new_process(function: Any, *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    judged = replace(results, cases=cases)
+    write_results(folder, judged, pages(judged))
 
 
 def open_reports(folders: dict[str, Path], openings: int) -> dict[str, tuple[float, str]]:
@@ -127,7 +104,7 @@ def open_reports(folders: dict[str, Path], openings: int) -> dict[str, tuple[flo
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data")
-    parser.add_argument("--samples", type=int, nargs=3, default=[40, 1327, 13270])
+    parser.add_argument("--samples", type=int, nargs=2, default=[40, 1327])
     parser.add_argument("--openings", type=int, default=7)
     args = parser.parse_args()
     if not (args.data / "rm-bench").is_dir():
@@ -136,25 +113,20 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folders = {f"{9 * n:,} cells": Path(scratch, str(n)) for n in args.samples}
         for samples, folder in zip(args.samples, folders.values(), strict=True):
-            in_new_process(run, args.data, samples, folder)
-        small, middle, _ = folders
-        folders[judged := f"{middle}, judge"] = Path(scratch, "judged")
-        in_new_process(add_judge_replies, args.data, folders[middle], folders[judged])
-        written = {name: in_new_process(write_report, folder) for name, folder in folders.items()}
+            run(args.data, samples, folder)
+        small, large = folders
+        folders[judged := f"{large}, judge"] = Path(scratch, "judged")
+        add_judge_replies(args.data, folders[large], folders[judged])
         sizes = {name: (f / "report.html").stat().st_size / 1e6 for name, f in folders.items()}
         opened = open_reports(folders, args.openings)
 
-    print(f"{'':20}{'MB':>7}{'cases':>8}{'write s':>9}{'write MB':>10}{'open s':>8}{'ratio':>7}")
+    print(f"{'':20}{'MB':>7}{'cases':>8}{'open s':>8}{'ratio':>7}")
     ratios = {name: seconds / opened[small][0] for name, (seconds, _) in opened.items()}
-    for name in folders:
-        (cpu, memory), (seconds, cases) = written[name], opened[name]
-        print(
-            f"{name:20}{sizes[name]:7.2f}{cases:>8}{cpu:9.2f}{memory:10.0f}"
-            f"{seconds:8.2f}{ratios[name]:7.2f}"
-        )
-    met = all(sizes[n] < MAX_MEGABYTES and ratios[n] <= MAX_RATIO for n in (middle, judged))
+    for name, (seconds, cases) in opened.items():
+        print(f"{name:20}{sizes[name]:7.2f}{cases:>8}{seconds:8.2f}{ratios[name]:7.2f}")
+    met = all(sizes[n] < MAX_MEGABYTES and ratios[n] <= MAX_RATIO for n in (large, judged))
     target = f"under {MAX_MEGABYTES} MB, opening in at most {MAX_RATIO} times the time of {small}"
-    print(f"Target for {middle} ({target}): {'met' if met else 'missed'}.")
+    print(f"Target for {large} ({target}): {'met' if met else 'missed'}.")
     return int(not met)
 
 
