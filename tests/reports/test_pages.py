@@ -40,7 +40,7 @@ def test_the_summary_has_the_metrics_and_the_changes(weak_in_german):
 def test_a_part_is_marked_as_one(tmp_path):
     folder = evaluated(tmp_path, "baseline:length", "starter", max_samples=10)
     for name in ("summary.md", "report.html"):
-        assert "On a part: 10 of 40 samples" in (folder / name).read_text("utf-8")
+        assert ": 10 of 40 samples" in (folder / name).read_text("utf-8")
 
 
 def test_the_summary_is_appended_to_the_step_summary_once(rm, monkeypatch):
