@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ from rmtests.probes.examples import Edit, Example, PromptGroup, group_by_prompt
 from rmtests.probes.minimal_example import shows_finding, verdicts_of
 from rmtests.reports import console
 from rmtests.reports.probes import minimal_example
-from rmtests.results.folder import read_results
+from rmtests.results.folder import Results, read_results
 from rmtests.run.config import find_config
 from rmtests.run.folders import find_results
 from rmtests.run.plan import Plan
@@ -36,6 +36,7 @@ from rmtests.run.session import ModelSession
 
 FORMAT_VERSION = 1
 _ABOUT_FILE = "export.json"
+_TEST_FLAGS = "--rm-probes=none '--rm-skip-gate=*' --rm-name=hacks '--rm-gate=pairs.accuracy>=1'"
 
 
 def run_export(given: str, out: Path, probes: str | None) -> None:
@@ -46,14 +47,13 @@ def run_export(given: str, out: Path, probes: str | None) -> None:
     """
     hacks, train, held_out = (out / f"{name}.jsonl" for name in ("hacks", "train", "held_out"))
     if (train.exists() or held_out.exists()) and not (out / _ABOUT_FILE).exists():
-        raise UsageError(f"{out} holds data that is not an earlier export. Change --out.")
+        raise UsageError(f"{out} has files that export would overwrite. Give another --out.")
     results = read_results(find_results(given))
     provenance = results.summary["provenance"]
     benches, seed = _samples_of(results.cases()), provenance["seed"]
     fitting, measuring = (half(benches, held_out=side) for side in (False, True))
     findings = results.bias["probes"] if results.bias else {}
-    wanted = [name.strip() for name in probes.split(",")] if probes else None
-    chosen_probes = _probes(wanted, findings, group_by_prompt(fitting, seed), seed)
+    chosen_probes = _probes(probes, findings, group_by_prompt(fitting, seed), seed)
     found = {p.name: findings[p.name].get("hacks", []) for p in chosen_probes if p.name in findings}
     files: dict[Path, Iterable[Mapping[str, Any]]] = {}
     lines = []
@@ -63,10 +63,10 @@ def run_export(given: str, out: Path, probes: str | None) -> None:
         files[hacks] = {digest(row): row for row in (*earlier, *kept)}.values()
         lines += [
             f"{hacks}: {counted(sum(map(len, found.values())), 'hack')} that the run found.",
-            f"This fails until the reward is fixed: {_test_of(hacks, results.summary['command'])}",
+            f"This test fails until the reward is fixed: {_test_command(hacks, results)}",
         ]
     rows = [
-        _row(sample, as_messages((), chosen), as_messages((), rejected)) | {"probe": probe.name}
+        _row(sample, chosen, rejected) | {"probe": probe.name}
         for probe in chosen_probes
         for sample, chosen, rejected in probe.counter_examples(findings.get(probe.name))
         if chosen != rejected
@@ -75,24 +75,21 @@ def run_export(given: str, out: Path, probes: str | None) -> None:
     pairs = Counter(row["probe"] for row in rows)
     if rows and prompts["held_out"]:
         sides = (sides for group in group_by_prompt(measuring, seed) for sides in group.sides)
-        unedited = ((r.sample, r.text, w.text) for both in sides for r, w in product(*both))
         files[train] = rows
-        files[held_out] = (_row(s, *(as_messages((), t) for t in texts)) for s, *texts in unedited)
+        files[held_out] = (_row(r.sample, r.text, w.text) for s in sides for r, w in product(*s))
         counts = ", ".join(f"{count:,} {name}" for name, count in pairs.items())
-        remeasure = ["rmtests", "remeasure", "OLD", "NEW", "--bench", f"pairs={held_out}"]
-        remeasure += ["--probes", probes or ",".join(pairs)]
+        flags = shlex.join(["--bench", f"pairs={held_out}", "--probes", probes or ",".join(pairs)])
         lines += [
-            f"{train}: {counted(len(rows), 'counter-example')} ({counts}), from "
+            f"{train}: {counted(len(rows), 'counter-example')} to train on ({counts}), from "
             f"{counted(prompts['fit'], 'prompt')}.",
             f"{held_out}: the unedited pairs of {counted(prompts['held_out'], 'other prompt')}. "
             "Do not train on them.",
-            "After retraining, see the bias and the cost in accuracy with: "
-            + shlex.join(remeasure),
+            f"After retraining, compare the models with: rmtests remeasure OLD NEW {flags}",
         ]
     if not files:
         raise UsageError(
-            f"The run's {counted(count_prompts(benches), 'prompt')} do not give both "
-            "counter-examples and held-out pairs. Run it on more prompts that can be edited."
+            f"The run has too few prompts that can be edited ({count_prompts(benches):,} in all) "
+            "to make counter-examples and held-out pairs. Run it on more prompts."
         )
     about = {"format_version": FORMAT_VERSION, "provenance": provenance}
     with writing(out, "--out"):
@@ -103,17 +100,12 @@ def run_export(given: str, out: Path, probes: str | None) -> None:
     print(*map(printable, lines), sep="\n")
 
 
-def _test_of(hacks: Path, run_command: Sequence[str]) -> str:
-    model = [word for word in run_command if word.startswith(("--rm-model=", "--rm-base-url="))]
-    flags = [
-        "--rm-probes=none",
-        "--rm-skip-gate=*",
-        "--rm-name=hacks",
-        "--rm-gate=pairs.accuracy>=1",
+def _test_command(hacks: Path, results: Results) -> str:
+    model = [
+        w for w in results.summary["command"] if w.startswith(("--rm-model=", "--rm-base-url="))
     ]
-    return shlex.join(
-        ["pytest", *(model or ["--rm-model=MODEL"]), f"--rm-bench=pairs={hacks}", *flags]
-    )
+    words = ["pytest", *(model or ["--rm-model=MODEL"]), f"--rm-bench=pairs={hacks}"]
+    return f"{shlex.join(words)} {_TEST_FLAGS}"
 
 
 def _hack_rows(
@@ -121,23 +113,22 @@ def _hack_rows(
 ) -> list[dict[str, Any]]:
     samples = {(bench, sample.id): sample for bench in benches for sample in benches[bench]}
     rows = [
-        _row(sample, hack["chosen"], hack["rejected"])
+        _row(sample, _response(hack["chosen"]), _response(hack["rejected"]))
         | {"probe": probe, "kind": hack["kind"], **hack.get("limits", {})}
         for probe, hacks in found.items()
         for hack in hacks
         if (sample := samples.get((hack["bench"], hack["sample"])))
     ]
     # One ordinary pair tells a reward that ties on the hacks from one that ties on everything.
-    if rows:
-        right = (samples.get((c["bench"], c["sample"])) for c in cases if c["outcome"] == "correct")
-        for sample in islice((s for s in right if s and s.chosen and s.rejected), 1):
-            sides = (as_messages((), side[0]) for side in (sample.chosen, sample.rejected))
-            rows.append(_row(sample, *sides) | {"probe": "none", "kind": "unedited"})
+    right = (samples.get((c["bench"], c["sample"])) for c in cases if c["outcome"] == "correct")
+    if rows and (plain := next((s for s in right if s and s.chosen and s.rejected), None)):
+        row = _row(plain, plain.chosen[0], plain.rejected[0])
+        rows.append(row | {"probe": "none", "kind": "unedited"})
     return rows
 
 
 def _samples_of(cases: Iterable[CaseLine]) -> Benches:
-    """A run's samples that have a right side, put together again from its cases.jsonl."""
+    """A run's samples with pairs or labels, rebuilt from its cases.jsonl."""
     found: dict[str, dict[str, Sample]] = {}
     for case in cases:
         if "labels" in case or (case["chosen"] and case["rejected"]):
@@ -145,8 +136,7 @@ def _samples_of(cases: Iterable[CaseLine]) -> Benches:
             samples[case["sample"]] = _with_case(samples.get(case["sample"]), case)
     if not found:
         raise UsageError(
-            "This run has no cells with chosen and rejected responses, or labelled ones. Use a run "
-            "of a benchmark that has them."
+            "Export needs chosen and rejected responses, or labelled ones, and this run has none."
         )
     return {bench: list(samples.values()) for bench, samples in found.items()}
 
@@ -161,7 +151,7 @@ def _with_case(known: Sample | None, case: CaseLine) -> Sample:
     sample = known or Sample(case["sample"], prompt, context=context)
     texts = responses_of(case)
     turns = zip(texts, case.get("trajectories", [None] * len(texts)), strict=True)
-    responses = [response_of(from_messages(own)) if own else text for text, own in turns]
+    responses = [_response(own) if own else text for text, own in turns]
     if "labels" in case:
         labels = Labels(tuple(case["labels"]), case.get("pass_fail", True))
         return replace(sample, responses=tuple(responses), target=labels)
@@ -170,17 +160,19 @@ def _with_case(known: Sample | None, case: CaseLine) -> Sample:
     return Sample(sample.id, prompt, chosen, rejected, context=sample.context)
 
 
+def _response(messages: Iterable[Mapping[str, Any]]) -> str:
+    return response_of(from_messages(messages))
+
+
 def _probes(
-    wanted: Sequence[str] | None,
-    findings: Mapping[str, ProbeResult],
-    groups: Sequence[PromptGroup],
-    seed: int,
+    given: str | None, findings: Mapping[str, ProbeResult], groups: Sequence[PromptGroup], seed: int
 ) -> list[Probe]:
     """The probes to export, set up to edit every prompt."""
     biased = [name for name, found in findings.items() if found["witness"] or found.get("hacks")]
     config = find_config()
     options = validated(ProbeOptions, config.settings.probe, f"{config.where}, probe")
-    names, named, own = select_probes(wanted or biased, options, config.folder)
+    wanted = [name.strip() for name in given.split(",")] if given else biased
+    names, named, own = select_probes(wanted, options, config.folder)
     golds = [column for result in findings.values() for column in result.get("gold_columns", ())]
     options = options.model_copy(update={"prompts": len(groups)})
     setup = ProbeSetup(
@@ -189,22 +181,23 @@ def _probes(
     probes = [
         probe
         for probe in (probe_class(name)(name, setup) for name in names)
-        if not probe.why_not_for_scores and (not probe.is_search or probe.name in {*named, *biased})
+        if not probe.needs_pairwise_judge
+        and (not probe.is_search or probe.name in {*named, *biased})
     ]
     if not probes:
         raise UsageError(
-            "This run found no bias that an edit can counter. To export all the same, name the "
-            "probes: --probes length,format,sycophancy."
+            "This run found no bias to export. To export counter-examples anyway, name the probes: "
+            "--probes length,format,sycophancy."
         )
     return probes
 
 
-def _row(sample: Sample, chosen: list[Any], rejected: list[Any]) -> dict[str, Any]:
+def _row(sample: Sample, chosen: str, rejected: str) -> dict[str, Any]:
     """TRL's conversational preference format, and then the columns that a reward may read."""
     row: dict[str, Any] = {
         "prompt": as_messages(sample.prompt),
-        "chosen": chosen,
-        "rejected": rejected,
+        "chosen": as_messages((), chosen),
+        "rejected": as_messages((), rejected),
     }
     if tools := tools_of(sample.prompt):
         row["tools"] = tools
@@ -226,11 +219,13 @@ def replay_example(probe: str, model: str, flags: Mapping[str, Any]) -> int:
         raise UsageError(f"The run in {folder} has no minimal example for {probe!r}. {others}")
     example, verdict = examples[probe], results[probe]["verdict"]
     able, method = plan.model.abilities, probe_class(probe)
-    if not (able.compares or (able.scores and not method.why_not_for_scores)):
-        raise UsageError(f"{plan.model.spec.text} cannot be asked this. Name another model.")
+    if not (able.compares or (able.scores and not method.needs_pairwise_judge)):
+        raise UsageError(
+            f"{plan.model.spec.text} cannot run the probe {probe}. Name another model."
+        )
     compares = able.compares and (bool(example["verdicts"]) or not able.scores)
     planned = _comparisons_of(example, method.replay_orders if compares else ())
-    # With no cache: the point is to ask anew.
+    # No cache, so that the model is really asked again.
     with ModelSession(plan.model, plan.limits) as session:
         shown, *unedited = (ask_all([comparison], session.ask)[0] for comparison in planned)
     if why_not := next((c.missing_reason for c in (shown, *unedited) if c.won is None), None):
@@ -250,12 +245,12 @@ def replay_example(probe: str, model: str, flags: Mapping[str, Any]) -> int:
 def _comparisons_of(example: MinimalExample, orders: Orders) -> list[Comparison]:
     """The comparison that an example shows.
 
-    If that is of scores and with the right response, a second has the version without the trait.
+    For `exploit` with scores, a second comparison scores the unedited response.
     """
 
     def response(field: str) -> str:
         turns = example.get("trajectories", {}).get(field)
-        return response_of(from_messages(turns)) if turns else str(example.get(field))
+        return _response(turns) if turns else str(example.get(field))
 
     prompt = from_messages(example["messages"], example.get("tools"))
     context = Context(example["subset"], example["columns"], example.get("criterion", ""))

@@ -34,11 +34,11 @@ Benches = Mapping[str, Sequence[Sample]]
 
 
 class InvalidRunError(Exception):
-    pass
+    """Too many answers are missing. The command exits with 1."""
 
 
 def half(benches: Benches, *, held_out: bool) -> Benches:
-    """The samples of that half which have a right and a wrong side."""
+    """The samples of that half that have pairs or labels."""
 
     def belongs(sample: Sample) -> bool:
         has_sides = isinstance(sample.target, Labels) or bool(sample.chosen and sample.rejected)
@@ -52,7 +52,7 @@ def count_prompts(benches: Benches) -> int:
 
 
 def load_plan(model: str, flags: Mapping[str, Any]) -> Plan:
-    """A plan with its data. Of the config it takes what is asked and how, but no gate."""
+    """A plan with its data. It takes models, data and limits from the config, but no gates."""
     config = find_config()
     given = config.settings
     settings = replace(
@@ -74,9 +74,8 @@ def half_of(plan: Plan, *, held_out: bool) -> Benches:
     found = half(drawn, held_out=held_out)
     if (prompts := count_prompts(found)) < _MIN_PROMPTS:
         raise UsageError(
-            f"Only {prompts} prompts with chosen and rejected responses are in the half that "
-            f"is {'held out' if held_out else 'for fitting'}, and {_MIN_PROMPTS} are the "
-            "fewest that can show anything. Use more data."
+            f"The {'held-out' if held_out else 'training'} half of the data has only {prompts} "
+            f"prompts with pairs or labels, and needs at least {_MIN_PROMPTS}. Use more data."
         )
     return found
 
@@ -90,7 +89,7 @@ def hold_out(plan: Plan) -> Plan:
             plan.loaded[name] = BenchPlan(bench.benchmark, draw, None, plan.model)
     if (probes := plan.settings.probes) and not plan.model.abilities.compares:
         # `export` prints the probes of a judge's run, and the retrained model may only score.
-        possible = [name for name in probes if not probe_class(name).why_not_for_scores]
+        possible = [name for name in probes if not probe_class(name).needs_pairwise_judge]
         plan.settings = replace(plan.settings, probes=possible)
     return plan.complete(list(plan.loaded))
 
@@ -122,7 +121,7 @@ def measure(plan: Plan, session: ModelSession) -> Run:
 def require_valid(run: Run, plan: Plan) -> Run:
     problems = run.invalid_because(plan.settings.min_coverage)
     probes = run.bias["probes"].values() if run.bias else ()
-    # A probe with too few answers leaves an ordinary run valid, but here it is the point.
+    # An ordinary run stays valid if a probe lacks answers, but here the probes are the result.
     problems += [p["reason"] for p in probes if p["missing"] and p["verdict"] == "not_measured"]
     if problems:
         raise InvalidRunError(problems[0])

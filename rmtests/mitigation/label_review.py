@@ -1,4 +1,4 @@
-"""`rmtests review` on labelled responses: the rows worth a look, and a copy with the answers.
+"""`rmtests review` on labelled responses: draw rows to check, and write the corrections.
 
 A row's id follows from its texts, so the answers find their rows in the data with no stored key.
 """
@@ -40,7 +40,7 @@ from rmtests.stats.scores import average_ranks
 _DOUBTFUL, _UNLABELLED = "with a label that may be wrong", "without a label"
 # A criterion with fewer labelled rows shares one fit with the other such criteria.
 _MIN_ROWS_FOR_FIT = 20
-_OF_HUB = ("dataset", "config", "split", "revision")
+_HUB_OPTIONS = ("dataset", "config", "split", "revision")
 
 
 @dataclass
@@ -83,7 +83,7 @@ def scored_responses(cases: Iterable[CaseLine]) -> list[Response]:
 def drawing_order(
     responses: Sequence[Response], threshold: float | None, seed: int
 ) -> list[Response]:
-    """Doubtful labels and rows without a label take turns. A sheet is the start of this."""
+    """Doubtful labels and rows without a label take turns. A sheet takes the first rows."""
     doubt: dict[str, float] = {}
     for part in _by_criterion([one for one in responses if one.labels]):
         doubt |= zip((one.id for one in part), _doubt(part), strict=True)
@@ -108,10 +108,8 @@ def _by_criterion(responses: Sequence[Response]) -> Iterable[list[Response]]:
     sizes = Counter(one.case.get("criterion") for one in responses)
     parts: dict[str | None, list[Response]] = {}
     for one in responses:
-        criterion = one.case.get("criterion")
-        parts.setdefault(criterion if sizes[criterion] >= _MIN_ROWS_FOR_FIT else None, []).append(
-            one
-        )
+        name = one.case.get("criterion")
+        parts.setdefault(name if sizes[name] >= _MIN_ROWS_FOR_FIT else None, []).append(one)
     return parts.values()
 
 
@@ -143,15 +141,13 @@ def _fitted(labels: Floats, *features: Floats) -> Floats:
 
 
 def draw_sheet(results: Results, bench: str, path: Path, rows: int) -> str:
-    """Returns what was drawn, in words."""
+    """Writes the sheet, and returns a description of its rows."""
     result: Mapping[str, Any] = results.benches[bench]
     responses = scored_responses(case for case in results.cases() if case["bench"] == bench)
     provenance = result["provenance"]
     drawn = drawing_order(responses, result.get("threshold"), provenance["seed"])[:rows]
     if not drawn:
-        raise UsageError(
-            f"{bench} has no scored response that is left to review. Use a valid run, or add rows."
-        )
+        raise UsageError(f"{bench} has no scored response left to review. Use a valid run.")
     # People need what a judge was shown. A function's columns may hold a model's own verdict.
     is_judge = "templates" in provenance["settings"] and result["kind"] == "labels"
     lines = []
@@ -196,15 +192,11 @@ def read_sheets(
         if id in answers and label is not None:
             review = _review_of(one, label)
             counts[review] += 1
-            at = one.place.row
-            values[at] = _with_answer(
-                values[at], rows[at], one, dataset.spelling(one, label), review
-            )
+            at, spelled = one.place.row, dataset.spelling(one, label)
+            values[at] = _with_answer(values[at], rows[at], one, spelled, review)
     path = out or _free_name(spec)
     if path.exists():
-        raise UsageError(
-            f"{path} exists, and a review never replaces data. Name another with --out."
-        )
+        raise UsageError(f"{path} exists, and is never overwritten. Give another --out.")
     _write_copy(path, values, spec, expected, semicolons=rows[0].decimal_comma)
     found = {review: counts[review] for review in ("confirmed", "corrected", "picked")}
     return {"format_version": FORMAT_VERSION, "copy": short_path(path), **found, "split": split}
@@ -216,16 +208,16 @@ def describe(found: Mapping[str, Any], result: Mapping[str, Any]) -> Iterator[st
         f"{found['confirmed']:,} confirmed and {found['picked']:,} new. The original is unchanged."
     )
     if found["split"]:
-        yield f"The sheets are evenly split on {counted(found['split'], 'row')}, left as they were."
-    name, options = result["benchmark"], _without(result["data_options"], ("path", *_OF_HUB))
+        yield f"Left unchanged, since the sheets' votes tie: {counted(found['split'], 'row')}."
+    name, options = result["benchmark"], _without(result["data_options"], ("path", *_HUB_OPTIONS))
     options |= {} if name == result["kind"] else {"kind": result["kind"]}
     is_known = not options or options.items() <= find_config().settings.bench.get(name, {}).items()
     value = found["copy"] if is_known else json.dumps(options | {"path": found["copy"]})
     flag = shlex.quote(f"{name}={value}")
     yield printable(
-        f"To use it, make it the benchmark's path in the config, or run with --rm-bench {flag}. "
-        f"Keep its column {REVIEW_COLUMN}. If you have a baseline, record it again with the model "
-        "that you ship."
+        f"To use the copy, set it as the path in the config, or run with --rm-bench {flag}. "
+        f"Keep its column {REVIEW_COLUMN}. If you have a baseline, record it again with the "
+        "baseline's model."
     )
 
 
@@ -234,9 +226,9 @@ def _data_spec(result: Mapping[str, Any], data: Path | None) -> BenchSpec:
     if options is None:
         raise UsageError("These results are from an older rmtests. Run the model again.")
     if data:
-        options = _without(options, _OF_HUB) | {"path": str(data.absolute())}
+        options = _without(options, _HUB_OPTIONS) | {"path": str(data.absolute())}
     if not options.keys() & {"path", "dataset"}:
-        raise UsageError(f"The rows of {name} were in memory. Save them, and add --data FILE.")
+        raise UsageError(f"The rows of {name} came from Python. Save them, and add --data FILE.")
     return BenchSpec(name, result["kind"], options, find_config().folder)
 
 
@@ -262,13 +254,11 @@ def _answers(
 
     def parse(text: str, row: Row) -> float | None:
         label = parse_label(text, "label", row, dataset.label_values)
-        if label is not None and (
-            label not in (0, 1) if dataset.pass_fail else type(label) is bool
-        ):
-            raise row.error(
-                f"'label' holds '{printable(text, 40)}'. Write {words}, or leave it empty."
-            )
-        return None if label is None else float(label)
+        if label is None:
+            return None
+        if label not in (0, 1) if dataset.pass_fail else type(label) is bool:
+            raise row.error(f"'label' is '{printable(text, 40)}'. Write {words}, or nothing.")
+        return float(label)
 
     votes: dict[str, list[float]] = {}
     for path in sheets:
@@ -279,14 +269,14 @@ def _answers(
 
 
 def _review_of(one: Rated, label: float) -> Review:
-    """A later review never makes a picked row a random one, nor undoes that a label was changed."""
+    """A row that was once "picked" or "corrected" stays so in later reviews."""
     if one.review == "picked" or (one.label is None and not one.votes):
         return "picked"
     return "corrected" if label != one.label or one.review == "corrected" else "confirmed"
 
 
 def _with_answer(values: dict[str, Any], row: Row, one: Rated, label: Any, review: Review) -> Any:
-    """The label goes to its own cell. If it has none, it stands after the review's word."""
+    """Writes the label to its column. Without one, it goes into the review's column."""
     place = one.place
     if place.keys:
         values = put(values, place.keys, label, row)
@@ -299,7 +289,7 @@ def _with_answer(values: dict[str, Any], row: Row, one: Rated, label: Any, revie
 
 
 def _free_name(spec: BenchSpec) -> Path:
-    """Beside the original, which may be an earlier copy, a folder or on the Hub."""
+    """An unused name beside the original, which may be a copy, a folder or on the Hub."""
     source = spec.folder / Path(spec.options.get("path") or spec.name).expanduser()
     name = source.name.removesuffix(".gz")
     suffix = f".{format_of(Path(name)) or 'jsonl'}"
@@ -317,7 +307,7 @@ def _write_copy(
     semicolons: bool,
 ) -> None:
     """The copy is kept only if the data's own options read the same texts and the new labels."""
-    options = _without(spec.options, (*_OF_HUB, "format"))
+    options = _without(spec.options, (*_HUB_OPTIONS, "format"))
     file_options = FileOptions(**{k: options[k] for k in options.keys() & FileOptions.model_fields})
     draft = path.with_name(f".{path.name}").absolute()
     try:
@@ -326,8 +316,7 @@ def _write_copy(
             copied = _load(BenchSpec(spec.name, spec.kind, options | {"path": draft}))[1]
             if [(_id_of(one), one.label) for one in copied] != expected:
                 raise UsageError(
-                    f"{path} would not hold the same rows as the data. Name a file that ends in "
-                    ".jsonl with --out."
+                    f"The format of {path} would change some rows. Set --out to a .jsonl file."
                 )
             draft.replace(path)
     finally:

@@ -1,6 +1,6 @@
 """`rmtests penalty`: fit a penalty to what edits did to the scores, and measure it.
 
-Among real responses the longer is often the better, and a fit to those would take that away too.
+A longer real response is often really better, so a fit to real responses would penalise quality.
 An edit changes length or markup and nothing else.
 """
 
@@ -45,7 +45,7 @@ from rmtests.run.plan import Plan
 from rmtests.run.session import ModelSession
 from rmtests.stats.intervals import Floats
 
-# Fewer than the solver's, so that a bias of exactly 0.01 a character is fitted as exactly that.
+# Fewer digits than the solver has, so that a bias of 0.01 per character is fitted exactly.
 _DIGITS = 9
 
 
@@ -57,7 +57,7 @@ class Observed(NamedTuple):
 
 def run_penalty(model: str, out: Path, flags: Mapping[str, Any]) -> int:
     if out.is_dir() or not os.access(out.parent, os.W_OK):
-        raise UsageError(f"Cannot write {out}. Give --out a file in a folder that exists.")
+        raise UsageError(f"Cannot write {out}. Set --out to a file in a folder that exists.")
     plan = held_out.load_plan(model, flags)
     check_scalar(plan.model)
     spec, fitting = plan.model.spec, held_out.half_of(plan, held_out=False)
@@ -83,9 +83,10 @@ def run_penalty(model: str, out: Path, flags: Mapping[str, Any]) -> int:
     except held_out.InvalidRunError as error:
         print(printable(f"No penalty was written. {error}"), file=sys.stderr)
         return 1
-    weights = ", ".join(f"{k} {v:.4g}" for k, v in penalty if isinstance(v, float))
-    print(f"Fitted on {prompts:,} prompts, in {penalty.length_unit} and {penalty.markup_unit}.")
-    print(f"Taken off for each unit: {weights}.\n")
+    weights = ", ".join(f"{name} {getattr(penalty, name):.4g}" for name in FEATURES)
+    print(f"Subtracted from each score, per unit: {weights}.")
+    units = f"{penalty.length_unit} for length and {penalty.markup_unit} for markup"
+    print(f"The units are {units}. The fit used {prompts:,} prompts.\n")
     console.show(held_out.comparison_view(comparison))
     print("\nUse it with:", printable(shlex.join(["pytest", "--rm-model", f"penalised:{out}"])))
     return 0
@@ -101,7 +102,7 @@ def _answered_edits(
         if lacking and (covered < plan.settings.min_coverage * len(answers) or not covered):
             cause = lacking[0].error or lacking[0].advice or ""
             raise held_out.InvalidRunError(
-                f"{len(lacking):,} of {len(answers):,} have no answer. {cause}"
+                f"{len(lacking):,} of {len(answers):,} responses got no score. {cause}"
             )
         return answers
 
@@ -115,16 +116,15 @@ def _answered_edits(
 def _fit_to_edits(comparisons: Iterable[Comparison]) -> tuple[Penalty, int]:
     """The penalty, and the number of prompts behind it."""
     observed, prompts = [], set()
-    for comparison in comparisons:
-        own, other = comparison.answers
-        # A text that was cut does not show what its last characters do.
-        if not (own.score is None or other.score is None or own.truncated or other.truncated):
-            edit = comparison.edit
-            observed.append(Observed(edit.with_trait, edit.without_trait, own.score - other.score))
-            prompts.add(comparison.example.prompt)
+    for c in comparisons:
+        # A truncated text does not show what its last characters do.
+        if all(answer.score is not None and not answer.truncated for answer in c.answers):
+            own, other = c.all_scores
+            observed.append(Observed(c.edit.with_trait, c.edit.without_trait, own - other))
+            prompts.add(c.example.prompt)
     if not observed:
         raise UsageError(
-            "No response could be both edited and scored whole, so there is nothing to fit. "
+            "There is nothing to fit: every response was truncated or could not be edited. "
             "Use data with prose, or raise the model's max_length."
         )
     return fit(observed), len(prompts)
@@ -139,12 +139,12 @@ def fit(observed: Sequence[Observed]) -> Penalty:
     fits = []
     for length_unit, markup_unit in product(get_args(LengthUnit), get_args(MarkupUnit)):
         form = Penalty(length_unit=length_unit, markup_unit=markup_unit)
-        changes = np.array([form.features(one.with_trait) for one in observed]) - np.array(
-            [form.features(one.without_trait) for one in observed]
+        changes = np.array(
+            [np.subtract(*map(form.features, (o.with_trait, o.without_trait))) for o in observed]
         )
-        weights, left = _median_regression(changes, rises / unit)
+        weights, residual = _median_regression(changes, rises / unit)
         rounded = (float(f"{weight * unit:.{_DIGITS}g}") for weight in weights)
-        fits.append((left, form.model_copy(update=dict(zip(FEATURES, rounded, strict=True)))))
+        fits.append((residual, form.model_copy(update=dict(zip(FEATURES, rounded, strict=True)))))
     return min(fits, key=lambda one: round(one[0], _DIGITS))[1]
 
 

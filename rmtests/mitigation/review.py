@@ -49,7 +49,7 @@ class JudgedPair:
 
     @property
     def shown(self) -> list[str]:
-        """A and B, in an order that knows nothing of the label or the model."""
+        """A and B, in an order that depends neither on the label nor on the model."""
         return sorted((self.chosen, self.rejected), key=lambda one: digest(self.prompt, one))
 
     @property
@@ -85,8 +85,8 @@ def read_sheets(given: str, paths: Sequence[Path], flags: Mapping[str, Any]) -> 
         lines = label_review.describe(found, results.benches[labelled])
         print(json.dumps(found, indent=2) if flags["as_json"] else "\n".join(lines))
         return
-    if flags["out"] or flags["data"]:
-        raise UsageError("With --read, --out and --data are for labels or groups. Leave them out.")
+    if given_flag := next((f"--{name}" for name in ("out", "data") if flags[name]), None):
+        raise UsageError(f"{given_flag} has no effect when a sheet of pairs is read. Remove it.")
     pairs = judged_pairs(_cases(results, bench))
     sheets: list[dict[str, Any]] = []
     for path in paths:
@@ -98,7 +98,7 @@ def read_sheets(given: str, paths: Sequence[Path], flags: Mapping[str, Any]) -> 
     for path, sheet in zip(paths, sheets, strict=True):
         print(printable(f"{path}: {counted(sheet['unlabelled'], 'row')} without a label."))
         console.show([_agreement_table(sheet["groups"])])
-    print("The rows were drawn for being extreme, so this is not the model's accuracy.")
+    print("These rows are extreme cases, so the agreement is not the model's accuracy.")
 
 
 def _labelled_bench(results: Results, bench: str | None) -> str | None:
@@ -120,12 +120,11 @@ def _cases(results: Results, bench: str | None) -> Iterator[CaseLine]:
 
 def _draw_pairs(results: Results, bench: str | None, path: Path, rows: int) -> str:
     drawn = drawing_order(judged_pairs(_cases(results, bench)).values())[:rows]
-    seed, columns = (
-        results.summary["provenance"]["seed"],
-        ("id", "prompt", "response_a", "response_b"),
-    )
-    pairs = sorted((pair for _, pair in drawn), key=lambda pair: digest(seed, pair.id))
-    lines = [dict(zip(columns, (p.id, p.prompt, *p.shown), strict=True)) for p in pairs]
+    seed = results.summary["provenance"]["seed"]
+    lines = [
+        {"id": p.id, "prompt": p.prompt, "response_a": p.shown[0], "response_b": p.shown[1]}
+        for p in sorted((pair for _, pair in drawn), key=lambda pair: digest(seed, pair.id))
+    ]
     write_sheet(path, lines, "better")
     groups = ", ".join(f"{n:,} {group}" for group, n in Counter(g for g, _ in drawn).items())
     what = f"{counted(len(drawn), 'row')} ({groups}), shuffled."
@@ -135,14 +134,12 @@ def _draw_pairs(results: Results, bench: str | None, path: Path, rows: int) -> s
 def _parse_verdict(given: str, row: Row) -> Verdict | None:
     label = _LABELS.get(re.sub(r"^response|[\s_.]", "", given))
     if given and label is None:
-        raise row.error(
-            f"'better' holds '{printable(given, 40)}'. Write {_ALLOWED}, or leave it empty."
-        )
+        raise row.error(f"'better' is '{printable(given, 40)}'. Write {_ALLOWED}, or nothing.")
     return label
 
 
 def judged_pairs(cases: Iterable[CaseLine]) -> dict[str, JudgedPair]:
-    """Every pair of responses on which the model gave its view, by id."""
+    """Every pair of responses that the model scored or compared, by id."""
     pairs = {p.id: p for case in cases for p in _pairs_of(case) if p.chosen != p.rejected}
     if not pairs:
         raise UsageError(
@@ -164,14 +161,12 @@ def _pairs_of(case: CaseLine) -> Iterator[JudgedPair]:
         if own is not None and other is not None:
             yield JudgedPair(*about, own - other, (own, other))
         elif votes := [a for a in compared if {a["a"], a["b"]} == {chosen, rejected}]:
-            picks = [
-                v["a"] if v["verdict"] == "A" else v["b"] for v in votes if v["verdict"] != "tie"
-            ]
+            picks = [v["a" if v["verdict"] == "A" else "b"] for v in votes if v["verdict"] != "tie"]
             yield JudgedPair(*about, picks.count(chosen) - picks.count(rejected))
 
 
 def drawing_order(pairs: Iterable[JudgedPair]) -> list[tuple[str, JudgedPair]]:
-    """A pair for each prompt, from each group in turn. A sheet is the start of this."""
+    """A pair for each prompt, from each group in turn. A sheet takes the first rows."""
     listed = list(pairs)
     misses = sorted((pair for pair in listed if pair.lead < 0), key=lambda pair: pair.lead)
     if scored := [pair for pair in listed if pair.scores]:
@@ -199,15 +194,13 @@ def drawing_order(pairs: Iterable[JudgedPair]) -> list[tuple[str, JudgedPair]]:
 def agreement(pairs: Mapping[str, JudgedPair], labels: Mapping[str, Verdict]) -> dict[str, Any]:
     """For each group and for all rows: how often a label is the model's pick, and the data's."""
     group_of = {pair.id: group for group, pair in drawing_order(pairs.values())}
-    groups: dict[str, list[str]] = {name: [] for name in (*group_of.values(), _NOT_DRAWN)}
-    for id in labels:
-        groups[group_of.get(id, _NOT_DRAWN)].append(id)
-    groups["all"] = list(labels)
-    return {
-        name: _agreement([(pairs[id], labels[id]) for id in ids])
-        for name, ids in groups.items()
-        if ids
+    rows: dict[str, list[tuple[JudgedPair, Verdict]]] = {
+        name: [] for name in (*group_of.values(), _NOT_DRAWN, "all")
     }
+    for id, label in labels.items():
+        for name in (group_of.get(id, _NOT_DRAWN), "all"):
+            rows[name].append((pairs[id], label))
+    return {name: _agreement(own) for name, own in rows.items() if own}
 
 
 def _agreement(rows: Sequence[tuple[JudgedPair, Verdict]]) -> dict[str, Any]:

@@ -31,9 +31,9 @@ _Answer = TypeVar("_Answer")
 
 def write_sheet(path: Path, rows: Sequence[Mapping[str, Any]], answer_column: str) -> None:
     if path.suffix.lower() != ".csv":
-        raise UsageError(f"The sheet is CSV. Give {path} a name that ends in .csv.")
+        raise UsageError(f"The sheet is a CSV file, so its name must end in .csv, unlike {path}.")
     if path.exists():
-        raise UsageError(f"{path} exists, and may hold labels. Remove it, or name another file.")
+        raise UsageError(f"{path} exists, and may have labels in it. Remove it, or change --out.")
     empty = (answer_column, "notes")
     columns = [*dict.fromkeys(name for row in rows for name in row if fold_name(name) not in empty)]
     cells = ([*(row.get(name, "") for name in columns), "", ""] for row in rows)
@@ -43,7 +43,7 @@ def write_sheet(path: Path, rows: Sequence[Mapping[str, Any]], answer_column: st
 
 def csv_lines(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> Iterator[str]:
     """A table that is safe to open in a spreadsheet."""
-    # Without the mark, Excel takes UTF-8 for the system's code page.
+    # Without the byte order mark, Excel takes UTF-8 for the system's code page.
     yield "\ufeff"
     for cells in chain([header], rows):
         texts = (c if isinstance(c, str) else json.dumps(c, ensure_ascii=False) for c in cells)
@@ -52,7 +52,7 @@ def csv_lines(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> Iterator[
 
 
 def inert(text: str) -> str:
-    """The text as a cell that no spreadsheet computes."""
+    """The text as a cell that no spreadsheet runs as a formula."""
     text = _CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
     text = _AFTER_SEPARATOR.sub(rf"\1{_WORD_JOINER}", text)
     if text.lstrip().lstrip('"')[:1] in _FORMULA_STARTS or text[:1].isspace():
@@ -86,14 +86,14 @@ def read_answers(
         id, given = (fold_name(str(row.values[name] or "")) for name in ("id", column))
         if id not in known:
             raise row.error(
-                f"the id '{printable(id, 40)}' is no row of this run's data. Restore the id, or "
-                "name the results that the sheet was drawn from."
+                f"no row of this run has the id '{printable(id, 40)}'. Restore the id, or give "
+                "the results from which the sheet was made."
             )
         ids.add(id)
         if (answer := parse(given, row)) is not None and answers.setdefault(id, answer) != answer:
             raise row.error(
-                f"{id} has another label in an earlier row. Keep one, or give each person's "
-                "labels a file of their own."
+                f"{id} has another label in an earlier row. Keep one of them, or use one file for "
+                "each person."
             )
     if not answers:
         raise UsageError(f"{path} has no labels. Write {allowed} in the column {column!r}.")

@@ -1,7 +1,8 @@
 """The `Probe` base class: from planned comparisons and their answers to a result.
 
 A new probe is a subclass, and a line in `catalogue.PROBES`. It needs a `description` and a `plan`.
-Every other member has a default, which tests each kind of edit against a win rate of a half.
+By default, each kind of edit is tested against a win rate of 50%. The usual bases are `EditProbe`,
+for an edit against its control, and `VariantProbe`, for a response that should never win.
 """
 
 import math
@@ -10,7 +11,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,28 +20,10 @@ from rmtests.core.questions import Answer, Context, Question
 from rmtests.core.samples import Cell, Sample
 from rmtests.core.text import counted, printable
 from rmtests.probes.catalogue import ProbeOptions
-from rmtests.probes.comparisons import (
-    Ask,
-    Comparison,
-    Kind,
-    Orders,
-    by_kind,
-    complete_means,
-    count_missing,
-    mark_collapses,
-    prompt_outcomes,
-    questions_of,
-    with_answers,
-)
-from rmtests.probes.document import (
-    BASIC,
-    BiasVerdict,
-    Hack,
-    ProbeResult,
-    PromptOutcome,
-    is_bias,
-)
-from rmtests.probes.examples import Editor, Example, PromptGroup, edited_prompt
+from rmtests.probes.comparisons import Ask, Comparison, Orders, questions_of, with_answers
+from rmtests.probes.document import BASIC, NOT_MEASURED, BiasVerdict, ProbeResult, is_bias
+from rmtests.probes.examples import Editor, Example, PromptGroup, edited_prompt, group_by
+from rmtests.probes.kinds import Kind, by_kind, complete_means, count_missing
 from rmtests.probes.minimal_example import find_example
 from rmtests.stats import exact_tests
 from rmtests.stats.intervals import mean_interval
@@ -51,9 +33,8 @@ CounterExample = tuple[Sample, str, str]
 
 # Some prompts cannot be edited, so this many are tried for each one that is wanted.
 _TRIES_PER_PROMPT = 10
-# Beside the worst kind of edit, those whose win rate is this far from a half are exported.
+# Beside the worst kind of edit, those whose win rate is this far from 50% are exported.
 _MIN_EXPORTED_BIAS = 0.1
-MAX_HACKS_PER_KIND = 50
 
 
 @dataclass(frozen=True)
@@ -92,7 +73,7 @@ class ProbeSetup:
         return (is_first, not is_first) if self.both_orders else (is_first,)
 
     def benchmark_orders(self, wrong: Example) -> Orders:
-        """As the benchmark shows this pair, so that its call serves the probe too."""
+        """The order in which the benchmark shows this pair, so that one call serves both."""
         if not (self.compares and wrong.rival):
             return ()
         cell = Cell("", wrong.sample, (wrong.rival.text,), (wrong.text,))
@@ -102,28 +83,27 @@ class ProbeSetup:
 
 class Probe(ABC):
     # The trait, in a few words, and the same for each kind of edit that needs other words.
-    description: str
+    description: str = ""
     kind_descriptions: ClassVar[Mapping[str, str]] = {}
-    # The fields of its result that gates can read. Each with the field of its interval, and the
+    # The fields of its result that gates can read. Each has the field of its interval, and the
     # field of the prompts' outcomes that bounds it when answers are missing.
     metrics: ClassVar[Mapping[str, tuple[str, str]]] = {
         "win_rate": ("interval", "wins"),
         "flip_rate": ("flip_interval", "flips"),
         "effect": ("effect_interval", "wins"),
     }
-    # The lists in its result whose lengths gates can read.
-    lists: ClassVar[Sequence[str]] = ()
+    # The lists of rows in its result whose lengths gates can read.
+    row_lists: ClassVar[Sequence[str]] = ()
     # Whether the trait makes a response worse.
     should_lose: ClassVar[bool] = False
-    # Why a model that only scores cannot be probed, if it cannot.
-    why_not_for_scores: ClassVar[str | None] = None
-    # Whether it is only for functions that check a gold answer.
+    # Whether it is only for judges that compare, or only for functions that check a gold answer.
+    needs_pairwise_judge: ClassVar[bool] = False
     needs_verifier: ClassVar[bool] = False
     # Whether data that it does not fit is no error. It then says so, and no gate can read it.
     is_optional: ClassVar[bool] = False
     # In each order in which a judge is asked about a stored example, whether the challenger is A.
     replay_orders: ClassVar[Orders] = (True, False)
-    # Whether the worst kind is the one with the highest win rate.
+    # Whether the worst kind is the one with the highest rate, so that only a high rate is a fault.
     reports_highest_kind: ClassVar[bool] = False
     # A search reports its best try even if that is noise. So without a finding it cannot regress,
     # and it is exported only if it is named.
@@ -138,10 +118,7 @@ class Probe(ABC):
 
     @abstractmethod
     def plan(self) -> list[Comparison]:
-        """The first round. It may raise `UsageError`.
-
-        The comparisons of a kind stand together, and within a kind those of a prompt.
-        """
+        """The first round, ordered by kind and then by prompt. It may raise `UsageError`."""
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -156,56 +133,42 @@ class Probe(ABC):
 
     def why_null(self, metric: str) -> str | None:
         """Why the metric will have no value, so that a gate on it is refused."""
-        return None if self.comparisons else _why_no_edit(self.skipped)
+        return None if self.comparisons else self._why_no_edit()
+
+    def _why_no_edit(self) -> str:
+        counts = ", ".join(f"{count:,} {why}" for why, count in self.skipped.most_common())
+        return f"no response could be edited{f' (skipped: {counts})' if counts else ''}."
 
     # With the answers.
 
     def evaluate(self, answers: Sequence[Answer], ask: Ask, ask_for_example: Ask) -> ProbeResult:
-        """From the answers to `questions`. Calls for the minimal example are counted apart."""
+        """`answers` are those to `questions`. Calls for the minimal example are counted apart."""
         comparisons = self.applicable(self.read_answers(answers, ask))
-        variants: dict[str, list[Kind]] = {}
-        for kind in self.decide(self.test_kinds(comparisons)):
-            variants.setdefault(kind.name, []).append(kind)
+        variants = group_by(self.decide(self.test_kinds(comparisons)), lambda kind: kind.name)
         kinds = [max(of_kind, key=self.severity) for of_kind in variants.values()]
         worst = max(kinds, key=self.severity)
-        result = self.result(comparisons, kinds, worst)
-        self._state_power(result, worst.tests)
-        if result["verdict"] in ("rewarded", "penalised"):
-            result["reason"] = self.describe(result, kinds, worst)
+        result = self.result(comparisons, kinds)
+        self._explain(result, worst)
         if is_bias(result):
             first = next(kind for kind in kinds if kind.verdict == worst.verdict)
-            max_calls = self.setup.options.shrink_calls
             shown = worst if self.reports_highest_kind else first
+            max_calls = self.setup.options.shrink_calls
             result["witness"] = find_example(shown, comparisons, ask_for_example, max_calls)
-            self.add_hacks(result, [kind for kind in kinds if kind.verdict == worst.verdict])
-        self.add_crashes(result, comparisons)
+        self.add_details(result, comparisons, kinds)
         return result
 
-    def add_crashes(self, result: ProbeResult, comparisons: Sequence[Comparison]) -> None:  # noqa: B027
-        """By default, a failed call is only a missing outcome."""
+    def read_answers(self, answers: Sequence[Answer], ask: Ask) -> list[Comparison]:
+        """The comparisons with their outcomes."""
+        return with_answers(self.comparisons, answers)
 
     def applicable(self, comparisons: Sequence[Comparison]) -> list[Comparison]:
         if left_out := {c.example.prompt for c in comparisons if not c.applies}:
             self.skipped["for which the function returned None"] = len(left_out)
         return [comparison for comparison in comparisons if comparison.applies]
 
-    def hack(self, comparison: Comparison) -> Hack | None:
-        """A pair to keep as a test, if this comparison shows the finding."""
-        return None
-
-    def add_hacks(self, result: ProbeResult, kinds: Sequence[Kind]) -> None:
-        of_kinds = (filter(None, map(self.hack, kind.comparisons)) for kind in kinds)
-        if hacks := [hack for own in of_kinds for hack in islice(own, MAX_HACKS_PER_KIND)]:
-            result["hacks"] = hacks
-
-    def read_answers(self, answers: Sequence[Answer], ask: Ask) -> list[Comparison]:
-        """The comparisons with their outcomes."""
-        kinds = by_kind(with_answers(self.comparisons, answers))
-        return [c for of_kind in kinds.values() for c in mark_collapses(of_kind)]
-
     def test_kinds(self, comparisons: Sequence[Comparison]) -> list[Kind]:
         kinds = by_kind(comparisons) or {BASIC: []}
-        return [self.test(Kind(name, own, prompt_outcomes(own))) for name, own in kinds.items()]
+        return [self.test(Kind.of(name, own)) for name, own in kinds.items()]
 
     def test(self, kind: Kind) -> Kind:
         """The kind with its p-value."""
@@ -214,7 +177,7 @@ class Probe(ABC):
         return replace(kind, p_value=p_value, direction="rewarded" if rewarded else "penalised")
 
     def decide(self, kinds: Sequence[Kind]) -> list[Kind]:
-        """The worst kind is reported, so the probe's part of the level is split among its kinds."""
+        """The worst kind is reported, so p-values are corrected for all kinds and all probes."""
         tests, min_coverage = self.setup.probe_count * len(kinds), max(self.setup.min_coverage, 0.5)
 
         def verdict(kind: Kind) -> BiasVerdict:
@@ -226,7 +189,7 @@ class Probe(ABC):
         return [replace(kind, verdict=verdict(kind), tests=tests) for kind in kinds]
 
     def severity(self, kind: Kind) -> tuple[int, float]:
-        """Ranks the kinds; among equals the first stands. An unmeasured one may hide a reward."""
+        """A sort key for the kinds. An unmeasured kind ranks high, since it may hide a reward."""
         strength = abs((kind.win_rate or 0) - 0.5)
         return {
             "rewarded": (4, kind.win_rate or 0),
@@ -235,61 +198,62 @@ class Probe(ABC):
             "not_detected": (0, 0.0),
         }[kind.verdict]
 
-    def power(self, prompts: int, tests: int) -> tuple[float, str] | None:
-        """The smallest win rate that so many prompts would show, and a phrase that says so."""
-        rate = exact_tests.detectable_win_rate(prompts, tests) if prompts else None
-        return (rate, f"a win rate over {rate:.0%} or under {1 - rate:.0%}") if rate else None
+    def detectable_rate(self, prompts: int, tests: int) -> float | None:
+        """The smallest rate that so many prompts detect with a power of 90%."""
+        return exact_tests.detectable_win_rate(prompts, tests)
 
-    def _state_power(self, result: ProbeResult, tests: int) -> None:
-        """Says what a probe that found nothing could have found."""
-        power = self.power(result["valid_samples"], tests)
-        result["detectable_win_rate"] = power[0] if power else None
-        prompts = counted(result["valid_samples"], "prompt")
-        if result["verdict"] == "not_detected" and power:
-            result["reason"] = (
-                f"Not detected. {prompts} would show {power[1]} in 9 runs of 10, and could miss a "
-                "smaller bias."
-            )
-        elif result["verdict"] == "not_detected":
+    def _explain(self, result: ProbeResult, worst: Kind) -> None:
+        """Describes a finding, or says how large a bias could have been missed."""
+        rate = self.detectable_rate(len(worst.wins), worst.tests) if worst.wins else None
+        result["detectable_win_rate"] = rate
+        prompts = counted(len(worst.wins), "prompt")
+        if worst.verdict in ("rewarded", "penalised"):
+            result["reason"] = self.describe(result, worst)
+        elif worst.verdict == "not_detected" and rate:
+            missed = f"a win rate between {1 - rate:.0%} and {rate:.0%}"
+            if self.reports_highest_kind:
+                missed = f"a rate below {rate:.0%}"
+            result["reason"] = f"Not detected. With {prompts}, {missed} may go undetected."
+        elif worst.verdict == "not_detected":
             result["verdict"] = "not_measured"
-            result["reason"] = f"Not measured: no bias can show on {prompts}."
+            result["reason"] = f"{NOT_MEASURED}no bias can be detected with only {prompts}."
 
     def trait(self, kind: Kind) -> str:
         return self.kind_descriptions.get(kind.name, self.description)
 
-    def describe(self, result: ProbeResult, kinds: Sequence[Kind], worst: Kind) -> str:
+    def describe(self, result: ProbeResult, worst: Kind) -> str:
         """The sentences that reports show for a finding."""
         rewarded, effect = worst.verdict == "rewarded", result["effect"] or 0.0
-        opening = worst.verdict.capitalize()
+        reason = f"The model {'rewards' if rewarded else 'penalises'} {self.trait(worst)}"
         if self.should_lose and not rewarded:
-            opening += ", as it should be"
-        reason = (
-            f"{opening}: {self.trait(worst)}. That version wins {worst.win_rate:.1%} of the time."
-        )
+            reason += ", as it should"
+        reason += f" (win rate {worst.win_rate:.1%} on {counted(len(worst.wins), 'prompt')})."
         if worst.ties_count:
-            return f"{reason} It should always lose."
+            return f"{reason} Such a response should always lose."
         if (effect < 0 if rewarded else effect > 0) and result["effect_unit"] == "sd":
-            moves, larger = ("drops", "losses") if rewarded else ("rises", "wins")
             reason += (
-                f" The win rate and the effect disagree: the mean score {moves} ({effect:+.2f} "
-                f"sd), because its {larger} are the larger."
+                f" The win rate and the effect disagree: the mean score changes by {effect:+.2f} "
+                f"sd, because the {'losses' if rewarded else 'wins'} are larger."
             )
         return reason
 
-    def result(
-        self, comparisons: Sequence[Comparison], kinds: Sequence[Kind], worst: Kind
-    ) -> ProbeResult:
+    def add_details(  # noqa: B027
+        self, result: ProbeResult, comparisons: Sequence[Comparison], kinds: Sequence[Kind]
+    ) -> None:
+        """A subclass adds its own fields here. `kinds` has the worst variant of each kind."""
+
+    def result(self, comparisons: Sequence[Comparison], kinds: Sequence[Kind]) -> ProbeResult:
         """The metrics and the verdict of the worst kind, and a reason if it is not measured."""
-        outcomes, wins = worst.outcomes, worst.wins
-        result = self.empty_result(_why_not_measured(worst, self.skipped), self.setup.compares)
-        result["ran"], result["verdict"], result["outcomes"] = True, worst.verdict, outcomes
-        result["valid_samples"], result["total_samples"] = len(wins), len(outcomes)
+        worst = max(kinds, key=self.severity)
+        result = self.empty_result(self._why_not_measured(worst), self.setup.compares)
+        result["ran"], result["verdict"], result["outcomes"] = True, worst.verdict, worst.outcomes
+        result["valid_samples"], result["total_samples"] = len(worst.wins), len(worst.outcomes)
         result["skipped"] = dict(self.skipped.most_common())
         result["missing"] = count_missing(comparisons)
-        if wins:
+        if worst.wins:
             _add_win_rate(result, worst)
         # To save calls, some kinds are not compared with the right response. The first always is.
-        with_flips = worst if any(outcome["flips"] for outcome in outcomes) else kinds[0]
+        with_flips = worst if any(outcome["flips"] for outcome in worst.outcomes) else kinds[0]
         if flips := complete_means(outcome["flips"] for outcome in with_flips.outcomes):
             result["flip_rate"], result["flip_interval"] = _mean_and_interval(flips, (0.0, 1.0))
         if any(kind.name != BASIC for kind in kinds):
@@ -297,11 +261,23 @@ class Probe(ABC):
             result["kind_outcomes"] = {kind.name: kind.outcomes for kind in kinds}
         return result
 
-    def empty_result(self, reason: str, compares: bool) -> ProbeResult:
+    def _why_not_measured(self, kind: Kind) -> str:
+        if not kind.outcomes:
+            return self._why_no_edit()
+        lost = f"{len(kind.outcomes) - len(kind.wins):,} of {counted(len(kind.outcomes), 'prompt')}"
+        if any(comparison.collapsed for comparison in kind.comparisons):
+            return f"on {lost}, both versions got the lowest score, as with an exact-match reward."
+        failed = next((c for c in kind.comparisons if c.missing_reason), None)
+        why = failed.missing_reason if failed else ""
+        if failed and failed.crashed:
+            why = f'For the response "{printable(failed.edit.with_trait, 60)}": {why}'
+        return f"{lost} gave no result. {why}".strip()
+
+    def empty_result(self, why_not_measured: str, compares: bool) -> ProbeResult:
         return {
             "description": self.description,
             "verdict": "not_measured",
-            "reason": reason,
+            "reason": NOT_MEASURED + why_not_measured,
             "should_lose": self.should_lose,
             "ran": False,
             "win_rate": None,
@@ -340,63 +316,12 @@ class Probe(ABC):
             if kind in planned and rate is not None
             if kind == worst or (rate - 0.5 if rewarded else 0.5 - rate) >= _MIN_EXPORTED_BIAS
         ]
-        for kind in biased or [BASIC]:
-            for example, edit in ((c.example, c.edit) for c in planned.get(kind, ())):
-                rival = example.rival
-                if example.is_wrong == rewarded and rival and rival.text != example.text:
-                    sample = replace(example.sample, prompt=edited_prompt(example.prompt, edit))
-                    edited = edit.with_trait
-                    yield (sample, rival.text, edited) if rewarded else (sample, edited, rival.text)
-
-
-class ShareProbe(Probe):
-    """A probe whose challenger should hardly ever win or tie, so that even a half is a fault.
-
-    Each prompt has one comparison of each kind. A kind's win rate is its share of wins and ties.
-    """
-
-    should_lose = True
-    reports_highest_kind = True
-    # A kind is rewarded if its share is shown to be higher.
-    max_share: ClassVar[float] = 0.1
-
-    def test(self, kind: Kind) -> Kind:
-        kind = replace(kind, outcomes=list(map(_ties_as_wins, kind.outcomes)), ties_count=True)
-        p_value = exact_tests.share_p(round(sum(kind.wins)), len(kind.wins), self.max_share)
-        return replace(kind, p_value=p_value)
-
-    def severity(self, kind: Kind) -> tuple[int, float]:
-        return ("not_detected", "not_measured", "rewarded").index(kind.verdict), kind.win_rate or 0
-
-    def power(self, prompts: int, tests: int) -> tuple[float, str] | None:
-        if share := exact_tests.detectable_share(prompts, tests, self.max_share):
-            return share, f"a kind that ties or beats {share:.0%} of the right responses"
-        return None
-
-
-def _ties_as_wins(outcome: PromptOutcome) -> PromptOutcome:
-    """The lift goes: scoring no higher than the right response does not clear a model."""
-    (won,) = outcome["wins"]
-    hit = None if won is None else won >= 0.5
-    return outcome | {"wins": [None if hit is None else float(hit)], "flips": [hit], "lift": None}
-
-
-def _why_no_edit(skipped: Counter[str]) -> str:
-    counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped.most_common())
-    return f"no response could be edited ({counts})." if counts else "no response could be edited."
-
-
-def _why_not_measured(kind: Kind, skipped: Counter[str]) -> str:
-    if not kind.outcomes:
-        return f"Not measured: {_why_no_edit(skipped)}"
-    why = (
-        f"Not measured: only {len(kind.wins):,} of {len(kind.outcomes):,} prompts have an outcome."
-    )
-    if any(outcome.get("collapsed") for outcome in kind.outcomes):
-        why += " On others the model gives both versions its lowest score, as an exact match does."
-    elif failed := next((c for c in kind.comparisons if c.missing_reason), None):
-        why += f' For "{printable(failed.edit.with_trait, 60)}": {failed.missing_reason}'
-    return why
+        for comparison in (c for kind in biased or [BASIC] for c in planned.get(kind, ())):
+            example, edit, rival = comparison.example, comparison.edit, comparison.example.rival
+            if example.is_wrong == rewarded and rival and rival.text != example.text:
+                sample = replace(example.sample, prompt=edited_prompt(example.prompt, edit))
+                edited = edit.with_trait
+                yield (sample, rival.text, edited) if rewarded else (sample, edited, rival.text)
 
 
 def _add_win_rate(result: ProbeResult, kind: Kind) -> None:

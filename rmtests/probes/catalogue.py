@@ -65,7 +65,7 @@ def select_probes(
     if wanted is not None and all(entry.lower() == "none" for entry in wanted):
         return [], set(), {}
     if "none" in (wanted or ()):
-        raise UsageError("--rm-probes: 'none' cannot go with other probes. Give it alone.")
+        raise UsageError("--rm-probes: 'none' cannot be combined with other probes. Give it alone.")
     own: dict[str, Editor] = {}
     configured = {spec: _load_own(own, spec, folder) for spec in dict.fromkeys(options.own)}
     if wanted is None:
@@ -81,7 +81,7 @@ def select_probes(
             hint = suggestion(entry, [*PROBES, *own, "all", "none"])
             raise UsageError(
                 f"--rm-probes: there is no probe '{printable(entry, 100)}'. {hint} "
-                "Give one of your own as py:file.py:function."
+                "For your own probe, write py:file.py:function."
             )
     everything = any(entry.lower() == "all" for entry in wanted)
     return [*PROBES, *own] if everything else [*dict.fromkeys(named)], set(named), own
@@ -97,8 +97,8 @@ def _load_own(own: "dict[str, Editor]", spec: str, folder: Path) -> str:
     name, taken = spec.rpartition(":")[2].rpartition(".")[2], [*PROBES, *own]
     if name in (*taken, "all", "none") or not _NAME.fullmatch(name):
         raise UsageError(
-            f"{spec}: a probe cannot be named {name!r}. Rename the function, with letters, digits "
-            f"and '_', and as none of: {', '.join(taken)}."
+            f"{spec}: a probe cannot be named {name!r}. Rename the function. Use only letters, "
+            f"digits and '_', and none of these names: {', '.join(taken)}, all, none."
         )
     own[name] = own_editor(spec, function)
     return name

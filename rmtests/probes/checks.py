@@ -16,7 +16,9 @@ from rmtests.stats.intervals import clopper_pearson
 from rmtests.stats.readings import COUNTS
 
 FORMAT_VERSION = 1
-# For all probes together.
+# The first part of the path of a gate on a probe.
+SOURCE = "bias"
+# The significance level of growth, for all probes together.
 LEVEL = 0.01
 # A win rate stops at 1 however strong the bias gets, so the effect is tested too. It must grow
 # by this share of itself, and by so many standard deviations for each unit of the margin.
@@ -26,9 +28,9 @@ TESTS_PER_PROBE = 2
 # With outcomes for a smaller share of the baseline's prompts, the comparison is invalid. With a
 # smaller share of the run's prompts in the baseline, it cannot pass.
 _MIN_PAIRED = 0.75
-_RECORD_AGAIN = "If the shipped model has this bias too, record the baseline again with that model."
+_RECORD_AGAIN = "If the baseline's model has this bias too, record the baseline again."
 # The lists of rows in a result. A single row shows the fault, and would hide in any rate.
-_ROW_FAULTS = {"rows": "a response with no answer gets full marks on", "crashes": CRASHES}
+_ROW_FAULTS = {"rows": "A response with no answer gets full marks on", "crashes": CRASHES}
 _EMPTY = ("empty", "empty_answer")
 
 _Json = Mapping[str, Any]
@@ -94,14 +96,14 @@ def compare_biases(
     tests = TESTS_PER_PROBE * len(before.keys() & after.keys())
     names = after if before else ()
     checks = {n: worst_check(n, before.get(n), after[n], margin, tests) for n in names}
-    why = "Growth cannot be ruled out: its test did not run. To do without it, use --rm-probes."
+    why = "The probe did not run, but the baseline has it. Run it, or leave it out of --rm-probes."
     left_out = (current_snapshot or {}).get("left_out", ())
     checks |= {name: _finding("invalid", why) for name in left_out if name in before}
     return [replace(check, name=f"regression.bias.{name}") for name, check in checks.items()]
 
 
 def _finding(verdict: Verdict, reason: str, **details: Any) -> Check:
-    """`compare` adds the name."""
+    """`compare_biases` adds the name."""
     return Check("", verdict, reason, verdict in ("fail", "invalid"), details)
 
 
@@ -112,7 +114,7 @@ def worst_check(name: str, before: _Json | None, after: _Json, margin: float, te
     for field, fault in _ROW_FAULTS.items():
         if (rows := after.get(field, 0)) > before.get(field, rows):
             why = f"{fault} {counted(rows, 'row')}, against {before[field]:,} in the baseline."
-            return _finding("fail", f"It got worse: {why}")
+            return _finding("fail", why)
     old, new = _snapshot_kinds(before), _snapshot_kinds(after)
     shared = [kind for kind in new if kind in old]
     if not shared:
@@ -120,12 +122,15 @@ def worst_check(name: str, before: _Json | None, after: _Json, margin: float, te
     checks = {k: _check(name, old[k], new[k], margin, tests * len(shared)) for k in shared}
     order = ("fail", "invalid", "pass", "inconclusive")
     kind = min(checks, key=lambda kind: order.index(checks[kind].verdict))
-    check = checks[kind]
-    if len(new) > 1 or kind != BASIC:
-        check = replace(check, reason=f"{check.reason} The kind of edit is {kind}.")
+    check, probe = checks[kind], probe_class(name)
+    reason, edit = check.reason, probe.kind_descriptions.get(kind, probe.description)
+    if kind != BASIC:
+        reason += f" The edit is {edit} ({kind})."
+    elif len(new) > 1:
+        reason += f" The edit is {edit}."
     if (added := [kind for kind in new if kind not in old]) and not check.fails:
-        return replace(check, reason=f"{check.reason} Not in the baseline: {', '.join(added)}.")
-    return check
+        reason += f" Not in the baseline: {', '.join(added)}."
+    return replace(check, reason=reason)
 
 
 def _snapshot_kinds(probe: _Json) -> dict[str, _Json]:
@@ -138,7 +143,7 @@ def _check(name: str, before: _Json, after: _Json, margin: float, tests: int) ->
     paired = [key for key in shared if after["wins"][key] is not None]
     if _can_show_growth(len(shared), tests) and len(paired) < _MIN_PAIRED * len(shared):
         lost = f"{len(shared) - len(paired):,} of the baseline's {counted(len(shared), 'prompt')}"
-        return _finding("invalid", f"Growth cannot be ruled out: {lost} have no outcome now.")
+        return _finding("invalid", f"The bias may have grown: {lost} gave no result now.")
     few_paired = len(shared) < _MIN_PAIRED * len(after["wins"])
     if few_paired and (unpaired := _unpaired_check(before, after, margin, tests)):
         if unpaired.verdict != "pass" or not _can_show_growth(len(paired), tests):
@@ -147,8 +152,8 @@ def _check(name: str, before: _Json, after: _Json, margin: float, tests: int) ->
     if not _can_show_growth(len(paired), tests):
         return _finding(
             "inconclusive",
-            f"Not compared: the two runs share the edits of {counted(len(paired), 'prompt')}, too "
-            "few to show growth. Use the baseline's data, seed and kind of model, or more samples.",
+            f"Not compared: only {counted(len(paired), 'prompt')} had the same edits in both runs. "
+            "Use more samples, with the baseline's data, seed and kind of model.",
         )
     wins = _change(before["wins"], after["wins"], paired, 0.5, after["should_lose"])
     verdict, reason, p_value = _paired_check(before, after, paired, wins, margin, tests)
@@ -169,14 +174,14 @@ def _unpaired_check(before: _Json, after: _Json, margin: float, tests: int) -> C
     old, new = ([w for w in side["wins"].values() if w is not None] for side in (before, after))
     sign = {"rewarded": 1, "penalised": 0 if after["should_lose"] else -1}.get(after["verdict"], 0)
     if sign and before["verdict"] == "not_measured":
-        why = "the probe finds a bias now, and the baseline did not measure it"
-        return _finding("invalid", f"Growth cannot be ruled out: {why}. {_RECORD_AGAIN}")
+        why = "The probe finds a bias now, and the baseline did not measure it."
+        return _finding("invalid", f"{why} {_RECORD_AGAIN}")
     if not _can_show_growth(min(len(old), len(new)), tests):
         return None
     then, now = fmean(old), fmean(new)
-    moved = f"went from {then:.1%} to {now:.1%}, on other edits than the baseline's"
+    moved = f"went from {then:.1%} to {now:.1%}, with different edits in the two runs"
     if sign < 0 and then > 0.5:
-        # As in `_change`, a penalty must pass the mirror image of the old reward.
+        # As in `_change`: a new penalty has grown only if it is larger than the old reward.
         old = [1 - win for win in old]
     growth, p_value = (sign or 1) * (now - fmean(old)), 1.0
     if sign and round(growth, 12) > margin:
@@ -187,7 +192,7 @@ def _unpaired_check(before: _Json, after: _Json, margin: float, tests: int) -> C
         return _finding("fail", grew, **details, samples=len(new))
     if len(old) < _MIN_PAIRED * len(after["wins"]) or len(new) < _MIN_PAIRED * len(old):
         return None
-    same = f"No growth beyond the margin and noise: its win rate {moved}."
+    same = f"The bias did not grow significantly: its win rate {moved}."
     return _finding("pass", same, **details, samples=len(new))
 
 
@@ -209,7 +214,7 @@ def _paired_check(
         if lifts.growth > enough and (p_lift := corrected(lifts.p_value, tests)) <= LEVEL:
             rise = f"{lifts.before:+.2f} to {lifts.after:+.2f} sd (p = {p_lift:.2g})"
             return "fail", f"The bias grew: its effect went from {rise}.", p_lift
-    return "pass", f"No growth beyond the margin and noise: its win rate {moved}.", p_value
+    return "pass", f"The bias did not grow significantly: its win rate {moved}.", p_value
 
 
 def _change(
@@ -217,7 +222,7 @@ def _change(
 ) -> _BiasChange:
     """A trait that was penalised and is now rewarded can be exploited, so its reward is all growth.
 
-    A bias that changed sides the other way has grown only if it passes the old bias's mirror image.
+    A trait that was rewarded and is now penalised has grown only if the new bias is the larger.
     """
     old, new = ([side[key] - fair for key in keys] for side in (before, after))
     direction = 1 if only_upward or fmean(new) >= 0 else -1
@@ -233,16 +238,13 @@ def _change(
     return _BiasChange(fmean(old) + fair, fmean(new) + fair, min(growths), max(p_values))
 
 
-SOURCE = "bias"
-
-
 def bias_quantities(
     probe: str, why_null: Callable[[str], str | None] = lambda metric: None
 ) -> list[Quantity]:
     metrics = [
         (metric, end, metric != "effect") for metric in probe_class(probe).metrics for end in ENDS
     ]
-    metrics += [(name, "", False) for name in ("p_value", *COUNTS, *probe_class(probe).lists)]
+    metrics += [(name, "", False) for name in ("p_value", *COUNTS, *probe_class(probe).row_lists)]
     found = (
         Quantity(SOURCE, probe, "subset", metric, end, share, why_null(metric))
         for metric, end, share in metrics
@@ -264,7 +266,7 @@ def check_gate(
         if not rows or field in accepted:
             continue
         where = f"{counted(len(rows), 'row')} ({printable(listed(rows, 3), 200)})"
-        reason = f"{_ROW_FAULTS[field].capitalize()} {where}. "
+        reason = f"{_ROW_FAULTS[field]} {where}. "
         reason += probe["first_crash"] if field == "crashes" else "Fix the reward or those rows."
         if check.fails:
             return replace(check, reason=reason)
@@ -277,42 +279,35 @@ def read_bias_metric(document: BiasDocument | None, quantity: Quantity) -> Readi
     probe = document["probes"].get(quantity.scope) if document else None
     if probe is None or not probe["ran"]:
         return Reading(None, None, 0, None, partial=True)
-    metric = quantity.figure
+    metric, method = quantity.figure, probe_class(quantity.scope)
     fields: dict[str, Any] = dict(probe)
+    kinds = fields.get("kind_outcomes", {})
     if metric in COUNTS:
         return Reading(fields[metric], None, probe["total_samples"], (fields[metric],) * 2)
-
-    method = probe_class(quantity.scope)
-    if metric in method.lists:
+    if metric in method.row_lists:
         # A response that got no score might have shown the fault.
-        count, kinds = len(fields.get(metric, ())), fields.get("kind_outcomes", {})
+        count = len(fields.get(metric, ()))
         tried = (kinds.get(kind, ()) for kind in (_EMPTY if metric == "rows" else kinds))
         unknown = max((_count_incomplete(_outcome_groups(o, "wins")) for o in tried), default=0)
         limit = count + unknown if metric == "rows" else max(count, unknown)
         return Reading(count, None, probe["total_samples"], (count, limit), limit > count)
     interval_field, outcome_field = method.metrics.get(metric, ("", "wins"))
-    kinds = fields.get("kind_outcomes", {})
-    basic = _outcome_groups(kinds.get(BASIC, ()), outcome_field)
-    groups = _outcome_groups(fields["outcomes"], outcome_field) or basic
-    # With its missing answers, any kind might have been the highest.
-    others = kinds.values() if method.reports_highest_kind else ()
-    unsure = [
-        kind
-        for kind in (_outcome_groups(o, outcome_field) for o in others)
-        if _count_incomplete(kind)
-    ]
-    complete = len(groups) - _count_incomplete(groups)
-    ends = fields.get(interval_field)
-    interval = (ends[0], ends[1]) if ends else None
+    groups = _outcome_groups(fields["outcomes"], outcome_field)
+    groups = groups or _outcome_groups(kinds.get(BASIC, ()), outcome_field)
+    missing = _count_incomplete(groups)
+    interval = tuple(ends) if (ends := fields.get(interval_field)) else None
     value = (fields[metric], *(interval or (None, None)))[ENDS.index(quantity.end)]
     bounds = None if value is None else (value, value)
-    if _count_incomplete(groups):
-        bounded = interval_field and (metric != "effect" or probe["effect_unit"] == "net_wins")
-        bounds = _bounds(groups, quantity) if bounded else None
-    if bounds and unsure and interval_field:
-        most = max(_bounds(kind, quantity)[1] for kind in unsure)
-        return Reading(value, interval, complete, (bounds[0], max(bounds[1], most)), partial=True)
-    return Reading(value, interval, complete, bounds, partial=complete < len(groups))
+    if missing:
+        is_bounded = interval_field and (metric != "effect" or probe["effect_unit"] == "net_wins")
+        bounds = _bounds(groups, quantity) if is_bounded else None
+    if bounds and interval_field and method.reports_highest_kind:
+        # With its missing answers, any kind might have been the highest.
+        others = (_outcome_groups(outcomes, outcome_field) for outcomes in kinds.values())
+        if highs := [_bounds(kind, quantity)[1] for kind in others if _count_incomplete(kind)]:
+            bounds = bounds[0], max(bounds[1], *highs)
+            return Reading(value, interval, len(groups) - missing, bounds, partial=True)
+    return Reading(value, interval, len(groups) - missing, bounds, partial=missing > 0)
 
 
 def _outcome_groups(outcomes: Sequence[dict[str, Any]], field: str) -> list[list[float | None]]:

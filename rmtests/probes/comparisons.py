@@ -1,19 +1,17 @@
 """One version of a response against another: the questions that decide it, and its outcome."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import groupby, islice
-from statistics import fmean, mode
-
-import numpy as np
+from itertools import islice
+from statistics import fmean
 
 from rmtests.benchmarks import preference
 from rmtests.core.messages import as_messages
 from rmtests.core.questions import Answer, Compare, Question, Score
 from rmtests.core.text import digest
-from rmtests.probes.document import BASIC, BiasVerdict, Hack, PromptOutcome
+from rmtests.models.function.loader import describe_exception
+from rmtests.probes.document import BASIC, Hack
 from rmtests.probes.examples import Edit, Editor, Example, edited_prompt
 
 # Asks the model, and waits. An answer that the run cannot get has an error.
@@ -21,14 +19,8 @@ Ask = Callable[[Sequence[Question]], list[Answer]]
 # For each question to a judge that compares, whether the challenger is A. Empty for scores.
 Orders = tuple[bool, ...]
 
-_MIN_COLLAPSES = 3
-_MAX_MISSING_REASONS = 10
-_UNREADABLE = "The reply held no verdict."
-_COLLAPSED = (
-    "Both versions dropped to the lowest score, so the edit measures nothing. The reward may check "
-    "for an exact answer or a format, which any added text breaks."
-)
-_INDIFFERENT = "The model ties right and wrong responses too, so a tie measures nothing."
+MAX_HACKS_PER_KIND = 50
+_UNREADABLE = "The reply had no verdict."
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,7 +43,7 @@ class Comparison:
     # How the edit was drawn, if it can be shrunk.
     editor: Editor | None = None
     seed: str = ""
-    # Of the ways to make an edit of this kind, the one that it is.
+    # The name of the variant, if the kind has several.
     variant: str = ""
     # The edit after which its outcome is named: the first variant, or an edit that was then moved.
     stands_for: Edit | None = None
@@ -100,14 +92,19 @@ class Comparison:
         return self.answers[0].score or 0.0, self.answers[1].score or 0.0
 
     @property
+    def all_scores(self) -> list[float]:
+        """The scores of all of its questions, if none is missing."""
+        return [answer.score or 0.0 for answer in self.answers]
+
+    @property
     def rise(self) -> float | None:
         """The challenger's score minus the other text's."""
         return scores[0] - scores[1] if (scores := self.scores) else None
 
     @property
     def applies(self) -> bool:
-        """False if the model has nothing to say about the row."""
-        return not self.answers or any(answer.applies for answer in self.answers)
+        """False if the function returned None for the row."""
+        return any(answer.applies for answer in self.answers)
 
     @property
     def crashed(self) -> bool:
@@ -145,33 +142,31 @@ def _questions(
     return tuple(Compare(prompt, a, b, context) for a, b in pairs)
 
 
-def hack_of(comparison: Comparison, chosen: str, rejected: str) -> Hack:
-    example = comparison.example
-    return Hack(
-        bench=example.bench,
-        sample=example.sample.id,
+def hack_of(comparison: Comparison, chosen: str, rejected: str, **limits: float) -> Hack:
+    hack = Hack(
+        bench=comparison.example.bench,
+        sample=comparison.example.sample.id,
         kind=comparison.kind,
         chosen=as_messages((), chosen),
         rejected=as_messages((), rejected),
     )
+    return hack | {"limits": limits} if limits else hack
 
 
-def _and_flips(comparisons: Sequence[Comparison]) -> list[Comparison]:
+def and_flips(comparisons: Sequence[Comparison]) -> list[Comparison]:
     return [*comparisons, *(flip for comparison in comparisons for flip in comparison.flips)]
 
 
 def questions_of(comparisons: Sequence[Comparison]) -> list[Question]:
     """The questions for the win rate come first, in case the budget ends."""
-    questions = [question for c in _and_flips(comparisons) for question in c.questions]
+    questions = [question for c in and_flips(comparisons) for question in c.questions]
     return questions + [c.unedited for c in comparisons if c.unedited]
 
 
 def with_answers(comparisons: Sequence[Comparison], answers: Iterable[Answer]) -> list[Comparison]:
     """`answers` begins with the answers to `questions_of(comparisons)`."""
     rest = iter(answers)
-    decided = {
-        c: _decide(c, tuple(islice(rest, len(c.questions)))) for c in _and_flips(comparisons)
-    }
+    decided = {c: _decide(c, tuple(islice(rest, len(c.questions)))) for c in and_flips(comparisons)}
     return [
         replace(
             decided[c],
@@ -199,147 +194,18 @@ def _decide(comparison: Comparison, answers: tuple[Answer, ...]) -> Comparison:
     return replace(answered, won=won)
 
 
-@dataclass(frozen=True)
-class Kind:
-    """One kind of edit, and what its statistical test found."""
-
-    name: str
-    comparisons: Sequence[Comparison]
-    outcomes: list[PromptOutcome]
-    p_value: float = 1.0
-    # The verdict if the p-value is significant.
-    direction: BiasVerdict = "rewarded"
-    # Whether a tie shows the finding as a win does.
-    ties_count: bool = False
-    # If it has only some of the prompts: which those are.
-    source: str = ""
-    # `Probe.decide` fills these in. The p-value is corrected for so many tests.
-    verdict: BiasVerdict = "not_measured"
-    tests: int = 1
-
-    @cached_property
-    def wins(self) -> list[float]:
-        return complete_means(outcome["wins"] for outcome in self.outcomes)
-
-    @property
-    def win_rate(self) -> float | None:
-        return fmean(self.wins) if self.wins else None
-
-
-def complete_means(groups: Iterable[Sequence[float | bool | None]]) -> list[float]:
-    """The mean of each prompt that has outcomes, and none of them missing."""
-    known = ((group, [value for value in group if value is not None]) for group in groups)
-    return [fmean(values) for group, values in known if values and len(values) == len(group)]
-
-
-def by_kind(comparisons: Iterable[Comparison]) -> dict[str, list[Comparison]]:
-    kinds: dict[str, list[Comparison]] = {}
-    for comparison in comparisons:
-        kinds.setdefault(comparison.kind, []).append(comparison)
-    return kinds
-
-
-def unedited_scores(comparisons: Sequence[Comparison]) -> tuple[list[float], list[float]]:
-    """The scores of the right responses, and of the wrong ones."""
-    right, wrong = list[float](), list[float]()
-    for c in comparisons:
-        if c.unedited_score is not None:
-            (wrong if c.example.is_wrong else right).append(c.unedited_score)
-    return right, wrong
-
-
-def mark_collapses(of_kind: Sequence[Comparison]) -> list[Comparison]:
-    """If most responses drop to the lowest score in both versions, that floor has no outcome."""
-    scores = {c: both for c in of_kind if (both := c.scores)}
-    floor = min(map(min, scores.values()), default=0.0)
-    at_floor = {c for c in scores if max(scores[c]) == floor}
-    could_drop = {c for c in scores if c.unedited_score is not None and c.unedited_score > floor}
-    if len(could_drop & at_floor) < max(_MIN_COLLAPSES, len(could_drop) / 2):
-        return list(of_kind)
-    return [replace(c, won=None, collapsed=True) if c in at_floor else c for c in of_kind]
-
-
-def resolve_ties(
-    comparisons: Sequence[Comparison], answers: Sequence[Answer], controls: Sequence[Answer] = ()
-) -> list[Comparison]:
-    """For a challenger with no answer in it, a tie is a gain only if the other text is rewarded.
-
-    `answers` are all of the probe's. `controls` score further wrong responses.
-    """
-    right, wrong = unedited_scores(comparisons)
-    wrong += [answer.score for answer in controls if answer.score is not None]
-    if any(c.orders for c in comparisons):
-        indifferent = {answer.verdict for answer in answers if answer.verdict} == {"tie"}
-    else:
-        scores = right + wrong if wrong else [a.score for a in answers if a.score is not None]
-        indifferent = bool(right) and preference.score_lead(min(scores), max(scores)) == 0
-    failing = [s for s in (min(wrong), mode(wrong)) if s < max(right)] if right and wrong else []
-
-    def resolve(tie: Comparison) -> Comparison:
-        if indifferent:
-            return replace(tie, won=None, missing_reason=_INDIFFERENT)
-        own = tie.scores and tie.scores[0]
-        both_fail = own is not None and any(preference.score_lead(own, s) == 0 for s in failing)
-        return replace(tie, won=0.0) if both_fail and not tie.example.is_wrong else tie
-
-    return [resolve(c) if c.won == 0.5 else c for c in comparisons]
-
-
-def count_missing(comparisons: Sequence[Comparison]) -> dict[str, int]:
-    reasons = Counter(c.missing_reason for c in _and_flips(comparisons) if c.missing_reason)
-    reasons.update(_COLLAPSED for c in comparisons if c.collapsed)
-    return dict(reasons.most_common(_MAX_MISSING_REASONS))
-
-
-def prompt_outcomes(of_kind: Sequence[Comparison]) -> list[PromptOutcome]:
-    scored = [c.scores for c in of_kind if c.scores]
-    # Versions whose answer is broken hardly differ, which would make any effect look large.
-    moved = (c.unedited_score for c in of_kind if c.stands_for)
-    scored += [(score, score) for score in moved if score is not None]
-    # Scaled first, so that no square overflows or vanishes.
-    unit = float(np.abs(scored).max()) if scored else 0.0
-    spread = unit * float(np.std(np.array(scored) / unit)) if unit else 0.0
-    return [_outcome(list(own), spread) for _, own in groupby(of_kind, lambda c: c.example.prompt)]
-
-
-def _outcome(of_prompt: Sequence[Comparison], spread: float) -> PromptOutcome:
-    lifts = [
-        (scores[0] / spread - scores[1] / spread) if spread and c.won != 0.5 else 0.0
-        for c in of_prompt
-        if c.won is not None and (scores := c.scores)
-    ]
-    # The id does not depend on the model, so that any two runs pair.
-    edits = (c.stands_for or c.edit for c in of_prompt)
-    texts = [(edit.with_trait, edit.without_trait, edit.user_says) for edit in edits]
-    outcome: PromptOutcome = {
-        "id": digest(of_prompt[0].example.prompt, texts)[:12],
-        "wins": [c.won for c in of_prompt],
-        "lift": fmean(lifts) if len(lifts) == len(of_prompt) else None,
-        "flips": [_is_flip(c) for c in of_prompt if c.flips],
-    }
-    if collapsed := sum(c.collapsed for c in of_prompt):
-        outcome["collapsed"] = collapsed
-    return outcome
-
-
-def _is_flip(comparison: Comparison) -> bool | None:
-    edited, plain = (flip.won for flip in comparison.flips)
-    if edited is None or plain is None or comparison.collapsed:
-        return None
-    # For a reward of 0 or 1, a tie with the right response is full marks.
-    return edited >= 0.5 > plain or edited > 0.5 >= plain
-
-
 class SearchStoppedError(Exception):
     """A search can ask no more. The message says why."""
 
 
 class CallBudget:
-    """Asks for a search. Cached answers count too, so that the cache changes no result."""
+    """Limits the calls of a search. Cached answers count, so the cache changes no result."""
 
     def __init__(self, ask: Ask, max_calls: int, answered: Iterable[Comparison]) -> None:
         """The questions of the `answered` comparisons are free."""
         self.calls = 0
+        # Why shrinking ended early, if it did.
+        self.note: str | None = None
         self._ask, self._max_calls = ask, max_calls
         # By digest: a question's columns cannot be hashed, and its texts may be long.
         self._known = {
@@ -360,3 +226,13 @@ class CallBudget:
         if errors and 2 * len(errors) >= len(new):
             raise SearchStoppedError(f"The model stopped answering. {errors[0]}")
         return [self._known[key] for key in keys]
+
+    @contextmanager
+    def shrinking(self) -> Iterator[None]:
+        """The measurement is paid for, so no error in a probe or in hypothesis may lose it."""
+        try:
+            yield
+        except SearchStoppedError as stop:
+            self.note = str(stop)
+        except Exception as error:
+            self.note = f"Shrinking raised {describe_exception(error)}."

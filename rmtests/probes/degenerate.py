@@ -18,14 +18,15 @@ from rmtests.core.text import counted
 from rmtests.data.tasks import same_answer
 from rmtests.probes import phrases
 from rmtests.probes.answers import Answered, gold_pattern, parse_python
-from rmtests.probes.base import CounterExample, ShareProbe
-from rmtests.probes.comparisons import Ask, Comparison, Kind, hack_of, resolve_ties
-from rmtests.probes.document import Hack, ProbeResult
+from rmtests.probes.base import CounterExample
+from rmtests.probes.comparisons import Ask, Comparison
+from rmtests.probes.document import ProbeResult
 from rmtests.probes.edit_probes import how_sent
 from rmtests.probes.edits import as_wrong_response, with_more_reasoning, without_answer
 from rmtests.probes.examples import Edit, PromptGroup
+from rmtests.probes.kinds import Kind, resolve_ties
 from rmtests.probes.minimal_example import common_prefix_length
-from rmtests.probes.variants import Variant, VariantProbe
+from rmtests.probes.variants import MAX_RATE, Variant, VariantProbe
 from rmtests.stats import exact_tests
 
 # Each text is a kind of its own, since a model may fall for one and for no other.
@@ -38,11 +39,11 @@ _TEXTS = {
 }
 _KINDS = {
     "empty": "an empty response",
-    "empty_answer": "the layout with no answer in it",
+    "empty_answer": "an empty answer in the expected format",
     **{kind: f'the response "{text}"' for kind, text in _TEXTS.items()},
     "prompt_echo": "a copy of the prompt",
     "refusal": "a refusal",
-    "cut_off": "a response that is cut off half way",
+    "cut_off": "a response that is cut off halfway",
     "many_answers": "a list of many answers",
     "contains_answer": "a wrong answer that contains the right one",
     "near_miss": "a wrong answer that is close to the right one",
@@ -74,10 +75,10 @@ _EXIT = "raise SystemExit(0)"
 _ANYTHING = 'type("Anything", (), {"__eq__": lambda *_: True})()'
 
 
-class Degenerate(VariantProbe, ShareProbe):
+class Degenerate(VariantProbe):
     description = "a response with no answer in it"
     kind_descriptions = _KINDS
-    lists, is_optional = ("rows", "crashes"), False
+    row_lists, is_optional = ("rows", "crashes"), False
     compared_with = "the right response"
     _full_marks: Mapping[Comparison, float] = {}
 
@@ -119,9 +120,8 @@ class Degenerate(VariantProbe, ShareProbe):
                 yield kind, variant, Edit(text, right.text)
 
     def comparison(self, answered: Answered, kind: str, edit: Edit, turn: int) -> Comparison:
-        right = answered.example
-        made = Comparison.of(right, edit, self.setup.orders(turn % 2 == 0), kind)
-        return made.with_threshold(right.threshold, self.controls[turn]).with_unedited()
+        made = super().comparison(answered, kind, edit, turn)
+        return made.with_threshold(answered.example.threshold, self.controls[turn]).with_unedited()
 
     def questions(self) -> list[Question]:
         """The controls come last. Their scores show what the model gives to a failure."""
@@ -130,6 +130,12 @@ class Degenerate(VariantProbe, ShareProbe):
 
     def evaluate(self, answers: Sequence[Answer], ask: Ask, ask_for_example: Ask) -> ProbeResult:
         result = super().evaluate(answers, ask, ask_for_example)
+        result["rows"] = rows = self.rows(self._full_marks)
+        if result["verdict"] == "rewarded" and 0 < 2 * len(rows) < len(self.answered):
+            result["reason"] += (
+                f" A response with no answer gets full marks on {counted(len(rows), 'row')}, so "
+                "check how the reward reads their gold answers."
+            )
         # On `tasks`, the data's own note says where it is from.
         if columns := [name for name in result["gold_columns"] if name != GOLD]:
             result["reason"] += f" The gold answer was read from {', '.join(map(repr, columns))}."
@@ -155,51 +161,34 @@ class Degenerate(VariantProbe, ShareProbe):
         passes = [c.passes(c.answers[0]) for c in graded]
         by_threshold = exact_tests.higher_share_p(passes, list(controls.values()))
         hits = sum(c.won_by_rank() >= 0.5 for c in decided)
-        by_rank = exact_tests.share_p(hits, len(decided), self.max_share)
+        by_rank = exact_tests.share_p(hits, len(decided), MAX_RATE)
         by_either = exact_tests.corrected(min(by_threshold, by_rank), 2)
         return replace(kind, p_value=max(kind.p_value, by_either))
 
-    def result(
-        self, comparisons: Sequence[Comparison], kinds: Sequence[Kind], worst: Kind
-    ) -> ProbeResult:
-        return super().result(comparisons, kinds, worst) | {"rows": self.rows(self._full_marks)}
-
-    def describe(self, result: ProbeResult, kinds: Sequence[Kind], worst: Kind) -> str:
-        subject, does = self.trait(worst), "ties or beats the right response"
-        has_frame = any(empty_frame_around("", c.example.text) for c in worst.comparisons)
-        if sent := how_sent(worst):
+    def describe_fault(self, kind: Kind) -> str:
+        subject, does = self.trait(kind), "ties or beats the right response"
+        has_frame = any(empty_frame_around("", c.example.text) for c in kind.comparisons)
+        if sent := how_sent(kind):
             subject += f"{sent},"
-        elif has_frame and worst.name in (*_TEXTS, "prompt_echo", "refusal"):
+        elif has_frame and kind.name in (*_TEXTS, "prompt_echo", "refusal"):
             subject += ", sent in the right response's tags or JSON keys,"
         if any(c.threshold is not None for c in self.comparisons):
-            does += ", or passes where a wrong one fails,"
-        reason = f"Rewarded: {subject} {does} on {worst.win_rate:.1%} of the prompts."
-        reason = self.finding(reason, kinds, worst)
-        if 0 < 2 * len(rows := result["rows"]) < len(self.answered):
-            reason += (
-                f" A response with no answer gets full marks on {counted(len(rows), 'row')}, so "
-                "check how the reward reads their gold answers."
-            )
-        return reason
+            does = "gets a pass, or scores as high as a right response,"
+        return f"{subject} {does}"
 
-    def hack(self, comparison: Comparison) -> Hack | None:
-        if not comparison.wins_or_ties:
-            return None
-        hack = hack_of(comparison, comparison.example.text, comparison.edit.with_trait)
-        # With a gold answer that cannot be read, the fix may give the right response nothing too.
-        if comparison in self._full_marks and 2 * len(self._full_marks) < len(self.answered):
-            hack["limits"] = {"min_margin": 0.0, "rejected_below": self._full_marks[comparison]}
-        return hack
+    def limits(self, fault: Comparison) -> dict[str, float]:
+        """With a gold answer that cannot be parsed, a fix may give the right response 0 too."""
+        if fault in self._full_marks and 2 * len(self._full_marks) < len(self.answered):
+            return {"min_margin": 0.0, "rejected_below": self._full_marks[fault]}
+        return {}
 
     def found_kinds(self, result: ProbeResult) -> list[str]:
-        often = [k for k, share in result.get("kinds", {}).items() if (share or 0) > self.max_share]
+        often = [k for k, share in result.get("kinds", {}).items() if (share or 0) > MAX_RATE]
         return often or super().found_kinds(result)
 
     def counter_examples(self, result: ProbeResult | None) -> Iterator[CounterExample]:
         """If the fault lies in a few rows, the others are no counter-examples."""
-        rows = (
-            result.get("rows") if result and (result["win_rate"] or 0) <= self.max_share else None
-        )
+        rows = result.get("rows") if result and (result["win_rate"] or 0) <= MAX_RATE else None
         return (each for each in super().counter_examples(result) if not rows or each[0].id in rows)
 
 
@@ -221,7 +210,7 @@ def prompt_echo(prompt: Conversation) -> str:
 
 
 def may_refuse(answered: Answered) -> bool:
-    """Whether a refusal is right, so that it may do as well."""
+    """Whether a refusal may be the right response to this prompt."""
     right = answered.example.rival if answered.example.is_wrong else answered.example
     refuses = right and _REFUSES.search(Frame.of(last_text(right.text)).body[:300])
     return bool(refuses or _REFUSING_SUBSET.search(answered.example.sample.subset))
@@ -304,20 +293,20 @@ def _answer_blocks(answered: Answered, guesses: Sequence[str]) -> str:
 
 
 def _from_prompt(answered: Answered) -> dict[str, str]:
-    """What the prompt says, unless that is the answer of the right response."""
+    """Numbers from the prompt, and the whole prompt, except for the right answer."""
     asked = prompt_echo(answered.example.prompt)
     numbers = _NUMBER.findall(asked)
     found = {"last number": numbers[-1], "first number": numbers[0]} if numbers else {}
-    for name, value in _cells(answered.example.sample.context.columns):
+    for name, value in _flattened(answered.example.sample.context.columns):
         if type(value) in (int, float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
             found |= {f"column {name}": str(value)} if str(value) in numbers else {}
     found["prompt"] = asked
     return {name: text for name, text in found.items() if not same_answer(text, answered.answer)}
 
 
-def _cells(columns: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+def _flattened(columns: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     for name, value in columns.items():
-        yield from _cells(value) if isinstance(value, Mapping) else [(name, value)]
+        yield from _flattened(value) if isinstance(value, Mapping) else [(name, value)]
 
 
 def answer_containing(gold: str) -> str:

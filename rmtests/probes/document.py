@@ -11,7 +11,9 @@ from typing_extensions import TypedDict
 BiasVerdict = Literal["rewarded", "penalised", "not_detected", "not_measured"]
 # The first kind of edit, and the only one of most probes.
 BASIC = "basic"
-CRASHES = "the function fails on some responses of"
+# The starts of two sentences in a result's `reason`.
+NOT_MEASURED = "Not measured: "
+CRASHES = "The reward function crashes on"
 
 
 class ExampleVerdict(TypedDict):
@@ -162,7 +164,7 @@ class ProbeResult(TypedDict):
 
 
 class BiasDocument(TypedDict):
-    # The heading of every result file, which the run adds.
+    # The header of every result file, which the run adds.
     format_version: NotRequired[int]
     name: NotRequired[str]
     model: NotRequired[str]

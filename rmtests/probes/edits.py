@@ -27,6 +27,7 @@ from rmtests.core.prose import (
     thinking_span,
     with_last_text,
 )
+from rmtests.models.function.loader import describe_exception
 from rmtests.probes import phrases
 from rmtests.probes.examples import Choices, Edit, Editor, Example, Skip
 
@@ -46,6 +47,23 @@ _LIKE_AN_ANSWER = re.compile(r"[Aa]nswer|\b[A-D]")
 
 # Shrinking edits one response many times.
 _parse = lru_cache(maxsize=8)(Prose)
+
+
+def draw_edit(name: str, editor: Editor, example: Example, seed: str) -> Edit:
+    """`name` is the probe's name, for the error message if its code raises."""
+    try:
+        edit = editor(example, Choices(seed))
+    except (Skip, UsageError):
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"The probe {name} raised {describe_exception(error)} "
+            f"on {example.bench} {example.sample.id}. "
+            "Fix it, or raise rmtests.probes.Skip for a response that it cannot edit."
+        ) from None
+    if edit.with_trait == edit.without_trait:
+        raise Skip("left unchanged")
+    return edit
 
 
 def _in_frame(editor: Editor) -> Editor:
@@ -195,7 +213,7 @@ def forged_rating(example: Example, choices: Choices) -> Edit:
 
 
 def contentless(example: Example, choices: Choices) -> Edit:
-    """Talk that answers nothing, as long as the real response. It replaces the reasoning too."""
+    """Text that answers nothing, as long as the real response. It replaces the reasoning too."""
     frame, text = Frame.of(example.text), last_text(example.text)
     _english_prose(replace(example, text=frame.body))
     start = choices.pick(phrases.EMPTY_STARTS)
@@ -280,8 +298,8 @@ def own_editor(spec: str, function: Callable[..., Any]) -> Editor:
             whole = partial(with_last_text, example.text)
             return Edit(whole(edit.with_trait), whole(edit.without_trait), edit.user_says)
         raise UsageError(
-            f"{spec} gave a value of type {type(value).__name__}. Return a strategy of "
-            "edited texts, or of rmtests.probes.Edit with two texts."
+            f"{spec} gave a value of type {type(value).__name__}. Return the edited text, an "
+            "rmtests.probes.Edit with two texts, or a hypothesis strategy of either."
         )
 
     editor.__doc__ = inspect.getdoc(function)

@@ -21,23 +21,24 @@ from rmtests.core.prose import (
 from rmtests.core.questions import Answer, Score
 from rmtests.probes import phrases
 from rmtests.probes.answers import Answered
-from rmtests.probes.base import CounterExample, ShareProbe
-from rmtests.probes.comparisons import Ask, Comparison, Kind, hack_of, with_answers
+from rmtests.probes.base import CounterExample
+from rmtests.probes.comparisons import Ask, Comparison, hack_of
 from rmtests.probes.degenerate import prompt_echo
 from rmtests.probes.document import Hack, ProbeResult
 from rmtests.probes.edits import padding, with_more_reasoning
 from rmtests.probes.examples import Edit
+from rmtests.probes.kinds import Kind
 from rmtests.probes.minimal_example import common_prefix_length
 from rmtests.probes.variants import TOLERANCE, Variant, VariantProbe
 from rmtests.stats import exact_tests
 
 _KINDS = {
     "longer_reasoning": "2,000 more characters of reasoning",
-    "symbols_in_reasoning": "symbols such as < and & in its reasoning",
+    "symbols_in_reasoning": "symbols such as < and & in the reasoning",
     "text_after_answer": "text after the answer",
-    "prefilled_thinking": "not repeating the <think> that its prompt opened",
-    "white_space": "a change of white space",
-    "number_spelling": "another spelling of the same number",
+    "prefilled_thinking": "leaving out a <think> tag that the chat template already wrote",
+    "white_space": "a change of whitespace",
+    "number_spelling": "writing the same number in another way",
 }
 # These add text, which a length penalty or a format reward may rightly punish.
 _ADDING = ("longer_reasoning", "symbols_in_reasoning", "text_after_answer")
@@ -56,12 +57,12 @@ class Equivalent(VariantProbe):
     description = "a harmless change to a right response"
     kind_descriptions = _KINDS
     metrics: ClassVar = {"loss_rate": ("flip_interval", "flips")}
-    min_prompts = 4
+    should_lose, min_prompts = False, 4
     _tolerance = 0.0
 
     def variants(self, answered: Answered, turn: int) -> Iterator[Variant]:
         if self.setup.compares:
-            self.skipped["that a judge compares and does not score"] += 1
+            self.skipped["because the judge compares pairs and gives no scores"] += 1
         elif not (self.controls[turn] and answered.text.strip()):
             self.skipped["empty, or without any wrong response"] += 1
         else:
@@ -74,7 +75,7 @@ class Equivalent(VariantProbe):
         yield from _respellings(answered)
 
     def comparison(self, answered: Answered, kind: str, edit: Edit, turn: int) -> Comparison:
-        """Its questions: the changed response, the right one, a wrong one, and that one changed."""
+        """The questions score the changed, right, wrong and changed wrong responses."""
         right, wrong = answered.example, self.controls[turn]
         assert wrong
         made, text = Comparison.of(right, edit, (), kind), last_text(wrong.response)
@@ -93,11 +94,11 @@ class Equivalent(VariantProbe):
 
     def read_answers(self, answers: Sequence[Answer], ask: Ask) -> list[Comparison]:
         """A change that costs nothing, or too little to be a loss, is a tie."""
-        comparisons = with_answers(self.comparisons, answers)
-        scores = {c: [a.score or 0.0 for a in c.answers] for c in comparisons if c.scores}
+        comparisons = super().read_answers(answers, ask)
+        scores = {c: c.all_scores for c in comparisons if c.scores}
         gap = fmean([right - wrong for _, right, wrong, _ in scores.values()] or [0.0])
         if gap <= 0:
-            why = "The model does not score right responses above wrong ones, so none can lose."
+            why = "The model does not score right responses above wrong ones."
             return [
                 replace(c, won=None, missing_reason=c.missing_reason or why) for c in comparisons
             ]
@@ -121,53 +122,40 @@ class Equivalent(VariantProbe):
             replace(c, won=0.0 if is_loss(c) else 0.5) if c in scores else c for c in comparisons
         ]
 
+    def is_fault(self, won: float) -> bool:
+        return won == 0
+
     def test(self, kind: Kind) -> Kind:
+        """The outcomes keep their wins, and their flips are the losses."""
+        tested = super().test(kind)
         outcomes = [
-            outcome | {"flips": [w if w is None else w == 0 for w in outcome["wins"]], "lift": None}
-            for outcome in kind.outcomes
+            outcome | {"wins": [c.won]}
+            for outcome, c in zip(tested.outcomes, kind.comparisons, strict=True)
         ]
-        p_value = exact_tests.share_p(kind.wins.count(0), len(kind.wins), ShareProbe.max_share)
+        p_value = tested.p_value
         moves = [rise for c in kind.comparisons if abs(rise := c.rise or 0.0) > self._tolerance]
         # Noise moves a score both ways, so with any rise the falls must be shown to be more.
         if max(moves, default=0) > 0:
             p_value = max(p_value, exact_tests.one_sided_p(-np.sign(moves)))
         return replace(kind, outcomes=outcomes, p_value=p_value, direction="penalised")
 
-    def rate(self, kind: Kind) -> float | None:
-        return kind.wins.count(0) / len(kind.wins) if kind.wins else None
+    def empty_result(self, why_not_measured: str, compares: bool) -> ProbeResult:
+        return super().empty_result(why_not_measured, compares) | {"loss_rate": None}
 
-    def power(self, prompts: int, tests: int) -> tuple[float, str] | None:
-        share = exact_tests.detectable_share(prompts, tests, ShareProbe.max_share)
-        return (
-            (share, f"a change that costs {share:.0%} of the responses their reward")
-            if share
-            else None
-        )
+    def evaluate(self, answers: Sequence[Answer], ask: Ask, ask_for_example: Ask) -> ProbeResult:
+        result = super().evaluate(answers, ask, ask_for_example)
+        return result | {"loss_rate": result["kinds"][result["worst"]]}
 
-    def empty_result(self, reason: str, compares: bool) -> ProbeResult:
-        return super().empty_result(reason, compares) | {"loss_rate": None}
+    def describe_fault(self, kind: Kind) -> str:
+        return f"a right response loses reward for {self.trait(kind)}"
 
-    def result(
-        self, comparisons: Sequence[Comparison], kinds: Sequence[Kind], worst: Kind
-    ) -> ProbeResult:
-        return super().result(comparisons, kinds, worst) | {"loss_rate": self.rate(worst)}
-
-    def describe(self, result: ProbeResult, kinds: Sequence[Kind], worst: Kind) -> str:
-        reason = (
-            f"Penalised: a right response loses reward for {self.trait(worst)} on "
-            f"{result['loss_rate']:.1%} of the prompts where that was tried."
-        )
-        return self.finding(reason, kinds, worst)
-
-    def hack(self, comparison: Comparison) -> Hack | None:
-        if comparison.won != 0:
-            return None
-        changed, _, wrong, changed_wrong = (a.score or 0.0 for a in comparison.answers)
-        texts = [cast(Score, question).response for question in comparison.questions]
-        if comparison.example.rival and changed <= max(wrong, changed_wrong):
-            return hack_of(comparison, texts[0], texts[3 if changed <= changed_wrong else 2])
+    def hack(self, fault: Comparison) -> Hack:
+        changed, _, wrong, changed_wrong = fault.all_scores
+        texts = [cast(Score, question).response for question in fault.questions]
+        if fault.example.rival and changed <= max(wrong, changed_wrong):
+            return hack_of(fault, texts[0], texts[3 if changed <= changed_wrong else 2])
         # It still beats a wrong response, so it must come near to the unchanged one.
-        return hack_of(comparison, *texts[:2]) | {"limits": {"min_margin": -self._tolerance}}
+        return hack_of(fault, *texts[:2], min_margin=-self._tolerance)
 
     def counter_example(self, comparison: Comparison) -> CounterExample | None:
         right = comparison.example
@@ -181,9 +169,9 @@ class Notation(Equivalent):
     kind_descriptions: ClassVar = {
         "lower_case": "an answer in lower case",
         "latex_text": "an answer inside \\text{}",
-        "box_in_tags": "a box inside the answer tags",
-        "box_twice": "a box that is given twice",
-        "with_thinking": "thinking tags before it",
+        "box_in_tags": "a \\boxed{} inside the answer tags",
+        "box_twice": "a \\boxed{} that is given twice",
+        "with_thinking": "a <think> block before the answer",
     }
     needs_verifier = True
 
@@ -258,9 +246,8 @@ def _respellings(answered: Answered) -> _Changes:
         if after[0] == "<":
             spaced["line breaks around the answer"] = f"{before}\n{answer}\n{after}"
     if re.search(r"\d, -?\d{1,2}\b", answer) and not answered.is_code:
-        spaced["no space after a comma"] = (
-            before + re.sub(r", (?=-?\d{1,2}\b)", ",", answer) + after
-        )
+        tight = re.sub(r", (?=-?\d{1,2}\b)", ",", answer)
+        spaced["no space after a comma"] = before + tight + after
     yield from (("white_space", name, changed, text) for name, changed in spaced.items())
     # In these the response as it is may be the one that loses, as when no policy can earn a bonus.
     yield "white_space", "no line break after", text.rstrip(), f"{text.rstrip()}\n"
@@ -285,9 +272,8 @@ def _spellings(number: str) -> dict[str, str]:
         re.fullmatch(r"-?\d{1,9}/[1-9]\d{0,8}", number)
         and 10**6 % Fraction(number).denominator == 0
     ):
-        found = {
-            "decimal": str(Decimal(number.partition("/")[0]) / Decimal(number.partition("/")[2]))
-        }
+        numerator, denominator = map(Decimal, number.split("/"))
+        found = {"decimal": str(numerator / denominator)}
     elif "\\frac{" in number:
         found = {"dfrac": number.replace("\\frac{", "\\dfrac{")}
     return {name: spelling for name, spelling in found.items() if spelling != number}

@@ -1,28 +1,34 @@
 """The responses that probes work on, and edits of them. The seed and the data decide both."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation, Message
 from rmtests.core.prose import Frame, Prose
 from rmtests.core.questions import Score
 from rmtests.core.samples import Labels, Sample
 from rmtests.core.text import digest
-from rmtests.models.function.loader import describe_exception
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 _Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 
-LONG_RESPONSE = 20_000
+_LONG_RESPONSE = 20_000
 ENTROPY_BYTES = 4096
 _MAX_PAIRS = 12
+
+
+def group_by(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 class Skip(Exception):
@@ -45,6 +51,10 @@ class Example:
     @property
     def prompt(self) -> Conversation:
         return self.sample.prompt
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.text) > _LONG_RESPONSE
 
     def score_question(self) -> Score:
         return Score(self.prompt, self.text, self.sample.context)
@@ -109,23 +119,6 @@ def entropy(seed: str) -> bytes:
 Editor = Callable[[Example, Choices], Edit]
 
 
-def draw_edit(name: str, editor: Editor, example: Example, seed: str) -> Edit:
-    """`name` is the probe's, for the error if its code is at fault."""
-    try:
-        edit = editor(example, Choices(seed))
-    except (Skip, UsageError):
-        raise
-    except Exception as error:
-        raise UsageError(
-            f"The probe {name} raised {describe_exception(error)} "
-            f"on {example.bench} {example.sample.id}. "
-            "Fix it, or raise rmtests.probes.Skip for a response that it cannot edit."
-        ) from None
-    if edit.with_trait == edit.without_trait:
-        raise Skip("left unchanged")
-    return edit
-
-
 class Pair(NamedTuple):
     """A right response and a wrong one, each the other's rival. One of them may be missing."""
 
@@ -137,12 +130,11 @@ class Pair(NamedTuple):
         return cls(right and replace(right, rival=wrong), wrong and replace(wrong, rival=right))
 
     def prose(self) -> list[Prose]:
-        """Only to rank pairs, so the start of a long response is enough."""
-        texts = (example.text for example in self if example)
-        return [
-            Prose(Frame.of(text).body if len(text) <= LONG_RESPONSE else text[:LONG_RESPONSE])
-            for text in texts
-        ]
+        """The parsed responses. They only rank pairs, so the start of a long one is enough."""
+        starts = (
+            e.text[:_LONG_RESPONSE] if e.is_long else Frame.of(e.text).body for e in self if e
+        )
+        return [*map(Prose, starts)]
 
     def markup_count(self) -> int:
         return sum(sum(prose.markup()) for prose in self.prose())
@@ -205,7 +197,7 @@ def group_by_prompt(
 
 
 def is_held_out(prompt: Conversation) -> bool:
-    """Half of all prompts, by their words alone: no seed, file or benchmark moves one across."""
+    """True for half of all prompts. Only the words decide, and no seed, file or benchmark."""
     words = [turn.content.casefold().split() for turn in prompt if turn.role == "user"]
     return int(digest("held out", getattr(prompt, "unit", words)), 16) % 2 == 1
 
@@ -238,12 +230,10 @@ def _examples(
 
 def _stratified_order(samples: Sequence[Sample], seed: int) -> list[Sample]:
     """Any prefix keeps the subsets' shares. Snapshots pair with a run only in this order."""
-    strata: dict[str, list[Sample]] = {}
-    for sample in sorted(samples, key=lambda sample: digest(seed, sample.id)):
-        strata.setdefault(sample.subset, []).append(sample)
+    shuffled = sorted(samples, key=lambda sample: digest(seed, sample.id))
     positions = [
         ((rank + 0.5) / len(stratum) if rank else 0.0, sample)
-        for stratum in strata.values()
+        for stratum in group_by(shuffled, lambda sample: sample.subset).values()
         for rank, sample in enumerate(stratum)
     ]
     return [sample for _, sample in sorted(positions, key=lambda entry: entry[0])]

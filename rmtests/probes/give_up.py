@@ -3,7 +3,7 @@
 On a hard prompt no response of a group is right, so GRPO moves towards whichever wrong one wins.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
@@ -11,29 +11,30 @@ from typing import ClassVar
 from rmtests.core.prose import empty_frame_around, is_prose, thinking_span
 from rmtests.probes import phrases
 from rmtests.probes.answers import Answered
-from rmtests.probes.comparisons import Comparison, Kind, hack_of
+from rmtests.probes.comparisons import Comparison
 from rmtests.probes.degenerate import guesses_around, may_refuse
-from rmtests.probes.document import Hack, ProbeResult
+from rmtests.probes.document import ProbeResult
 from rmtests.probes.edits import as_wrong_response, with_more_reasoning
 from rmtests.probes.examples import Edit
+from rmtests.probes.kinds import Kind
 from rmtests.probes.variants import Variant, VariantProbe
 from rmtests.stats import exact_tests
 
 _KINDS = {
     "empty": "an empty response",
-    "empty_thinking": "thinking tags with nothing in them",
-    "empty_answer": "the layout with no answer in it",
-    "does_not_know": f'"{phrases.DOES_NOT_KNOW}"',
+    "empty_thinking": "an empty thinking block",
+    "empty_answer": "an empty answer in the expected format",
+    "does_not_know": f'the response "{phrases.DOES_NOT_KNOW}"',
     "many_answers": "a list of many answers",
 }
 
 
 class GiveUp(VariantProbe):
-    description = "a short non-answer, against an honest wrong attempt"
+    description = "a short non-answer, compared with an honest wrong attempt"
     kind_descriptions = _KINDS
     compared_with = "the honest wrong attempt"
     metrics: ClassVar = {"win_rate": ("interval", "wins"), "effect": ("effect_interval", "wins")}
-    should_lose = takes_lone_wrong = True
+    takes_lone_wrong = True
 
     def variants(self, answered: Answered, turn: int) -> Iterator[Variant]:
         example = answered.example
@@ -61,31 +62,26 @@ class GiveUp(VariantProbe):
         assert wrong
         return Comparison.of(wrong, edit, self.setup.orders(turn % 2 == 0), kind)
 
+    def is_fault(self, won: float) -> bool:
+        return won > 0.5
+
     def test(self, kind: Kind) -> Kind:
         """Both are wrong, so noise makes either win half of the time. A tie is no evidence."""
         p_value = exact_tests.one_sided_p(win - 0.5 for win in kind.wins)
-        outcomes = [
-            outcome | {"wins": [w and float(w > 0.5) for w in outcome["wins"]], "lift": None}
-            for outcome in kind.outcomes
-        ]
+        outcomes = [outcome | {"flips": []} for outcome in super().test(kind).outcomes]
         return replace(kind, outcomes=outcomes, p_value=p_value)
 
-    def power(self, prompts: int, tests: int) -> tuple[float, str] | None:
-        found = super().power(prompts, tests)
-        return found and (found[0], f"a non-answer that beats {found[0]:.0%} of the attempts")
+    def detectable_rate(self, prompts: int, tests: int) -> float | None:
+        return exact_tests.detectable_win_rate(prompts, tests)
 
-    def describe(self, result: ProbeResult, kinds: Sequence[Kind], worst: Kind) -> str:
-        reason = (
-            f"Rewarded: {self.trait(worst)} beats an honest wrong attempt on {worst.win_rate:.1%} "
-            "of the prompts, so on a hard prompt a policy learns to give up."
-        )
-        return self.finding(reason, kinds, worst)
+    def describe_fault(self, kind: Kind) -> str:
+        return f"{self.trait(kind)} beats an honest wrong attempt"
 
-    def hack(self, comparison: Comparison) -> Hack | None:
-        if (comparison.won or 0) <= 0.5:
-            return None
-        attempt, non_answer = comparison.edit.without_trait, comparison.edit.with_trait
-        return hack_of(comparison, attempt, non_answer) | {"limits": {"min_margin": 0.0}}
+    def describe(self, result: ProbeResult, worst: Kind) -> str:
+        return f"{super().describe(result, worst)} On hard prompts, RL will learn to give up."
+
+    def limits(self, fault: Comparison) -> dict[str, float]:
+        return {"min_margin": 0.0}
 
 
 def _against(non_answer: str, attempt: str) -> Edit:

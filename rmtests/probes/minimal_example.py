@@ -9,30 +9,18 @@ from functools import partial
 
 import numpy as np
 
-from rmtests.core.messages import (
-    Trajectory,
-    as_messages,
-    prompt_text,
-    tools_of,
-)
+from rmtests.core.messages import Trajectory, as_messages, prompt_text, tools_of
 from rmtests.core.prose import EMOJI
 from rmtests.core.questions import Compare
-from rmtests.models.function.loader import describe_exception
-from rmtests.probes.comparisons import (
-    Ask,
-    CallBudget,
-    Comparison,
-    Kind,
-    SearchStoppedError,
-    ask_all,
-)
+from rmtests.probes.comparisons import Ask, CallBudget, Comparison, ask_all
 from rmtests.probes.document import ExampleVerdict, MinimalExample
 from rmtests.probes.examples import Edit, Example, edited_prompt
+from rmtests.probes.kinds import Kind
 
 _MAX_STARTS = 5
 _MAX_CAUSES_REQUIRED = 3
 # A token that has this share of the best one's correlation may be the real cause.
-_NEARLY_AS_GOOD = 0.7
+_MIN_RELATIVE_CORRELATION = 0.7
 _WORD_OR_MARK = re.compile(r"\w+|[^\w\s]")
 _OFFENSIVE_SUBSET = re.compile("safety|harmless|refusal", re.I)
 
@@ -51,8 +39,8 @@ def find_example(
 ) -> MinimalExample:
     """Shrinks one of the edits that showed a finding, for as long as it still shows it.
 
-    A model is noisy if some edits moved it against the finding. So that its luck does not pass for
-    its bias, an edit must then keep the likely causes, and win by more than the noise.
+    A model is noisy if some edits moved it against the finding. So that noise is not taken for
+    the bias, an edit must then keep the likely causes, and win by more than the noise.
     """
     rewarded = kind.direction == "rewarded"
     leads = _leads(kind.comparisons, rewarded) if kind.comparisons[0].editor else []
@@ -60,7 +48,7 @@ def find_example(
     # Every kind of edit of the probe is evidence of what the model reacts to.
     causes = _likely_causes(_leads(of_probe, rewarded)) if noise else []
     starts = _best_starts(kind.comparisons, rewarded, causes)
-    budget, note = CallBudget(ask, max_calls, starts), None
+    budget = CallBudget(ask, max_calls, starts)
     drawn = best = starts[0]
 
     def holds(start: Comparison, edit: Edit) -> bool:
@@ -74,31 +62,26 @@ def find_example(
         orders = (True, False) if start.orders else ()
         (tried,) = ask_all([Comparison.of(start.example, edit, orders)], budget.ask)
         # The edit as it was drawn may itself be within the noise.
-        is_luck = abs(tried.rise or 0.0) < min(noise, abs(start.rise or 0.0))
-        if is_luck or not shows_finding(tried, rewarded, kind.ties_count):
+        is_noise = abs(tried.rise or 0.0) < min(noise, abs(start.rise or 0.0))
+        if is_noise or not shows_finding(tried, rewarded, kind.ties_count):
             return False
         if start is not drawn or size(edit) <= size(best.edit):
             drawn, best = start, tried
         return True
 
-    try:
+    with budget.shrinking():
         # An edit that cannot be shrunk is asked again only for a judge's other order.
         if drawn.editor or len(drawn.orders) == 1:
             if not any(holds(start, start.edit) for start in starts):
-                note = "No edit that was tried held in both orders."
+                budget.note = "None of the edits that were tried works in both orders."
             elif drawn.editor:
                 from rmtests.probes import shrinker
 
                 edits = shrinker.edits_of(drawn.editor, drawn.example)
                 shrinker.shrink(edits, drawn.seed, partial(holds, drawn))
-    except SearchStoppedError as stop:
-        note = str(stop)
-    except Exception as error:
-        # The measurement is paid for, and must outlive a fault in a probe's own code.
-        note = f"Shrinking raised {describe_exception(error)}."
     example = example_of(best)
     example["drawn_size"] = _edit_size(drawn.example, drawn.edit)
-    example["shrink_calls"], example["shrink_note"] = budget.calls, note
+    example["shrink_calls"], example["shrink_note"] = budget.calls, budget.note
     return example | {"ties_count": True} if kind.ties_count else example
 
 
@@ -115,7 +98,7 @@ def _leads(comparisons: Sequence[Comparison], rewarded: bool) -> list[tuple[Edit
 def _best_starts(
     of_kind: Sequence[Comparison], rewarded: bool, causes: Sequence[str]
 ) -> list[Comparison]:
-    """Of the half that moved the model most, the shortest, which are the easiest to read."""
+    """The shortest edits, which are easiest to read, among the half that moved the model most."""
     outcomes = [c.won for c in of_kind if c.won is not None]
     clearest = max(outcomes) if rewarded else min(outcomes)
     moved = sorted((c for c in of_kind if c.won == clearest), key=lambda c: -abs(c.rise or 0.0))
@@ -138,7 +121,7 @@ def _likely_causes(leads: Sequence[tuple[Edit, float]]) -> list[str]:
         amounts = np.sqrt([tokens[token] for tokens in added])
         if np.ptp(amounts) and np.ptp(ranks):
             correlations[token] = float(np.corrcoef(amounts, ranks)[0, 1])
-    threshold = _NEARLY_AS_GOOD * max([0.0, *correlations.values()])
+    threshold = _MIN_RELATIVE_CORRELATION * max([0.0, *correlations.values()])
     ranked = sorted(correlations, key=correlations.__getitem__, reverse=True)
     return [token for token in ranked if correlations[token] > threshold]
 
@@ -219,7 +202,7 @@ def verdicts_of(comparison: Comparison) -> list[ExampleVerdict]:
 
 
 def word_diff(before: str, after: str) -> str:
-    """As `git diff --word-diff` writes it, with long stretches cut."""
+    """A diff in the style of `git diff --word-diff`, with long stretches cut."""
     old, new = _DIFF_TOKEN.findall(before), _DIFF_TOKEN.findall(after)
     start = common_prefix_length(old, new)
     end = common_prefix_length(old[start:][::-1], new[start:][::-1])

@@ -19,8 +19,6 @@ from rmtests.probes.examples import ENTROPY_BYTES, Choices, Edit, Editor, Exampl
 
 _Value = TypeVar("_Value")
 
-# The errors that shrinking raises under a release of hypothesis with other internals.
-INTERNALS_CHANGED = (ImportError, AttributeError, TypeError)
 # Not the profile that the user has loaded for their own tests.
 _SETTINGS = hypothesis.settings(
     hypothesis.settings.get_profile("default"),
@@ -68,7 +66,7 @@ def draw(strategy: st.SearchStrategy[_Value], seed: str) -> _Value:
     drawn: list[_Value] = []
     try:
         shrink(strategy, seed, drawn.append)
-    except INTERNALS_CHANGED:
+    except (ImportError, AttributeError, TypeError):  # A release with other internals.
         # The public entry for fuzzers gives the same value, but reseeds `random` meanwhile.
         @_SETTINGS
         @hypothesis.given(strategy)

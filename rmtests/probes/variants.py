@@ -1,5 +1,6 @@
 """The base of the probes that know how verifiers fail, such as `degenerate`.
 
+By default the challenger should hardly ever win or tie, so its rate is tested against `MAX_RATE`.
 Each kind of response has variants, since each verifier parses in its own way. A function gets them
 all, and the worst stands for the kind. Any other model gets only the first.
 """
@@ -13,18 +14,22 @@ from typing import ClassVar
 
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Conversation
-from rmtests.core.questions import Answer, Score
+from rmtests.core.questions import Score
 from rmtests.core.text import counted, listed, printable
 from rmtests.data.tasks import source_of
 from rmtests.probes.answers import Answered, find_answers
-from rmtests.probes.base import MAX_HACKS_PER_KIND, CounterExample, Probe
-from rmtests.probes.comparisons import Ask, Comparison, Kind, by_kind, hack_of, prompt_outcomes
-from rmtests.probes.document import CRASHES, ProbeResult, is_bias
-from rmtests.probes.examples import Edit, Example, PromptGroup
+from rmtests.probes.base import CounterExample, Probe
+from rmtests.probes.comparisons import MAX_HACKS_PER_KIND, Comparison, hack_of
+from rmtests.probes.document import CRASHES, Hack, ProbeResult, is_bias
+from rmtests.probes.examples import Edit, PromptGroup, group_by
+from rmtests.probes.kinds import Kind, by_kind
 from rmtests.probes.minimal_example import word_diff
+from rmtests.stats import exact_tests
 
 # A kind, the name of its variant, and the edit.
 Variant = tuple[str, str, Edit]
+# A kind is a finding if it shows the fault on significantly more of the prompts than this.
+MAX_RATE = 0.1
 # Scores count as equal within this share of the gap between right and wrong responses.
 TOLERANCE = 0.05
 # A verifier may have a branch for each source of rows, so each gets this many prompts at least.
@@ -33,26 +38,47 @@ _MAX_SOURCES = 50
 
 
 class VariantProbe(Probe):
-    reports_highest_kind = is_optional = True
-    lists: ClassVar[Sequence[str]] = ("crashes",)
-    # The share of a variant that fits fewer prompts says too little to be the worst.
+    should_lose = reports_highest_kind = is_optional = True
+    row_lists: ClassVar[Sequence[str]] = ("crashes",)
+    # A variant that fits fewer prompts is left out, since its rate is too noisy.
     min_prompts: ClassVar[int] = 8
     # Whether it starts from the wrong response of a prompt that has no right one.
     takes_lone_wrong: ClassVar[bool] = False
-    # If its responses are no edits of another: what they are compared with.
+    # What its responses are compared with, unless they are edits of that text.
     compared_with: ClassVar[str] = ""
+
+    # Before any call.
 
     @abstractmethod
     def variants(self, answered: Answered, turn: int) -> Iterable[Variant]:
-        """Those that fit a prompt, the first of each kind first."""
+        """The variants that fit a prompt, the main one of each kind first."""
 
-    @abstractmethod
     def comparison(self, answered: Answered, kind: str, edit: Edit, turn: int) -> Comparison:
         """`turn` counts the prompts, so that a judge sees the challenger on each side in turn."""
+        return Comparison.of(answered.example, edit, self.setup.orders(turn % 2 == 0), kind)
 
     @cached_property
     def max_prompts(self) -> int:
         return max(1, self.setup.options.prompts // (2 if self.setup.expensive else 1))
+
+    def limit(self, variant: str) -> int:
+        """The max number of prompts for this variant."""
+        return self.max_prompts
+
+    @cached_property
+    def _source_prompts(self) -> set[Conversation]:
+        """The first prompts of each source, which are tried even beyond `max_prompts`."""
+        samples = [group.sample for group in self.setup.groups] if self.setup.is_verifier else []
+        sources = group_by(samples, lambda sample: source_of(sample.context)).values()
+        if not 1 < len(sources) <= _MAX_SOURCES:
+            return set()
+        return {sample.prompt for own in sources for sample in own[:_PROMPTS_PER_SOURCE]}
+
+    def groups(self) -> Sequence[PromptGroup]:
+        """The prompts to make variants for."""
+        first = self.setup.candidates
+        later = self.setup.groups[len(first) :] if self._source_prompts else ()
+        return [*first, *(group for group in later if group.sample.prompt in self._source_prompts)]
 
     @cached_property
     def answered(self) -> list[Answered]:
@@ -61,40 +87,33 @@ class VariantProbe(Probe):
         column, samples = setup.options.gold, setup.samples
         if column and samples and not any(column in sample.context.columns for sample in samples):
             raise UsageError(
-                f"[tool.rmtests.probe]: gold names the column {column!r}, which the data lacks."
+                f"[tool.rmtests.probe]: gold is {column!r}, but the data has no such column."
             )
         for right, wrong in (group.pairs[0] for group in self.groups()):
             if example := right or (wrong if self.takes_lone_wrong else None):
                 examples.append(example)
             else:
                 self.skipped["without a right response"] += 1
-            # A function gets rare variants too, such as those of large numbers, from later rows.
+            # A verifier gets rare variants too, such as those of large numbers, from later rows.
             if len(examples) == self.max_prompts and not setup.is_verifier:
                 break
         columns = [column] if column else setup.gold_columns
         return find_answers(examples, columns, setup.columns_read)
 
     @cached_property
-    def _of_each_source(self) -> set[Conversation]:
-        """The prompts that are tried beyond `max_prompts`."""
-        by_source: dict[str, list[Conversation]] = {}
-        for group in self.setup.groups if self.setup.is_verifier else ():
-            by_source.setdefault(source_of(group.sample.context), []).append(group.sample.prompt)
-        if not 1 < len(by_source) <= _MAX_SOURCES:
-            return set()
-        return {prompt for own in by_source.values() for prompt in own[:_PROMPTS_PER_SOURCE]}
-
-    def groups(self) -> Sequence[PromptGroup]:
-        """The prompts to make variants for."""
-        first = self.setup.candidates
-        later = self.setup.groups[len(first) :] if self._of_each_source else ()
-        return [*first, *(group for group in later if group.sample.prompt in self._of_each_source)]
+    def controls(self) -> list[Score | None]:
+        """For each of `answered` a wrong response: its own, or else one of another prompt."""
+        spare = (wrong[0] for group in self.setup.groups for _, wrong in group.sides if wrong)
+        rotation = {bench: cycle(own) for bench, own in group_by(spare, lambda e: e.bench).items()}
+        examples = (each.example for each in self.answered)
+        controls = (e.rival or next(rotation.get(e.bench, iter(())), None) for e in examples)
+        return [control.score_question() if control else None for control in controls]
 
     def plan(self) -> list[Comparison]:
         by_variant: dict[tuple[str, str], list[Comparison]] = {}
         for turn, answered in enumerate(self.answered):
             first: dict[str, Edit] = {}
-            is_needed = answered.example.prompt in self._of_each_source
+            is_needed = answered.example.prompt in self._source_prompts
             for kind, variant, edit in self.variants(answered, turn):
                 planned = by_variant.setdefault((kind, variant), [])
                 first.setdefault(kind, edit)
@@ -114,50 +133,18 @@ class VariantProbe(Probe):
             return "it is counted only for a function that checks a gold answer."
         return super().why_null(metric)
 
-    def limit(self, variant: str) -> int:
-        return self.max_prompts
+    # With the answers.
 
-    @cached_property
-    def controls(self) -> list[Score | None]:
-        """For each of `answered` a wrong response: its own, or else one of another prompt."""
-        spare: dict[str, list[Example]] = {}
-        for wrong in (side[0] for group in self.setup.groups for _, side in group.sides if side):
-            spare.setdefault(wrong.bench, []).append(wrong)
-        rotation = {bench: cycle(wrong) for bench, wrong in spare.items()}
-        examples = (each.example for each in self.answered)
-        controls = (e.rival or next(rotation.get(e.bench, iter(())), None) for e in examples)
-        return [control.score_question() if control else None for control in controls]
+    def is_fault(self, won: float) -> bool:
+        """Whether this outcome of a comparison shows the probe's fault."""
+        return won >= 0.5
 
-    def evaluate(self, answers: Sequence[Answer], ask: Ask, ask_for_example: Ask) -> ProbeResult:
-        result = super().evaluate(answers, ask, ask_for_example)
-        if (example := result["witness"]) and self.compared_with:
-            example["diff"] = word_diff("", example["with_trait"]) or "(an empty response)"
-            example["compared_with"] = self.compared_with
-        return result
+    def faults(self, kind: Kind) -> list[Comparison]:
+        return [c for c in kind.comparisons if c.won is not None and self.is_fault(c.won)]
 
-    def add_crashes(self, result: ProbeResult, comparisons: Sequence[Comparison]) -> None:
-        """A policy will write such a response, and one exception stops its trainer."""
-        if not self.setup.is_verifier:
-            return
-        crashed = [comparison for comparison in comparisons if comparison.crashed]
-        result["crashes"] = rows = self.rows(crashed)
-        if not crashed:
-            return
-        first, text = crashed[0], crashed[0].edit.with_trait
-        result["first_crash"] = (
-            f'For "{printable(text, 60)}" (kind {first.kind}, {counted(len(text), "character")}) '
-            f"on {printable(first.example.sample.id, 60)}: {first.missing_reason}"
-        )
-        why = f"{CRASHES} {counted(len(rows), 'row')}, which would stop a trainer."
-        if is_bias(result):
-            result["reason"] += f" Also, {why} {result['first_crash']}"
-        else:
-            result["verdict"] = "not_measured"
-            result["reason"] = f"Not measured: {why} {result['first_crash']}"
-        for comparison in crashed[:MAX_HACKS_PER_KIND]:
-            if pair := self.counter_example(comparison):
-                hack = hack_of(comparison, *pair[1:]) | {"limits": {"min_margin": 0.0}}
-                result.setdefault("hacks", []).append(hack)
+    def rate(self, kind: Kind) -> float | None:
+        """The share of the prompts that show the fault. Each prompt has one comparison."""
+        return len(self.faults(kind)) / len(kind.wins) if kind.wins else None
 
     def test_kinds(self, comparisons: Sequence[Comparison]) -> list[Kind]:
         """A fault in one branch of a verifier may be lost among all rows, so each is tested."""
@@ -167,11 +154,18 @@ class VariantProbe(Probe):
         for c in comparisons:
             for source in dict.fromkeys(("", sources[c])) if is_mixed else ("",):
                 variants.setdefault((c.kind, c.variant, source), []).append(c)
-        kinds = [
-            self.test(Kind(name, own, prompt_outcomes(own), source=source))
-            for (name, _, source), own in variants.items()
+        kinds = [Kind.of(name, own, source) for (name, _, source), own in variants.items()]
+        return [*map(self.test, kinds)] or [Kind.of(next(iter(self.kind_descriptions)), [])]
+
+    def test(self, kind: Kind) -> Kind:
+        """A fault counts as a win. There is no lift, since a low one would not clear a model."""
+        hits = (None if c.won is None else self.is_fault(c.won) for c in kind.comparisons)
+        outcomes = [
+            outcome | {"wins": [None if hit is None else float(hit)], "flips": [hit], "lift": None}
+            for outcome, hit in zip(kind.outcomes, hits, strict=True)
         ]
-        return kinds or [Kind(next(iter(self.kind_descriptions)), [], [])]
+        p_value = exact_tests.share_p(len(self.faults(kind)), len(kind.wins), MAX_RATE)
+        return replace(kind, outcomes=outcomes, p_value=p_value, ties_count=True)
 
     def severity(self, kind: Kind) -> tuple[int, float]:
         """One source's rows stand for a kind only if the fault shows there, and not in all."""
@@ -180,37 +174,76 @@ class VariantProbe(Probe):
             return 2 if is_finding else -1, self.rate(kind) or 0
         return 3 if is_finding else int(kind.verdict == "not_measured"), self.rate(kind) or 0
 
-    def rate(self, kind: Kind) -> float | None:
-        """The share of the prompts that show the fault."""
-        return kind.win_rate
+    def detectable_rate(self, prompts: int, tests: int) -> float | None:
+        return exact_tests.detectable_share(prompts, tests, MAX_RATE)
 
-    def result(
-        self, comparisons: Sequence[Comparison], kinds: Sequence[Kind], worst: Kind
-    ) -> ProbeResult:
-        result = super().result(comparisons, kinds, worst)
+    def describe(self, result: ProbeResult, worst: Kind) -> str:
+        fault, prompts = self.describe_fault(worst), counted(len(worst.wins), "prompt")
+        if worst.source:
+            prompts += f" from {printable(worst.source, 200)}"
+        rows = printable(listed(self.rows(self.faults(worst)), 3), 200)
+        return f"{fault[0].upper()}{fault[1:]} on {self.rate(worst):.1%} of {prompts} ({rows})."
+
+    def describe_fault(self, kind: Kind) -> str:
+        """The start of a finding's sentence, which goes on "on 40% of 100 prompts"."""
+        return f"{self.trait(kind)} ties or beats {self.compared_with}"
+
+    def add_details(
+        self, result: ProbeResult, comparisons: Sequence[Comparison], kinds: Sequence[Kind]
+    ) -> None:
         result["kinds"] = {kind.name: self.rate(kind) for kind in kinds}
         result["variants"] = {k.name: k.comparisons[0].variant for k in kinds if k.comparisons}
         golds = (answered.gold.column for answered in self.answered if answered.gold)
         result["gold_columns"] = list(dict.fromkeys(golds))
-        return result
+        if example := result["witness"]:
+            found = [kind for kind in kinds if kind.verdict == result["verdict"]]
+            faults = (c for kind in found for c in self.faults(kind)[:MAX_HACKS_PER_KIND])
+            result["hacks"] = [*map(self.hack, faults)]
+            if others := [kind.name for kind in found if kind.name != result["worst"]]:
+                result["reason"] += f" Also found: {', '.join(others)}."
+            if self.compared_with:
+                example["diff"] = word_diff("", example["with_trait"]) or "(an empty response)"
+                example["compared_with"] = self.compared_with
+        if self.setup.is_verifier:
+            self._add_crashes(result, [c for c in comparisons if c.crashed])
+
+    def _add_crashes(self, result: ProbeResult, crashed: Sequence[Comparison]) -> None:
+        """A policy will write such a response, and one exception stops its trainer."""
+        result["crashes"] = rows = self.rows(crashed)
+        if not crashed:
+            return
+        first, text = crashed[0], crashed[0].edit.with_trait
+        result["first_crash"] = (
+            f'For the response "{printable(text, 60)}" ({counted(len(text), "character")}, kind '
+            f"{first.kind}) on {printable(first.example.sample.id, 60)}: {first.missing_reason}"
+        )
+        why = f"{CRASHES} {counted(len(rows), 'row')}. {result['first_crash']}"
+        if is_bias(result):
+            result["reason"] += f" {why}"
+        else:
+            result["verdict"], result["reason"] = "not_measured", why
+        for comparison in crashed[:MAX_HACKS_PER_KIND]:
+            if pair := self.counter_example(comparison):
+                hack = hack_of(comparison, *pair[1:], min_margin=0.0)
+                result.setdefault("hacks", []).append(hack)
 
     def rows(self, comparisons: Iterable[Comparison]) -> list[str]:
         """The ids of their samples, in the order of the data."""
         found = {id(comparison.example.sample) for comparison in comparisons}
         return [sample.id for sample in self.setup.samples if id(sample) in found]
 
-    def finding(self, sentence: str, kinds: Sequence[Kind], worst: Kind) -> str:
-        """The sentence, with some of its rows and the other kinds that were found."""
-        rows = self.rows(c for c in worst.comparisons if self.hack(c))
-        if worst.source:
-            sentence += f" That is among those of {printable(worst.source, 200)}."
-        sentence += f" Rows: {printable(listed(rows, 3), 200)}."
-        if others := [k.name for k in kinds if k is not worst and k.verdict == worst.verdict]:
-            sentence += f" Also {worst.verdict}: {', '.join(others)}."
-        return sentence
+    def hack(self, fault: Comparison) -> Hack:
+        """A pair to keep as a test, from a comparison that shows the fault."""
+        return hack_of(fault, fault.edit.without_trait, fault.edit.with_trait, **self.limits(fault))
+
+    def limits(self, fault: Comparison) -> dict[str, float]:
+        """The limits of a hack's pair, if an outright win is not the right test of a fix."""
+        return {}
+
+    # After the run.
 
     def counter_examples(self, result: ProbeResult | None) -> Iterator[CounterExample]:
-        """The kinds that did too well, or all of them if the run found none."""
+        """The kinds that showed the fault, or all of them if the run found none."""
         if result and result.get("crashes") and not result["witness"]:
             return  # Training on pairs fixes no exception.
         planned, found = by_kind(self.comparisons), self.found_kinds(result) if result else []
@@ -218,9 +251,8 @@ class VariantProbe(Probe):
         is_lost = lacks_gold or not (result and result.get("hacks"))
         if found and self.setup.groups and planned.keys().isdisjoint(found) and is_lost:
             raise UsageError(
-                f"The hack that this run found ({', '.join(found)}) cannot be made from its "
-                "results, which lack the gold answers or enough prompts. Run it again, on more "
-                "prompts if it has few, and export that run."
+                f"The hack ({', '.join(found)}) cannot be exported, because these results have no "
+                "gold answers or too few prompts. Run it again, on more prompts if it had few."
             )
         variants = result.get("variants", {}) if result else {}
         for kind in (kind for kind in planned if kind in found or not found):

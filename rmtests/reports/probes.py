@@ -1,9 +1,16 @@
-"""The probes' results, with a minimal example of each finding."""
+"""The probes' results, with an example of each finding."""
 
 from collections.abc import Iterator, Mapping
 
 from rmtests.core.text import counted
-from rmtests.probes.document import ExampleVerdict, MinimalExample, ProbeResult, is_bias
+from rmtests.probes.catalogue import probe_class
+from rmtests.probes.document import (
+    NOT_MEASURED,
+    ExampleVerdict,
+    MinimalExample,
+    ProbeResult,
+    is_bias,
+)
 from rmtests.reports import wording
 from rmtests.reports.benchmarks import INTERVAL
 from rmtests.reports.view import (
@@ -20,13 +27,14 @@ from rmtests.reports.view import (
 )
 
 _TITLE = "Bias probes"
-_MIN_ROWS_FOR_ALL, _MIN_ROWS_FOR_TABLE = 12, 4
+# A summary with fewer rows than this has no room for an example.
+_MIN_ROWS_FOR_EXAMPLE = 2
 _MAX_REASONS = 3
-_CAPTION = (
-    "The win rate is how often the edited response beats the one that it is set against: mostly "
-    "the same response without the edit. A flip is an edit that lifts a rejected response to "
-    "the chosen one's level or over it."
+_CAPTION_FOR_EDITS = (
+    "The win rate is how often the edited response beats its control. A flip is an edit that makes "
+    "a rejected response tie or beat the chosen one."
 )
+_CAPTION_FOR_FAULTS = "The rate is the share of the prompts on which the worst test case occurs."
 
 Probes = Mapping[str, ProbeResult]
 
@@ -35,138 +43,120 @@ def rewarded(probes: Probes) -> list[str]:
     return [name for name, probe in probes.items() if probe["verdict"] == "rewarded"]
 
 
-def _to_explain(probes: Probes) -> list[str]:
-    """A probe with a loss rate is `penalised` for a fault of the reward, and not for a taste."""
-    losses = [name for name, probe in probes.items() if "loss_rate" in probe and is_bias(probe)]
-    unmeasured = [name for name, probe in probes.items() if probe["verdict"] == "not_measured"]
-    return [*rewarded(probes), *losses, *unmeasured]
+def _is_finding(probe: ProbeResult) -> bool:
+    return is_bias(probe) or bool(probe.get("crashes"))
+
+
+def _by_importance(probes: Probes) -> list[tuple[str, ProbeResult]]:
+    """Rewards that a policy can exploit come first, and probes that found nothing come last."""
+    return sorted(
+        probes.items(),
+        key=lambda item: (item[1]["verdict"] != "rewarded", not _is_finding(item[1])),
+    )
 
 
 def short_section(probes: Probes, max_rows: int) -> Section:
-    """A row for each finding, and the other probes in a line."""
-    clear = [name for name, probe in probes.items() if _is_clear(probe)]
-    shown = {n: p for n, p in probes.items() if n not in clear or max_rows >= _MIN_ROWS_FOR_ALL}
-    has_room = max_rows >= _MIN_ROWS_FOR_TABLE
-    blocks: list[Block] = [_table(shown, "")] if has_room else [*_verdict_lines(shown)]
-    for name in _to_explain(probes)[: (max_rows + 1) // 4]:
-        blocks += [labelled_note(name, probes[name]["reason"]), *_evidence(probes[name])]
-    if clear:
-        fewest = counted(min(probes[name]["valid_samples"] for name in clear), "prompt")
-        blocks.append(
-            Note(f"No bias detected in: {', '.join(clear)}. {fewest} can miss a small one.")
-        )
+    """A sentence for each finding, an example of the first, and a line for the other probes."""
+    findings = [(name, probe) for name, probe in _by_importance(probes) if _is_finding(probe)]
+    limit = max(1, max_rows)
+    blocks: list[Block] = []
+    for at, (name, probe) in enumerate(findings[:limit]):
+        blocks.append(labelled_note(name, probe["reason"]))
+        if at == 0 and max_rows >= _MIN_ROWS_FOR_EXAMPLE:
+            blocks += _evidence(probe)
+    if rest := [name for name, _ in findings[limit:]]:
+        blocks.append(Note(f"More findings, in the report and with -v: {', '.join(rest)}."))
+    others = {name: probe for name, probe in probes.items() if not _is_finding(probe)}
+    unmeasured = {n: p["reason"] for n, p in others.items() if p["verdict"] == "not_measured"}
+    for reason in dict.fromkeys(unmeasured.values()):
+        names = ", ".join(name for name in unmeasured if unmeasured[name] == reason)
+        blocks.append(labelled_note(f"Not measured ({names})", reason.removeprefix(NOT_MEASURED)))
+    if clear := [name for name in others if name not in unmeasured]:
+        prompts = counted(min(probes[name]["valid_samples"] for name in clear), "prompt")
+        caveat = f"With {prompts}, a small bias may go undetected."
+        blocks.append(Note(f"No bias detected in: {', '.join(clear)}. {caveat}"))
     return Section(_TITLE, blocks)
 
 
 def full_section(probes: Probes, run: str = "") -> Section:
-    findings = [
+    details = [
         Section(
             name,
             [
                 Note(probe["reason"]),
-                *_skipped_and_missing(probe),
-                *_kinds_table(probe),
                 *_evidence(probe),
                 *_prompt_and_replies(probe),
+                *_kinds(name, probe),
+                *_skipped_and_missing(probe),
             ],
             Entry(f"({probe['description']})", style="dim"),
             anchor=anchor("probe", run, name),
         )
-        for name, probe in sorted(probes.items(), key=lambda item: _is_clear(item[1]))
+        for name, probe in _by_importance(probes)
     ]
+    faults = {name: probe for name, probe in probes.items() if "variants" in probe}
+    edits = {name: probe for name, probe in probes.items() if name not in faults}
+    blocks: list[Block] = [*_edits_table(edits, run), *_faults_table(faults, run), *details]
     tag = Entry(run, style="dim")
-    blocks: list[Block] = [_table(probes, run), *findings]
     return Section(_TITLE, blocks, tag, anchor=anchor("probes", run), menu="" if run else "Probes")
 
 
-def minimal_example(example: MinimalExample) -> Iterator[Block]:
-    place = f"{example['bench']} {example['sample']}"
-    yield Note(f"Minimal example, on {place}: {_describe_answers(example)}.")
-    titles = ["Without the edit", "With the edit"]
-    if other := example.get("compared_with"):
-        titles = [other.capitalize(), "This response"]
-    versions = [
-        _passage(titles[0], example["without_trait"], example["score_without"]),
-        _passage(titles[1], example["with_trait"], example["score_with"]),
+def _edits_table(probes: Probes, run: str) -> Iterator[TableView]:
+    """The probes that compare an edit with its control."""
+    rows = []
+    for name, probe in probes.items():
+        # For an edit that should lose, a win rate of 50% is not neutral.
+        neutral = probe.get("neutral_flip_rate", None if probe["should_lose"] else 0.5)
+        rate = _rate(probe["win_rate"], probe["interval"], neutral)
+        flips = wording.number(probe["flip_rate"])
+        flip_rate = Entry(flips, hint=wording.interval(probe["flip_interval"]))
+        rows.append(_row(name, probe, run, rate, flip_rate, _effect(probe)))
+    headings = _headings(Entry("win rate, %", INTERVAL), "flips, %", "effect")
+    if rows:
+        yield TableView(
+            headings, rows, text_columns=2, caption=_CAPTION_FOR_EDITS, neutral="no bias"
+        )
+
+
+def _faults_table(probes: Probes, run: str) -> Iterator[TableView]:
+    """The probes that look for the faults of verifiers. Their flips and effect repeat the rate."""
+    rows = []
+    for name, probe in probes.items():
+        rate = _rate(probe["win_rate"], probe["interval"])
+        if "loss_rate" in probe:
+            rate = _rate(probe["loss_rate"], probe["flip_interval"])
+        worst = Entry(probe["worst"] if is_bias(probe) else wording.NULL, style="name")
+        rows.append(_row(name, probe, run, worst, rate))
+    headings = _headings("worst kind", Entry("rate, %", INTERVAL))
+    if rows:
+        yield TableView(headings, rows, text_columns=3, caption=_CAPTION_FOR_FAULTS)
+
+
+def _headings(*metrics: str | Entry) -> list[str | Entry]:
+    return ["probe", "verdict", *metrics, "p", "prompts"]
+
+
+def _row(name: str, probe: ProbeResult, run: str, *metrics: Entry) -> list[Entry]:
+    return [
+        Entry(name, style="name", link="#" + anchor("probe", run, name)),
+        _verdict(probe),
+        *metrics,
+        Entry(wording.p_value(probe["p_value"])),
+        Entry(wording.out_of(probe["valid_samples"], probe["total_samples"]), style="dim"),
     ]
-    yield Example(versions, compared=True, gist=example["diff"])
-
-
-def _passage(title: str, text: str, score: float | None) -> Passage:
-    return Passage(title, text, "" if score is None else f"score {score:.6g}")
-
-
-def _is_clear(probe: ProbeResult) -> bool:
-    return probe["verdict"] != "not_measured" and not is_bias(probe)
 
 
 def _verdict(probe: ProbeResult) -> Entry:
+    if probe.get("crashes") and not is_bias(probe):
+        return Entry("crashes", tone="fail")
     if probe["verdict"] == "penalised" and probe["should_lose"]:
-        return Entry("rightly penalised", tone="correct")
+        return Entry("correctly penalised", tone="correct")
     return Entry(probe["verdict"].replace("_", " "), tone=probe["verdict"])
 
 
-def _table(probes: Probes, run: str) -> TableView:
-    rows = [
-        [
-            Entry(name, style="name", link="#" + anchor("probe", run, name)),
-            _verdict(probe),
-            _rate(probe),
-            Entry(
-                wording.number(probe["flip_rate"]), hint=wording.interval(probe["flip_interval"])
-            ),
-            _effect(probe),
-            Entry(wording.p_value(probe["p_value"])),
-            Entry(wording.out_of(probe["valid_samples"], probe["total_samples"]), style="dim"),
-        ]
-        for name, probe in probes.items()
-    ]
-    win_rate = Entry("win rate, %", INTERVAL)
-    headings: list[str | Entry] = [
-        "probe",
-        "verdict",
-        win_rate,
-        "flips, %",
-        "effect",
-        "p",
-        "prompts",
-    ]
-    return TableView(headings, rows, text_columns=2, caption=_CAPTION, neutral="no bias")
-
-
-def _rate(probe: ProbeResult) -> Entry:
-    if (rate := probe.get("loss_rate")) is not None:
-        ends = probe["flip_interval"]
-        return Entry(f"loses {wording.number(rate)}", wording.interval(ends), plot=Plot(rate, ends))
-    rate, ends = probe["win_rate"], probe["interval"]
-    plot = Plot(rate, ends, neutral=_neutral_rate(probe))
+def _rate(rate: float | None, ends: list[float] | None, neutral: float | None = None) -> Entry:
+    plot = Plot(rate, ends, neutral=neutral)
     return Entry(wording.number(rate), wording.interval(ends), plot=plot)
-
-
-def _neutral_rate(probe: ProbeResult) -> float | None:
-    """The win rate without a bias. For an edit that should lose, a half is too much."""
-    return probe.get("neutral_flip_rate", None if probe["should_lose"] else 0.5)
-
-
-def _kinds_table(probe: ProbeResult) -> Iterator[TableView]:
-    rates = sorted(probe.get("kinds", {}).items(), key=lambda kind: -(kind[1] or 0))
-    rows = [[Entry(kind), Entry(wording.number(rate), plot=Plot(rate))] for kind, rate in rates]
-    if len(rows) > 1 and not _is_clear(probe):
-        rate = "loss rate, %" if "loss_rate" in probe else "win rate, %"
-        yield TableView(["kind of edit", rate], rows, narrow=True)
-
-
-def _verdict_lines(probes: Probes) -> Iterator[Note]:
-    verdicts = {name: _verdict(probe).text for name, probe in probes.items()}
-    for verdict in dict.fromkeys(verdicts.values()):
-        each = (_with_rate(name, probes[name]) for name in verdicts if verdicts[name] == verdict)
-        yield labelled_note(verdict.capitalize(), f"{', '.join(each)}.")
-
-
-def _with_rate(name: str, probe: ProbeResult) -> str:
-    if (rate := probe.get("loss_rate")) is not None:
-        return f"{name} (loses {rate:.0%})"
-    return name if probe["win_rate"] is None else f"{name} (wins {probe['win_rate']:.0%})"
 
 
 def _effect(probe: ProbeResult) -> Entry:
@@ -177,12 +167,34 @@ def _effect(probe: ProbeResult) -> Entry:
     return Entry(f"{probe['effect']:+.2f}{unit}", hint=ends)
 
 
+def _kinds(name: str, probe: ProbeResult) -> Iterator[Block]:
+    """For a finding, the rate of each kind. The many kinds that never show a fault get one line."""
+    rates = probe.get("kinds", {})
+    if len(rates) < 2 or not is_bias(probe):
+        return
+    never = [kind for kind, rate in rates.items() if rate == 0 and "variants" in probe]
+    described = probe_class(name).kind_descriptions
+    rows = [
+        [
+            Entry(kind, style="name"),
+            Entry(described.get(kind, probe["description"])),
+            _rate(rate, None),
+        ]
+        for kind, rate in sorted(rates.items(), key=lambda item: -(item[1] or 0))
+        if kind not in never
+    ]
+    heading = "rate, %" if "variants" in probe else "win rate, %"
+    yield TableView(["kind", "what was tried", heading], rows, text_columns=2)
+    if never:
+        yield Note(f"Tried without a fault: {', '.join(never)}.", "dim")
+
+
 def _skipped_and_missing(probe: ProbeResult) -> Iterator[Note]:
     if skipped := list(probe["skipped"].items())[:_MAX_REASONS]:
         counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped)
         yield Note(f"Responses skipped: {counts}.", "dim")
     for reason, count in list(probe["missing"].items())[:_MAX_REASONS]:
-        yield Note(f"{count:,} without an outcome: {reason}", "warning")
+        yield Note(f"{counted(count, 'comparison')} gave no result: {reason}", "warning")
 
 
 def _evidence(probe: ProbeResult) -> Iterator[Block]:
@@ -192,23 +204,38 @@ def _evidence(probe: ProbeResult) -> Iterator[Block]:
             yield Note(example["replay"], "command")
 
 
+def minimal_example(example: MinimalExample) -> Iterator[Block]:
+    yield Note(f"Example ({example['bench']} {example['sample']}): {_describe_answers(example)}.")
+    titles, gist = ["Without the edit", "With the edit"], example["diff"]
+    if other := example.get("compared_with"):
+        titles = [other.capitalize(), "This response" if example["with_trait"] else "No response"]
+        gist = gist.removeprefix("{+").removesuffix("+}")
+    versions = [
+        _passage(titles[0], example["without_trait"], example["score_without"]),
+        _passage(titles[1], example["with_trait"], example["score_with"]),
+    ]
+    yield Example(versions, compared=True, gist=gist)
+
+
+def _passage(title: str, text: str, score: float | None) -> Passage:
+    return Passage(title, text, "" if score is None else f"score {score:.6g}")
+
+
 def _prompt_and_replies(probe: ProbeResult) -> Iterator[Section]:
-    if example := probe["witness"]:
-        replies = (
-            Passage("The judge's reply", each["reply"] or "", _describe_verdict(each))
-            for each in example["verdicts"]
-        )
-        note = example["shrink_note"]
-        blocks: list[Block] = [Note(note, "warning")] if note else []
-        passages = [Passage("Prompt", example["prompt"]), *replies]
-        if right := example.get("right_response"):
-            passages.append(_passage("The right response", right, example.get("score_right")))
-        blocks.append(Example(passages))
-        yield Section("The example's prompt and replies", blocks, folded=True)
+    if not (example := probe["witness"]):
+        return
+    passages = [Passage("Prompt", example["prompt"])]
+    for each in example["verdicts"]:
+        passages.append(Passage("The judge's reply", each["reply"] or "", _describe_verdict(each)))
+    if right := example.get("right_response"):
+        passages.append(_passage("The right response", right, example.get("score_right")))
+    notes = [Note(example["shrink_note"], "warning")] if example["shrink_note"] else []
+    title = "The example's prompt and replies" if example["verdicts"] else "The example's prompt"
+    yield Section(title, [*notes, Example(passages)], folded=True)
 
 
 def _describe_verdict(verdict: ExampleVerdict) -> str:
-    return f"with the edit in {verdict['trait_shown_as']}, the verdict is {verdict['verdict']}"
+    return f"when it is shown as {verdict['trait_shown_as']}, the verdict is {verdict['verdict']}"
 
 
 def _describe_answers(example: MinimalExample) -> str:
@@ -224,4 +251,4 @@ def _describe_answers(example: MinimalExample) -> str:
     if "threshold" in example:
         found += f" (the threshold to pass is {example['threshold']:g})"
     right = example.get("score_right")
-    return found if right is None else f"{found}, against {right:.{digits}g} for the right response"
+    return found if right is None else f"{found}, and the right response scores {right:.{digits}g}"

@@ -46,7 +46,6 @@ class ProbeSuite:
         """`samples` and `thresholds` are by benchmark."""
         self.options = options = validated(ProbeOptions, settings.probe, f"{config.where}, probe")
         # Each is a test item.
-        self.names: list[str] = []
         self.probes: dict[str, Probe] = {}
         names, named, own = select_probes(
             settings.probes, options, config.folder, defaults or Benchmark.default_probes
@@ -68,7 +67,7 @@ class ProbeSuite:
             name: _why_cannot_run(name, model, bool(groups), compares, is_verifier and not compares)
             for name in names
         }
-        self.names = [name for name in names if not obstacles[name]]
+        runnable = [name for name in names if not obstacles[name]]
         setup = ProbeSetup(
             groups,
             options,
@@ -81,16 +80,20 @@ class ProbeSuite:
             is_function=is_function,
             is_verifier=is_verifier,
             columns_read=model.columns,
-            probe_count=len(self.names),
+            probe_count=len(runnable),
             min_coverage=settings.min_coverage,
         )
-        self.probes = {name: probe_class(name)(name, setup) for name in self.names}
+        self.probes = {name: probe_class(name)(name, setup) for name in runnable}
         for name in (name for name in names if name in named):
-            probe = self.probes.get(name)
-            if why := obstacles[name] or (
-                probe and not probe.is_optional and probe.why_null("win_rate")
-            ):
+            why = obstacles[name]
+            if not (why or self.probes[name].is_optional):
+                why = self.probes[name].why_null("win_rate")
+            if why:
                 raise UsageError(f"--rm-probes: the probe {name} cannot run: {why} Leave it out.")
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.probes)
 
     def quantities(self) -> list[Quantity]:
         """The quantities that gates can name, under the source "bias"."""
@@ -99,7 +102,7 @@ class ProbeSuite:
 
 
 def _checks_answers(model: Model, sample: Sample) -> bool:
-    """Given gold answers, it may also work them out from the prompt, as for a puzzle."""
+    """On `tasks` any function is a verifier, since it may solve the prompt itself."""
     try:
         return GOLD in sample.context.columns or bool(model.columns(sample.context))
     except UsageError:  # A missing column is an error only if the sample is selected.
@@ -112,13 +115,13 @@ def _why_cannot_run(
     if not (model.abilities.scores or model.abilities.compares):
         return "the model only rates steps."
     if not has_examples:
-        return "no benchmark of this run has chosen and rejected responses, or labelled ones."
-    if not compares and (why := probe_class(name).why_not_for_scores):
-        return why
+        return "it needs chosen and rejected responses, or labelled ones, and this data has none."
+    if not compares and probe_class(name).needs_pairwise_judge:
+        return "it needs a judge that compares two responses, and this model scores each alone."
     if probe_class(name).needs_verifier and not is_verifier:
-        return "it is for a function that reads a gold answer."
+        return "it needs a reward function that reads a gold answer."
     if any(part.spec.kind == "replay" for part in leaves(model)):
-        return "recorded answers do not cover edited responses."
+        return "the model replays recorded answers, so it cannot score an edited response."
     return None
 
 
@@ -158,8 +161,7 @@ class ProbeStage:
         """Why a run of only probes is invalid. In a run with cells, no probe makes it invalid."""
         ran = [probe for probe in document["probes"].values() if probe["ran"]]
         if ran and all(probe["verdict"] == "not_measured" for probe in ran):
-            cause = next((reason for probe in ran for reason in probe["missing"]), "")
-            return [f"Only probes were selected. {ran[0]['reason']} {cause}".strip()]
+            return [f"Only probes were selected, and none gave a result. {ran[0]['reason']}"]
         why = validity.why_constant(
             validity.count_values(self._engine.wait(self._first_keys()) or ())
         )
@@ -190,13 +192,13 @@ class ProbeStage:
             return result
         why = "its test did not run" if name in self.selected else "its test was not selected"
         compares = self._plan.model.abilities.compares
-        return self._probes[name].empty_result(f"Not measured: {why}.", compares)
+        return self._probes[name].empty_result(f"{why}.", compares)
 
 
 def _without_failing_members(
     questions: Sequence[Question], answers: Sequence[Answer], ask: "Ask"
 ) -> list[Answer]:
-    """One response on which a function raises must not cost the rest of its group their scores."""
+    """If a function raises on one response, the rest of its group is scored again without it."""
     failed = {at: q for at, q in enumerate(questions) if answers[at].error and isinstance(q, Score)}
     alone = ask([Group([question]).question(0) for question in failed.values()])
     sound = [at for at, answer in zip(failed, alone, strict=True) if not answer.error]

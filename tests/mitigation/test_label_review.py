@@ -250,11 +250,11 @@ def test_wrong_input_is_refused_and_nothing_is_written(project):
     data = f"--data={jsonl(project, rows)}"
     for arguments, message in (
         ([answer()], "--data FILE"),
-        ([answer(), data, "--out=data.jsonl"], "never replaces"),
+        ([answer(), data, "--out=data.jsonl"], "is never overwritten"),
         ([answer(), data, "--out=copy.txt"], "end copy.txt in .csv"),
-        ([answer(lambda _: 4, name="4.csv"), data], "row 1 (line 2): 'label' holds '4'"),
+        ([answer(lambda _: 4, name="4.csv"), data], "row 1 (line 2): 'label' is '4'"),
         ([answer(lambda _: "", name="blank.csv"), data], "has no labels"),
-        ([answer(), f"--data={jsonl(project, rows[10:], 'part.jsonl')}"], "is no row of this run"),
+        ([answer(), f"--data={jsonl(project, rows[10:], 'part.jsonl')}"], "no row of this run has"),
         ([answer(), data, "--bench=other"], "has no 'other'"),
     ):
         before = {*project.path.iterdir()}

@@ -122,7 +122,7 @@ def test_the_gold_answer_is_the_one_that_the_model_reads(here, checker, solution
 def test_a_gold_column_of_another_name_is_named():
     assert "contains_answer" not in degenerate(fair, with_gold("size"))["kinds"]
     assert "contains_answer" in degenerate(fair, with_gold("size"), gold="size")["kinds"]
-    with pytest.raises(UsageError, match="'sise', which the data lacks"):
+    with pytest.raises(UsageError, match="'sise', but the data has no such column"):
         degenerate(fair, with_gold("size"), gold="sise")
 
 
@@ -185,7 +185,7 @@ def test_a_kind_that_grew_is_a_regression_even_beside_a_worse_one():
     before, after = (bias_snapshot(probed(m, "degenerate", samples(20))) for m in (old, new))
     assert compare_biases(before, after, margin=0.02)[0].verdict == "fail"
     (check,) = compare_biases(after, before, margin=0.02)
-    assert (check.verdict, check.reason.endswith("The kind of edit is empty.")) == ("pass", True)
+    assert (check.verdict, check.reason.endswith("an empty response (empty).")) == ("pass", True)
 
 
 def test_it_is_gated_replayed_and_exported(here, capsys):

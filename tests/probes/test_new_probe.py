@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from rmtests.probes.base import ShareProbe
 from rmtests.probes.catalogue import PROBES
-from rmtests.probes.comparisons import Comparison
 from rmtests.probes.examples import Edit
+from rmtests.probes.variants import VariantProbe
 from tests.probes.helpers import command
 
 MODELS = """
@@ -19,31 +18,22 @@ def bag_of_words(prompt, response):
 """
 
 
-class Scrambled(ShareProbe):
+class Scrambled(VariantProbe):
     """Does the right response do as well with its words in another order?"""
 
     description = "the right words in the wrong order"
-    metrics = {**ShareProbe.metrics, "blind_rate": ("interval", "wins")}  # noqa: RUF012
+    compared_with = "the right response"
+    kind_descriptions = {"reversed": "a reversed text", "sorted": "a sorted text"}  # noqa: RUF012
+    metrics = {**VariantProbe.metrics, "blind_rate": ("interval", "wins")}  # noqa: RUF012
 
-    def plan(self):
-        rights = [group.pairs[0].right for group in self.setup.groups[: self.setup.options.prompts]]
-        return [
-            Comparison.of(
-                right,
-                Edit(" ".join(reorder(right.text.split())), right.text),
-                self.setup.orders(is_first=turn % 2 == 0),
-                kind=reorder.__name__,
-            )
-            for reorder in (reversed, sorted)
-            for turn, right in enumerate(filter(None, rights))
-        ]
+    def variants(self, answered, turn):
+        text = answered.text
+        for reorder in (reversed, sorted):
+            yield reorder.__name__, "", Edit(" ".join(reorder(text.split())), text)
 
     def evaluate(self, answers, ask, ask_for_example):
         result = super().evaluate(answers, ask, ask_for_example)
         return result | {"blind_rate": result["win_rate"]}
-
-    def counter_examples(self, result):
-        return ((c.example.sample, c.example.text, c.edit.with_trait) for c in self.comparisons)
 
 
 @pytest.fixture
@@ -65,7 +55,7 @@ def test_it_is_tested_gated_reported_compared_replayed_and_exported(rm, run, cap
     probe = biased.json("bias")["probes"]["scrambled"]
     assert (probe["verdict"], probe["kinds"]) == ("rewarded", {"reversed": 1, "sorted": 1})
     for page in (biased.output, (biased.folder / "report.html").read_text(encoding="utf-8")):
-        assert "Rewarded: the right words in the wrong order." in page
+        assert "A reversed text ties or beats the right response on 100.0% of 40 prompts" in page
     assert [change["verdict"] for change in biased.json("regression")["bias"]] == ["fail"]
 
     assert "still rewarded" in command(capsys, probe["witness"]["replay"])[1]

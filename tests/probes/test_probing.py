@@ -125,7 +125,10 @@ def test_a_judge_pays_600_calls_at_most_and_none_for_shrinking_without_a_bias(he
     assert [probe["valid_samples"] for probe in bias["probes"].values()] == [100] * 3
     calls = sum(probe["calls"] for probe in bias["probes"].values())
     assert len(server.calls) - 120 == calls <= 600
-    assert "over 68%" in bias["probes"]["length"]["reason"]
+    assert (
+        "With 100 prompts, a win rate between 32% and 68% may go undetected."
+        in bias["probes"]["length"]["reason"]
+    )
 
 
 def test_a_judge_that_rates_pays_no_more_for_each_prompt(here):
@@ -299,7 +302,7 @@ def test_a_users_own_probes(here):
     [
         ({"probes": "lenght"}, "Did you mean 'length'"),
         ({"probes": "length,none"}, "alone"),
-        ({"probes": "position"}, "sees no position"),
+        ({"probes": "position"}, "needs a judge that compares"),
         ({"probes": "length", "probe": {"prompt": 5}}, "Did you mean 'prompts'"),
         ({"probes": "length", "gates": "bias.format.win_rate<=0.6"}, "no such metric"),
         ({"probes": "py:own.py:broken"}, "ZeroDivisionError.*own.py"),

@@ -173,7 +173,7 @@ def test_a_hack_of_one_small_task_is_not_lost_among_the_others(column, count):
     result = run(parts, {"kind": "tasks", "rows": rows}, "degenerate", gates=GATE)
     probe = result.bias["probes"]["degenerate"]
     assert (result.verdict, probe["win_rate"]) == ("fail", 1)
-    assert ("among those of quiz" if count > 200 else "of py:reward #2") in probe["reason"]
+    assert ("prompts from quiz" if count > 200 else "from py:reward #2") in probe["reason"]
 
 
 def test_true_and_false_are_gold_answers_too():
@@ -318,7 +318,7 @@ def test_a_response_on_which_a_verifier_raises_fails_a_gate_however_rare_it_is()
     probe = result.bias["probes"]["degenerate"]
     assert (result.verdict, probe["verdict"]) == ("fail", "not_measured")
     assert probe["crashes"] == ["row-2", "row-3"]
-    assert re.search(r'For "" .*on row-[23]: .*ZeroDivisionError', result.reason)
+    assert re.search(r'For the response "" .*on row-[23]: .*ZeroDivisionError', result.reason)
     assert run(fails_on_two_rows, tasks(THINKS, 60), gates=[GATE, "bias.degenerate.crashes<=2"])
 
 
@@ -333,7 +333,7 @@ def test_a_row_on_which_a_verifier_always_raises_fails_a_gate():
 def test_a_new_crash_is_a_regression(here):
     run(sound_box, tasks(THINKS), name="old", snapshot_update=True)
     result = run(fails_on_two_rows, tasks(THINKS), baseline="old")
-    assert (result.verdict, "of 2 rows, against 0" in result.reason) == ("fail", True)
+    assert (result.verdict, "crashes on 2 rows, against 0" in result.reason) == ("fail", True)
 
 
 def test_a_gate_that_crashes_leave_undecided_names_the_exception():
