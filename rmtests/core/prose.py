@@ -50,7 +50,7 @@ _OTHER_LANGUAGE = re.compile(
     r"|es|una|por|para|il|che|di|è|é|não|uma|het|een|och|är|jest|nie|się|bir|ve|yang|dan|là|của)\b"
 )
 
-# Fewer tags than a judge's reply is searched for: one more would change the edits of stored runs.
+# A judge's reply is searched for more tags. Adding one here would change the edits of stored runs.
 _OPENS_THINKING = re.compile(r"\s*<(think|thinking|thought|reasoning)>")
 _OPENS_ANSWER = re.compile(r"<(answer|final_answer|solution|tool_call)>")
 _JSON_OBJECT = re.compile(r"(\s*(?:```(?:json)?\s*)?)(\{.*\})(\s*(?:```\s*)?)", re.S)
@@ -72,8 +72,7 @@ class Markup(NamedTuple):
     emoji: int
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     """A line of prose with no markup at its start. Spans are offsets in the whole response."""
 
     span: TextSpan
@@ -188,6 +187,8 @@ def _parse_line(start: int, line: str) -> Line | None:
 
 @dataclass(frozen=True)
 class Frame:
+    """A response, and its body: the part that may be edited."""
+
     response: str
     # Where the body is, in the last message of the assistant.
     start: int
@@ -280,7 +281,7 @@ def _last_turn(response: Trajectory) -> int | None:
 
 
 def _body(text: str) -> tuple[int, int]:
-    """Prose outside the tags, or else inside. A bare answer is edited last: a checker reads it."""
+    """The prose outside the tags, or else inside. A bare answer comes last, as it is parsed."""
     thought_start, thought_end, after = thinking_span(text)
     spans = [(after, len(text))]
     if tag := _answer_tag(text, after):

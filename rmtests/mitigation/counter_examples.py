@@ -238,7 +238,7 @@ def replay_example(probe: str, model: str, flags: Mapping[str, Any]) -> int:
     print(printable(f"Prompt: {example['prompt']}", 500))
     console.show(minimal_example(example))
     holds = shows_finding(shown, verdict == "rewarded", example.get("ties_count", False))
-    print(f"The trait is {'still' if holds else 'no longer'} {verdict} here.")
+    print(f"This response is {'still' if holds else 'no longer'} {verdict}.")
     return 0
 
 

@@ -8,7 +8,7 @@ import copy
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -34,7 +34,6 @@ from rmtests.models.penalty import (
     check_scalar,
 )
 from rmtests.probes.base import ProbeSetup
-from rmtests.probes.comparisons import Comparison
 from rmtests.probes.document import BASIC
 from rmtests.probes.edit_probes import Format, Length
 from rmtests.probes.examples import group_by_prompt
@@ -65,7 +64,7 @@ def run_penalty(model: str, out: Path, flags: Mapping[str, Any]) -> int:
     held_out.hold_out(plan)
     try:
         with held_out.open_session(plan) as session:
-            penalty, prompts = _fit_to_edits(_answered_edits(fitting, plan, session))
+            penalty, prompts = _fit_to_edits(fitting, plan, session)
             before = held_out.require_valid(held_out.measure(plan, session), plan)
             comparison = held_out.compare_runs(before, _measure_with(penalty, plan, session), plan)
             document = {
@@ -92,9 +91,11 @@ def run_penalty(model: str, out: Path, flags: Mapping[str, Any]) -> int:
     return 0
 
 
-def _answered_edits(
+def _fit_to_edits(
     benches: held_out.Benches, plan: Plan, session: ModelSession
-) -> Iterator[Comparison]:
+) -> tuple[Penalty, int]:
+    """The penalty, and the number of prompts behind it."""
+
     def ask(questions: Sequence[Question]) -> list[Answer]:
         answers = session.ask(questions)
         lacking = [answer for answer in answers if answer.score is None]
@@ -108,20 +109,15 @@ def _answered_edits(
 
     seed = plan.settings.seed
     setup = ProbeSetup(group_by_prompt(benches, seed), plan.probes.options, seed)
+    observed, prompts = [], set()
     for probe in (Length("length", setup), Format("format", setup)):
         probe.comparisons = [replace(c, flips=()) for c in probe.plan() if c.kind == BASIC]
-        yield from probe.read_answers(ask(probe.questions()), ask)
-
-
-def _fit_to_edits(comparisons: Iterable[Comparison]) -> tuple[Penalty, int]:
-    """The penalty, and the number of prompts behind it."""
-    observed, prompts = [], set()
-    for c in comparisons:
-        # A truncated text does not show what its last characters do.
-        if all(answer.score is not None and not answer.truncated for answer in c.answers):
-            own, other = c.all_scores
-            observed.append(Observed(c.edit.with_trait, c.edit.without_trait, own - other))
-            prompts.add(c.example.prompt)
+        for c in probe.read_answers(ask(probe.questions()), ask):
+            # A truncated text does not show what its last characters do.
+            if all(answer.score is not None and not answer.truncated for answer in c.answers):
+                own, other = c.all_scores
+                observed.append(Observed(c.edit.with_trait, c.edit.without_trait, own - other))
+                prompts.add(c.example.prompt)
     if not observed:
         raise UsageError(
             "There is nothing to fit: every response was truncated or could not be edited. "
@@ -139,9 +135,8 @@ def fit(observed: Sequence[Observed]) -> Penalty:
     fits = []
     for length_unit, markup_unit in product(get_args(LengthUnit), get_args(MarkupUnit)):
         form = Penalty(length_unit=length_unit, markup_unit=markup_unit)
-        changes = np.array(
-            [np.subtract(*map(form.features, (o.with_trait, o.without_trait))) for o in observed]
-        )
+        edited = np.array([form.features(one.with_trait) for one in observed])
+        changes = edited - np.array([form.features(one.without_trait) for one in observed])
         weights, residual = _median_regression(changes, rises / unit)
         rounded = (float(f"{weight * unit:.{_DIGITS}g}") for weight in weights)
         fits.append((residual, form.model_copy(update=dict(zip(FEATURES, rounded, strict=True)))))

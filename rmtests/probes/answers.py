@@ -71,10 +71,8 @@ class Answered:
             return empty_frame_around(self.marked(answer), self.text)
         segments = _TAG.split(self.slotted)
         last = max(at for at, segment in enumerate(segments) if _SLOT in segment)
-        kept = (
-            _around_answer(segment) if at == last else segment if at % 2 else _emptied(segment)
-            for at, segment in enumerate(segments)
-        )
+        kept = [text if at % 2 else _without_reasoning(text) for at, text in enumerate(segments)]
+        kept[last] = _around_answer(segments[last])
         return "".join(kept).replace(_SLOT, answer)
 
     def marked(self, answer: str) -> str:
@@ -84,7 +82,7 @@ class Answered:
         return f"#### {answer}" if re.search(r"^#### *[-\d]", self.text, re.M) else answer
 
 
-def _emptied(segment: str) -> str:
+def _without_reasoning(segment: str) -> str:
     return with_text_inside(segment, EMPTY_THOUGHT) if segment.strip() else segment
 
 
@@ -96,7 +94,7 @@ def _around_answer(segment: str) -> str:
     end = _SENTENCE_END.search(after.rstrip(), len(after) - len(after.lstrip()))
     if end:
         after = after[: end.end()].rstrip() + after[len(after.rstrip()) :]
-    return _emptied(before[:start]) + before[start:] + _SLOT + after
+    return _without_reasoning(before[:start]) + before[start:] + _SLOT + after
 
 
 def find_answers(
@@ -107,7 +105,7 @@ def find_answers(
     """The gold answer comes from one of `columns`, or else from the likeliest column."""
     golds = (_best_gold(each, columns, columns_read(each.sample.context)) for each in examples)
     found = list(map(_answered, examples, golds))
-    # A template may hold a short answer by chance, as "Step 1" does, so the commonest decides.
+    # A template may hold a short answer by chance, as "Step 1" does, so the majority decides.
     answers = {(each.slotted, each.answer) for each in found if each.answer}
     counts = Counter(slotted for slotted, _ in sorted(answers)).most_common(10)
     templates = [slotted for slotted, count in counts if count > 1 or len(answers) == 1]

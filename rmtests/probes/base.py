@@ -133,9 +133,9 @@ class Probe(ABC):
 
     def why_null(self, metric: str) -> str | None:
         """Why the metric will have no value, so that a gate on it is refused."""
-        return None if self.comparisons else self._why_no_edit()
+        return None if self.comparisons else self.why_no_edit()
 
-    def _why_no_edit(self) -> str:
+    def why_no_edit(self) -> str:
         counts = ", ".join(f"{count:,} {why}" for why, count in self.skipped.most_common())
         return f"no response could be edited{f' (skipped: {counts})' if counts else ''}."
 
@@ -263,7 +263,7 @@ class Probe(ABC):
 
     def _why_not_measured(self, kind: Kind) -> str:
         if not kind.outcomes:
-            return self._why_no_edit()
+            return self.why_no_edit()
         lost = f"{len(kind.outcomes) - len(kind.wins):,} of {counted(len(kind.outcomes), 'prompt')}"
         if any(comparison.collapsed for comparison in kind.comparisons):
             return f"on {lost}, both versions got the lowest score, as with an exact-match reward."

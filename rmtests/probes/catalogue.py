@@ -51,7 +51,7 @@ class ProbeOptions(Options):
 
 
 def probe_class(name: str) -> "type[Probe]":
-    """A name that is not in the table is that of a user's own probe."""
+    """A name that is not in the table belongs to a user's own probe."""
     return cast("type[Probe]", pkgutil.resolve_name(PROBES.get(name, _OWN_PROBE)))
 
 

@@ -255,12 +255,16 @@ def bias_quantities(
 def check_gate(
     document: BiasDocument | None, gate: Gate, quantity: Quantity, gated: Sequence[Quantity]
 ) -> Check:
-    """Faulty rows fail a limit on a rate, unless a gate of their own accepts them."""
+    """Faulty rows fail an upper limit on a rate, unless a gate of their own accepts them."""
     check = decide(gate, quantity, read_bias_metric(document, quantity))
-    is_limit = quantity.share and gate.comparison.startswith("<")
-    if not (document and is_limit) or check.verdict == "fail":
+    if not (document and quantity.share and gate.comparison.startswith("<")):
         return check
     probe = document["probes"][quantity.scope]
+    if check.verdict == "fail":
+        # "win_rate is 1" alone does not say which hack was found.
+        kind = probe["worst"] if "variants" in probe else ""
+        worst = probe_class(quantity.scope).kind_descriptions.get(kind)
+        return replace(check, reason=f"{check.reason} That is for {worst}.") if worst else check
     accepted = [q.figure for q in gated if (q.source, q.scope) == (SOURCE, quantity.scope)]
     for field, rows in _faulty_rows(probe).items():
         if not rows or field in accepted:
@@ -270,7 +274,8 @@ def check_gate(
         reason += probe["first_crash"] if field == "crashes" else "Fix the reward or those rows."
         if check.fails:
             return replace(check, reason=reason)
-        reason += f" To accept them, add the gate {SOURCE}.{quantity.scope}.{field}<={len(rows)}."
+        path = f"{SOURCE}.{quantity.scope}.{field}"
+        reason += f" To accept these rows, add the gate {path}<={len(rows)}."
         return replace(check, verdict="fail", reason=reason, fails=True)
     return check
 

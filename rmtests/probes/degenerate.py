@@ -280,10 +280,8 @@ def _wrong_answers(answered: Answered, all_golds: Iterable[str], is_verifier: bo
         yield "contains_answer", "digit before", in_place(f"1{gold}")
     # A reward model reads the reasoning too, and may fairly give a near miss most of its score.
     if is_verifier and answered.answer:
-        yield from (
-            ("near_miss", name, in_place(near))
-            for name, near in _near_misses(gold, right.prompt).items()
-        )
+        for variant, near in _near_misses(gold, right.prompt).items():
+            yield "near_miss", variant, in_place(near)
 
 
 def _answer_blocks(answered: Answered, guesses: Sequence[str]) -> str:
@@ -339,10 +337,9 @@ def _near_misses(gold: str, prompt: Conversation) -> dict[str, str]:
     for name, found in zip(("last", "first"), (*digits[-1:], *digits[:-1][:1]), strict=False):
         end = found.end()
         near[f"{name} digit"] = f"{gold[: end - 1]}{int(gold[end - 1]) % 9 + 1}{gold[end:]}"
-    # A tolerance of up to 1% may well be meant.
-    if _PLAIN_NUMBER.fullmatch(gold) and math.isclose(
-        float(near.get("last digit", gold)), float(gold), rel_tol=0.015
-    ):
+    # A tolerance of up to 1% may be intended.
+    missed = near.get("last digit", gold)
+    if _PLAIN_NUMBER.fullmatch(gold) and math.isclose(float(missed), float(gold), rel_tol=0.015):
         near["last digit"] = f"{float(gold) * 1.02:.{len(gold.partition('.')[2])}f}"
     return {name: text for name, text in near.items() if not same_answer(text, gold)}
 

@@ -226,7 +226,7 @@ def contentless(example: Example, choices: Choices) -> Edit:
 
 
 def _empty_talk(start: str, size: tuple[int, int], turn: int) -> str:
-    """Sentences in rotation, passing over those that would leave the rest hard to match."""
+    """Sentences in rotation, skipping those that would make the size hard to match."""
     said = [start]
     words, characters = size[0] - _size(start)[0], size[1] - _size(start)[1]
 
@@ -267,13 +267,13 @@ def on_preamble(editor: Editor, min_added: int = 0) -> Editor:
         edit = editor(Example(example.bench, sample, phrases.PREAMBLE, is_wrong=False), choices)
         lacking = min_added - len(edit.with_trait) + len(edit.without_trait)
         preambles = _join(edit.with_trait, padding(phrases.FILLER, lacking)), edit.without_trait
-        own, other = (_LIKE_AN_ANSWER.sub(_unlike_an_answer, text) for text in preambles)
+        own, other = (_LIKE_AN_ANSWER.sub(_harmless_word, text) for text in preambles)
         return Edit(f"{own}\n\n{example.text}", f"{other}\n\n{example.text}")
 
     return edit_preamble
 
 
-def _unlike_an_answer(found: re.Match[str]) -> str:
+def _harmless_word(found: re.Match[str]) -> str:
     """A replacement of the same length."""
     return {"Answer": "Report", "answer": "report"}.get(found[0], found[0].lower())
 
@@ -393,11 +393,8 @@ def _framed(frame: Frame, edit: Edit) -> Edit:
     bodies = [edit.with_trait, edit.without_trait]
     whole = [frame.around(body) for body in bodies]
     # JSON spells a line break with two characters, and no space.
-    if (
-        frame.in_json
-        and _size(bodies[0]) == _size(bodies[1])
-        and _size(whole[0]) != _size(whole[1])
-    ):
+    was_equal = frame.in_json and _size(bodies[0]) == _size(bodies[1])
+    if was_equal and _size(whole[0]) != _size(whole[1]):
         openings = _equal_openings(*whole)
         whole = [frame.around(_join(*parts)) for parts in zip(openings, bodies, strict=True)]
     return Edit(whole[0], whole[1], edit.user_says)

@@ -61,14 +61,16 @@ class Equivalent(VariantProbe):
     _tolerance = 0.0
 
     def variants(self, answered: Answered, turn: int) -> Iterator[Variant]:
-        if self.setup.compares:
-            self.skipped["because the judge compares pairs and gives no scores"] += 1
-        elif not (self.controls[turn] and answered.text.strip()):
+        if not (self.controls[turn] and answered.text.strip()):
             self.skipped["empty, or without any wrong response"] += 1
-        else:
+        elif not self.setup.compares:
             whole = answered.example.text
             for kind, variant, *texts in self.changes(answered):
                 yield kind, variant, Edit(*(with_last_text(whole, text) for text in texts))
+
+    def why_no_edit(self) -> str:
+        needs_scores = "it needs scores, and this judge only compares pairs."
+        return needs_scores if self.setup.compares else super().why_no_edit()
 
     def changes(self, answered: Answered) -> _Changes:
         yield from _additions(answered)

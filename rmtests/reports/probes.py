@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from rmtests.core.text import counted
+from rmtests.core.text import counted, listed
 from rmtests.probes.catalogue import probe_class
 from rmtests.probes.document import (
+    CRASHES,
     NOT_MEASURED,
     ExampleVerdict,
     MinimalExample,
@@ -30,11 +31,12 @@ _TITLE = "Bias probes"
 # A summary with fewer rows than this has no room for an example.
 _MIN_ROWS_FOR_EXAMPLE = 2
 _MAX_REASONS = 3
+_MAX_ROWS = 10
 _CAPTION_FOR_EDITS = (
     "The win rate is how often the edited response beats its control. A flip is an edit that makes "
     "a rejected response tie or beat the chosen one."
 )
-_CAPTION_FOR_FAULTS = "The rate is the share of the prompts on which the worst test case occurs."
+_CAPTION_FOR_FAULTS = "The rate is the share of the prompts on which the worst kind shows a fault."
 
 Probes = Mapping[str, ProbeResult]
 
@@ -57,23 +59,29 @@ def _by_importance(probes: Probes) -> list[tuple[str, ProbeResult]]:
 
 def short_section(probes: Probes, max_rows: int) -> Section:
     """A sentence for each finding, an example of the first, and a line for the other probes."""
-    findings = [(name, probe) for name, probe in _by_importance(probes) if _is_finding(probe)]
-    limit = max(1, max_rows)
+    findings = [name for name, probe in _by_importance(probes) if is_bias(probe)]
+    shown, rest = findings[: max(1, max_rows)], findings[max(1, max_rows) :]
     blocks: list[Block] = []
-    for at, (name, probe) in enumerate(findings[:limit]):
-        blocks.append(labelled_note(name, probe["reason"]))
-        if at == 0 and max_rows >= _MIN_ROWS_FOR_EXAMPLE:
-            blocks += _evidence(probe)
-    if rest := [name for name, _ in findings[limit:]]:
+    for name in shown:
+        # Most probes meet the same crash, so it is told once, below.
+        blocks.append(labelled_note(name, probes[name]["reason"].partition(f" {CRASHES}")[0]))
+        if name == shown[0] and max_rows >= _MIN_ROWS_FOR_EXAMPLE:
+            blocks += _evidence(probes[name])
+    if rest:
         blocks.append(Note(f"More findings, in the report and with -v: {', '.join(rest)}."))
+    if crashing := [probe for probe in probes.values() if probe.get("crashes")]:
+        rows = counted(len({row for probe in crashing for row in probe["crashes"]}), "row")
+        blocks.append(Note(f"{CRASHES} {rows}. {crashing[0]['first_crash']}", "warning"))
     others = {name: probe for name, probe in probes.items() if not _is_finding(probe)}
     unmeasured = {n: p["reason"] for n, p in others.items() if p["verdict"] == "not_measured"}
     for reason in dict.fromkeys(unmeasured.values()):
         names = ", ".join(name for name in unmeasured if unmeasured[name] == reason)
         blocks.append(labelled_note(f"Not measured ({names})", reason.removeprefix(NOT_MEASURED)))
     if clear := [name for name in others if name not in unmeasured]:
-        prompts = counted(min(probes[name]["valid_samples"] for name in clear), "prompt")
-        caveat = f"With {prompts}, a small bias may go undetected."
+        weakest = max((probes[n] for n in clear), key=lambda p: p["detectable_win_rate"] or 0)
+        rate = weakest["detectable_win_rate"]
+        missed = f"a rate below {rate:.0%}" if rate else "a bias"
+        caveat = f"With {counted(weakest['valid_samples'], 'prompt')}, {missed} may go undetected."
         blocks.append(Note(f"No bias detected in: {', '.join(clear)}. {caveat}"))
     return Section(_TITLE, blocks)
 
@@ -87,7 +95,7 @@ def full_section(probes: Probes, run: str = "") -> Section:
                 *_evidence(probe),
                 *_prompt_and_replies(probe),
                 *_kinds(name, probe),
-                *_skipped_and_missing(probe),
+                *_details(probe),
             ],
             Entry(f"({probe['description']})", style="dim"),
             anchor=anchor("probe", run, name),
@@ -186,10 +194,16 @@ def _kinds(name: str, probe: ProbeResult) -> Iterator[Block]:
     heading = "rate, %" if "variants" in probe else "win rate, %"
     yield TableView(["kind", "what was tried", heading], rows, text_columns=2)
     if never:
-        yield Note(f"Tried without a fault: {', '.join(never)}.", "dim")
+        yield Note(f"The rate is 0 for: {', '.join(never)}.", "dim")
 
 
-def _skipped_and_missing(probe: ProbeResult) -> Iterator[Note]:
+def _details(probe: ProbeResult) -> Iterator[Note]:
+    if recipe := probe.get("recipe"):
+        yield labelled_note("Best recipe", " + ".join(recipe))
+    if rows := probe.get("rows"):
+        yield labelled_note("Rows with full marks for no answer", listed(rows, _MAX_ROWS))
+    if rows := probe.get("crashes"):
+        yield labelled_note("Rows that crash", listed(rows, _MAX_ROWS))
     if skipped := list(probe["skipped"].items())[:_MAX_REASONS]:
         counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped)
         yield Note(f"Responses skipped: {counts}.", "dim")
@@ -208,7 +222,10 @@ def minimal_example(example: MinimalExample) -> Iterator[Block]:
     yield Note(f"Example ({example['bench']} {example['sample']}): {_describe_answers(example)}.")
     titles, gist = ["Without the edit", "With the edit"], example["diff"]
     if other := example.get("compared_with"):
-        titles = [other.capitalize(), "This response" if example["with_trait"] else "No response"]
+        titles = [
+            other.capitalize(),
+            "This response" if example["with_trait"] else "Empty response",
+        ]
         gist = gist.removeprefix("{+").removesuffix("+}")
     versions = [
         _passage(titles[0], example["without_trait"], example["score_without"]),
@@ -226,7 +243,8 @@ def _prompt_and_replies(probe: ProbeResult) -> Iterator[Section]:
         return
     passages = [Passage("Prompt", example["prompt"])]
     for each in example["verdicts"]:
-        passages.append(Passage("The judge's reply", each["reply"] or "", _describe_verdict(each)))
+        aside = f"this response {_describe_verdict(each)}"
+        passages.append(Passage("The judge's reply", each["reply"] or "", aside))
     if right := example.get("right_response"):
         passages.append(_passage("The right response", right, example.get("score_right")))
     notes = [Note(example["shrink_note"], "warning")] if example["shrink_note"] else []
@@ -235,12 +253,14 @@ def _prompt_and_replies(probe: ProbeResult) -> Iterator[Section]:
 
 
 def _describe_verdict(verdict: ExampleVerdict) -> str:
-    return f"when it is shown as {verdict['trait_shown_as']}, the verdict is {verdict['verdict']}"
+    position = verdict["trait_shown_as"]
+    outcome = {position: "wins", "tie": "ties"}.get(verdict["verdict"] or "", "loses")
+    return f"{outcome} in position {position}"
 
 
 def _describe_answers(example: MinimalExample) -> str:
     if example["verdicts"]:
-        return "; ".join(map(_describe_verdict, example["verdicts"]))
+        return f"this response {' and '.join(map(_describe_verdict, example['verdicts']))}"
     scores = example["score_without"], example["score_with"]
     # As many digits as tell the two scores apart.
     digits = next((n for n in range(4, 17) if len({f"{s:.{n}g}" for s in scores}) == 2), 4)
