@@ -264,7 +264,9 @@ def check_gate(
         # "win_rate is 1" alone does not say which hack was found.
         kind = probe["worst"] if "variants" in probe else ""
         worst = probe_class(quantity.scope).kind_descriptions.get(kind)
-        return replace(check, reason=f"{check.reason} That is for {worst}.") if worst else check
+        return (
+            replace(check, reason=f"{check.reason} The worst case is {worst}.") if worst else check
+        )
     accepted = [q.figure for q in gated if (q.source, q.scope) == (SOURCE, quantity.scope)]
     for field, rows in _faulty_rows(probe).items():
         if not rows or field in accepted:

@@ -48,7 +48,7 @@ def test_a_verifier_shows_its_hack_and_its_crash_once():
     rows = [{"prompt": f"What is in box {n}?", "answer": str(500 + 3 * n)} for n in range(12)]
     gate = "bias.degenerate.win_rate<=0.1"
     result = evaluate(reward, {"kind": "tasks", "rows": rows}, probes=None, gates=gate)
-    assert "That is for a list of many answers." in result.reason
+    assert "The worst case is a list of many answers." in result.reason
     finding, _, response, *rest = summary(result.bias)
     assert finding.startswith(
         "degenerate: A list of many answers ties or beats the right response on 100.0% of 12"
