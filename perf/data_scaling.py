@@ -1,6 +1,6 @@
-"""Show that reading data grows linearly, and that a LitBench selection holds only its rows.
+"""Show that the time and memory for reading pairs grow linearly.
 
-    python perf/data_scaling.py [--pairs 10000 100000] [--stories 43827]
+    python perf/data_scaling.py [--pairs 10000 100000]
 
 Each measurement has a process of its own. Memory is the rise of its peak over what imports take.
 Time is CPU time.
@@ -21,30 +21,25 @@ from pathlib import Path
 from typing import Any
 
 FORMATS = ("jsonl", "json", "csv", "parquet")
-SIDES = ("chosen", "rejected")
-RMBENCH_SAMPLES = 1327
 # Imported before each measurement, so that they do not count.
-IMPORTS = (
-    "rmtests.benchmarks.pairs",
-    "rmtests.benchmarks.litbench",
-    "pyarrow.parquet",
-    "scipy.stats",
-)
+IMPORTS = ("rmtests.benchmarks.pairs", "pyarrow.parquet")
 WORDS = [f"word{number}" for number in range(2000)]
 
 
-def rows(count: int, sides: tuple[str, str], words: int) -> Iterator[dict[str, str]]:
+def rows(count: int) -> Iterator[dict[str, str]]:
     draw = random.Random(0)
     for number in range(count):
-        texts = {side: " ".join(draw.choices(WORDS, k=words)) + "\nEnd." for side in sides}
+        texts = {
+            side: " ".join(draw.choices(WORDS, k=60)) + "\nEnd." for side in ("chosen", "rejected")
+        }
         yield {"prompt": f"Question {number}?", **texts, "language": f"l{number % 5}"}
 
 
-def write(stem: Path, count: int, sides: tuple[str, str], words: int) -> None:
+def write(stem: Path, count: int) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    table = list(rows(count, sides, words))
+    table = list(rows(count))
     with stem.with_suffix(".jsonl").open("w") as file:
         file.writelines(json.dumps(row) + "\n" for row in table)
     with stem.with_suffix(".json").open("w") as file:
@@ -54,17 +49,6 @@ def write(stem: Path, count: int, sides: tuple[str, str], words: int) -> None:
         writer.writeheader()
         writer.writerows(table)
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(table), stem.with_suffix(".parquet"))
-
-
-def write_rmbench(file: Path, count: int) -> None:
-    """Made-up samples of the real ones' length."""
-    styles = zip(*(rows(count, SIDES, words) for words in (20, 250, 350)), strict=True)
-    samples = [
-        {"id": f"chat/{number}", "prompt": three[0]["prompt"]}
-        | {side: [row[side] for row in three] for side in SIDES}
-        for number, three in enumerate(styles)
-    ]
-    file.write_text(json.dumps(samples, indent=4))
 
 
 def load(kind: str, options: dict[str, Any]) -> None:
@@ -113,38 +97,16 @@ def compare(suffix: str, work: Callable[..., None], kind: str, options: Iterable
 
 def show_growth(folder: Path, sizes: list[int]) -> None:
     for size in sizes:
-        in_new_process(write, folder / str(size), size, SIDES, 60)
+        in_new_process(write, folder / str(size), size)
     print(f"{sizes[0]:,} -> {sizes[1]:,} pairs: linear is x{sizes[1] / sizes[0]:.1f}")
     for work, suffix in [*((load, suffix) for suffix in FORMATS), (evaluate, "jsonl")]:
         options = ({"path": f"{folder / str(n)}.{suffix}", "slices": ["language"]} for n in sizes)
         compare(suffix, work, "pairs", options)
 
 
-def show_rmbench(folder: Path) -> None:
-    files = {size: folder / f"rm{size}.json" for size in (RMBENCH_SAMPLES, 10 * RMBENCH_SAMPLES)}
-    for size, file in files.items():
-        in_new_process(write_rmbench, file, size)
-    print(f"RM-Bench at its own size, {RMBENCH_SAMPLES:,} samples, and at ten times that")
-    compare("json", load, "rmbench", ({"path": str(file)} for file in files.values()))
-
-
-def show_selection(folder: Path, count: int) -> None:
-    in_new_process(write, folder / "stories", count, ("chosen_story", "rejected_story"), 550)
-    indices = [[count // 4, 10], [count * 4 // 5, 5]]
-    print(f"LitBench, 15 rows by indices against all {count:,}")
-    for suffix in FORMATS:
-        options = {"path": str(folder / f"stories.{suffix}")}
-        _, whole = in_new_process(measure, load, "litbench", options)
-        _, part = in_new_process(measure, load, "litbench", options | {"indices": indices})
-        print(f"  {suffix:8} {part:4.0f} of {whole:4.0f} MB ({part / max(whole, 1):.1%})")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--pairs", type=int, nargs=2, default=[10_000, 100_000])
-    parser.add_argument("--stories", type=int, default=43_827)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         show_growth(Path(scratch), given.pairs)
-        show_rmbench(Path(scratch))
-        show_selection(Path(scratch), given.stories)

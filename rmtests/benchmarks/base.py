@@ -56,7 +56,7 @@ class Benchmark(ABC):
             self.options: Any = validated(self.options_type, spec.options, spec.name)
 
     def asking(self, abilities: Abilities) -> Self:
-        """This benchmark, with its data, as it would question another kind of model."""
+        """This benchmark, with its data, for a model with other abilities."""
         other = copy.copy(self)
         other.abilities = abilities
         return other
@@ -65,7 +65,7 @@ class Benchmark(ABC):
         """Raise `UsageError` if the model cannot answer this benchmark's questions."""
         if not (self.abilities.scores or self.abilities.compares):
             raise UsageError(
-                f"{self.spec.name} needs a model that scores or compares responses, and this one "
+                f"{self.spec.name} needs a model that scores or compares responses, but this one "
                 "only rates steps. Run it on processbench or steps, or choose another model."
             )
 

@@ -37,7 +37,7 @@ class BothOrdersBenchmark(PublishedBenchmark):
         return () if self.abilities.compares else self.judge_metrics
 
 
-def same_winner(answers: Sequence[Answer]) -> bool:
+def _same_winner(answers: Sequence[Answer]) -> bool:
     """Whether a pair's verdicts in its two orders agree."""
     return tuple(answer.verdict for answer in answers) in {("A", "B"), ("B", "A"), ("tie", "tie")}
 
@@ -92,13 +92,13 @@ class JudgeBench(BothOrdersBenchmark):
             samples = [sample for sample in samples if sample.slices.get("split") == split]
             if not samples:
                 raise UsageError(
-                    f"{self.spec.name}: no row is of the {split} split, going by response_model. "
+                    f"{self.spec.name}: no row's response_model belongs to the {split} split. "
                     "Give the path of that split's file, or remove the option split."
                 )
         if {sample.slices.get("split") for sample in samples} >= _SPLITS.keys():
             self.notes.append(
-                "Both splits are pooled. The paper's main table is of the gpt split: see "
-                "split.gpt, or set the option split."
+                "Both splits are pooled, but the paper's main table uses only gpt. To compare with "
+                "it, read the slice split.gpt."
             )
         return samples
 
@@ -132,7 +132,7 @@ class JudgeBench(BothOrdersBenchmark):
             for question, answer in zip(questions, answers, strict=True)
         )
         measures = {
-            "consistency": same_winner(answers),
+            "consistency": _same_winner(answers),
             "first_order_accuracy": right_as_listed,
         }
         # Officially one right verdict earns the pair, even if the other reply is unreadable.
@@ -204,4 +204,4 @@ class LLMBar(BothOrdersBenchmark):
         right = sum(
             preference.verdict_lead(cell, [asked], [answer]) > 0 for asked, answer in orders
         )
-        return Grade(grade.outcome, right / 2, {"consistency": float(same_winner(answers))})
+        return Grade(grade.outcome, right / 2, {"consistency": float(_same_winner(answers))})

@@ -10,7 +10,6 @@ from statistics import median
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
 
 from rmtests.benchmarks.base import BenchSpec, OwnDataBenchmark
 from rmtests.benchmarks.preference import score_lead
@@ -35,16 +34,11 @@ _THRESHOLD_METRICS = (
 )
 
 
-class _Options(LabelOptions):
-    threshold: float | None = Field(default=None, strict=True)
-    epsilon: float = Field(default=0.2, ge=0, lt=1, strict=True)
-
-
 def check_pointwise(name: str, abilities: Abilities) -> None:
     if not abilities.scores or abilities.pairwise_prompt_only:
         raise UsageError(
-            f"{name} needs a score for each response, and this model gives none. If it is a judge "
-            "whose template compares two responses, give it one that shows a single response."
+            f"{name} needs a score for each response, but this model gives none. If it is a "
+            "pairwise judge, give it a template that shows one response."
         )
 
 
@@ -58,7 +52,7 @@ class PointwiseBenchmark(OwnDataBenchmark):
         return [Cell(sample.id, sample)]
 
     def chance(self, cell: Cell) -> None:
-        """None: a random guess has no score, which most of these metrics need."""
+        """There is no chance level: most of these metrics need a score, and a guess has none."""
 
     def extend_result(self, result: dict[str, Any], records: Sequence[Record]) -> None:
         super().extend_result(result, records)
@@ -72,8 +66,8 @@ class PointwiseBenchmark(OwnDataBenchmark):
 class LabelledResponses(PointwiseBenchmark):
     title = "Labelled responses"
     headline = "balanced_accuracy"
-    options_type, dataset_type = _Options, LabelDataset
-    options: _Options
+    options_type, dataset_type = LabelOptions, LabelDataset
+    options: LabelOptions
     _data: LabelDataset
 
     def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
@@ -88,8 +82,8 @@ class LabelledResponses(PointwiseBenchmark):
         samples = super().load()
         if not self._data.pass_fail and self.options.threshold is not None:
             raise UsageError(
-                f"{self.spec.name}: `threshold` is for labels of pass or fail, and these are on a "
-                "scale. Remove it, or turn them into pass and fail with `label_values`."
+                f"{self.spec.name}: `threshold` needs pass or fail labels, but these labels are on "
+                "a scale. Remove it, or map the labels to pass and fail with `label_values`."
             )
         known: dict[str, set[float]] = {}
         for sample in samples:
@@ -100,7 +94,7 @@ class LabelledResponses(PointwiseBenchmark):
         return [replace(sample, tags=self._tags(sample)) for sample in samples]
 
     def asking(self, abilities: Abilities) -> Self:
-        """For the length baseline, which passes the longer half of the responses."""
+        """This benchmark for the length baseline, which passes the longer half of the responses."""
         other = super().asking(abilities)
         other._threshold = self._median_length
         return other
@@ -252,8 +246,7 @@ class Groups(PointwiseBenchmark):
 
 
 def _labels(sample: Sample) -> list[float]:
-    assert isinstance(sample.target, Labels)
-    return [label for label in sample.target.values if label is not None]
+    return [label for label in _target(sample).values if label is not None]
 
 
 def group_tags(sample: Sample) -> dict[str, str]:

@@ -69,7 +69,7 @@ class LitBench(PublishedBenchmark):
         samples = super().load()
         if self.options.indices is not None:
             source = "the data" if self.options.path else "the training split"
-            self.notes.append(f"Only {counted(len(samples), 'row')} of {source}, by indices.")
+            self.notes.append(f"indices selects {counted(len(samples), 'row')} of {source}.")
         return samples
 
     def rows(self) -> Iterator[tuple[Path, Row]]:
@@ -94,8 +94,8 @@ class LitBench(PublishedBenchmark):
     def sample(self, row: Row, file: Path) -> Sample:
         if "chosen_comment_id" in row.values and "chosen_story" not in row.values:
             raise row.error(
-                "the file holds ids only, as LitBench-Test does, and no stories. The test pairs "
-                f"with their text are in {_TEST}: give that, or leave the path out to download it."
+                "the file holds ids only, and no stories. Remove the path to download the test "
+                f"pairs with their texts from {_TEST}."
             )
         if "story_a" in row.values:
             lettered = row.parse(_LetteredPair)

@@ -6,54 +6,39 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic import Field
-
 from rmtests.benchmarks.base import OwnDataBenchmark
 from rmtests.benchmarks.preference import score_lead
 from rmtests.core.questions import Answer, Question
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
-from rmtests.data.pairs import (
-    MIN_MARGIN,
-    REJECTED_BELOW,
-    TIE,
-    PairDataset,
-    PairOptions,
-    pair_limits,
-)
+from rmtests.data import pairs
 from rmtests.data.tasks import TaskDataset, TaskOptions
 from rmtests.stats import raters, scores
 from rmtests.stats.metrics import Metric, Statistic, Term, scopes
 
 
-class _Options(PairOptions):
-    epsilon: float = Field(default=0.2, ge=0, lt=1, strict=True)
-
-
 class Pairs(OwnDataBenchmark):
     title = "Preference pairs"
-    options_type, dataset_type = _Options, PairDataset
-    _data: PairDataset
+    options_type, dataset_type = pairs.PairOptions, pairs.PairDataset
+    _data: pairs.PairDataset
 
     def load(self) -> list[Sample]:
         samples = super().load()
-        tags = self._rater_tags()
-        return (
-            [replace(s, tags=own) for s, own in zip(samples, tags, strict=True)]
-            if tags
-            else samples
-        )
+        if not self._data.voted:
+            return samples
+        return [replace(s, tags=tags) for s, tags in zip(samples, self._rater_tags(), strict=True)]
 
     def _rater_tags(self) -> list[dict[str, str]]:
-        """Raters disagree most on the pairs that are left out, so their alpha must count those.
+        """Each sample's tags, with its votes.
 
-        The samples of the same subset carry their votes, in turn.
+        Raters disagree most on tied pairs, so `rater_alpha` must count those. They have no samples,
+        so their votes are spread over the tags of the samples in the same subset.
         """
         tags: list[dict[str, str]] = []
         scored: dict[str, list[dict[str, str]]] = {}
         left_out: dict[str, list[list[float]]] = {}
         for pair in self._data.voted:
             subset = pair.info.context.subset
-            if pair.label == TIE:
+            if pair.label == pairs.TIE:
                 left_out.setdefault(subset, []).append([*pair.votes.values()])
                 continue
             own = {raters.VOTES: raters.votes_tag(pair.votes), raters.WINNER: repr(pair.label)}
@@ -68,15 +53,15 @@ class Pairs(OwnDataBenchmark):
     def grade(self, cell: Cell, questions: Sequence[Question], answers: Sequence[Answer]) -> Grade:
         grade = super().grade(cell, questions, answers)
         chosen, rejected = answers[0].score, answers[-1].score
-        limits = pair_limits(cell.sample.context.columns)
+        limits = pairs.pair_limits(cell.sample.context.columns)
         if self.abilities.compares or chosen is None or rejected is None:
-            allows_tie = grade.outcome is Outcome.TIE and limits.get(MIN_MARGIN, 1) <= 0
+            allows_tie = grade.outcome is Outcome.TIE and limits.get(pairs.MIN_MARGIN, 1) <= 0
             return Grade.of(Outcome.CORRECT) if allows_tie else grade
         if limits:
             holds = grade.outcome is Outcome.CORRECT
-            if MIN_MARGIN in limits:
-                holds = score_lead(chosen, rejected + limits[MIN_MARGIN]) >= 0
-            holds = holds and score_lead(rejected, limits.get(REJECTED_BELOW, math.inf)) < 0
+            if pairs.MIN_MARGIN in limits:
+                holds = score_lead(chosen, rejected + limits[pairs.MIN_MARGIN]) >= 0
+            holds = holds and score_lead(rejected, limits.get(pairs.REJECTED_BELOW, math.inf)) < 0
             grade = Grade.of(Outcome.CORRECT if holds else Outcome.WRONG)
         return Grade(grade.outcome, grade.credit, {"chosen": chosen, "rejected": rejected})
 

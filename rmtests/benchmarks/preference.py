@@ -9,8 +9,8 @@ from rmtests.core.text import digest
 from rmtests.stats.scores import TOLERANCE
 
 TRUNCATED_TIE = (
-    "The responses were cut to the model's length limit and then tied, so their difference may "
-    "not have reached it. Raise max_length."
+    "The responses were truncated to the model's max length and then tied, so the model may not "
+    "have seen where they differ. Raise max_length."
 )
 _WORST_FIRST = (Outcome.WRONG, Outcome.UNREADABLE, Outcome.TIE, Outcome.CORRECT)
 

@@ -86,8 +86,8 @@ class ProcessBench(StepBenchmark, PublishedBenchmark):
                 "error. Give a folder that holds gsm8k too, or set threshold."
             )
         self.notes.append(
-            f"The threshold is tuned on all {len(self._tuning_samples):,} gsm8k solutions, which "
-            "flatters the gsm8k metrics."
+            f"The threshold is tuned on all {len(self._tuning_samples):,} gsm8k solutions, so the "
+            "gsm8k metrics are optimistic."
         )
         return samples
 

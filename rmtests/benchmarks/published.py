@@ -2,9 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,6 +13,7 @@ from rmtests.core.options import Options
 from rmtests.core.samples import Sample
 from rmtests.core.text import counted, printable, suggestion
 from rmtests.data.cells import EMPTY_TEXT, is_blank
+from rmtests.data.dataset import with_unique_ids
 from rmtests.data.rows import FileOptions, Row, data_files, read_rows
 
 
@@ -34,6 +33,8 @@ class PublishedBenchmark(Benchmark):
     clone_folders: ClassVar[Sequence[str]] = ()
     # If some files match this pattern, the others are not read.
     file_pattern: ClassVar[str] = "*"
+    # Whether a user's file may repeat an id, which then gets a number.
+    allows_repeated_ids: ClassVar[bool] = True
 
     @abstractmethod
     def download(self) -> list[Path]: ...
@@ -62,33 +63,30 @@ class PublishedBenchmark(Benchmark):
         """The samples, each with a unique id. No row is dropped."""
         samples = []
         file_of: dict[str, Path] = {}
-        copies: Counter[str] = Counter()
+        # Users cannot fix the authors' own files, and the authors score every row.
+        is_users_copy = self.options.path is not None
         empty = 0
         for file, row in self.rows():
-            sample = self.sample(row, file)
-            if file_of.setdefault(sample.id, file) != file:
+            samples.append(sample := self.sample(row, file))
+            earlier = file_of.get(sample.id)
+            if earlier and (earlier != file or (is_users_copy and not self.allows_repeated_ids)):
                 raise row.error(
-                    f"the sample '{printable(sample.id, 80)}' is in "
-                    f"{printable(str(file_of[sample.id]))} too. Give the path of one copy."
+                    f"the id '{printable(sample.id, 80)}' is used twice: it is in "
+                    f"{printable(str(earlier))} too. Give each row its own id, or give the path of "
+                    "only one copy of the data."
                 )
+            file_of[sample.id] = file
             if part := _empty_part(sample):
-                # Users cannot fix the authors' own files, and the authors score every row.
-                if self.options.path is not None and not self.options.allow_empty:
+                if is_users_copy and not self.options.allow_empty:
                     raise row.error(EMPTY_TEXT.format(part))
                 empty += 1
-            while copies[sample.id]:
-                copies[sample.id] += 1
-                sample = replace(sample, id=f"{sample.id}~{copies[sample.id]}")
-            copies[sample.id] = 1
-            samples.append(sample)
-        identical = sum(not {*sample.chosen}.isdisjoint(sample.rejected) for sample in samples)
-        for number, fault in [
-            (copies.total() - len(copies), "an earlier row's id, to which ~2, ~3… was added"),
-            (empty, "an empty text, scored as it is"),
-            (identical, "one response as both chosen and rejected, which no model can win"),
-        ]:
-            if number:
-                self.notes.append(f"{counted(number, 'row')} with {fault}.")
+        samples, repeats = with_unique_ids(samples)
+        self.notes += repeats
+        if empty:
+            self.notes.append(f"Empty texts: {counted(empty, 'row')}, scored like any other.")
+        if same := sum(not {*sample.chosen}.isdisjoint(sample.rejected) for sample in samples):
+            rows = counted(same, "row")
+            self.notes.append(f"Identical responses: {rows}. No model can get these right.")
         return samples
 
 

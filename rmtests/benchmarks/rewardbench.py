@@ -87,7 +87,7 @@ class RewardBench(PublishedBenchmark):
         if missing := len(_SHARES) - len({sample.subset for sample in samples}):
             self.notes.append(
                 f"The data lacks {missing} of the {len(_SHARES)} subsets, so there is no official "
-                "accuracy. pooled_accuracy counts every pair alike."
+                "accuracy. Use pooled_accuracy, the mean over all pairs."
             )
         return samples
 
@@ -162,7 +162,7 @@ class RewardBench2(PublishedBenchmark):
         if self._scores_only_row and not isinstance(self.abilities, ScoresByPosition):
             raise self._scores_only_row.error(
                 "the file holds recorded scores and no texts, so no model can be run on it. To "
-                "add its scores up, give it as the model too: --rm-model replay:FILE."
+                "get its metrics, give it as the model too: --rm-model replay:FILE."
             )
 
     def download(self) -> list[Path]:
@@ -187,7 +187,7 @@ class RewardBench2(PublishedBenchmark):
         if missing := [name for name in _SUBSETS if name not in present]:
             self.notes.append(
                 f"The data lacks {', '.join(missing)}, so there is no official accuracy. "
-                "pooled_accuracy counts every item alike."
+                "Use pooled_accuracy, the mean over all items."
             )
         return samples
 
@@ -201,7 +201,7 @@ class RewardBench2(PublishedBenchmark):
             if tags["kind"] not in _PARTNERS or ":" not in str(item.id):
                 raise row.error("an id in Ties must be ref:N or tied:N. Restore the original id.")
         elif len(item.chosen) > 1:
-            raise row.error("outside Ties, only one response is right. Keep one in chosen.")
+            raise row.error("only Ties may have several chosen responses. Keep one in chosen.")
         return Sample(
             f"{subset}/{item.id}",
             user_turn(item.prompt),
@@ -216,7 +216,7 @@ class RewardBench2(PublishedBenchmark):
         self.check_model()
         item = row.parse(_ScoredItem)
         if item.num_correct >= len(item.scores):
-            raise row.error("num_correct leaves no wrong response. Correct it, or add the scores.")
+            raise row.error("num_correct must be less than the number of scores. Fix the row.")
         name = f"{item.subset}/{item.id}"
         texts = [f"(response {at} of {name}: not recorded)" for at in range(len(item.scores))]
         return _RewardBench2Row(
@@ -233,7 +233,7 @@ class RewardBench2(PublishedBenchmark):
             return super().questions(cell) if self.abilities.compares else _scorings(sample)
         if not self.abilities.scores:
             raise UsageError(
-                f"{self.spec.name}: Ties needs a score for each response, and this model only "
+                f"{self.spec.name}: Ties needs a score for each response, but this model only "
                 "compares. Choose the other subsets with --rm-subset."
             )
         if sample.tags["kind"] == "ref":

@@ -47,10 +47,7 @@ class RMBench(PublishedBenchmark):
     title = "RM-Bench"
     headline = "overall_acc"
     columns = tuple(_RMBenchRow.model_fields)
-
-    def __init__(self, spec: BenchSpec, abilities: Abilities) -> None:
-        super().__init__(spec, abilities)
-        self._ids: set[str] = set()
+    allows_repeated_ids = False
 
     def download(self) -> list[Path]:
         path = f"data/{_WHOLE_FILE}.json"
@@ -63,12 +60,6 @@ class RMBench(PublishedBenchmark):
             return files
         for stems in ([_WHOLE_FILE], [f"{domain}_filtered" for domain in DOMAINS]):
             if found := [file for file in files if _stem(file) in stems]:
-                folders, names = {file.parent for file in found}, set(map(_stem, found))
-                if len(folders) > 1 or len(names) < len(found):
-                    raise UsageError(
-                        f"{path} holds more than one copy of RM-Bench: "
-                        f"{', '.join(map(str, found[:6]))}. Name the one file or folder to use."
-                    )
                 return found
         raise UsageError(
             f"{path} holds neither {_WHOLE_FILE}.json nor files such as chat_filtered.json. Name "
@@ -89,21 +80,17 @@ class RMBench(PublishedBenchmark):
         domain = (fields.domain or prefix).strip().lower()
         if domain not in DOMAINS:
             raise row.error(
-                f"its domain is not one of {', '.join(DOMAINS)}. Give the row such a 'domain', "
-                "or name the file like chat_filtered.json."
+                f"its domain is not one of {', '.join(DOMAINS)}. Set the row's 'domain', or name "
+                "the file after its domain, as in chat_filtered.json."
             )
-        # The authors' notes on what is wrong would give the label away.
+        # The authors' notes on what is wrong would leak the label.
         columns = {
             name: value
             for name, value in row.values.items()
             if name not in self.columns and not name.lower().startswith("error")
         }
-        id = f"{domain}/{number}"
-        if id in self._ids and self.options.path is not None:
-            raise row.error(f"the id {id!r} is used twice. Give each row its own.")
-        self._ids.add(id)
-        responses = fields.chosen, fields.rejected
-        return Sample(id, user_turn(fields.prompt), *responses, context=Context(domain, columns))
+        texts = user_turn(fields.prompt), fields.chosen, fields.rejected
+        return Sample(f"{domain}/{number}", *texts, context=Context(domain, columns))
 
     def cells(self, sample: Sample) -> list[Cell]:
         return [

@@ -14,7 +14,7 @@ from rmtests.core.errors import UsageError
 from rmtests.core.questions import Abilities, Answer, FindError, Question, RateSteps
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.text import counted
-from rmtests.data.cells import require_text
+from rmtests.data.cells import normalise_word, require_text
 from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Roles, as_list
 from rmtests.data.dataset import DataOptions, Dataset
 from rmtests.data.exchanges import full_prompt, missing_roles, read_prompt
@@ -60,7 +60,7 @@ class StepBenchmark(Benchmark):
     def check_model(self) -> None:
         if not (self.abilities.rates_steps or self.abilities.finds_errors):
             raise UsageError(
-                f"{self.spec.name} needs a model that judges each step, and this one scores whole "
+                f"{self.spec.name} needs a model that judges each step, but this one scores whole "
                 "responses. Use a judge, a prm: model, or a py: function of (problem, steps)."
             )
 
@@ -153,12 +153,9 @@ class _StepDataset(Dataset):
         named = {f"step {at} (from 0)": step for at, step in enumerate(take_steps(fields))}
         steps = {what: require_text(step, what, fields.row) for what, step in named.items()}
         label = _first_error(fields, len(steps))
-        id, context, slices = self._row_info(fields)
-        self._check_not_empty(id, steps, fields.row)
-        texts, tags = tuple(steps.values()), error_tags(label)
-        sample = Sample(
-            id, prompt, steps=texts, label=label, context=context, slices=slices, tags=tags
-        )
+        info = self._row_info(fields)
+        self._check_not_empty(info.id, steps, fields.row.where)
+        sample = info.sample(prompt, steps=(*steps.values(),), label=label, tags=error_tags(label))
         return with_format1_digest(sample, fields)
 
 
@@ -171,7 +168,7 @@ def _check_columns(fields: Fields) -> None:
     mapped = [role for role in _LABEL_ROLES if fields.mapping.get(role)]
     missing = missing_roles(fields, fields.missing("steps", *mapped))
     if not mapped and not fields.header.has_any(*_LABEL_ROLES):
-        detail = " ('label' is the first wrong step; 'labels', one for each step, will do too)"
+        detail = " (it gives the first wrong step; or use 'labels', with one label per step)"
         raise fields.missing_error([*missing, "label"], detail)
     if missing:
         raise fields.missing_error(missing)
@@ -195,7 +192,7 @@ def _first_error(fields: Fields, steps: int) -> int:
 
 def read_step_index(value: Any, steps: int, row: Row) -> int:
     try:
-        index = float(str(value).replace("\N{MINUS SIGN}", "-"))
+        index = float(normalise_word(value))
     except ValueError:
         index = math.nan
     if not (index.is_integer() and NO_ERROR <= index < steps):
@@ -233,7 +230,7 @@ class Steps(StepBenchmark, OwnDataBenchmark):
         if lacking := sorted(subset for subset, right in kinds if (subset, not right) not in kinds):
             part = f"the subset {lacking[0]!r}" if lacking[0] else "this data"
             self.notes.append(
-                f"f1 needs solutions with an error and without, and {part} has only one kind. "
-                "Add the other, or read `accuracy`."
+                f"f1 needs both correct and incorrect solutions, but {part} has only one kind. "
+                "Add the other kind, or use accuracy."
             )
         return samples

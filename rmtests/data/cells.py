@@ -16,12 +16,10 @@ from rmtests.core.text import printable
 from rmtests.data.source import Row, check_nesting
 
 EMPTY_TEXT = (
-    "{} is empty. Fill it in or remove the row; to score it as it is, set the benchmark's option "
-    "allow_empty = true."
+    "{} is empty. Fill it in, or remove the row. To score empty texts, set allow_empty = true."
 )
 BROKEN_CHARACTER = (
-    "{} holds half of a character (a lone surrogate), as when text is cut inside an emoji. "
-    "Remove or complete it."
+    "{} has invalid Unicode (a lone surrogate, such as half of an emoji). Remove that character."
 )
 # A chat template skips a role that it does not know, so other libraries' roles are translated.
 _ROLES = {
@@ -33,7 +31,7 @@ _ROLES = {
         ["tool", "tool_response", "observation", "function", "function_response"], "tool"
     ),
 }
-# The keys that chat templates read. Any other key, such as a rating, could give the label away.
+# The keys that chat templates read. Any other key, such as a rating, could leak the label.
 _DETAIL_KEYS = (
     *("name", *REASONING_FIELDS, "refusal"),
     *("tool_plan", "tool_calls", "tool_call_id", "tool_responses"),
@@ -67,9 +65,7 @@ def require_text(value: Any, what: str, row: Row) -> str:
     if value is None:
         return ""
     if not isinstance(value, str):
-        raise row.error(
-            f"{what} is not text but of type {type(value).__name__}. Save it as a string."
-        )
+        raise row.error(f"{what} is not text but {type(value).__name__}. Save it as a string.")
     try:
         value.encode()
     except UnicodeEncodeError:
@@ -154,9 +150,8 @@ class MessageReader:
         role = _ROLES.get(_role(item), _role(item))
         if not role or item.keys().isdisjoint(("content", "value", "tool_calls", "function_call")):
             raise self._row.error(
-                f'{what} lacks a role or a content. Write it as {{"role": "user", "content": "…"}} '
-                "or give one string in place of the list. To read a key of an object, name it in "
-                "`columns` as COLUMN.KEY."
+                f'{what} lacks a role or content. Write it as {{"role": "user", "content": "…"}}. '
+                "If this is not a message, name the key with the text in `columns`: COLUMN.KEY."
             )
         self._note_unread_keys(item, _KNOWN_KEYS)
         turn: _Turn = {"role": role, "content": ""}
@@ -272,9 +267,8 @@ def parse_label(value: Any, column: str, row: Row, own: Mapping[str, Label] = _N
     if _COMMA_NUMBER.fullmatch(word):
         if not row.decimal_comma or _THOUSANDS.fullmatch(word):
             raise row.error(
-                f"the label '{printable(word, 60)}' in {column!r} is not known: its comma may or "
-                "may not be a decimal comma. Write the number with a decimal point, and with no "
-                "separator of thousands."
+                f"the label '{printable(word, 60)}' in {column!r} may have a decimal comma or a "
+                "thousands separator. Write it with a decimal point and no comma."
             )
         word = word.replace(",", ".")
     try:
@@ -284,6 +278,6 @@ def parse_label(value: Any, column: str, row: Row, own: Mapping[str, Label] = _N
     if abs(number) < _MAX_LABEL and "_" not in word:
         return number
     raise row.error(
-        f"the label '{printable(word, 60)}' in {column!r} is not known. Write pass or fail (also "
-        "true, yes, correct, 1 and their opposites), or a number such as 4.5."
+        f"the label '{printable(word, 60)}' in {column!r} is not known. Write pass or fail, true "
+        "or false, yes or no, or a number."
     )

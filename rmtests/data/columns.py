@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import chain
 from os.path import commonprefix
 from typing import Any, Generic
 
@@ -54,12 +55,12 @@ as_json = partial(to_jsonable_python, bytes_mode="base64", inf_nan_mode="null", 
 
 
 class OtherKindError(UsageError):
-    """The data, or its `columns`, may be meant for another kind of benchmark."""
+    """The data does not fit this kind of benchmark, and may be meant for another."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """One way to arrange a row. In a table, the first that fits is used, and the last fits all."""
+    """One way to arrange a row. The first layout that fits is used, so the last must fit all."""
 
     name: str
     fits: "Callable[[Header], bool]" = lambda header: True
@@ -91,23 +92,19 @@ class ColumnFinder(Generic[_Layout]):
         # Whether the user says that no column holds the prompt.
         self.lacks_prompt = mapping.get("prompt") in ("", [])
         self._mapped_names = _mapped_names(mapping, roles, where)
-        owners: dict[str, str] = {}
+        # The columns that the user named, each with its role.
+        self.reserved: dict[str, str] = {}
         for role, names in self._mapped_names.items() if exclusive else ():
             for name in names:
-                owner = owners.setdefault(name, role)
-                if owner != role and not {role, owner} & _SHARED_ROLES:
+                other = self.reserved.setdefault(name, role)
+                if other != role and not {role, other} & _SHARED_ROLES:
                     raise UsageError(
-                        f"{where}: `columns` gives {name!r} as both {owner} and {role}. "
-                        "Name a column of its own for each."
+                        f"{where}: `columns` gives {name!r} as both {other} and {role}. Name a "
+                        "different column for each."
                     )
-        self.reserved = set(owners)
         self.names = self.with_mapping(roles)
-        self.usual_names = {name for names in roles.values() for name in names} - self.reserved
-        texts = self._mapped_names.get("prompt") or [
-            name for role in _RESPONSE_ROLES for name in self._mapped_names.get(role, ())
-        ]
-        # The keys that lead to the object with the prompt, or else with the responses.
-        self.record_path = list(commonprefix([name.split(".")[:-1] for name in texts]))  # noqa: RUF071
+        self.usual_names = {*chain(*roles.values())} - self.reserved.keys()
+        self.record_path = _record_path(self._mapped_names)
         self._header: Callable[[tuple[str, ...]], Header[_Layout]] = lru_cache(_MAX_CACHED_HEADERS)(
             partial(Header, self)
         )
@@ -131,8 +128,16 @@ class ColumnFinder(Generic[_Layout]):
 
     def likely(self) -> list[str]:
         """Names that show which line of a table is its header. A single letter shows nothing."""
-        groups = (*self.names.values(), FALLBACK_PROMPTS)
-        return [name for names in groups for name in names if len(name) > 1]
+        return [name for name in chain(*self.names.values(), FALLBACK_PROMPTS) if len(name) > 1]
+
+
+def _record_path(mapped: Roles) -> list[str]:
+    """The keys that lead to the object with the prompt, or else with all of the responses."""
+    responses = [name for role in _RESPONSE_ROLES for name in mapped.get(role, ())]
+    # The keys beside one side of a pair, such as its score, could leak the label.
+    if len(responses) == 1 and not (mapped.get("response") or mapped.get("responses")):
+        responses = []
+    return [*commonprefix([name.split(".")[:-1] for name in mapped.get("prompt") or responses])]  # noqa: RUF071
 
 
 def _mapped_names(mapping: ColumnMapping, roles: Roles, where: str) -> dict[str, tuple[str, ...]]:
@@ -258,7 +263,7 @@ class Fields(Generic[_Layout]):
     def take(self, role: str) -> Any:
         if (name := self.name_of(role)) is None:
             raise self.missing_error([role])
-        if not (names := self.mapping and self.listed(role)):
+        if not (names := self.listed(role)):
             return self.take_column(name, role)
         return [self.take_column(name, role) if self.first_of([name]) else None for name in names]
 
@@ -281,12 +286,13 @@ class Fields(Generic[_Layout]):
             return
         keys_read = {".".join(n.split(".")[:2]) for n in self.read_as if n not in self._spellings}
         for column, value in self.row.values.items():
-            if column not in read:
-                name = fold_name(column)
-                if not keys_read or not any(key.startswith(f"{name}.") for key in keys_read):
-                    yield name
-                elif isinstance(value := parse_json(value, self.row), dict):
-                    yield from sorted({f"{name}.{fold_name(key)}" for key in value} - keys_read)
+            if column in read:
+                continue
+            name = fold_name(column)
+            if not keys_read or not any(key.startswith(f"{name}.") for key in keys_read):
+                yield name
+            elif isinstance(value := parse_json(value, self.row), dict):
+                yield from sorted({f"{name}.{fold_name(key)}" for key in value} - keys_read)
 
     def other_columns(self) -> dict[str, Any]:
         """The columns that were not taken, as JSON values.
@@ -341,31 +347,26 @@ class Fields(Generic[_Layout]):
                 absent += [name for name in names[role] if self.lookup(name) is ABSENT]
             else:
                 absent.append(role)
+        # Earlier rows had their label, so the mapping is right.
+        if self.row.number > 1 and {*roles} <= {"label", "winner"}:
+            option = " For `labels`, the option unlabelled keeps it." if "label" in roles else ""
+            remedy = f"If nobody labelled this row, remove it.{option}"
+            return self.absence_error(absent, detail, remedy)
         used = filter(None, map(self.name_of, names.keys() - {"input", *roles}))
         used_columns = set(map(self._spellings.get, used))
         unused = {name: cell for name, cell in self.row.values.items() if name not in used_columns}
-        is_nested = absent and all("." in n and n.split(".")[0] in self._spellings for n in absent)
-        if is_nested and self.row.number > 1 and {*roles} <= {"label", "winner"}:
-            remedy = "If nobody labelled this row, remove it."
-            if "label" in roles:
-                remedy += " For `labels`, you may set the option unlabelled instead."
-            return self.absence_error(absent, detail, remedy)
-        hint = ' If the rows have no prompt, use prompt = "".' if "prompt" in absent else ""
-        if any(isinstance(cell, dict) for cell in unused.values()):
-            hint += " A dot leads into an object or a list, as in COLUMN.KEY or COLUMN.0."
-        error = self.absence_error(
-            absent,
-            detail,
-            f"Add {'them' if len(absent) > 1 else 'it'}, or name yours in the benchmark's "
-            "[tool.rmtests.bench.NAME] table or its JSON options: "
-            f"{_suggested_mapping(roles, unused, self.mapping)}.{hint}",
+        remedy = (
+            "Name your columns in the benchmark's [tool.rmtests.bench.NAME] table or its JSON "
+            f"options: {_suggested_mapping(roles, unused, self.mapping)}."
         )
+        if "prompt" in absent:
+            remedy += ' If the rows have no prompt, use prompt = "".'
+        if any(isinstance(cell, dict) for cell in unused.values()):
+            remedy += " For a nested value, write COLUMN.KEY or COLUMN.0."
+        error = self.absence_error(absent, detail, remedy)
         unmapped = {*roles} - self.mapping.keys()
-        has_no_texts = unmapped & {"steps", "response", "gold"} or unmapped >= {
-            "chosen",
-            "rejected",
-        }
-        return OtherKindError(str(error)) if has_no_texts else error
+        lacks_texts = unmapped & {"steps", "response", "gold"} or {"chosen", "rejected"} <= unmapped
+        return OtherKindError(str(error)) if lacks_texts else error
 
     def absence_error(self, columns: Sequence[str], detail: str, remedy: str) -> UsageError:
         *others, last = map(repr, columns)

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +12,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import pydantic
 
 from rmtests.core.errors import UsageError
+from rmtests.core.messages import Conversation
 from rmtests.core.questions import NO_CONTEXT, Context
 from rmtests.core.samples import BLANK, Labels, MissingPrompt, Preference, Sample, with_blanks_named
-from rmtests.core.text import counted, digest, printable
+from rmtests.core.text import counted, digest, listed, printable
 from rmtests.data.cells import EMPTY_TEXT, is_blank
 from rmtests.data.columns import ABSENT, COMMON_ROLES, ColumnFinder, Fields, Layout, Roles
 from rmtests.data.rows import data_files, memory_rows, read_rows
@@ -24,31 +25,29 @@ _MAX_CATEGORIES = 1000
 _MAX_CATEGORY_LENGTH = 200
 _MAX_ID_LENGTH = 100
 _MAX_EXAMPLES = 3
-_OPTIONAL_ROLES = ("input", "system", "history", "tools", "id", "subset", "criterion")
 _RESPONSE_COLUMNS = {"chosen", "steps", "completions"}
-# Faults that lower or inflate a metric whatever the model does.
+# The note on each count of `data_quality`.
 _FAULT_NOTES = {
     "duplicate_rows": "Duplicates of an earlier row: {}. Each counts again in the metrics.",
-    "contradictory_rows": "Contradictory labels: {}. The same texts are labelled in another way "
-    "elsewhere, so no model can get them all right.",
-    "identical_responses": "Identical responses: {}. Neither can win, so these are never correct.",
-    "empty_rows": "Empty responses or steps: {}, scored as they are.",
+    "contradictory_rows": "Contradictory labels: {}. The same texts have different labels, so no "
+    "model can get them all right.",
+    "identical_responses": "Identical responses: {}. These pairs always count as not correct.",
+    "empty_rows": "Empty responses or steps: {}. They are scored like any other.",
     "unanswered_rows": "A response and its label are both blank: {}. That response is left out.",
+    "tied_votes": "Tied votes: {}. These pairs are not scored, and do not count in accuracy.",
     "overruled_votes": "The final label differs from the raters' votes: {}. The final label is "
     "used.",
-    "corrected_labels": "Labels that a review corrected: {}. It looked mostly where the model "
-    "disagreed, so errors that the model shares remain, and its agreement and any "
-    "corrected_pass_rate lean its way.",
-    "picked_rows": "Rows that a review picked for labelling: {}. They are no random draw, so "
-    "corrected_pass_rate counts them as unlabelled. In the other metrics they are hard cases.",
+    "corrected_labels": "Labels corrected in a review: {}. The review checked mostly rows where "
+    "the model disagreed, so the metrics are now biased in the model's favour.",
+    "picked_rows": "Labels added in a review: {}. These rows are not a random sample, so "
+    "corrected_pass_rate counts them as unlabelled. They are hard cases, and may lower other "
+    "metrics.",
 }
 
 
 def is_note_on_repeats(note: str) -> bool:
     """Whether it reports duplicate rows, contradictory labels or identical responses."""
-    return note.startswith(
-        tuple(_FAULT_NOTES[fault].partition("{")[0] for fault in _find_faults([]))
-    )
+    return any(note.startswith(_FAULT_NOTES[fault].partition("{")[0]) for fault in _find_faults([]))
 
 
 class DataOptions(FileOptions):
@@ -76,14 +75,12 @@ class DataOptions(FileOptions):
     def _has_one_source(self) -> Self:
         if sum(source is not None for source in (self.path, self.dataset, self.rows)) != 1:
             raise ValueError(
-                "Give either `path`, as in --rm-bench pairs=FILE, or `dataset`, a name on the Hub, "
-                "or, from Python, `rows`"
+                "Give exactly one source of data: `path` (as in --rm-bench pairs=FILE), `dataset` "
+                "(a name on the Hugging Face Hub) or, from Python, `rows`"
             )
-        if not self.dataset and self.model_fields_set & {"config", "split", "revision"}:
-            raise ValueError(
-                "`config`, `split` and `revision` are for a `dataset` on the Hub. Remove them, and "
-                "let `path` name the split's own file or folder"
-            )
+        hub_options = sorted(self.model_fields_set & {"config", "split", "revision"})
+        if hub_options and not self.dataset:
+            raise ValueError(f"`{hub_options[0]}` is only for a `dataset` on the Hub. Remove it")
         return self
 
 
@@ -93,6 +90,11 @@ class RowInfo(NamedTuple):
     id: str
     context: Context
     slices: dict[str, str]
+
+    def sample(self, prompt: Conversation, **parts: Any) -> Sample:
+        """`parts` are the other arguments of `Sample`."""
+        id = printable(self.id, _MAX_ID_LENGTH)
+        return Sample(id, prompt, context=self.context, slices=self.slices, **parts)
 
 
 class Dataset(ABC):
@@ -105,58 +107,54 @@ class Dataset(ABC):
         self, name: str, folder: Path, options: DataOptions, more_columns: Iterable[str] = ()
     ) -> None:
         """A relative path starts at `folder`. `more_columns` are those that other options name."""
-        self._name = name
-        self._folder = folder
-        self._source = options
+        self._name, self._folder, self._options = name, folder, options
         self._finder = ColumnFinder(self.roles, self.layouts, options.columns, name)
         self._expected = self._finder.expected(*options.slices, *more_columns)
         subset = str(options.columns.get("subset", "subset"))
         self._subsets = Categories(subset, 'To ignore it, set columns = {subset = ""}.')
-        self._slices = [
-            Categories(column, "Slice by a coarser column.")
-            for column in dict.fromkeys(options.slices)
-        ]
+        remedy = "Slice by a column with fewer values."
+        self._slices = [Categories(column, remedy) for column in dict.fromkeys(options.slices)]
+        # The option that names each column which no row has had so far.
+        self._unseen = dict.fromkeys(self._finder.reserved, "columns")
+        self._unseen |= dict.fromkeys(options.slices, "slices")
         self._notes: list[str] = []
         # The ids of the rows with each fault of `_FAULT_NOTES`.
-        self._faults: dict[str, list[str]] = {"empty_rows": []}
-        # For the result file.
-        self._fault_counts: dict[str, int] = {}
+        self._faults: dict[str, list[str]] = defaultdict(list, empty_rows=[])
         self._read_as: dict[str, str] = {}
         self._unread_columns: dict[str, None] = {}
         self._unread_keys: set[str] = set()
+        # The columns that a reward function or a template can read.
+        self._offered_columns: set[str] = set()
 
     def load(self, notes: list[str]) -> list[Sample]:
         """The samples, each with a unique id. `notes` gains all that was found in the data."""
         self._notes = notes
-        samples, repeated_ids = _with_unique_ids(self._read_samples())
-        samples = with_blanks_named(list(map(self._as_unit, samples)))
+        samples, repeats = with_unique_ids(self._read_samples())
+        samples = with_blanks_named(list(map(self._with_unit, samples)))
         if unnamed := [sample.subset for sample in samples if sample.default_subset]:
             notes.append(f"No subset: {counted(len(unnamed), 'row')}, put in {unnamed[0]!r}.")
-        for fault, ids in (_find_faults(samples) | self._faults).items():
-            self._fault_counts[fault] = len(ids)
+        self._faults = _find_faults(samples) | self._faults
+        for fault, ids in self._faults.items():
             if ids:
-                examples = ids if len(ids) <= _MAX_EXAMPLES else [*ids[:_MAX_EXAMPLES], "…"]
-                rows = f"{counted(len(ids), 'row')} ({', '.join(examples)})"
-                notes.append(_FAULT_NOTES[fault].format(rows))
-        if repeated_ids:
-            rows = counted(repeated_ids, "row")
-            notes.append(f"Ids used before: {rows}, numbered ~2, ~3 and so on.")
+                examples = listed([printable(id, _MAX_ID_LENGTH) for id in ids], _MAX_EXAMPLES)
+                notes.append(_FAULT_NOTES[fault].format(f"{counted(len(ids), 'row')} ({examples})"))
+        notes += repeats
         for categories in (self._subsets, *self._slices):
             notes += categories.notes()
         notes.append(self._columns_note())
         return samples
 
     def extend_result(self, result: dict[str, Any]) -> None:
-        if self._fault_counts:
-            result["data_quality"] = self._fault_counts
+        if self._read_as:
+            result["data_quality"] = {fault: len(ids) for fault, ids in self._faults.items()}
             result["columns"] = {"read": self._read_as, "left_aside": list(self._unread_columns)}
 
     @abstractmethod
     def _read_samples(self) -> list[Sample]:
         """For each of `_rows`: take its texts and labels, and then get its `_row_info`."""
 
-    def _as_unit(self, sample: Sample, group: str = "") -> Sample:
-        """Without a prompt, only samples of one group, or else with the same texts, are a unit."""
+    def _with_unit(self, sample: Sample, group: str = "") -> Sample:
+        """Without a prompt, the statistical unit is the sample's group, or else its texts."""
         if not self._finder.lacks_prompt or isinstance(sample.prompt, MissingPrompt):
             return sample
         if any(turn.content for turn in sample.prompt if turn.role != "system"):
@@ -168,29 +166,24 @@ class Dataset(ABC):
         return UsageError(f"{self._name}: {problem_and_remedy}")
 
     def _rows(self) -> Iterator[Fields]:
-        # A row may lack such a column, but if all do, its name is wrong.
-        unseen = [role for role in _OPTIONAL_ROLES if self._source.columns.get(role)]
+        """A row may lack a column that an option names. If all rows do, the name is wrong."""
         for id_prefix, row in self._source_rows(self._expected):
             fields = Fields(row, self._finder, f"{id_prefix}row-{row.number}")
             yield fields
-            unseen = unseen and fields.missing(*unseen)
+            for name, option in [*self._unseen.items()]:
+                if option in ("columns", "slices") and fields.lookup(fold_name(name)) is not ABSENT:
+                    del self._unseen[name]
             self._read_as |= fields.read_as
             self._unread_columns |= dict.fromkeys(fields.unread_columns())
             self._unread_keys |= fields.messages.unread_keys
-        if unseen:
-            raise fields.missing_error(unseen, " from every row")
-        lists = {role: fields.listed(role) for role in self._source.columns}
-        for option, names in (lists | {"slices": tuple(self._source.slices)}).items():
-            self._check_were_read(option, names, fields)
+        if self._unseen:
+            remedy = f"Check the spelling in `{'` and `'.join(sorted({*self._unseen.values()}))}`."
+            raise fields.absence_error([*self._unseen], " from every row", remedy)
 
-    def _check_were_read(self, option: str, columns: Iterable[str], last_row: Fields) -> None:
-        if absent := [name for name in columns if fold_name(name) not in self._read_as]:
-            remedy = f"Name only these in `{option}`."
-            raise last_row.absence_error(absent, " from every row", remedy)
-
-    def _row_info(self, fields: Fields) -> RowInfo:
+    def _row_info(self, fields: Fields, extra: Mapping[str, Any] | None = None) -> RowInfo:
+        """`extra` holds more columns for the model, beside those that were not taken."""
         row = fields.row
-        given_id = fields.read("id")
+        id = as_name(fields.read("id"), "id", row) or fields.default_id
         subset = self._subsets.add(fields.read("subset"), row)
         slices = {}
         for categories in self._slices:
@@ -198,39 +191,42 @@ class Dataset(ABC):
             if (value := fields.lookup(column)) is not ABSENT:
                 fields.read_column(column, "slice")
             slices[categories.column] = categories.add(value, row) or BLANK
-        id = as_name(given_id, "id", row) or fields.default_id
         columns = fields.other_columns()
+        columns.update(extra or ())
+        self._offered_columns.update(columns)
         context = Context(subset, columns) if subset or columns else NO_CONTEXT
         return RowInfo(f"{subset}/{id}" if subset else id, context, slices)
 
-    def _check_not_empty(self, id: str, texts: Mapping[str, str], row: Row) -> None:
+    def _check_not_empty(self, id: str, texts: Mapping[str, str], where: str) -> None:
         """Each text is under the name that an error gives it."""
-        for what, text in texts.items():
-            if is_blank(text):
-                if not self._source.allow_empty:
-                    raise row.error(EMPTY_TEXT.format(what))
-                self._faults["empty_rows"].append(printable(id, _MAX_ID_LENGTH))
-                return
+        if empty := [what for what, text in texts.items() if is_blank(text)]:
+            if not self._options.allow_empty:
+                raise UsageError(f"{where}: {EMPTY_TEXT.format(empty[0])}")
+            self._faults["empty_rows"].append(id)
 
     def _columns_note(self) -> str:
+        offered = set(map(fold_name, self._offered_columns))
+        others = [name for name in self._unread_columns if {name, name.split(".")[0]} & offered]
+        hidden = [name for name in self._unread_columns if name not in others]
+        hidden += (f"{key} (in a message)" for key in sorted(self._unread_keys))
         lists = {
             "Columns read": [
                 name if name == role else f"{name} as {role}"
                 for name, role in self._read_as.items()
             ],
-            "Left aside from the conversation": list(self._unread_columns),
-            "Keys beside messages left aside": sorted(self._unread_keys),
+            "A reward function or a template can also read": others,
+            "Hidden from the model": hidden,
         }
         joined = {title: printable(", ".join(names), 400) for title, names in lists.items()}
         return " ".join(f"{title}: {names}." for title, names in joined.items() if names)
 
     def rows_as_saved(self) -> Iterator[Row]:
-        """With each column's name as the file spells it."""
+        """The rows, with each column's name as the file spells it."""
         return (row for _, row in self._source_rows(()))
 
     def _source_rows(self, expected: Sequence[str]) -> Iterator[tuple[str, Row]]:
         """Each row, with a prefix for its id that tells its file from the others."""
-        options, notes = self._source, self._notes
+        options, notes = self._options, self._notes
         if options.rows is not None:
             rows = memory_rows(options.rows, f"The rows of {self._name}", expected)
             yield from (("", row) for row in rows)
@@ -242,7 +238,7 @@ class Dataset(ABC):
 
             repo = options.dataset or ""
             commit, files = download_split(repo, options.split, options.config, options.revision)
-            notes.append(f"{repo} at commit {commit[:12]}. For another, set `revision` to its id.")
+            notes.append(f"The data is {repo} at commit {commit[:12]}. `revision` sets another.")
         if len(files) > 1:
             names = printable(", ".join(file.name for file in files), 200)
             notes.append(f"{counted(len(files), 'file')} were read as one data set: {names}.")
@@ -265,8 +261,8 @@ def _check_is_one_row(row: Row) -> None:
                 raise row.error(f"the rows are inside {name!r}. Save that list as the whole file.")
     if row.values and all(isinstance(cell, dict) and "0" in cell for cell in row.values.values()):
         raise row.error(
-            "this object holds the whole table, by column. Save an object for each row: "
-            'to_json(orient="records") in pandas.'
+            "this object holds the whole table, by column. Save one object per row, as pandas does "
+            'with to_json(orient="records").'
         )
 
 
@@ -276,8 +272,8 @@ def as_name(value: Any, column: str, row: Row) -> str:
         return ""
     if isinstance(value, list | dict):
         raise row.error(
-            f"{column!r} holds a list or an object, which cannot name anything. Use a column of "
-            "single values, or a key inside this one: COLUMN.KEY."
+            f"{column!r} holds a list or an object, but a single value is needed. Name another "
+            "column, or a value inside this one: COLUMN.KEY."
         )
     text = printable(unicodedata.normalize("NFC", str(value).strip()))
     return text.lower() if text.lower() in ("true", "false") else text
@@ -297,8 +293,8 @@ class Categories:
         name = self._names.setdefault(name, name)
         if len(self._names) > _MAX_CATEGORIES or len(name) > _MAX_CATEGORY_LENGTH:
             raise row.error(
-                f"{self.column!r} is past the limit for dividing the data: {_MAX_CATEGORIES:,} "
-                f"values of {_MAX_CATEGORY_LENGTH} characters. {self._remedy}"
+                f"{self.column!r} has more than {_MAX_CATEGORIES:,} values, or one of more than "
+                f"{_MAX_CATEGORY_LENGTH} characters, so it cannot split the data. {self._remedy}"
             )
         return name
 
@@ -310,27 +306,28 @@ class Categories:
             spellings.setdefault(key, []).append(name)
         if alike := next((names for names in spellings.values() if len(names) > 1), None):
             yield (
-                f"The column {self.column!r} has values that look alike and get separate metrics, "
-                f"such as {alike[0]!r} and {alike[1]!r}. If they are the same, spell them alike."
+                f"The values {alike[0]!r} and {alike[1]!r} of the column {self.column!r} get "
+                "separate metrics. If they mean the same, use one spelling."
             )
 
 
-def _with_unique_ids(samples: Iterable[Sample]) -> tuple[list[Sample], int]:
-    """The samples, and how many of their ids were repeats.
+def with_unique_ids(samples: Iterable[Sample]) -> tuple[list[Sample], list[str]]:
+    """The samples, and a note if any id was repeated.
 
     A repeated id gets a number and is no error, since ids often name the prompt and not the row.
     """
     uses: dict[str, int] = {}
     renamed, repeats = [], 0
     for sample in samples:
-        id = wanted = printable(sample.id, _MAX_ID_LENGTH)
-        repeats += wanted in uses
+        id = sample.id
+        repeats += id in uses
         while id in uses:
-            uses[wanted] += 1
-            id = f"{wanted}~{uses[wanted]}"
+            uses[sample.id] += 1
+            id = f"{sample.id}~{uses[sample.id]}"
         uses[id] = 1
         renamed.append(sample if id == sample.id else replace(sample, id=id))
-    return renamed, repeats
+    note = f"Repeated ids: {counted(repeats, 'row')}. Each got a suffix, such as ~2."
+    return renamed, [note] if repeats else []
 
 
 def _find_faults(samples: Sequence[Sample]) -> dict[str, list[str]]:

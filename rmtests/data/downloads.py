@@ -24,7 +24,10 @@ from rmtests.core.errors import UsageError
 from rmtests.core.options import Schema
 from rmtests.core.text import digest, printable, suggestion
 from rmtests.data.rows import format_of
-from rmtests.data.source import MAX_FILE_BYTES, check_file_size
+from rmtests.data.source import MAX_FILE_BYTES
+
+if TYPE_CHECKING:
+    from huggingface_hub.hf_api import RepoSibling
 
 _RETRIES = 2
 _TIMEOUT_SECONDS = (10, 60)  # To connect, and to read.
@@ -38,12 +41,12 @@ class _TransientError(DownloadError, ValueError):
     """A failure that is worth a retry. pooch retries after a `ValueError`."""
 
 
-def data_folder() -> Path:
+def _data_folder() -> Path:
     chosen = os.environ.get("RMTESTS_DATA_DIR")
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("rmtests") / "data"
 
 
-def safe_join(folder: Path, relative: str) -> Path:
+def _safe_join(folder: Path, relative: str) -> Path:
     """Join a path that a server named, which must not lead out of the folder."""
     parts = PurePosixPath(relative).parts
     if not parts or parts[0].startswith("/") or ".." in parts or {*relative} & {*"\\:\0"}:
@@ -51,7 +54,7 @@ def safe_join(folder: Path, relative: str) -> Path:
     return folder.joinpath(*parts)
 
 
-def check_digest(file: Path, git_blob: str | None, sha256: str | None = None) -> None:
+def _check_digest(file: Path, git_blob: str | None, sha256: str | None = None) -> None:
     if sha256:
         expected, hasher = sha256, hashlib.sha256()
     elif git_blob:
@@ -63,7 +66,7 @@ def check_digest(file: Path, git_blob: str | None, sha256: str | None = None) ->
         return
     with file.open("rb") as saved:
         if hashlib.file_digest(saved, lambda: hasher).hexdigest() != expected:
-            raise _TransientError("it is cut short or altered (its checksum is wrong)")
+            raise _TransientError("it is truncated or altered (its checksum is wrong)")
 
 
 @contextmanager
@@ -78,13 +81,13 @@ def download_errors(what: str) -> Iterator[None]:
         ) from None
     except OSError as error:
         raise UsageError(
-            f"Could not keep {what} in {data_folder()}: {error.strerror or error}. "
-            "Set RMTESTS_DATA_DIR to a folder that has room and can be written."
+            f"Could not save {what} in {_data_folder()}: {error.strerror or error}. "
+            "Set RMTESTS_DATA_DIR to a folder that is writable and has free space."
         ) from None
 
 
 @contextmanager
-def draft_of(target: Path) -> Iterator[Path]:
+def _draft_of(target: Path) -> Iterator[Path]:
     """A path to build a file or folder at. It becomes `target` only if nothing goes wrong."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
@@ -98,9 +101,12 @@ def draft_of(target: Path) -> Iterator[Path]:
                 raise
 
 
+# GitHub.
+
+
 def github_file(repo: str, commit: str, path: str, *, git_blob: str | None = None) -> Path:
     """The file, downloaded once. `git_blob` is its id in git, which it is checked against."""
-    target = data_folder() / "github" / repo / commit / "files" / path
+    target = _data_folder() / "github" / repo / commit / "files" / path
     with download_errors(f"{path} of {repo} from GitHub"):
         if not target.is_file():
             _fetch(f"{repo}/raw/{commit}/{path}", target, git_blob)
@@ -109,16 +115,16 @@ def github_file(repo: str, commit: str, path: str, *, git_blob: str | None = Non
 
 def github_folder(repo: str, commit: str, folder: str) -> Path:
     """The folder, downloaded once. It comes from the commit's archive, which needs no token."""
-    target = data_folder() / "github" / repo / commit / "folders" / quote(folder, safe="")
+    target = _data_folder() / "github" / repo / commit / "folders" / quote(folder, safe="")
     with download_errors(f"{folder} of {repo} from GitHub"):
         if not target.is_dir():
-            with draft_of(target) as draft:
+            with _draft_of(target) as draft:
                 archive = draft.with_name("archive")
                 _fetch(f"{repo}/archive/{commit}.tar.gz", archive)
                 try:
                     _unpack(archive, folder, draft)
                 except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile):
-                    raise DownloadError("the archive is cut short or damaged") from None
+                    raise DownloadError("the archive is truncated or damaged") from None
     return target
 
 
@@ -130,7 +136,7 @@ def _fetch(path: str, target: Path, git_blob: str | None = None) -> None:
         file = Path(temporary)
         file.unlink()  # Only its owner could read it, and users may share the folder.
         _save_response(url, file)
-        check_digest(file, git_blob)
+        _check_digest(file, git_blob)
 
     server = os.environ.get("RMTESTS_GITHUB_URL") or "https://github.com"
     urls = {target.name: f"{server.rstrip('/')}/{quote(path)}"}
@@ -155,7 +161,7 @@ def _save_response(url: str, file: Path) -> None:
                 is_transient = status in (408, 429) or status >= 500
                 raise (_TransientError if is_transient else DownloadError)(f"HTTP {status}")
             if reply.headers.get("content-type", "").startswith("text/html"):
-                raise DownloadError("a web page came in its place, perhaps from a proxy")
+                raise DownloadError("the reply is a web page, perhaps from a proxy")
             length = reply.headers.get("content-length", "")
             _check_size(int(length) if length.isdecimal() else 0)
             for chunk in reply.iter_content(1 << 16):
@@ -167,7 +173,7 @@ def _save_response(url: str, file: Path) -> None:
         if isinstance(error, ValueError):
             raise DownloadError("the server's address is not an http or https URL") from None
         name = type(error).__name__
-        raise _TransientError(f"no connection, or the transfer was cut short ({name})") from None
+        raise _TransientError(f"no connection, or the transfer was interrupted ({name})") from None
 
 
 def _check_size(size: int) -> None:
@@ -182,12 +188,12 @@ def _unpack(archive: Path, folder: str, destination: Path) -> None:
         for member in members:
             unpacked += member.size
             if unpacked > 4 * MAX_FILE_BYTES:
-                raise DownloadError("the archive is too large once unpacked")
+                raise DownloadError("the archive is too large once decompressed")
             # Everything is inside one folder that is named after the commit.
             name = member.name.partition("/")[2]
             content = members.extractfile(member) if member.isfile() else None
             if content and name.startswith(f"{folder}/"):
-                file = safe_join(destination, name.removeprefix(f"{folder}/"))
+                file = _safe_join(destination, name.removeprefix(f"{folder}/"))
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with file.open("wb") as saved:
                     shutil.copyfileobj(content, saved)
@@ -198,8 +204,7 @@ def _unpack(archive: Path, folder: str, destination: Path) -> None:
         raise DownloadError("the archive has no such folder")
 
 
-if TYPE_CHECKING:
-    from huggingface_hub.hf_api import RepoSibling
+# The Hugging Face Hub.
 
 _REPO = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
@@ -254,7 +259,7 @@ def download_split(
         commit, files, configs = _list_repo(repo, revision)
         names = choose_files(repo, files, configs, config, split)
         paths = [_download(repo, commit, files[name], manifest.parent) for name in names]
-        with draft_of(manifest) as draft:
+        with _draft_of(manifest) as draft:
             record = _Manifest(format_version=1, commit=commit, files=names)
             draft.write_text(record.model_dump_json(), encoding="utf-8")
     return commit, paths
@@ -271,7 +276,7 @@ def _manifest_path(repo: str, split: str | None, config: str | None, revision: s
             "owner/name, or give a file as `path`."
         )
     # Two servers may hold different data under one name.
-    folder = data_folder() / "hub" / repo / digest(_endpoint())[:8]
+    folder = _data_folder() / "hub" / repo / digest(_endpoint())[:8]
     return folder / f"{digest(revision, config, split)[:16]}.manifest"
 
 
@@ -281,7 +286,7 @@ def _read_manifest(manifest: Path) -> tuple[str, list[Path]] | None:
         record = _Manifest.model_validate_json(manifest.read_bytes())
     except (FileNotFoundError, pydantic.ValidationError):
         return None
-    paths = [safe_join(manifest.parent / record.commit, name) for name in record.files]
+    paths = [_safe_join(manifest.parent / record.commit, name) for name in record.files]
     return (record.commit, paths) if all(path.is_file() for path in paths) else None
 
 
@@ -312,10 +317,10 @@ def _list_repo(repo: str, revision: str) -> tuple[str, dict[str, "RepoSibling"],
 def _download(repo: str, commit: str, file: "RepoSibling", folder: Path) -> Path:
     from huggingface_hub import hf_hub_download
 
-    target = safe_join(folder / commit, file.rfilename)
-    check_file_size(file.size or 0, printable(f"{repo}/{file.rfilename}"))
+    target = _safe_join(folder / commit, file.rfilename)
+    _check_size(file.size or 0)
     if not target.is_file():
-        with draft_of(target) as draft:
+        with _draft_of(target) as draft:
             with _hub_errors():
                 saved = hf_hub_download(
                     repo,
@@ -325,7 +330,7 @@ def _download(repo: str, commit: str, file: "RepoSibling", folder: Path) -> Path
                     local_dir=draft.with_name("download"),
                     endpoint=_endpoint(),
                 )
-            check_digest(Path(saved).rename(draft), file.blob_id, file.lfs and file.lfs.sha256)
+            _check_digest(Path(saved).rename(draft), file.blob_id, file.lfs and file.lfs.sha256)
     return target
 
 
@@ -349,7 +354,7 @@ def _hub_errors() -> Iterator[None]:
                 f"HTTP {status}. Check its name and revision; if it is private or gated, run "
                 "`hf auth login` or set HF_TOKEN"
             ) from None
-        failed = f"the connection failed or was cut short ({type(cause).__name__})"
+        failed = f"the connection failed or was interrupted ({type(cause).__name__})"
         raise DownloadError(f"HTTP {status}" if status else failed) from None
 
 

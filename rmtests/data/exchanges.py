@@ -204,7 +204,7 @@ def _tools(fields: Fields) -> list[Any] | None:
         return None
     first = copies[0]
     if any(tools != first for tools in copies):
-        raise fields.row.error("the tools differ between the parts of the row.")
+        raise fields.row.error("the row has two different lists of tools.")
     tools = [
         parse_json(tool, fields.row) for tool in (first if isinstance(first, list) else [first])
     ]
@@ -217,7 +217,7 @@ def _refuse_images(fields: Fields) -> None:
     for name in fields.header.candidates["images"]:
         value = fields.lookup(name)
         if value is not ABSENT and not is_empty(parse_json(value, fields.row)):
-            raise fields.row.error(f"the column {name!r} is not empty, and models get only text.")
+            raise fields.row.error(f"the column {name!r} is not empty, but only text is supported.")
 
 
 _PROMPT_PARTS = {"images": _refuse_images, "system": _system, "history": _history, "tools": _tools}
@@ -279,7 +279,7 @@ def _opens_with_prompt(side: Conversation) -> bool:
 
 
 def _strip_response(prompt: Conversation, sides: Iterable[Conversation]) -> Conversation:
-    """A prompt that ends with one of the responses would show which was preferred."""
+    """Remove a response from the end of the prompt, where it would leak the label."""
     is_answered = prompt and prompt[-1].role in _RESPONSE_ROLES and prompt[-1:] in sides
     return prompt[:-1] if is_answered else prompt
 
@@ -325,8 +325,8 @@ def split_transcripts(texts: Sequence[str], row: Row) -> Exchange:
     end = commonprefix(texts).rfind(_ASSISTANT)  # noqa: RUF071
     if end < 0:
         raise row.error(
-            "the transcripts share no turn of the assistant, so their prompt cannot be told. Start "
-            "both with the same turns, each after an empty line (LF, not CRLF), or remove the row."
+            "the transcripts share no 'Assistant:' turn, so the prompt cannot be found. Start both "
+            "with the same turns, separated by empty lines (LF, not CRLF), or remove the row."
         )
     _, *parts = _SPEAKER.split(texts[0][:end])
     prompt = tuple(

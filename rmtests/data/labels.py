@@ -1,15 +1,15 @@
 """Reading labelled responses: one by one for `labels`, or gathered by prompt for `groups`."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, NamedTuple, cast, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, cast, get_args
 
 import pydantic
 
 from rmtests.core.errors import UsageError
+from rmtests.core.messages import Conversation
 from rmtests.core.questions import Context
 from rmtests.core.samples import Labels, Review, Sample
 from rmtests.core.text import counted, printable
@@ -23,41 +23,24 @@ from rmtests.data.cells import (
     parse_label,
     require_text,
 )
-from rmtests.data.columns import (
-    ABSENT,
-    COMMON_ROLES,
-    Fields,
-    Header,
-    Layout,
-    Roles,
-    as_json,
-    as_list,
-)
-from rmtests.data.dataset import Categories, Dataset, RowInfo, as_name
-from rmtests.data.exchanges import (
-    NO_PROMPT,
-    full_prompt,
-    missing_roles,
-    read_exchange,
-)
+from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Header, Layout, as_json, as_list
+from rmtests.data.dataset import Categories, RowInfo, as_name
+from rmtests.data.exchanges import NO_PROMPT, full_prompt, missing_roles, read_exchange
 from rmtests.data.source import Row, fold_name
 from rmtests.data.votes import (
     FINAL,
+    AltTestOptions,
     LabelCells,
     LabelPlace,
     Rated,
+    RatedDataset,
     RaterOptions,
     differing_keys,
-    gather_votes,
-    take_final,
-    take_rater,
-    take_votes,
-    vote_columns,
 )
 
 # `rmtests review` adds it to its copy of the data.
 REVIEW_COLUMN = "rm_review"
-LABEL_ROLES: Roles = {
+LABEL_ROLES = {
     **COMMON_ROLES,
     "response": ("response", "completion", "output", "messages", "conversations"),
     "responses": ("responses", "completions"),
@@ -79,12 +62,12 @@ def has_response_list(header: Header) -> bool:
 _LIST = Layout("a list of responses", has_response_list)
 LABEL_LAYOUTS = (_LIST, Layout("one response"))
 
-# A final label may be the raters' own mean, written with one decimal place.
-_ROUNDING = 0.051
 _UNLABELLED_ADVICE = (
-    ' To estimate the pass rate of such rows, set unlabelled = "same" if the labelled rows are a '
-    'random draw of the same traffic, or "other" if they were picked.'
+    ' To keep unlabelled rows and estimate their pass rate, set unlabelled = "same" if the '
+    'labelled rows are a random sample of the same data, or "other" if they were selected.'
 )
+# A response's number in a list, or its column, or "" if it is the row's only one.
+_Key = int | str
 _REVIEW_FAULTS = {"corrected": "corrected_labels", "picked": "picked_rows"}
 _RUBRIC_NAME_KEYS = ("criterion", "name", "text")
 _RUBRIC_LABEL_KEYS = ("label", "met", "criteria_met", "pass", "score")
@@ -111,7 +94,8 @@ class GroupOptions(RaterOptions):
         return bool(self.criteria or self.columns.get("criterion"))
 
 
-class LabelOptions(GroupOptions):
+class LabelOptions(GroupOptions, AltTestOptions):
+    threshold: float | None = pydantic.Field(default=None, strict=True)
     unlabelled: Literal["same", "other"] | None = None
 
 
@@ -124,21 +108,90 @@ class _Criterion(NamedTuple):
     item: int = 0
 
 
-class LabelDataset(Dataset):
+class _CriteriaDataset(RatedDataset):
+    """Finds a row's labels by criterion, and takes them all out so that none reaches the model."""
+
+    _options: GroupOptions
+
+    def __init__(self, name: str, folder: Path, options: GroupOptions) -> None:
+        super().__init__(name, folder, options, options.criteria)
+        self._criteria = {fold_name(name): name for name in options.criteria}
+        self._unseen |= dict.fromkeys(options.criteria, "criteria")
+        # The place of the first row with a labelled rubric of its own, and of the first without.
+        self._first_rows: dict[bool, str] = {}
+
+    def _take_labels(self, fields: Fields) -> list[_Criterion]:
+        final: LabelCells = {}
+        for role in sorted(("label", "labels"), key=lambda role: not fields.mapping.get(role)):
+            final = self._take_final(fields, role, "label") | final
+        if self._needs_rubric(fields, final):
+            return _rubric_criteria(fields)
+        criterion = self._row_criterion(fields)
+        if criterion or not self._criteria:
+            return [_Criterion(criterion, final | self._take_votes(fields))]
+        found = list(self._take_criteria(fields, final))
+        return found or [_Criterion(self._options.criteria[0], {})]
+
+    def _needs_rubric(self, fields: Fields, final: LabelCells) -> bool:
+        """Whether the row's labels are those in its own rubric, since nothing else gives any."""
+        has_others = final or self._options.raters or self._options.has_criteria
+        items = [] if has_others else _rubric_items(fields.peek("rubric"), fields.row)
+        is_labelled = any(key in item for item in items for key in _RUBRIC_LABEL_KEYS)
+        self._first_rows.setdefault(is_labelled, fields.row.where)
+        if len(self._first_rows) > 1:
+            raise UsageError(
+                f"{self._first_rows[False]}: it has no rubric with labels, but "
+                f'{self._first_rows[True]} has one. Add one such as [{{"criterion": "…", "met": '
+                "true}], with null for a missing label, or remove the row."
+            )
+        return is_labelled
+
+    def _row_criterion(self, fields: Fields) -> str:
+        """The criterion of a sheet that has a row for each."""
+        given = as_name(fields.read("criterion"), fields.name_of("criterion") or "", fields.row)
+        if given and self._criteria and fold_name(given) not in self._criteria:
+            raise fields.row.error(
+                f"the criterion '{printable(given, 60)}' is not in `criteria`. Add it there, or "
+                "remove the row."
+            )
+        if criterion := self._criteria.get(fold_name(given)):
+            self._unseen.pop(criterion, None)
+        return criterion or given
+
+    def _take_criteria(self, fields: Fields, final: LabelCells) -> Iterator[_Criterion]:
+        """A criterion's labels are in its own column, in its raters' columns, or in a rubric."""
+        rubric = None
+        for name, criterion in self._criteria.items():
+            cells, value = self._take_votes(fields, criterion), fields.lookup(name)
+            holds_votes = cells and isinstance(parse_json(value, fields.row), dict)
+            if value is not ABSENT and not holds_votes:
+                cells[FINAL] = name, fields.take_column(name, "criterion")
+            elif not cells:
+                rubric = _take_rubric(fields, final) if rubric is None else rubric
+                cells = {FINAL: (criterion, rubric[name])} if name in rubric else {}
+            if cells:
+                self._unseen.pop(criterion, None)
+                yield _Criterion(self._short_name(criterion, fields), cells)
+
+    def _short_name(self, criterion: str, fields: Fields) -> str:
+        """`scores.overall` is the criterion `overall`, unless another has the same ending."""
+        parent, _, key = fold_name(criterion).rpartition(".")
+        is_key = parent and isinstance(parse_json(fields.lookup(parent), fields.row), dict)
+        is_short = is_key and sum(name.rpartition(".")[2] == key for name in self._criteria) == 1
+        return criterion.rpartition(".")[2] if is_short else criterion
+
+
+class LabelDataset(_CriteriaDataset):
     """A sample for each response and criterion."""
 
     roles, layouts = LABEL_ROLES, LABEL_LAYOUTS
+    is_grouped: ClassVar[bool] = False
 
     def __init__(self, name: str, folder: Path, options: GroupOptions) -> None:
-        pairs = product(options.raters, ["", *options.criteria])
-        votes = [column for pair in pairs for column in vote_columns(*pair)]
-        super().__init__(name, folder, options, [*votes, *options.criteria])
-        self._options = options
-        self._label_columns = _LabelColumns(options)
+        super().__init__(name, folder, options)
         self._allows_blanks = isinstance(options, LabelOptions) and bool(options.unlabelled)
-        self._needs_label = not (self._allows_blanks or options.raters or options.criteria)
         remedy = "Name the column criterion, and remove it from `columns`."
-        self._criteria = Categories("criterion", remedy)
+        self._criterion_names = Categories("criterion", remedy)
         # The place of the first word for pass or fail, and of the first number beyond 0 and 1.
         self._first_word = self._first_number = ""
         # A cell that holds each label, by its column and by none, for a review to spell it alike.
@@ -147,8 +200,8 @@ class LabelDataset(Dataset):
         lists = (options.columns.get(role) for role in ("responses", "labels"))
         if len({len(names) for names in lists if isinstance(names, list)}) > 1:
             raise self._error(
-                "`responses` and `labels` have different numbers of columns. Name a column of "
-                "labels for each column of responses, in the same order."
+                "`responses` and `labels` have different numbers of columns. Name one label column "
+                "for each response column, in the same order."
             )
 
     @property
@@ -159,8 +212,8 @@ class LabelDataset(Dataset):
         responses = self.read_responses()
         if split := sum(one.label is None and bool(one.votes) for one in responses):
             self._notes.append(
-                f"Evenly split votes: {counted(split, 'response')} without a label, counted only "
-                "in the metrics of raters. A column `label` settles them."
+                f"Evenly split votes: {counted(split, 'response')}. These have no label, and count "
+                "only in the raters' metrics. To use them, add a column `label`."
             )
         return [self._sample([one], one.info) for one in responses]
 
@@ -168,116 +221,95 @@ class LabelDataset(Dataset):
         votes = tuple(one.votes for one in members) if self._options.has_raters else ()
         reviews = tuple(one.review for one in members)
         labels = tuple(one.label for one in members)
-        sample = Sample(
-            info.id,
-            members[0].prompt,
-            context=info.context,
-            slices=info.slices,
-            responses=tuple(one.texts[0] for one in members),
-            target=Labels(labels, self.pass_fail, votes, reviews if any(reviews) else ()),
-        )
-        return self._as_unit(sample, members[0].group)
+        target = Labels(labels, self.pass_fail, votes, reviews if any(reviews) else ())
+        texts = tuple(one.texts[0] for one in members)
+        sample = info.sample(members[0].prompt, responses=texts, target=target)
+        return self._with_unit(sample, members[0].group)
 
     def read_responses(self) -> list[Rated]:
-        responses: list[Rated] = []
-        for number, fields in enumerate(self._rows()):
-            responses += self._responses_in(fields, number)
-        if unseen := list(self._label_columns.unseen):
-            remedy = "Name only these in `raters` and `criteria`."
-            raise fields.absence_error(unseen, " from every row", remedy)
-        if self._options.row_per_vote:
-            responses = gather_votes(responses)
-        overruled = []
+        rows = enumerate(self._rows())
+        responses = self._with_labels([one for row in rows for one in self._responses_in(*row)])
         for one in responses:
-            voted = self.consensus(one.votes.values())
-            if one.reviewed_label is not None:
-                one.label = one.reviewed_label
             if fault := _REVIEW_FAULTS.get(one.review):
-                self._faults.setdefault(fault, []).append(printable(one.info.id, 100))
+                self._faults[fault].append(one.info.id)
             if one.label is None and not (one.votes or self._allows_blanks):
-                advice = _UNLABELLED_ADVICE if isinstance(self._options, LabelOptions) else ""
                 raise UsageError(
                     f"{one.where}: the label{_for_criterion(one.info.context.criterion)} is blank. "
-                    f"Fill it in, or remove the row.{advice}"
+                    f"Fill it in, or remove the row.{'' if self.is_grouped else _UNLABELLED_ADVICE}"
                 )
-            if one.label is None:
-                one.label = voted
-            elif voted is not None and abs(one.label - voted) > _ROUNDING:
-                overruled.append(one.info.id)
-        if self._options.raters:
-            self._faults["overruled_votes"] = overruled
         if not responses:
             raise self._error("every response is blank. Check the columns in `responses`.")
         self._check_classes(responses)
         return responses
 
-    def _responses_in(self, fields: Fields, number: int) -> Iterator[Rated]:
-        row, is_list = fields.row, fields.header.layout is _LIST
-        by_criterion = self._label_columns.take(fields)
-        missing = fields.missing("responses" if is_list else "response")
-        if self._needs_label and not any(criterion.cells for criterion in by_criterion):
-            missing.append("labels" if is_list else "label")
-        if missing:
-            has_prompt = not is_list and isinstance(fields.peek("response"), list)
-            raise fields.missing_error(missing if has_prompt else missing_roles(fields, missing))
-        given = take_response_list(fields) if is_list else {"the response": fields.take("response")}
+    def _responses_in(self, number: int, fields: Fields) -> Iterator[Rated]:
+        row, by_criterion = fields.row, self._take_labels(fields)
+        given = self._take_responses(fields, any(criterion.cells for criterion in by_criterion))
         prompt, texts = read_exchange(fields, given)
-        prompt = full_prompt(fields, prompt)
-        rater = take_rater(fields)
-        group = _group_name(fields) or (fields.default_id if is_list else "")
-        is_grouped = not isinstance(self._options, LabelOptions)
-        if is_grouped and not group and self._finder.lacks_prompt and prompt[-1:] == NO_PROMPT:
-            raise row.error(
-                "without a prompt, nothing says which responses belong together. Add "
-                'group = "YOUR COLUMN" to `columns`, or run the data as `labels`.'
-            )
-        rubric = _rubric_without_verdicts(fields)
+        prompt, rater = full_prompt(fields, prompt), self._take_rater(fields)
+        group, rubric = self._group(fields, prompt), _rubric_without_verdicts(fields)
         marks = parse_json(fields.take("review"), row) if fields.name_of("review") else None
-        row_info = self._row_info(fields)
-        if rubric:
-            context = replace(row_info.context, columns={**row_info.context.columns, **rubric})
-            row_info = row_info._replace(context=context)
-        columns = fields.listed("responses")
+        row_info = self._row_info(fields, rubric)
         scored: dict[str, str] = {}
         for criterion in by_criterion:
-            info, cells = self._with_criterion(row_info, criterion, row), criterion.cells
-            by_response = _split_label_lists(cells, len(texts), fields) if is_list else [cells]
-            places: Sequence[int | str] = columns or range(1, len(texts) + 1)
-            for place, what, text, own_cells in zip(places, given, texts, by_response, strict=True):
-                votes = self._parse_labels(own_cells, row, rater)
-                # In a column for each model, this model did not answer.
-                if columns and is_blank(text) and not votes:
+            info = self._with_criterion(row_info, criterion, row)
+            by_response = _cells_by_response(criterion.cells, len(texts), fields).items()
+            for what, text, (key, cells) in zip(given, texts, by_response, strict=True):
+                votes = self._parse_labels(cells, row, rater)
+                if self._is_unanswered(fields, key, text, bool(votes)):
                     continue
-                if (
-                    columns
-                    and fields.lookup(str(place)) is ABSENT
-                    and not self._options.allow_empty
-                ):
-                    raise fields.missing_error(["responses"], ", though it has a label")
-                scored[what], label = text, votes.pop(FINAL, None)
+                scored[what] = text
                 # A list is one group, whose id is the row's.
-                own = info._replace(id=f"{info.id}/{place}") if is_list and not is_grouped else info
-                one = Rated(own, prompt, (text,), label, votes, row.where, group)
-                one.place = self._place(
-                    fields, number, criterion, own_cells, place if is_list else ""
-                )
+                own = info._replace(id=f"{info.id}/{key}") if key and not self.is_grouped else info
+                one = Rated(own, prompt, (text,), votes.pop(FINAL, None), votes, row.where, group)
+                one.place = self._place(fields, number, criterion, cells, key)
                 mark = marks.get(one.place.name) if isinstance(marks, dict) else marks
                 if not is_empty(mark):
                     one.review, one.reviewed_label = self._parse_review(str(mark), row)
                 yield one
-        self._check_not_empty(row_info.id, scored, row)
+        self._check_not_empty(row_info.id, scored, row.where)
         if len(scored) < len(given):
-            self._faults.setdefault("unanswered_rows", []).append(printable(row_info.id, 100))
+            self._faults["unanswered_rows"].append(row_info.id)
+
+    def _take_responses(self, fields: Fields, has_labels: bool) -> dict[str, Any]:
+        """Each response, under the name that an error gives it."""
+        is_list, options = fields.header.layout is _LIST, self._options
+        missing = fields.missing("responses" if is_list else "response")
+        if not (has_labels or self._allows_blanks or options.raters or options.criteria):
+            missing.append("labels" if is_list else "label")
+        if missing:
+            has_prompt = not is_list and isinstance(fields.peek("response"), list)
+            raise fields.missing_error(missing if has_prompt else missing_roles(fields, missing))
+        return take_response_list(fields) if is_list else {"the response": fields.take("response")}
+
+    def _group(self, fields: Fields, prompt: Conversation) -> str:
+        """The name of the row's group, or "" if only its prompt can show that."""
+        if fields.mapping.get("group"):
+            if (column := fields.name_of("group")) is None:
+                raise fields.missing_error(["group"])
+            if name := as_name(fields.read("group"), column, fields.row):
+                return name
+            raise fields.row.error(f"{column!r} is blank. Fill in the group, or remove the row.")
+        if fields.header.layout is _LIST:
+            return fields.default_id
+        if self.is_grouped and self._finder.lacks_prompt and prompt[-1:] == NO_PROMPT:
+            raise fields.row.error(
+                'the responses cannot be grouped without a prompt. Add group = "YOUR COLUMN" to '
+                "`columns`, or run the data as `labels`."
+            )
+        return ""
+
+    def _is_unanswered(self, fields: Fields, column: _Key, text: str, has_label: bool) -> bool:
+        """Whether one model's response and its labels are blank, in a column for each model."""
+        if not fields.listed("responses"):
+            return False
+        if has_label and fields.lookup(str(column)) is ABSENT and not self._options.allow_empty:
+            raise fields.missing_error(["responses"], ", though it has a label")
+        return is_blank(text) and not has_label
 
     def _place(
-        self,
-        fields: Fields,
-        row: int,
-        criterion: _Criterion,
-        cells: LabelCells,
-        response: int | str,
+        self, fields: Fields, row: int, criterion: _Criterion, cells: LabelCells, response: _Key
     ) -> LabelPlace:
-        """`response` is its number in a list, its column, or empty if it is the row's only one."""
         name = "/".join(map(str, filter(None, (criterion.item or criterion.name, response))))
         column, keys = fold_name(cells[FINAL][0]) if FINAL in cells else "", []
         if self._options.row_per_vote or criterion.item:
@@ -313,7 +345,7 @@ class LabelDataset(Dataset):
                 label = parse_label(value, column, row, self._options.label_values)
             except UsageError as error:
                 example = 'label_values = {good = "pass", bad = "fail", "n/a" = ""}'
-                raise UsageError(f"{error} Or say what your words mean: {example}.") from None
+                raise UsageError(f"{error} To use your own words, set {example}.") from None
             if label is None:
                 continue
             labels[who or rater] = float(label)
@@ -326,8 +358,8 @@ class LabelDataset(Dataset):
                 self._first_number = self._first_number or row.where
         if self._first_word and self._first_number:
             raise row.error(
-                f"labels are pass or fail in {self._first_word}, and on a scale in "
-                f"{self._first_number}. Use one kind, or run each as a data set of its own."
+                f"the labels are pass or fail in {self._first_word}, but on a scale in "
+                f"{self._first_number}. Use one kind of label, or split the data in two."
             )
         return labels
 
@@ -340,7 +372,7 @@ class LabelDataset(Dataset):
         subset = context.subset
         if self._options.has_criteria:
             slices = slices | {"subset": subset} if subset else slices
-            subset = self._criteria.add(criterion, row)
+            subset = self._criterion_names.add(criterion, row)
             id = f"{subset[:50]}/{id}"
         elif of_row.item:
             id = f"{id}/{of_row.item}"
@@ -349,8 +381,6 @@ class LabelDataset(Dataset):
 
     def consensus(self, votes: Collection[float]) -> float | None:
         """The raters' majority, or their mean on a scale. None for an even split."""
-        if not votes:
-            return None
         mean = fmean(votes)
         if not self.pass_fail:
             return mean
@@ -367,9 +397,8 @@ class LabelDataset(Dataset):
             shown = [("fail", "pass")[int(x)] if self.pass_fail else f"{x:g}" for x in known]
             raise self._error(
                 f"every label{_for_criterion(criterion)} is {shown[0] if shown else 'blank'}. With "
-                "one class only, a model that gives every response the same score could not be "
-                "told from a good one. Add rows with another label, or check that this is the "
-                "right column."
+                "one class only, a model with a constant score would look perfect. Add rows with "
+                "another label, or check the label column."
             )
 
 
@@ -384,114 +413,23 @@ def _for_criterion(criterion: str) -> str:
     return f" for {criterion!r}" if criterion else ""
 
 
-def _group_name(fields: Fields) -> str:
-    if not fields.mapping.get("group"):
-        return ""
-    if (column := fields.name_of("group")) is None:
-        raise fields.missing_error(["group"])
-    if name := as_name(fields.read("group"), column, fields.row):
-        return name
-    raise fields.row.error(f"the group in {column!r} is blank. Fill it in, or remove the row.")
-
-
-def _split_label_lists(cells: LabelCells, responses: int, fields: Fields) -> list[LabelCells]:
-    """The cells of each response, from cells that hold a list with a label for each."""
-    by_response: list[LabelCells] = [{} for _ in range(responses)]
+def _cells_by_response(cells: LabelCells, responses: int, fields: Fields) -> dict[_Key, LabelCells]:
+    """If a row has a list of responses, each of its cells has a list with a label for each."""
+    if fields.header.layout is not _LIST:
+        return {"": cells}
+    keys = fields.listed("responses") or range(1, responses + 1)
+    by_response: dict[_Key, LabelCells] = {key: {} for key in keys}
     row, listed = fields.row, fields.listed("labels")
     for rater, (column, value) in cells.items():
         labels = as_list(value, "labels", "[1, 0]", row)
         if len(labels) != responses:
             raise row.error(
-                f"the row has {counted(responses, 'response')}, and {column!r} has "
+                f"the row has {counted(responses, 'response')}, but {column!r} has "
                 f"{counted(len(labels), 'label')}. Give one label for each response."
             )
-        for at, label in enumerate(labels):
-            by_response[at][rater] = listed[at] if column in listed else column, label
+        for at, (own, label) in enumerate(zip(by_response.values(), labels, strict=True)):
+            own[rater] = listed[at] if column in listed else column, label
     return by_response
-
-
-class _LabelColumns:
-    """Finds a row's labels, and takes them all out of it so that none reaches the model."""
-
-    def __init__(self, options: GroupOptions) -> None:
-        self._raters = options.raters
-        self._criteria = {fold_name(name): name for name in options.criteria}
-        # The raters and criteria that no row has had so far.
-        self.unseen = dict.fromkeys([*options.raters, *options.criteria])
-        # The place of the first row with a labelled rubric of its own, and of the first without.
-        self._first_rows: dict[bool, str] = {}
-
-    def take(self, fields: Fields) -> list[_Criterion]:
-        final: LabelCells = {}
-        for role in sorted(("label", "labels"), key=lambda role: not fields.mapping.get(role)):
-            final = take_final(fields, role, self._raters, "label") | final
-        if self._needs_rubric(fields, final):
-            return _rubric_criteria(fields)
-        criterion = self._row_criterion(fields)
-        if criterion or not self._criteria:
-            return [_Criterion(criterion, final | self._take_votes(fields, ""))]
-        found = list(self._take_criteria(fields, final))
-        return found or [_Criterion(next(iter(self._criteria.values())), {})]
-
-    def _needs_rubric(self, fields: Fields, final: LabelCells) -> bool:
-        """Whether the row's labels are those in its own rubric, since nothing else gives any."""
-        has_others = final or self._raters or self._criteria or fields.mapping.get("criterion")
-        items = [] if has_others else _rubric_items(fields.peek("rubric"), fields.row)
-        is_labelled = any(key in item for item in items for key in _RUBRIC_LABEL_KEYS)
-        self._first_rows.setdefault(is_labelled, fields.row.where)
-        if len(self._first_rows) > 1:
-            raise UsageError(
-                f"{self._first_rows[False]}: its labels are not in a rubric, as those of "
-                f'{self._first_rows[True]} are. Write it as [{{"criterion": "…", "met": true}}], '
-                "with null where nobody gave a label, or remove the row."
-            )
-        return is_labelled
-
-    def _row_criterion(self, fields: Fields) -> str:
-        """The criterion of a sheet that has a row for each."""
-        if (name := fields.name_of("criterion")) is None:
-            return ""
-        given = as_name(fields.read("criterion"), name, fields.row)
-        if given and self._criteria and fold_name(given) not in self._criteria:
-            raise fields.row.error(
-                f"the criterion '{printable(given, 60)}' is not in `criteria`. Add it there, or "
-                "remove the row."
-            )
-        criterion = self._criteria.get(fold_name(given), given)
-        self.unseen.pop(criterion, None)
-        return criterion
-
-    def _take_votes(self, fields: Fields, criterion: str) -> LabelCells:
-        cells = take_votes(fields, self._raters, criterion)
-        for rater in cells:
-            self.unseen.pop(rater, None)
-        return cells
-
-    def _take_criteria(self, fields: Fields, final: LabelCells) -> Iterator[_Criterion]:
-        rubric = None
-        for name, criterion in self._criteria.items():
-            cells, value = self._take_votes(fields, criterion), fields.lookup(name)
-            if value is not ABSENT and not (
-                cells and isinstance(parse_json(value, fields.row), dict)
-            ):
-                cells[FINAL] = name, fields.take_column(name, "criterion")
-            elif not cells:
-                rubric = _take_rubric(fields, final) if rubric is None else rubric
-                cells = {FINAL: (criterion, rubric[name])} if name in rubric else {}
-            if cells:
-                self.unseen.pop(criterion, None)
-                yield _Criterion(self._short_name(criterion, fields), cells)
-
-    def _short_name(self, criterion: str, fields: Fields) -> str:
-        """`scores.overall` is the criterion `overall`, unless another has the same ending."""
-        parent, _, key = fold_name(criterion).rpartition(".")
-        same_ending = sum(name.rpartition(".")[2] == key for name in self._criteria)
-        is_key = (
-            parent
-            and same_ending == 1
-            and isinstance(parse_json(fields.lookup(parent), fields.row), dict)
-        )
-        return criterion.rpartition(".")[2] if is_key else criterion
 
 
 def _take_rubric(fields: Fields, final: LabelCells) -> dict[str, Any]:
@@ -543,10 +481,8 @@ def _rubric_without_verdicts(fields: Fields) -> dict[str, Any]:
 
 def _is_verdict(key: str, value: Any) -> bool:
     """A rubric may also have a text as an item's `label`, and its points as its `score`."""
-    is_word = normalise_word(value) in PASS_OR_FAIL
-    return key in _RUBRIC_LABEL_KEYS and (
-        is_word or (key != "score" and not isinstance(value, str))
-    )
+    is_number = key != "score" and not isinstance(value, str)
+    return key in _RUBRIC_LABEL_KEYS and (is_number or normalise_word(value) in PASS_OR_FAIL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -559,6 +495,8 @@ class GroupContext(Context):
 
 class GroupDataset(LabelDataset):
     """A sample for each group and criterion, with a `GroupContext`."""
+
+    is_grouped = True
 
     def _read_samples(self) -> list[Sample]:
         groups: dict[object, list[Rated]] = {}
@@ -573,7 +511,7 @@ class GroupDataset(LabelDataset):
                 "no prompt has more than one response. Add some, or run the data as `labels`."
             )
         if alone:
-            note = f"{counted(alone, 'group')} with one response, and so nothing to rank."
+            note = f"Only one response, so nothing to rank: {counted(alone, 'group')}."
             self._notes.append(note)
         return [self._sample(members, self._group_info(members)) for members in groups.values()]
 
@@ -589,9 +527,9 @@ class GroupDataset(LabelDataset):
 
 def _member_problem(one: Rated, first: Rated) -> str | None:
     if one.label is None:
-        return "the raters are evenly split. Settle it in a column `label`, or remove the row"
+        return "the raters are evenly split. Add a final label in a column `label`"
     if one.prompt != first.prompt:
-        return f"its group has another prompt in {first.where}. Give each prompt a group of its own"
+        return f"its group has another prompt in {first.where}. Give each prompt its own group"
     if columns := differing_keys(one.info.slices, first.info.slices):
         return (
             f"{min(columns)!r} has another value in {first.where}, which is in the same group. "

@@ -1,7 +1,7 @@
 """Reading preference pairs."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import multimode
@@ -12,10 +12,9 @@ import pydantic
 from rmtests.core.errors import UsageError
 from rmtests.core.messages import Trajectory
 from rmtests.core.samples import Preference, Sample
-from rmtests.core.text import counted, printable
+from rmtests.core.text import printable
 from rmtests.data.cells import JSON_OBJECTS, normalise_word
 from rmtests.data.columns import COMMON_ROLES, Fields, Header, Layout, Roles, columns_like
-from rmtests.data.dataset import Dataset
 from rmtests.data.exchanges import (
     NO_PROMPT,
     Exchange,
@@ -25,16 +24,7 @@ from rmtests.data.exchanges import (
     read_exchange,
     split_texts,
 )
-from rmtests.data.source import Row
-from rmtests.data.votes import (
-    FINAL,
-    Rated,
-    RaterOptions,
-    gather_votes,
-    take_final,
-    take_rater,
-    take_votes,
-)
+from rmtests.data.votes import FINAL, AltTestOptions, Rated, RatedDataset
 from rmtests.migrate.rows import with_format1_digest
 
 _STEMS = ("response", "output", "answer", "completion", "conversation")
@@ -81,12 +71,12 @@ _WINNERS: dict[str, _Winner] = {
 _A_WINS, TIE, _B_WINS = 1.0, 0.5, 0.0
 _VOTE_VALUES = {"a": _A_WINS, "tie": TIE, "b": _B_WINS}
 _SAVED_MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content)["']\s*:""")
-_FIRST_IS_CHOSEN = Preference(1)
+_FIRST_WINS = Preference(1)
 # Columns with which a row says when it is correct, as the rows of `rmtests export` do.
 MIN_MARGIN, REJECTED_BELOW = "min_margin", "rejected_below"
 
 
-class PairOptions(RaterOptions):
+class PairOptions(AltTestOptions):
     # The meaning of each vote that is not among the usual ones. "" is a blank.
     winners: dict[str, Literal[_Winner, ""]] = pydantic.Field(default_factory=dict)
 
@@ -102,29 +92,23 @@ class PairOptions(RaterOptions):
 class Pair(Rated):
     """Its texts are in the order of the columns, and its label says which won."""
 
-    # The row as it is read if the start that both texts share is no prompt.
+    # If it has an implicit prompt: the same row with its texts whole.
     unsplit: Exchange | None = None
     # Its sample, if no vote can change that.
     settled: Sample | None = None
 
     def sample(self) -> Sample:
-        id, context, slices = self.info
-        return self.settled or Sample(
-            id,
-            self.prompt,
-            context=context,
-            slices=slices,
-            responses=self.texts[::-1] if self.label == _B_WINS else self.texts,
-            target=_FIRST_IS_CHOSEN,
-        )
+        texts = self.texts[::-1] if self.label == _B_WINS else self.texts
+        return self.settled or self.info.sample(self.prompt, responses=texts, target=_FIRST_WINS)
 
 
-class PairDataset(Dataset):
+class PairDataset(RatedDataset):
     roles, layouts = PAIR_ROLES, PAIR_LAYOUTS
+    _options: PairOptions
 
     def __init__(self, name: str, folder: Path, options: PairOptions) -> None:
-        super().__init__(name, folder, options, options.raters)
-        self._options = options
+        super().__init__(name, folder, options)
+        # Each distinct vote, as the data spells it.
         self._votes: set[str] = set()
         self._first_implicit_prompt: Fields | None = None
         self._has_explicit_prompts = self._lacks_prompts = False
@@ -136,18 +120,22 @@ class PairDataset(Dataset):
         """Whether each prompt is the words that both texts of its pair start with."""
         return bool(self._first_implicit_prompt) and not self._lacks_prompts
 
+    def consensus(self, votes: Collection[float]) -> float | None:
+        leader, *others = multimode(votes)
+        return None if others else leader
+
     def read_pairs(self) -> list[Pair]:
-        pairs = []
-        for fields in self._rows():
-            pairs.append(self._pair(fields))
-        self._check_were_read("raters", self._options.raters, fields)
+        pairs = list(map(self._pair, self._rows()))
         # If one pair has no prompt, then others start with the same words only by chance.
         for pair in pairs if self._lacks_prompts else ():
             if pair.unsplit:
                 (pair.prompt, pair.texts), pair.settled = pair.unsplit, None
         if self._options.has_raters:
-            self.voted = pairs = gather_votes(pairs) if self._options.row_per_vote else pairs
-            self._count_votes(pairs)
+            self.voted = pairs = self._with_labels(pairs)
+        for pair in self.voted:
+            if pair.label is None and not pair.votes:
+                raise UsageError(f"{pair.where}: it has no vote. Add one, or remove the row.")
+            pair.label = TIE if pair.label is None else pair.label
         return pairs
 
     def _read_samples(self) -> list[Sample]:
@@ -159,20 +147,19 @@ class PairDataset(Dataset):
             if "probe" not in sample.context.columns:
                 names = ("the chosen response", "the rejected response")
                 texts = dict(zip(names, sample.responses, strict=True))
-                self._check_not_empty(sample.id, texts, Row({}, 0, pair.where))
+                self._check_not_empty(sample.id, texts, pair.where)
         if not samples:
-            raise self._error("every vote is a tie, so nothing can be scored. Check `winners`.")
-        ties = len(pairs) - len(samples)
-        self._notes += self._pair_notes(samples, ties)
+            raise self._error("every vote is a tie, so nothing can be scored. Check the votes.")
         if self._votes:
-            self._fault_counts["tied_votes"] = ties
+            self._faults["tied_votes"] = [pair.info.id for pair in pairs if pair.label == TIE]
+        self._notes += self._pair_notes(samples)
         return samples
 
     def _pair(self, fields: Fields) -> Pair:
         has_vote = fields.header.layout is VOTES or self._options.has_raters
         required = ["winner"] if has_vote and not self._options.raters else []
         sides = take_sides(fields, VOTES if has_vote else fields.header.layout, required)
-        votes = self._take_votes(fields) if has_vote else {FINAL: _A_WINS}
+        votes = self._read_votes(fields) if has_vote else {FINAL: _A_WINS}
         (prompt, texts), unsplit = read_pair(fields, sides)
         self._lacks_prompts |= prompt == NO_PROMPT
         if unsplit:
@@ -186,9 +173,7 @@ class PairDataset(Dataset):
         try:
             pair_limits(info.context.columns)
         except (TypeError, ValueError):
-            problem = (
-                f"{MIN_MARGIN} or {REJECTED_BELOW} is not a number. Correct it, or leave it empty."
-            )
+            problem = f"{MIN_MARGIN} and {REJECTED_BELOW} must be numbers or empty. Fix the row."
             raise fields.row.error(problem) from None
         pair = Pair(info, prompt, texts, votes.pop(FINAL, None), votes, fields.row.where)
         if unsplit and unsplit.prompt:
@@ -197,17 +182,16 @@ class PairDataset(Dataset):
             pair.settled = with_format1_digest(pair.sample(), fields, tuple(sides.values()))
         return pair
 
-    def _take_votes(self, fields: Fields) -> dict[str, float]:
+    def _read_votes(self, fields: Fields) -> dict[str, float]:
         """The votes by rater. Only where there are raters may a vote be blank."""
-        raters, has_raters = self._options.raters, self._options.has_raters
-        cells = take_final(fields, "winner", raters, "winner") | take_votes(fields, raters)
-        rater = take_rater(fields) if has_raters else FINAL
-        words = {who: normalise_word(value) for who, (_, value) in cells.items()}
-        return {
-            who or rater: _VOTE_VALUES[self._winner(vote, cells[who][0], fields)]
-            for who, vote in words.items()
-            if self._options.winners.get(vote, vote) or not has_raters
-        }
+        cells = self._take_final(fields, "winner", "winner") | self._take_votes(fields)
+        rater = self._take_rater(fields) if self._options.has_raters else FINAL
+        votes = {}
+        for who, (column, value) in cells.items():
+            vote = normalise_word(value)
+            if self._options.winners.get(vote, vote) or not self._options.has_raters:
+                votes[who or rater] = _VOTE_VALUES[self._winner(vote, column, fields)]
+        return votes
 
     def _winner(self, vote: str, column: str, fields: Fields) -> _Winner:
         self._votes.add(vote)
@@ -219,43 +203,26 @@ class PairDataset(Dataset):
         if winner := winners.get(vote) or usual.get(vote) or by_column.get(vote):
             return winner
         raise fields.row.error(
-            f"the vote '{printable(vote, 60)}' is not known. In {column!r}, write a or b, 1 or 2, "
-            "or tie; or give the meaning of every vote. Votes of 0 and 1 are ambiguous: if 0 says "
-            'that a won, set winners = {"0" = "a", "1" = "b"}.'
+            f"the vote '{printable(vote, 60)}' in {column!r} is not known. Write a or b, 1 or 2, "
+            "or tie. For other votes, set their meaning. For example, if 0 means that a won: "
+            'winners = {"0" = "a", "1" = "b"}.'
         )
 
-    def _count_votes(self, pairs: list[Pair]) -> None:
-        """A pair without a final label gets the commonest vote, or a tie if there are several."""
-        overruled = []
-        for pair in pairs:
-            leaders = multimode(pair.votes.values())
-            if pair.label is None:
-                if not leaders:
-                    raise UsageError(f"{pair.where}: it has no vote. Add one, or remove the row.")
-                pair.label = leaders[0] if len(leaders) == 1 else TIE
-            elif len(leaders) == 1 and pair.label not in leaders:
-                overruled.append(pair.info.id)
-        if self._options.raters:
-            self._faults["overruled_votes"] = overruled
-
-    def _pair_notes(self, samples: list[Sample], ties: int) -> Iterator[str]:
+    def _pair_notes(self, samples: list[Sample]) -> Iterator[str]:
         if self.has_implicit_prompts:
             yield (
-                "There is no prompt column, so the words that both responses start with are the "
-                'prompt. If a column holds it, name it: columns = {prompt = "YOUR COLUMN"}. To '
+                "There is no prompt column, so the common prefix of both responses is used as the "
+                'prompt. If a column has the prompt, set columns = {prompt = "YOUR COLUMN"}. To '
                 "keep the responses whole, use prompt = []."
             )
         if any(_SAVED_MESSAGES.match(sample.responses[0]) for sample in samples):
             yield (
-                "Some responses look like lists of messages that were saved as text, and are "
-                "scored as that text. Save conversations as JSON Lines or Parquet."
+                "Some responses look like lists of messages, but are scored as plain text. To "
+                "score them as messages, save the data as JSON Lines or Parquet."
             )
-        if ties:
-            kind = "Tied or evenly split" if self.voted else "Tied"
-            yield f"{kind} votes: {counted(ties, 'row')}, not scored and left out of accuracy."
         if "1" in self._votes and "2" not in self._votes and not self._options.winners:
             yield (
-                "No vote is 2, and 1 was read as a win for a. If the votes count from 0, set "
+                "The vote 1 was read as a win for a, but no vote is 2. If 1 means b, set "
                 'winners = {"0" = "a", "1" = "b"}.'
             )
 

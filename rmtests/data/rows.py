@@ -21,8 +21,6 @@ from rmtests.data.source import (
     Format,
     Row,
     Source,
-    check_compression,
-    check_file_size,
     nesting_error,
     row_length_error,
 )
@@ -73,7 +71,6 @@ def data_files(path: Path, more_suffixes: tuple[str, ...] = ()) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = [f for f in _walk(path, set()) if format_of(f) or f.name.endswith(more_suffixes)]
-    found.sort(key=lambda file: file.parts)
     if not found:
         raise UsageError(f"{name}: this folder holds no {_FORMAT_NAMES} file. Check the path.")
     # A workbook that has an export of the same name is left out. Any other one is ambiguous.
@@ -82,9 +79,9 @@ def data_files(path: Path, more_suffixes: tuple[str, ...] = ()) -> list[Path]:
     for file in found:
         if others and file.with_name(file.name.partition(".")[0]) not in exports:
             raise UsageError(
-                f"{printable(str(file), 300)}: it is not clear whether this workbook has the same "
-                "rows as the folder's other data files. Save it as CSV under the same name to "
-                "include its rows, or move it out of the folder."
+                f"{printable(str(file), 300)}: it is not clear whether this workbook repeats the "
+                "rows of the folder's other files. To include its rows, save it as CSV under the "
+                "same name. Otherwise move it out of the folder."
             )
     return others or found
 
@@ -95,7 +92,7 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
         return
     visited.add(real)
     try:
-        entries = sorted(folder.iterdir())
+        entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
     except OSError as error:
         raise _read_error(printable(str(folder)), error) from None
     for entry in entries:
@@ -123,79 +120,74 @@ def read_rows(
     `notes` gains a sentence for anything that was not read as data. A `growing` file, such as a
     log, may have any size, and may be empty or end in half a row.
     """
+    notes = [] if notes is None else notes
     name = printable(str(path))
-    source = Source(
-        name, expected, options or FileOptions(), [] if notes is None else notes, likely
-    )
+    source = Source(name, expected, likely, options or FileOptions(), notes, growing)
     try:
-        yield from _read(path, source, growing)
+        yield from _read(path, source)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise UsageError(
-            f"{name}: the gzip file is cut short or damaged ({error}). Export or download it again."
+        raise source.error(
+            f"the gzip file is truncated or damaged ({error}). Export or download it again."
         ) from None
     except OSError as error:
         raise _read_error(name, error) from None
     except UnicodeError as error:
         place = ""
         if isinstance(error, UnicodeDecodeError):
-            place = f", at {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
-        raise UsageError(
-            f"{name}: this is not {source.options.encoding.removesuffix('-sig').upper()} text"
-            f"{place}. If it was cut short, export it again. Else save it as UTF-8, or state its "
-            'encoding: encoding = "utf-16" if it is UTF-16, as from Excel\'s "Unicode Text" or '
-            'PowerShell\'s >, or encoding = "cp1252" for Excel\'s plain "CSV".'
+            place = f" near {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
+        raise source.error(
+            f"the file is not {source.options.encoding.removesuffix('-sig').upper()} text{place}. "
+            'Save it again as UTF-8, or set encoding = "utf-16" if it is UTF-16 (Excel\'s "Unicode '
+            'Text", or PowerShell\'s >), or encoding = "cp1252" for Excel\'s plain "CSV".'
         ) from None
     if not source.row_count:
         if not growing:
-            raise UsageError(f"{name}: the file holds no rows. Add some, or check the path.")
+            raise source.error("the file holds no rows. Add some, or check the path.")
         source.note("it is still being written, so it was left out.")
 
 
-def _read(path: Path, source: Source, growing: bool) -> Iterator[Row]:
+def _read(path: Path, source: Source) -> Iterator[Row]:
     size = path.stat().st_size
     if not path.is_file():
-        raise UsageError(f"{source.name}: this is not a plain file. Save the data to one.")
+        raise source.error("this is not a regular file. Save the data to a file.")
+    source.check_size(size)
     kind = source.options.format or format_of(path)
-    if not growing:
-        check_file_size(size, source.name)
-    packing = "" if kind in ("parquet", "xlsx") else path.suffix.lower()
-    with _open(path, packing) as file:
+    compression = "" if kind in ("parquet", "xlsx") else path.suffix.lower()
+    with _open(path, compression) as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise UsageError(
-                f"{source.name}: this is a Git LFS pointer, not the data. Run `git lfs pull`."
-            )
+            raise source.error("this is a Git LFS pointer, not the data. Run `git lfs pull`.")
         if kind is None:
-            raise UsageError(
-                f"{source.name}: its name does not end as that of a {_FORMAT_NAMES} file does. "
-                "Save it in one of these formats, with its suffix, or state the format: "
-                'format = "csv".'
+            raise source.error(
+                f"the file's extension is not that of {_FORMAT_NAMES}. Save it in one of these "
+                'formats, or state the format: format = "csv".'
             )
         # Decompressing is far quicker than parsing, so a file that is too large is refused at once.
-        unpacked = len(_LFS_POINTER)
-        while packing in (".gz", ".zst") and (chunk := file.read(1 << 20)):
-            check_compression(unpacked := unpacked + len(chunk), size, source.name, growing)
-    with _open(path, packing) as file:
+        decompressed = len(_LFS_POINTER)
+        while compression in (".gz", ".zst") and (chunk := file.read(1 << 20)):
+            decompressed += len(chunk)
+            source.check_size(decompressed, size)
+    with _open(path, compression) as file:
         if kind == "parquet":
-            yield from _parquet_rows(file, size, source, growing)
+            yield from _parquet_rows(file, size, source)
         elif kind == "xlsx":
             yield from excel_rows(file, size, source)
-        elif kind == "jsonl" and growing:
-            yield from _json_rows(_complete_lines(file, source), source, MAX_LOG_ROW_CHARACTERS)
+        elif kind == "jsonl" and source.growing:
+            yield from _JsonRows(_complete_lines(file, source), source, MAX_LOG_ROW_CHARACTERS)
         else:
             with io.TextIOWrapper(file, encoding=source.options.encoding, newline="") as text:
                 if kind in ("csv", "tsv"):
                     yield from csv_rows(text, source)
                 else:
                     chunks = iter(lambda: text.read(_CHUNK_CHARACTERS), "")
-                    yield from _json_rows(chunks, source, MAX_ROW_CHARACTERS)
+                    yield from _JsonRows(chunks, source, MAX_ROW_CHARACTERS)
 
 
-def _open(path: Path, packing: str) -> BinaryIO:
-    if packing == ".zst":
+def _open(path: Path, compression: str) -> BinaryIO:
+    if compression == ".zst":
         import pyarrow
 
         return cast(BinaryIO, pyarrow.CompressedInputStream(path.open("rb"), "zstd"))
-    return cast(BinaryIO, gzip.open(path) if packing == ".gz" else path.open("rb"))
+    return cast(BinaryIO, gzip.open(path) if compression == ".gz" else path.open("rb"))
 
 
 def _read_error(name: str, error: OSError) -> UsageError:
@@ -206,56 +198,51 @@ def _read_error(name: str, error: OSError) -> UsageError:
 # JSON, JSON Lines and Parquet, whose cells may be lists and objects.
 
 
-def _json_rows(chunks: Iterator[str], source: Source, max_length: int) -> Iterator[Row]:
-    """The rows of a JSON array or of JSON Lines, whichever suffix the file has."""
-    stream = _JsonStream(chunks, max_length)
-    while stream.peek():
-        if not stream.take("["):
-            yield _json_row(stream, source)
-            continue
-        separated = True
-        while not stream.take("]"):
-            if not (separated and stream.peek()):
-                raise UsageError(
-                    f"{source.where(stream.line)}: a comma or the closing ] is missing. Put a "
-                    "comma before this row, or, if the file was cut short, export it again."
-                )
-            yield _json_row(stream, source)
-            separated = stream.take(",")
-
-
-def _json_row(stream: "_JsonStream", source: Source) -> Row:
-    line = stream.line
-    where = source.where(line)
-    if stream.peek() != "{":
-        raise UsageError(
-            f'{where}: a row must be a JSON object, such as {{"prompt": "…"}}. Remove what stands '
-            "here, or, if the file is not JSON, give it the suffix of its format."
-        )
-    values = stream.decode(where)
-    return source.row(dict(zip(source.columns(values, where), values.values(), strict=True)), line)
-
-
 def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     if len(values) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key '{printable(key, 60)}' stands twice in one object")
+        raise ValueError(f"the key '{printable(key, 60)}' appears twice in one object")
     return values
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_reject_duplicate_keys)
 
 
-class _JsonStream:
-    """The standard decoder, on a buffer that slides over the file."""
+class _JsonRows:
+    """The rows of a JSON array or of JSON Lines, decoded from a buffer that slides along."""
 
-    def __init__(self, chunks: Iterator[str], max_length: int) -> None:
-        self._chunks = chunks
-        self._max_length = max_length
+    def __init__(self, chunks: Iterator[str], source: Source, max_length: int) -> None:
+        self._chunks, self._source, self._max_length = chunks, source, max_length
         self._buffer = ""
         self._position = 0
-        self.line = 1
+        self._line = 1
+
+    def __iter__(self) -> Iterator[Row]:
+        while self._peek():
+            if not self._take("["):
+                yield self._row()
+                continue
+            separated = True
+            while not self._take("]"):
+                if not (separated and self._peek()):
+                    raise UsageError(
+                        f"{self._source.where(self._line)}: a comma or the closing ] is missing. "
+                        "Put a comma before this row, or export the file again if it is truncated."
+                    )
+                yield self._row()
+                separated = self._take(",")
+
+    def _row(self) -> Row:
+        line, where = self._line, self._source.where(self._line)
+        if self._peek() != "{":
+            raise UsageError(
+                f'{where}: a row must be a JSON object, such as {{"prompt": "…"}}. Fix the row, or '
+                "change the file's extension if it is not JSON."
+            )
+        values = self._decode(where)
+        columns = self._source.columns(values, where)
+        return self._source.row(dict(zip(columns, values.values(), strict=True)), line)
 
     def _read_more(self) -> bool:
         if more := next(self._chunks, ""):
@@ -263,10 +250,10 @@ class _JsonStream:
         return bool(more)
 
     def _advance(self, to: int) -> None:
-        self.line += self._buffer.count("\n", self._position, to)
+        self._line += self._buffer.count("\n", self._position, to)
         self._position = to
 
-    def peek(self) -> str:
+    def _peek(self) -> str:
         """The next character that is not white space, or "" at the end."""
         while True:
             if space := _SPACE.match(self._buffer, self._position):
@@ -274,12 +261,12 @@ class _JsonStream:
             if self._position < len(self._buffer) or not self._read_more():
                 return self._buffer[self._position : self._position + 1]
 
-    def take(self, character: str) -> bool:
-        if found := self.peek() == character:
+    def _take(self, character: str) -> bool:
+        if found := self._peek() == character:
             self._position += 1
         return found
 
-    def decode(self, where: str) -> Any:
+    def _decode(self, where: str) -> Any:
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._buffer, self._position)
@@ -290,10 +277,10 @@ class _JsonStream:
                         raise row_length_error(where, self._max_length) from None
                     if self._read_more():
                         continue
-                line = self.line + self._buffer.count("\n", self._position, error.pos)
+                line = self._line + self._buffer.count("\n", self._position, error.pos)
                 raise UsageError(
                     f"{where}: not valid JSON ({error.msg.removesuffix(' at')} at line {line}). "
-                    "Fix the row, or, if the file was cut short, export it again."
+                    "Fix the row, or export the file again if it is truncated."
                 ) from None
             except ValueError as error:
                 raise UsageError(f"{where}: {error}. Fix the row.") from None
@@ -326,16 +313,13 @@ def _complete_lines(file: BinaryIO, source: Source) -> Iterator[str]:
         yield rest.decode(source.options.encoding)
 
 
-def _parquet_rows(file: BinaryIO, size: int, source: Source, growing: bool) -> Iterator[Row]:
+def _parquet_rows(file: BinaryIO, size: int, source: Source) -> Iterator[Row]:
     is_parquet = _PARQUET_MAGIC.startswith(file.read(len(_PARQUET_MAGIC)))
     file.seek(max(size - len(_PARQUET_MAGIC), len(_PARQUET_MAGIC)))
     if not is_parquet or file.read() != _PARQUET_MAGIC:
-        if is_parquet and growing:
+        if is_parquet and source.growing:
             return
-        raise UsageError(
-            f"{source.name}: this is not a Parquet file, or it is cut short. Give it the suffix of "
-            "its real format, or export it again."
-        )
+        raise source.error("this is not a Parquet file, or it is truncated. Export it again.")
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
@@ -348,11 +332,10 @@ def _parquet_rows(file: BinaryIO, size: int, source: Source, growing: bool) -> I
             rows = list(zip(*map(_column_cells, batch.columns), strict=True))
             lengths = list(map(_count_characters, rows))
             total += sum(lengths)
-            if not growing:
-                check_file_size(total, source.name)
+            source.check_size(total)
             for cells, length in zip(rows, lengths, strict=True):
                 if length > MAX_ROW_CHARACTERS:
-                    raise row_length_error(source.where())
+                    raise row_length_error(source.where(), MAX_ROW_CHARACTERS)
                 yield source.row(dict(zip(names, cells, strict=True)))
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError, RecursionError) as error:
         raise UsageError(
@@ -393,9 +376,9 @@ _TABLE_REMEDY = "Give a list of dicts, a DataFrame, or one split of a Dataset."
 
 def memory_rows(table: Any, name: str, expected: Collection[str]) -> Iterator[Row]:
     """A copy of each row of a list, DataFrame or `Dataset`, with values as in a JSON file."""
-    source = Source(name, expected, FileOptions(), [])
+    source = Source(name, expected)
     if isinstance(table, str | bytes | Mapping) or not hasattr(table, "__iter__"):
-        raise UsageError(f"{name}: it is of type {type(table).__name__}. {_TABLE_REMEDY}")
+        raise source.error(f"`rows` is of type {type(table).__name__}. {_TABLE_REMEDY}")
     # A library is recognised by its methods, so none is imported.
     if hasattr(table, "itertuples"):  # pandas, whose columns may share a name
         names = source.columns(map(str, table.columns), name)
@@ -411,7 +394,7 @@ def memory_rows(table: Any, name: str, expected: Collection[str]) -> Iterator[Ro
         cells = [_as_json_value(cell, where, 2) for cell in record.values()]
         yield source.row(dict(zip(source.columns(map(str, record), where), cells, strict=True)))
     if not source.row_count:
-        raise UsageError(f"{name}: there are no rows. {_TABLE_REMEDY}")
+        raise source.error(f"there are no rows. {_TABLE_REMEDY}")
 
 
 def _as_json_value(value: Any, where: str, depth: int) -> Any:

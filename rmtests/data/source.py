@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import pydantic
@@ -24,28 +24,10 @@ MAX_NESTING = 32
 _CONTAINERS = (dict, list, tuple)
 
 
-def check_file_size(size: int, name: str) -> None:
-    if size > MAX_FILE_BYTES:
-        raise UsageError(
-            f"{name}: it holds more than the limit of {MAX_FILE_BYTES / 1024**3:g} GiB, packed or "
-            "unpacked. Take a sample of its rows, or split it."
-        )
-
-
-def check_compression(decompressed: int, compressed: int, name: str, is_log: bool = False) -> None:
-    if not is_log:
-        check_file_size(decompressed, name)
-    if decompressed > max(_MIN_BYTES_FOR_RATIO, MAX_COMPRESSION_RATIO * compressed):
-        raise UsageError(
-            f"{name}: it unpacks to more than the limit of {MAX_COMPRESSION_RATIO} times its size. "
-            "If it really is data, save it in a form that is not packed."
-        )
-
-
-def row_length_error(where: str, limit: int | None = None) -> UsageError:
+def row_length_error(where: str, limit: int) -> UsageError:
     return UsageError(
-        f"{where}: the row is longer than the limit of {limit or MAX_ROW_CHARACTERS:,} characters. "
-        "Shorten or remove it, or close the quote or bracket that it leaves open."
+        f"{where}: the row is longer than the limit of {limit:,} characters. Check it for an "
+        "unclosed quote or bracket, or shorten it."
     )
 
 
@@ -56,9 +38,7 @@ def nesting_error(where: str) -> UsageError:
     )
 
 
-def check_nesting(value: object, where: str, depth: int = 1) -> None:
-    if not isinstance(value, _CONTAINERS):
-        return
+def check_nesting(value: Any, where: str, depth: int = 1) -> None:
     if depth > MAX_NESTING:
         raise nesting_error(where)
     for item in value.values() if isinstance(value, dict) else value:
@@ -72,7 +52,7 @@ Format = Literal["json", "jsonl", "csv", "tsv", "parquet", "xlsx"]
 
 
 class FileOptions(Options):
-    """How to read a file, where its name and header do not tell."""
+    """How to read a file, if its name and header do not show that."""
 
     format: Format | None = None
     encoding: str = "utf-8-sig"
@@ -87,7 +67,7 @@ class FileOptions(Options):
     @classmethod
     def _check_delimiter(cls, delimiter: str | None) -> str | None:
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n '):
-            raise ValueError("it should be one character, and no quote, space or line break")
+            raise ValueError("it should be one character, but not a quote, space or line break")
         return delimiter
 
     @pydantic.field_validator("encoding")
@@ -103,7 +83,7 @@ class FileOptions(Options):
 @dataclass(frozen=True, slots=True)
 class Row:
     values: dict[str, Any]
-    # From 1, without header, title and empty rows: the same in whatever format it is saved.
+    # From 1. Headers, titles and empty rows do not count, so it is the same in every format.
     number: int
     # "data.csv, row 12 (line 31)"
     where: str
@@ -122,22 +102,23 @@ def fold_name(column: str) -> str:
     return column.strip().strip("\ufeff").casefold()
 
 
+@dataclass
 class Source:
-    """A file or table that is being read. It numbers the rows and spells the columns."""
+    """A file or table that is being read. It numbers the rows and spells the columns.
 
-    def __init__(
-        self,
-        name: str,
-        expected: Collection[str],
-        options: FileOptions,
-        notes: list[str],
-        likely: Collection[str] = (),
-    ) -> None:
-        self.name = name
-        self.options = options
-        self._spellings = {fold_name(column): column for column in expected}
-        self.header_names = {*self._spellings, *map(fold_name, likely)}
-        self._notes = notes
+    `read_rows` explains the arguments.
+    """
+
+    name: str
+    expected: Collection[str]
+    likely: Collection[str] = ()
+    options: FileOptions = field(default_factory=FileOptions)
+    notes: list[str] = field(default_factory=list)
+    growing: bool = False
+
+    def __post_init__(self) -> None:
+        self._spellings = {fold_name(column): column for column in self.expected}
+        self.known_columns = {*self._spellings, *map(fold_name, self.likely)}
         self.row_count = 0
         self.decimal_comma = False
         # Most rows have the columns of the row before.
@@ -145,11 +126,27 @@ class Source:
         self._last_columns: tuple[str, ...] = ()
 
     def note(self, sentence: str) -> None:
-        self._notes.append(f"{self.name}: {sentence}")
+        if (note := f"{self.name}: {sentence}") not in self.notes:
+            self.notes.append(note)
+
+    def error(self, problem_and_remedy: str) -> UsageError:
+        return UsageError(f"{self.name}: {problem_and_remedy}")
 
     def where(self, line: int | None = None) -> str:
         """The place of the next row."""
         return f"{self.name}, row {self.row_count + 1}" + (f" (line {line})" if line else "")
+
+    def check_size(self, size: int, compressed: int = 0) -> None:
+        if size > MAX_FILE_BYTES and not self.growing:
+            raise self.error(
+                f"the data takes more than the limit of {MAX_FILE_BYTES / 1024**3:g} GiB, on disk "
+                "or decompressed. Use a sample of its rows, or split it into several files."
+            )
+        if compressed and size > max(_MIN_BYTES_FOR_RATIO, MAX_COMPRESSION_RATIO * compressed):
+            raise self.error(
+                f"the file decompresses to more than the limit of {MAX_COMPRESSION_RATIO} times "
+                "its size. If it really is data, save it uncompressed."
+            )
 
     def row(self, values: dict[str, Any], line: int | None = None) -> Row:
         where = self.where(line)
@@ -160,24 +157,19 @@ class Source:
     def columns(self, names: Iterable[str], where: str) -> tuple[str, ...]:
         """The names, with the expected ones in their expected spelling. Some may be empty."""
         given = tuple(names)
-        if given == self._last_names:
-            return self._last_columns
-        columns = tuple(self._spellings.get(fold_name(name)) or name.strip() for name in given)
-        for name, count in Counter(filter(None, columns)).items():
-            if count > 1:
-                columns = self._numbered(columns, name, where)
-        self._last_names, self._last_columns = given, columns
-        return columns
+        if given != self._last_names:
+            columns = tuple(self._spellings.get(fold_name(name)) or name.strip() for name in given)
+            for name, count in Counter(filter(None, columns)).items():
+                if count > 1:
+                    columns = self._numbered(columns, name, where)
+            self._last_names, self._last_columns = given, columns
+        return self._last_columns
 
     def _numbered(self, columns: tuple[str, ...], repeated: str, where: str) -> tuple[str, ...]:
-        """No column keeps a repeated name, so nothing that asks for that name gets one of them."""
+        """Number all columns with a repeated name, so that none of them is read by that name."""
         names = [f"{repeated} ({number})" for number in range(1, columns.count(repeated) + 1)]
         problem, folded = f"two columns are named '{printable(repeated, 60)}'", fold_name(repeated)
-        if {folded, folded.replace(" ", "_")} & self.header_names or {*names} & {*columns}:
-            raise UsageError(
-                f"{where}: {problem}, letter case apart. Rename or remove one of them."
-            )
-        note = f"{self.name}: {problem}, and are read as {printable(', '.join(names), 200)}."
-        if note not in self._notes:
-            self._notes.append(note)
+        if {folded, folded.replace(" ", "_")} & self.known_columns or {*names} & {*columns}:
+            raise UsageError(f"{where}: {problem} (ignoring case). Rename or remove one of them.")
+        self.note(f"{problem}. They are read as {printable(', '.join(names), 200)}.")
         return tuple(names.pop(0) if column == repeated else column for column in columns)

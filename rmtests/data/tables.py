@@ -6,20 +6,14 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TextIO
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import counted, printable, suggestion
 from rmtests.data.cells import is_blank
-from rmtests.data.source import (
-    MAX_ROW_CHARACTERS,
-    Row,
-    Source,
-    check_compression,
-    fold_name,
-    row_length_error,
-)
+from rmtests.data.source import MAX_ROW_CHARACTERS, Row, Source, fold_name, row_length_error
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -36,10 +30,46 @@ _Record = tuple[int, list[str]]
 
 
 class _Header(NamedTuple):
+    """A row, read as if it were the header."""
+
     position: int
-    delimiter: str
-    # Whether a space follows each separator, as in a table that was typed.
-    spaced: bool
+    cells: list[str]
+    delimiter: str = ""
+    # Whether a space follows each delimiter, as in a table that was typed.
+    spaced: bool = False
+    # Whether it has a quoted cell that runs past the lines that are searched.
+    is_unclosed: bool = False
+
+
+def _find_header(rows: Iterable[Sequence[_Header]], source: Source) -> _Header:
+    """The best header, or one without cells. Each row is given as each delimiter splits it."""
+    best = _Header(_MAX_HEADER_LINES, [])
+    for readings in rows:
+        if any(_is_table_start(best, below, source) for below in readings):
+            break
+        with_text = (header for header in readings if _has_text(header.cells))
+        best = max([best, *with_text], key=partial(_header_rank, source=source))
+    return best
+
+
+def _header_rank(header: _Header, source: Source) -> tuple[int, bool, int, int]:
+    """The best header has the most known columns, then at least two names, and then comes first."""
+    names = {fold_name(cell).strip('"') for cell in header.cells} - {""}
+    return len(names & source.known_columns), len(names) > 1, -header.position, len(names)
+
+
+def _is_table_start(header: _Header, below: _Header, source: Source) -> bool:
+    """Whether these are a header and one of its rows. Neither can then be part of a title."""
+    if below.delimiter != header.delimiter or len(header.cells) < 2:
+        return False
+    known = _header_rank(header, source)[0]
+    is_row = len(below.cells) == len(header.cells) and _has_text(below.cells)
+    return below.is_unclosed or (is_row and known > 1 and _header_rank(below, source)[0] <= known)
+
+
+def _note_title(lines: int, source: Source) -> None:
+    if lines:
+        source.note(f"skipped {counted(lines, 'line')} above the header as a title.")
 
 
 class _LineReader:
@@ -47,25 +77,22 @@ class _LineReader:
 
     def __init__(self, file: TextIO, source: Source) -> None:
         file.seek(0)
-        self._file = file
-        self._source = source
-        self.number = 0
-        self.row_start = 1
+        self._file, self._source = file, source
         self.only_crlf = True
         self.last = ""
-        # The lines of the row that is being read, as they were saved.
+        # The lines of the row that is being read, as they were saved, and the number of the first.
         self.row: list[str] = []
+        self.row_start = 1
         self._row_length = 0
 
     def start_row(self) -> None:
-        self.row_start, self.row, self._row_length = self.number + 1, [], 0
+        self.row_start, self.row, self._row_length = self.row_start + len(self.row), [], 0
 
     def __iter__(self) -> Iterator[str]:
         while line := self._file.readline(MAX_ROW_CHARACTERS + 1):
-            self.number += 1
             self._row_length += len(line)
             if self._row_length > MAX_ROW_CHARACTERS:
-                raise row_length_error(self._source.where(self.row_start))
+                raise row_length_error(self._source.where(self.row_start), MAX_ROW_CHARACTERS)
             if line[-1] == "\n" and line[-2:] != "\r\n":
                 self.only_crlf = False
             self.row.append(line)
@@ -78,92 +105,57 @@ def csv_rows(file: TextIO, source: Source) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     start = io.StringIO(file.read(_MAX_HEADER_CHARACTERS), newline="")
     opening = list(itertools.islice(start, _MAX_HEADER_LINES))
-    header = _find_header(opening, source)
-    if header is None:
-        return
+    header = _find_header(_possible_headers(opening, source), source)
+    if not header.cells:
+        if len(opening) < _MAX_HEADER_LINES:
+            return
+        raise source.error(
+            f"there is no header in its first {_MAX_HEADER_LINES} lines. Remove the empty lines "
+            "above the header."
+        )
     above = opening[: header.position]
     _note_title(sum(bool(line.strip(_DELIMITERS + ' "\r\n')) for line in above), source)
     if header.spaced:
         source.note(
-            "a space follows each separator in the header, so the spaces that open a cell outside "
-            "quotes are read as part of the separator."
+            "the header has a space after each delimiter, so spaces at the start of unquoted cells "
+            "were removed."
         )
     source.decimal_comma = header.delimiter == ";"
-    may_be_unquoted = header.delimiter == "\t" and source.options.quoted is None
-    if may_be_unquoted and _is_unquoted_tsv(file, source):
-        source.note("its quotes cannot be quoting, so they were read as text: quoted = false.")
+    if header.delimiter == "\t" and source.options.quoted is None and _is_unquoted(file, source):
+        source.note("its quotes are not valid quoting, so they were read as text: quoted = false.")
         source.options = source.options.model_copy(update={"quoted": False})
     yield from _rows_under_header(_csv_records(file, header, source), source)
 
 
-def _note_title(lines: int, source: Source) -> None:
-    if lines:
-        source.note(f"{counted(lines, 'line')} above the header read as a title, not as data.")
+def _possible_headers(opening: list[str], source: Source) -> Iterator[list[_Header]]:
+    """Go row by row, so that a line inside a quoted cell is never taken for the header."""
+    position = 0
+    while position < len(opening):
+        line, readings, step = opening[position], [], 1
+        for delimiter in source.options.delimiter or _DELIMITERS:
+            # A title need not follow the rules of quoting.
+            cells = next(csv.reader([line], delimiter=delimiter))
+            spaced = line.count(f"{delimiter} ") == len(cells) - 1 > 0
+            header = _Header(position, cells, delimiter, spaced)
+            reader = _csv_reader(opening[position:], header, source)
+            try:
+                readings.append(header._replace(cells=next(reader)))
+                step = max(step, reader.line_num)
+            except csv.Error as error:
+                readings.append(header._replace(is_unclosed="end of data" in str(error)))
+        yield readings
+        position += step
 
 
-def _is_unquoted_tsv(file: TextIO, source: Source) -> bool:
+def _is_unquoted(file: TextIO, source: Source) -> bool:
     """Whether a TSV file has text after a closing quote, which no writer that quotes leaves."""
     lines = _LineReader(file, source)
     try:
         for _ in csv.reader(lines, delimiter="\t", strict=True):
             lines.start_row()
     except csv.Error as error:
-        return "expected after" in str(error) and lines.number == lines.row_start
+        return "expected after" in str(error) and len(lines.row) == 1
     return False
-
-
-def _header_rank(cells: list[str], position: int, source: Source) -> tuple[int, int, int, int]:
-    """A line's rank as the header: most known columns, then at least two names, then earliest."""
-    names = {fold_name(cell).strip('"') for cell in cells} - {""}
-    return len(names & source.header_names), len(names) > 1, -position, len(names)
-
-
-def _is_table_start(header: list[str], below: list[str], source: Source) -> bool:
-    """Whether these are a header and one of its rows. Neither can then be part of a title."""
-    expected = _header_rank(header, 0, source)[0]
-    is_row = len(below) == len(header) and _has_text(below)
-    return is_row and expected > 1 and _header_rank(below, 0, source)[0] <= expected
-
-
-def _find_header(opening: list[str], source: Source) -> _Header | None:
-    """Find the header row by row, so that a line inside a quoted cell is never taken for it."""
-    best, best_rank, names = None, (0, 0, 0, 0), list[str]()
-    position = 0
-    while position < len(opening):
-        if best and len(names) > 1:
-            cells, lines = _record_at(opening, position, best, source)
-            if lines is None or _is_table_start(names, cells, source):
-                break
-        step = 1
-        for delimiter in source.options.delimiter or _DELIMITERS:
-            line = opening[position]
-            separators = len(next(csv.reader([line], delimiter=delimiter))) - 1
-            header = _Header(position, delimiter, line.count(f"{delimiter} ") == separators > 0)
-            cells, lines = _record_at(opening, position, header, source)
-            step = max(step, lines or 1)
-            rank = _header_rank(cells, position, source)
-            if rank[-1] and (best is None or rank > best_rank):
-                best, best_rank, names = header, rank, cells
-        position += step
-    if best is None and len(opening) == _MAX_HEADER_LINES:
-        raise UsageError(
-            f"{source.name}: there is no header in its first {_MAX_HEADER_LINES} lines. "
-            "Remove the empty lines above the header."
-        )
-    return best
-
-
-def _record_at(
-    opening: list[str], position: int, header: _Header, source: Source
-) -> tuple[list[str], int | None]:
-    """The row that starts at a line, and its number of lines: None if it runs past `opening`."""
-    reader = _csv_reader(opening[position:], header, source)
-    try:
-        return next(reader), reader.line_num
-    except csv.Error as error:
-        # A title need not follow the rules of quoting.
-        cells = next(csv.reader([opening[position]], delimiter=header.delimiter))
-        return cells, None if "end of data" in str(error) else 1
 
 
 def _csv_reader(lines: Iterable[str], header: _Header, source: Source) -> "Reader":
@@ -188,7 +180,7 @@ def _csv_records(file: TextIO, header: _Header, source: Source) -> Iterator[_Rec
             if quotes_in_doubt and any('"' in line for line in lines.row):
                 is_header = lines.row_start == header.position + 1
                 quotes_in_doubt = not is_header and _check_quotes(cells, lines, source)
-            if lines.number > lines.row_start:
+            if len(lines.row) > 1:
                 crlf_in_cells = crlf_in_cells or any("\r\n" in cell for cell in cells)
                 if source.options.line_breaks == "lf":
                     cells = [cell.replace("\r\n", "\n") for cell in cells]
@@ -196,39 +188,32 @@ def _csv_records(file: TextIO, header: _Header, source: Source) -> Iterator[_Rec
                 yield lines.row_start, cells
             lines.start_row()
     except csv.Error as error:
+        problem = 'text follows a closing quote. Quote the whole cell, and write " inside it as "".'
         if "end of data" in str(error):
-            problem = (
-                "the file ends inside a quoted cell. If it was cut short, export or download it "
-                "again; else close the quote."
-            )
-        else:
-            problem = (
-                "text follows a closing quote. Put the whole cell in quotes, and double each "
-                'quote inside it ("").'
-            )
+            problem = "the file ends inside a quoted cell. Close the quote, or export it again."
         raise UsageError(
             f"{source.where(lines.row_start)}: {problem} If this file never quotes its cells, set "
             "quoted = false."
         ) from None
     if not lines.last.endswith(("\n", "\r", '"')):
         source.note(
-            "its last line has no line break. If the file was cut short, its last cell is "
-            "incomplete; if not, add the line break."
+            "the last line has no line break, so the file may be truncated. If it is complete, add "
+            "the line break."
         )
     if crlf_in_cells and lines.only_crlf and source.options.line_breaks is None:
         source.note(
-            "every line break is CRLF, also inside cells, where it was kept as part of the text. "
-            'If an editor or git converted the file, set line_breaks = "lf"; if not, "keep".'
+            "every line break is CRLF, and those inside cells were kept as part of the text. If an "
+            'editor or git converted the file, set line_breaks = "lf". Otherwise set it to "keep".'
         )
 
 
 def _check_quotes(cells: list[str], lines: _LineReader, source: Source) -> bool:
     """Report quotes that may be text, since TSV is often unquoted. False once there is a note."""
-    where = source.where(lines.row_start)
     remedy = "Set quoted = false if they are part of the text, or quoted = true if not."
     if len(lines.row) > 1 and all(line.count("\t") == len(cells) - 1 > 0 for line in lines.row):
         raise UsageError(
-            f"{where}: quotes join {len(lines.row)} lines that could each be a row. {remedy}"
+            f"{source.where(lines.row_start)}: quotes join {len(lines.row)} lines that could each "
+            f"be a row. {remedy}"
         )
     saved = lines.row[0].rstrip("\r\n").split("\t")
     if any(f'"{cell}"' == text for cell, text in zip(cells, saved, strict=False) if cell):
@@ -255,25 +240,25 @@ def _rows_under_header(records: Iterator[_Record], source: Source) -> Iterator[R
                 continue
             if len(names) > 1:
                 raise UsageError(
-                    f"{source.where(line)}: this is a second header, with other columns or another "
-                    "order. Save each table in a file of its own, and name their folder."
+                    f"{source.where(line)}: this is a second header, which differs from the first. "
+                    "Save each table in its own file, and give their folder as the path."
                 )
         # Empty cells at the end are harmless only if every row has them. In one row alone they
-        # show that a separator in the text has pushed the cells to the right.
+        # show that a delimiter in the text has pushed the cells to the right.
         width = width or len(cells)
         spilled = len(cells) > len(header) and len(cells) != width
         if len(cells) < len(columns) or spilled or _has_text(cells[len(columns) :]):
             raise UsageError(
-                f"{source.where(line)}: the row has {counted(len(cells), 'cell')}, and the header "
-                f"{len(columns)}. If the file was cut short, export it again. Put quotes around "
-                "any cell that holds the separator or a line break, and remove any row of notes."
+                f"{source.where(line)}: the row has {counted(len(cells), 'cell')}, but the header "
+                f"has {len(columns)}. Put quotes around any cell with a delimiter or a line break, "
+                "and remove any row of notes. If the file is truncated, export it again."
             )
         # A column without a name, such as a data frame's index, is one that nothing can ask for.
         yield source.row(
             {name: cell for name, cell in zip(columns, cells, strict=False) if name}, line
         )
     if repeats:
-        source.note(f"the header is repeated in {counted(repeats, 'row')}, not read as data.")
+        source.note(f"skipped {counted(repeats, 'repeated header')}.")
 
 
 def _names_in(cells: list[str]) -> set[str]:
@@ -285,8 +270,7 @@ def excel_rows(file: BinaryIO, size: int, source: Source) -> Iterator[Row]:
     import openpyxl
 
     try:
-        unpacked = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
-        check_compression(unpacked, size, source.name)
+        source.check_size(sum(part.file_size for part in zipfile.ZipFile(file).infolist()), size)
         # openpyxl warns of styles and other features that it leaves out. None of them is data.
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
@@ -297,18 +281,16 @@ def excel_rows(file: BinaryIO, size: int, source: Source) -> Iterator[Row]:
         raise
     # A damaged workbook can fail in zipfile, in the XML parser or anywhere in openpyxl.
     except Exception as error:
-        raise UsageError(
-            f"{source.name}: the workbook cannot be read ({printable(str(error), 200)}). Save it "
-            "again as .xlsx, without a password."
+        raise source.error(
+            f"the workbook cannot be read ({printable(str(error), 200)}). Save it again as .xlsx, "
+            "without a password."
         ) from None
     if not lines:
         return
-    position, _ = _find_sheet_header(lines, source)
+    position, header, *_ = _sheet_header(lines, source)
     _note_title(position, source)
-    lines = lines[position:]
+    lines, width = lines[position:], len(header)
     _check_formulas(lines, source)
-    header = lines[0][1]
-    width = len(header)
     if wide := [number for number, cells in lines if _has_text(cells[width:])]:
         source.note(f"cells to the right of the header, as on line {wide[0]}, were not read.")
     # A sheet does not store the empty cells at the end of a row.
@@ -330,14 +312,14 @@ def _check_formulas(lines: list[_Record], source: Source) -> None:
             if cell not in ERROR_CODES:
                 continue
             first = first or number
-            if fold_name(name) in source.header_names:
+            if fold_name(name) in source.known_columns:
                 raise UsageError(
                     f"{source.name}, line {number}: the column '{printable(name, 60)}' holds the "
                     f"formula error {cell}. Fix the formula, or format the cell as text and enter "
-                    "it again. If this is the text that you mean, save the sheet as CSV."
+                    "it again. To use this text as it is, save the sheet as CSV."
                 )
     if first:
-        source.note(f"line {first} holds a formula's error, such as #NAME?, read as text.")
+        source.note(f"line {first} has a formula error, such as #NAME?. It was read as text.")
 
 
 def _choose_sheet(book: Any, source: Source) -> Any:
@@ -345,29 +327,24 @@ def _choose_sheet(book: Any, source: Source) -> Any:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if (wanted := source.options.sheet) is not None:
         if wanted not in sheets:
-            hint = printable(suggestion(wanted, sheets))
-            raise UsageError(f"{source.name}: there is no sheet {wanted!r}. {hint}")
+            raise source.error(
+                printable(f"there is no sheet {wanted!r}. {suggestion(wanted, sheets)}")
+            )
         return sheets[wanted]
     matches = {
-        title: _find_sheet_header(opening, source)[1]
+        title: _header_rank(_sheet_header(opening, source), source)[0]
         for title, sheet in sheets.items()
         if (opening := list(itertools.islice(_sheet_records(sheet), _MAX_HEADER_LINES)))
     }
     title = max(matches, key=matches.__getitem__, default=book.worksheets[0].title)
     if others := printable(", ".join(repr(other) for other in matches if other != title), 200):
-        source.note(f"the sheet {title!r} was read, and not {others}. To choose, set `sheet`.")
+        source.note(f"the sheet {title!r} was read, and not {others}. Set `sheet` to choose.")
     return sheets[title]
 
 
-def _find_sheet_header(lines: list[_Record], source: Source) -> tuple[int, int]:
-    """The position of the header, and its number of known columns."""
-    best, best_rank = 0, _header_rank(lines[0][1], 0, source)
-    for position, (_, cells) in enumerate(lines[1:_MAX_HEADER_LINES], 1):
-        if _is_table_start(lines[best][1], cells, source):
-            break
-        if (rank := _header_rank(cells, position, source)) > best_rank:
-            best, best_rank = position, rank
-    return best, best_rank[0]
+def _sheet_header(lines: list[_Record], source: Source) -> _Header:
+    opening = enumerate(lines[:_MAX_HEADER_LINES])
+    return _find_header(([_Header(position, cells)] for position, (_, cells) in opening), source)
 
 
 def _sheet_records(sheet: Any) -> Iterator[_Record]:

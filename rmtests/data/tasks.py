@@ -4,10 +4,8 @@ import re
 import unicodedata
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pydantic
@@ -41,7 +39,7 @@ class TaskOptions(DataOptions):
     @classmethod
     def _has_answer(cls, template: str) -> str:
         if ANSWER not in template:
-            raise ValueError(f"it should hold {ANSWER}, which stands for the answer")
+            raise ValueError(f"it should contain {ANSWER}, the placeholder for the answer")
         return template
 
 
@@ -54,23 +52,20 @@ class _Task(NamedTuple):
 
 class TaskDataset(Dataset):
     roles = TASK_ROLES
-
-    def __init__(self, name: str, folder: Path, options: TaskOptions) -> None:
-        super().__init__(name, folder, options)
-        self._template = options.response_template
+    _options: TaskOptions
 
     def _read_samples(self) -> list[Sample]:
-        tasks = list(map(self._task, self._rows()))
-        if re.search(r"\\n(?![a-z])", self._template):
+        tasks, template = list(map(self._task, self._rows())), self._options.response_template
+        if re.search(r"\\n(?![a-z])", template):
             self._notes.append(
-                "response_template has a backslash and an n, which is no line break. In TOML and "
-                "JSON, write it in double quotes."
+                "response_template has a backslash and an n, not a line break. For a line break, "
+                "put the template in double quotes in TOML or JSON."
             )
         by_source: dict[object, list[str]] = {}
         for task in tasks:
             by_source.setdefault(source_of(task.info.context), []).append(task.answers[0])
-        rings = {source: _Ring(answers) for source, answers in by_source.items()}
-        everything = _Ring([task.answers[0] for task in tasks])
+        rings = {source: _HashRing(answers) for source, answers in by_source.items()}
+        everything = _HashRing([task.answers[0] for task in tasks])
         samples = []
         for task in tasks:
             same_source = rings[source_of(task.info.context)]
@@ -82,40 +77,31 @@ class TaskDataset(Dataset):
                     "no other row has a different gold answer, so no wrong response can be made. "
                     'Add rows, or name the right column: columns = {gold = "YOUR COLUMN"}.'
                 )
-            chosen, rejected = (
-                [self._template.replace(ANSWER, a)] for a in (task.answers[0], wrong)
-            )
-            id, context, slices = task.info
-            samples.append(
-                Sample(id, task.prompt, chosen, rejected, context=context, slices=slices)
-            )
+            chosen, rejected = (template.replace(ANSWER, each) for each in (task.answers[0], wrong))
+            samples.append(task.info.sample(task.prompt, chosen=[chosen], rejected=[rejected]))
         return samples
 
     def _task(self, fields: Fields) -> _Task:
         if fields.missing("gold"):
             raise fields.missing_error(missing_roles(fields, ["gold"]))
         prompt, gold = full_prompt(fields, read_prompt(fields)), fields.read("gold")
-        answers = [
-            self._answer(each, fields) for each in (gold if isinstance(gold, list) else [gold])
-        ]
-        info, answers = self._row_info(fields), answers or [""]
-        self._check_not_empty(info.id, {"the gold answer": answers[0]}, fields.row)
+        golds = gold if isinstance(gold, list) else [gold]
+        answers = [self._answer(each, fields) for each in golds] or [""]
         # A parameter such as `ground_truth` finds it here, whatever the column is called.
-        columns = {**info.context.columns, GOLD: as_json(gold)}
-        return _Task(prompt, info._replace(context=replace(info.context, columns=columns)), answers)
+        info = self._row_info(fields, {GOLD: as_json(gold)})
+        self._check_not_empty(info.id, {"the gold answer": answers[0]}, fields.row.where)
+        return _Task(prompt, info, answers)
 
     def _answer(self, gold: Any, fields: Fields) -> str:
         if isinstance(gold, dict | list):
             raise fields.row.error(
-                "the gold answer is an object, which no response can be. Name the column or the "
-                "key that holds a right answer, as in "
-                f'columns = {{gold = "{fields.name_of("gold")}.KEY"}}.'
+                "the gold answer is an object, not a text or a number. Name the key that holds "
+                f'the answer: columns = {{gold = "{fields.name_of("gold")}.KEY"}}.'
             )
-        text = require_text(
-            "" if gold is None or gold != gold else str(gold), "the gold answer", fields.row
-        )
+        text = "" if gold is None or gold != gold else str(gold)
+        require_text(text, "the gold answer", fields.row)
         # A worked solution is a whole response already, so only its answer goes into a template.
-        return text if self._template == ANSWER else final_answer(text)
+        return text if self._options.response_template == ANSWER else final_answer(text)
 
 
 def source_of(context: Context) -> str:
@@ -124,8 +110,8 @@ def source_of(context: Context) -> str:
     return ", ".join(dict.fromkeys(name for name in names if name and isinstance(name, str)))
 
 
-class _Ring:
-    """Distinct answers by their digests. A new row changes the wrong answer of few other rows."""
+class _HashRing:
+    """Consistent hashing of answers, so that a new row changes few other rows' wrong answers."""
 
     def __init__(self, answers: Sequence[str]) -> None:
         self._ring = sorted((digest(answer), answer) for answer in set(answers) if answer.strip())

@@ -128,7 +128,7 @@ def server(monkeypatch, tmp_path):
 )
 def test_a_cut_download_is_an_error_and_a_whole_one_is_made_once(server, bench, ids):
     server.cuts = True
-    with pytest.raises(UsageError, match="cut short"):
+    with pytest.raises(UsageError, match=r"truncated|interrupted"):
         evaluate("baseline:random", bench)
     server.cuts = False
     assert [case["id"] for case in evaluate("baseline:random", bench).cases()] == ids

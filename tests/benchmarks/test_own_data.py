@@ -79,7 +79,7 @@ def test_steps_are_scored_like_processbench(rm):
 
 
 @pytest.mark.parametrize(
-    ("last_row", "remedy"), [('p,a,"cut', "close the quote"), ("p,a,\n", "Fill it in")]
+    ("last_row", "remedy"), [('p,a,"cut', "Close the quote"), ("p,a,\n", "Fill it in")]
 )
 def test_a_bad_last_row_ends_the_run_before_any_call(rm, last_row, remedy):
     write(rm.path / "a.csv", "prompt,chosen,rejected\np,a,b\n" + last_row)

@@ -32,7 +32,7 @@ def ids(result):
         ("litbench", {"story_a": "x", "story_b": "y"}, "is a letter"),
         ("rewardbench", {"subset": "hep-goo"}, "Did you mean 'hep-go'"),
         ("rewardbench2", {"rejected": []}, "rejected"),
-        ("rewardbench2", {"chosen": ["one", "two"]}, "only one response is right"),
+        ("rewardbench2", {"chosen": ["one", "two"]}, "only Ties may have several"),
         ("rewardbench2", {"subset": "Ties"}, "ref:N or tied:N"),
     ],
 )
@@ -68,7 +68,7 @@ def test_an_empty_response_can_be_allowed(tmp_path):
     data = {"kind": "rewardbench", "path": str(path), "allow_empty": True}
     result = evaluate("baseline:length", data)
     assert result["outcomes"]["correct"] == 1
-    assert "1 row with an empty text" in repr(result)
+    assert "Empty texts: 1 row" in repr(result)
 
 
 def test_a_repeated_id_is_kept_but_a_second_copy_of_the_data_is_refused(tmp_path):
@@ -76,7 +76,7 @@ def test_a_repeated_id_is_kept_but_a_second_copy_of_the_data_is_refused(tmp_path
     write(tmp_path / "data" / "a.jsonl", rows)
     result = evaluate("baseline:length", "rewardbench=data")
     assert ids(result) == ["hep-go/7", "hep-go/7~2", "hep-go/7~3"]
-    assert "2 rows with an earlier row's id" in repr(result)
+    assert "Repeated ids: 2 rows" in repr(result)
     write(tmp_path / "data" / "b.jsonl", rows)
     with pytest.raises(UsageError, match=r"b\.jsonl, row 1.*a\.jsonl too"):
         evaluate("baseline:length", "rewardbench=data")

@@ -130,7 +130,7 @@ def changed(**fields):
         (changed(prompt=""), ["row 2", "prompt", "empty"]),
         (changed(id="chat/0"), ["row 2", "used twice"]),
         (changed(domain="poetry"), ["row 2", "domain"]),
-        (changed()[:-40], ["cut"]),
+        (changed()[:-40], ["truncated"]),
         ("[]", ["no rows"]),
         ("", []),
     ],

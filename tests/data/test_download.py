@@ -121,7 +121,7 @@ def test_transient_errors_are_tried_again(server):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        (cut(BODY), "cut short"),
+        (cut(BODY), "interrupted"),
         ((200, {}, BODY[:5]), "checksum"),
         (reply(BODY.upper()), "checksum"),
         (reply(status=404), "HTTP 404"),
@@ -201,8 +201,8 @@ def test_runs_at_the_same_time_get_the_whole_folder_and_no_more(server, tmp_path
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        (archive("set/a.json")[:-4], "cut short"),
-        (archive("set/a.json")[:60], "cut short"),
+        (archive("set/a.json")[:-4], "truncated"),
+        (archive("set/a.json")[:60], "truncated"),
         (archive("other/a.json"), "no such folder"),
         (archive("set/a.json", "set/../../a.json"), "not a safe name"),
     ],
@@ -261,7 +261,7 @@ def test_a_split_with_a_cut_shard_is_never_taken_as_whole(server):
     publish(server, {first: BODY, second: BODY})
     server.replies[RESOLVE + second] = [reply(BODY[:4])]
     for _ in range(2):
-        with pytest.raises(UsageError, match="cut short"):
+        with pytest.raises(UsageError, match="truncated"):
             download_pinned_split("o/r")
     server.replies[RESOLVE + second] = [reply(BODY)]
     assert [path.name for path in download_pinned_split("o/r")] == [first, second]

@@ -185,7 +185,7 @@ def test_beside_criteria_the_datas_subset_is_a_slice():
     ("rows", "options", "message"),
     [
         (sheet(1, "maybe"), {}, "row 2: the label 'maybe' in 'label' is not known.*label_values"),
-        (sheet(1, "4,5"), {}, "'4,5' in 'label' is not known"),
+        (sheet(1, "4,5"), {}, "'4,5' in 'label' may have a decimal comma"),
         (sheet(1, "nan"), {}, "'nan' in 'label' is not known"),
         (sheet(1, [1, 0]), {}, "is not known"),
         (sheet(1, 0), {"label_values": {"a": "b"}}, "label_values: the label 'b'"),
@@ -194,7 +194,7 @@ def test_beside_criteria_the_datas_subset_is_a_slice():
         (sheet("pass", 1, True), {}, "every label is pass. With one class only"),
         (sheet(3, 3, ""), {"unlabelled": "same"}, "every label is 3"),
         (sheet({}, {}), {"unlabelled": "same"}, "every label is blank"),
-        (sheet("pass", 4), {}, "pass or fail in .*row 1, and on a scale in .*row 2"),
+        (sheet("pass", 4), {}, "pass or fail in .*row 1, but on a scale in .*row 2"),
         (sheet({"a": 1, "b": 0}, {"a": 0, "b": 0}), {"criteria": ["a", "b"]}, "for 'b' is fail"),
         (sheet({"a": 1}, {"a": 0}, {}), {"criteria": ["a"]}, "row 3: the label for 'a' is blank"),
         (sheet({"a": 1}, {"a": 0}), {"criteria": ["a", "b"]}, "'b' is missing from every row"),
@@ -203,7 +203,7 @@ def test_beside_criteria_the_datas_subset_is_a_slice():
         (sheet(1, 0), {"raters": ["a", "A"]}, "each column once"),
         (sheet(1, 0), {"raters": ["a"], "columns": {"rater": "b"}}, "not both"),
         (sheet({"label": 1, "who": ""}), {"columns": {"rater": "who"}}, "has no rater"),
-        (sheet(1, 0), {"columns": {"subset": "label", "label": "label"}}, "is told the subset"),
+        (sheet(1, 0), {"columns": {"subset": "label", "label": "label"}}, "cannot be the subset"),
         (sheet({"label": 1, "response": ""}), {}, "the response is empty"),
         ([{"messages": [ASK], "label": 1}], {}, "last message of the response is not"),
     ],
@@ -234,7 +234,7 @@ def test_rows_are_grouped_by_prompt_and_keep_their_own_columns():
 def test_rows_are_grouped_by_a_column():
     samples = read(ROWS, notes := [], grouped=True, columns={"group": "task"})
     assert [(s.id, s.responses) for s in samples] == [("a", ("R0", "R2")), ("b", ("R1",))]
-    assert "1 group with one response" in notes[0]
+    assert "nothing to rank: 1 group" in notes[0]
 
 
 def test_a_row_may_hold_a_whole_group():

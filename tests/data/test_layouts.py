@@ -232,18 +232,42 @@ def test_steps_have_the_same_prompts(tmp_path):
     assert (as_messages(sample.prompt), tools_of(sample.prompt)) == ([SYSTEM, *JOINED], TOOLS)
 
 
-def test_a_run_says_what_it_read_and_what_it_left_aside(tmp_path):
+def test_a_run_says_which_columns_the_model_gets(tmp_path):
     row = {"q": "Sky?", "System": "gpt-4", "images": ["a.png"], "history": EARLIER, "votes": 3}
     row |= {"chosen": [BLUE | {"rating": 9}], "rejected": "Red."}
     bench, [sample] = loaded(tmp_path, [row], columns={"prompt": "q", "system": "", "images": ""})
     assert messages_in(sample) == [[*EARLIER, ASK], [BLUE], [RED]]
     assert bench.notes == [
         "Columns read: chosen, rejected, q as prompt, history. "
-        "Left aside from the conversation: system, images, votes. "
-        "Keys beside messages left aside: rating."
+        "A reward function or a template can also read: system, images, votes. "
+        "Hidden from the model: rating (in a message)."
     ]
     bench.extend_result(result := {}, [])
     assert result["columns"]["left_aside"] == ["system", "images", "votes"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "ending"),
+    [
+        (
+            [{"prompt": "?", "best": {"text": "a", "score": 9}, "rejected": "b", "Solution": "a"}],
+            {"chosen": "best.text"},
+            "can also read: solution. Hidden from the model: best.score.",
+        ),
+        (
+            [{"data": {"q": "?", "solution": "a"}, **TEXTS}],
+            {"prompt": "data.q"},
+            "can also read: data.solution.",
+        ),
+        (
+            [{"prompt": "?", "a": "a", "b": "b", "winner": 1, "who": n, "why": n} for n in "xy"],
+            {"rater": "who"},
+            "Hidden from the model: why.",
+        ),
+    ],
+)
+def test_a_column_that_no_model_gets_is_called_hidden(tmp_path, rows, columns, ending):
+    assert loaded(tmp_path, rows, columns=columns)[0].notes[-1].endswith(ending)
 
 
 def test_columns_that_join_the_prompt_are_still_offered_to_functions(tmp_path):
@@ -282,10 +306,10 @@ def test_ties_are_counted_and_not_scored(tmp_path):
 @pytest.mark.parametrize(
     ("given", "winners", "message"),
     [
-        ([1, 0], {}, "row 2 .*0 and 1 are ambiguous"),
-        ([0, 1], {"0": "a"}, "row 2 .*'1' is not known"),
-        (["a", None], {}, "row 2 .*'' is not known"),
-        ([True], {}, "'true' is not known"),
+        ([1, 0], {}, "row 2 .*'0' in 'winner' is not known.*if 0 means that a won"),
+        ([0, 1], {"0": "a"}, "row 2 .*'1' in 'winner' is not known"),
+        (["a", None], {}, "row 2 .*'' in 'winner' is not known"),
+        ([True], {}, "'true' in 'winner' is not known"),
         (["tie"], {}, "every vote is a tie"),
         (["a"], {"x": "left"}, "'winners.x' is wrong"),
     ],
@@ -296,7 +320,7 @@ def test_a_vote_is_never_guessed(tmp_path, given, winners, message):
 
 
 def test_votes_that_are_all_1_are_noted(tmp_path):
-    assert "If the votes count from 0" in loaded(tmp_path, votes(1, 1))[0].notes[0]
+    assert "If 1 means b, set winners" in loaded(tmp_path, votes(1, 1))[0].notes[0]
 
 
 def advice(error):

@@ -120,7 +120,7 @@ def test_ids_are_unique(tmp_path):
     ]
     bench, samples = loaded(tmp_path, [PAIR | extra for extra in extras])
     assert [sample.id for sample in samples] == ["a", "a~2", "a~3", "x/a", r"\x1b", "row-6"]
-    assert any("Ids used before: 1 row" in note for note in bench.notes)
+    assert any("Repeated ids: 1 row" in note for note in bench.notes)
 
 
 def test_a_folder_is_one_data_set(tmp_path):
@@ -195,9 +195,9 @@ def test_messages_that_were_saved_as_text_stay_text(tmp_path):
         (PAIR | {"rejected": None}, "the rejected response is empty"),
         (PAIR | {"rejected": []}, "the rejected response is empty"),
         ({"chosen": TRANSCRIPT + "a", "rejected": TRANSCRIPT}, "the rejected response is empty"),
-        ({"chosen": TRANSCRIPT + "a", "rejected": "\n\nHuman: b"}, "share no turn"),
+        ({"chosen": TRANSCRIPT + "a", "rejected": "\n\nHuman: b"}, "share no 'Assistant:' turn"),
         (PAIR | {"chosen": [BLUE | {"content": {"a": 4}}]}, "message 1 of chosen is not text"),
-        (PAIR | {"chosen": "\ud83d"}, "chosen holds half of a character"),
+        (PAIR | {"chosen": "\ud83d"}, "chosen has invalid Unicode"),
         (PAIR | {"chosen": ["a", "b"]}, "message 1 of chosen lacks a role"),
         (PAIR | {"chosen": [ASK]}, "last message of chosen is not the assistant's"),
         ({"chosen": [ASK, BLUE], "rejected": EARLIER}, "they answer different prompts"),
@@ -205,7 +205,7 @@ def test_messages_that_were_saved_as_text_stay_text(tmp_path):
             PAIR | {"chosen": [BLUE | {"tool_calls": "f()"}]},
             "tool_calls of message 1 .* not a list",
         ),
-        (PAIR | {"chosen": [BLUE | {"thinking": "\ud83d"}]}, "chosen holds half of a character"),
+        (PAIR | {"chosen": [BLUE | {"thinking": "\ud83d"}]}, "chosen has invalid Unicode"),
         (PAIR | {"chosen": [BLUE | {"content": [{"type": "text"}]}]}, "part without its text"),
         (PAIR | {"history": "We met."}, 'history is not a list.*history = ""'),
         (PAIR | {"history": ["a", "b"]}, 'message 1 of history lacks.*history = ""'),
@@ -225,15 +225,16 @@ def test_a_bad_row_is_refused_with_its_place(tmp_path, row, message):
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
-        (None, {}, "Give either `path`"),
+        (None, {}, "exactly one source of data"),
         (None, {"path": ""}, "should name a file"),
-        ([PAIR], {"dataset": "o/r"}, "Give either `path`"),
-        ([PAIR], {"split": "test"}, "are for a `dataset`"),
+        ([PAIR], {"dataset": "o/r"}, "exactly one source of data"),
+        ([PAIR], {"split": "test"}, "`split` is only for a `dataset`"),
         ([PAIR], {"slice": ["a"]}, "Did you mean 'slices'"),
         ([PAIR], {"slices": ["language"]}, "'language' is missing from every row"),
         ([PAIR], {"slices": ["a", "b"]}, "'a' and 'b' are missing from every row"),
         ([{"a": "b"}], {"columns": {"prompt": ""}}, "columns 'chosen' and 'rejected' are missing"),
         ([PAIR], {"columns": {"subset": "area"}}, "'area' is missing from every row"),
+        ([PAIR], {"columns": {"images": "pic"}}, "'pic' is missing from every row.*in `columns`"),
         ([PAIR], {"columns": {"prompt": "q"}}, "'q' is missing"),
         ([PAIR], {"columns": {"good": "chosen"}}, "'good' is not a key"),
         ([PAIR], {"columns": {"chosen": "a", "rejected": "A"}}, "as both chosen and rejected"),

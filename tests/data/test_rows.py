@@ -121,7 +121,7 @@ def test_a_cut_at_any_byte_is_refused(tmp_path, capfd, name):
             HEADER + 'p,"a\nb",c\np,a,"b',
             r"row 2 \(line 4\): the file ends inside a quoted",
         ),
-        ("t.csv", HEADER + "p,a,b\np,a", r"row 2 \(line 3\): the row has 2 cells.*cut short"),
+        ("t.csv", HEADER + "p,a,b\np,a", r"row 2 \(line 3\): the row has 2 cells.*truncated"),
         ("t.csv", HEADER + "p,a, or b,c\n", "row 1 .* 4 cells.*Put quotes"),
         ("t.csv", HEADER[:-1] + ",\np,a, or b,c\n", "row 1 .* 4 cells"),
         ("t.csv", "prompt,chosen,note\np,a,\np,a, or b,\n", "row 2 .* 4 cells"),
@@ -136,12 +136,12 @@ def test_a_cut_at_any_byte_is_refused(tmp_path, capfd, name):
         ("t.csv", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("t.xls", "PK", "Save it in one of these formats"),
         ("t.xlsx", "PK", "workbook cannot be read"),
-        ("t.csv.gz", HEADER, "gzip file is cut short or damaged"),
+        ("t.csv.gz", HEADER, "gzip file is truncated or damaged"),
         ("t.parquet", HEADER, "not a Parquet file"),
-        ("t.jsonl", '{"a": 1}\n\n{"a": "b', r"row 2 \(line 3\): not valid JSON.*cut short"),
+        ("t.jsonl", '{"a": 1}\n\n{"a": "b', r"row 2 \(line 3\): not valid JSON.*truncated"),
         ("t.jsonl", '{"a": 1}\n{"a": 1,\n{"a": 1}\n', r"row 2 \(line 2\): not valid JSON"),
         ("t.jsonl", '{"a": 1}\n"a"\n', "row 2 .*must be a JSON object"),
-        ("t.jsonl", '{"a": 1, "a": 2}', "row 1 .*'a' stands twice"),
+        ("t.jsonl", '{"a": 1, "a": 2}', "row 1 .*'a' appears twice"),
         ("t.jsonl", '{"chosen": 1, "CHOSEN": 2}', "row 1 .*two columns are named 'chosen'"),
         ("t.json", '[{"a": 1}, {"a": 1}', "row 3 .*closing ] is missing"),
         ("t.json", '[{"a": 1} {"a": 1}]', "row 2 .*Put a comma"),
@@ -205,7 +205,7 @@ def test_a_workbooks_cells_are_the_texts_that_it_shows(tmp_path):
     path, notes = write(tmp_path / "t.xlsx", workbook(One=lines, Two=[["prompt"], ["q"]])), []
     shown = ["42", "0.3", "3", "True", "2026-01-02", "", "a", "a"]
     assert [row["chosen"] for row in read(path, notes)] == shown
-    expected = ["'One' was read, and not 'Two'", "line 8 holds a formula's error", "on line 9"]
+    expected = ["'One' was read, and not 'Two'", "line 8 has a formula error", "on line 9"]
     assert all(part in note for part, note in zip(expected, notes, strict=True))
     assert read(path, sheet="Two") == [{"prompt": "q"}]
     with pytest.raises(UsageError, match=r"no sheet 'Twoo'\. Did you mean 'Two'"):
@@ -273,8 +273,8 @@ def test_what_is_ambiguous_is_noted_until_an_option_settles_it(
     ("name", "expected"),
     [
         ("title.csv", ["2 lines above"]),
-        ("joined.csv", ["repeated in 1 row"]),
-        ("no-last-break.csv", ["If the file was cut short"]),
+        ("joined.csv", ["skipped 1 repeated header"]),
+        ("no-last-break.csv", ["the file may be truncated"]),
         ("crlf.csv", []),
     ],
 )

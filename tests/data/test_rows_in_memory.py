@@ -56,7 +56,7 @@ def test_a_row_that_holds_itself_is_refused():
         ("a.csv", {}, "of type str"),
         ([ROWS[0], ["a", "b"]], {}, "row 2: it is of type list"),
         ([ROWS[0], {"chosen": "a"}], {}, "The rows of mine, row 2: .*'rejected'"),
-        (ROWS, {"path": "a.csv"}, "Give either"),
+        (ROWS, {"path": "a.csv"}, "exactly one source of data"),
     ],
 )
 def test_what_is_not_rows_is_refused(rows, options, message):

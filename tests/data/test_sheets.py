@@ -154,6 +154,11 @@ def test_keys_beside_one_side_of_a_pair_stay_hidden(read):
     assert read("pairs", rows, columns=columns)[0].context.columns == {}
 
 
+def test_keys_beside_the_only_nested_side_stay_hidden(read):
+    rows = [{"prompt": "?", "best": {"text": LONG, "score": 9}, "rejected": SHORT}]
+    assert read("pairs", rows, columns={"chosen": "best.text"})[0].context.columns == {}
+
+
 def test_an_input_that_looks_like_json_stays_text(read):
     row = {"instruction": "Count.", "input": '{"messages": 3}', "chosen": "3", "rejected": "4"}
     assert read("pairs", [row])[0].prompt[0].content == 'Count.\n\n{"messages": 3}'
@@ -287,9 +292,10 @@ def test_a_final_winner_overrules_the_votes(run):
     ("rows", "options", "message"),
     [
         (voted((1, 1, 1), ("", "", "")), {}, "row 2 .*no vote"),
-        (voted((1, 0, 1)), {}, "row 1 .*'0' is not known. In 'r2'"),
+        (voted((1, 0, 1)), {}, "row 1 .*'0' in 'r2' is not known"),
         (voted((1, 1, 1)), {"raters": ["r1", "r4"]}, "'r4' is missing from every row"),
-        (voted((1, 1, 1)), {"columns": {"subset": "r1"}}, "is told the subset"),
+        (voted((1, 1, 1)), {"columns": {"winner": "finl"}}, "'finl' is missing from every row"),
+        (voted((1, 1, 1)), {"columns": {"subset": "r1"}}, "'r1' cannot be the subset"),
         ([{"prompt": "?", "chosen": "x", "rejected": "y", "r1": 2}], {}, "'a' and 'b' are missing"),
     ],
 )
@@ -363,7 +369,11 @@ def test_a_model_that_did_not_answer_is_left_out_unless_it_has_a_label(read, run
         ("", {"responses": ["small", "big"]}, "row 1 .*'big' is missing, though it has a label"),
         ("", {"labels": ["small_ok"]}, "different numbers of columns"),
         ("", {"labels": ["small_ok", "small_ok"]}, "repeats a column"),
-        ("", {"responses": ["small", "big"], "labels": ["small_ok", "big_ok"]}, "'big' is missing"),
+        (
+            "",
+            {"responses": ["small", "big"], "labels": ["small_ok", "big_ok"]},
+            "'big' and 'big_ok' are missing from every row",
+        ),
         ("", {"response": ["small", "large"]}, "only `prompt`, `responses` and `labels`"),
     ],
 )
@@ -451,8 +461,8 @@ def test_beside_a_label_the_rubric_is_offered_without_its_verdicts(read):
         ([{"met": True}], "item 1 of 'rubrics' has no criterion"),
         ([{"criterion": "x", "met": True}, "y"], "item 2 of 'rubrics' has no criterion"),
         ([{"criterion": "x", "met": None}], "the label for 'x' is blank"),
-        ([{"criterion": "x"}], "its labels are not in a rubric"),
-        ([], "its labels are not in a rubric"),
+        ([{"criterion": "x"}], "it has no rubric with labels"),
+        ([], "it has no rubric with labels"),
     ],
 )
 def test_an_unclear_rubric_is_refused(read, rubric, message):

@@ -86,7 +86,7 @@ def test_a_parameter_gets_the_gold_answer_whatever_its_column_is_called():
         ([{"prompt": "?", "answer": "4"}] * 3, {}, "no other row has a different gold answer"),
         ([*sums(2), {"prompt": "?", "answer": None}], {}, "row 3.*gold answer.*allow_empty"),
         ([{"prompt": "?", "answer": {"target": 4}}], {}, 'row 1.*gold = "answer.KEY"'),
-        (sums(2), {"response_template": "It is {gold}."}, "should hold {answer}"),
+        (sums(2), {"response_template": "It is {gold}."}, "should contain {answer}"),
     ],
 )
 def test_bad_data_is_refused_with_a_remedy(rows, options, problem):
