@@ -37,18 +37,20 @@ class _Header(NamedTuple):
     delimiter: str = ""
     # Whether a space follows each delimiter, as in a table that was typed.
     spaced: bool = False
+    # False if `spaced` does not fit this row, which is then only read as a row below a header.
+    is_candidate: bool = True
     # Whether it has a quoted cell that runs past the lines that are searched.
     is_unclosed: bool = False
 
 
 def _find_header(rows: Iterable[Sequence[_Header]], source: Source) -> _Header:
-    """The best header, or one without cells. Each row is given as each delimiter splits it."""
+    """The best header, or one without cells. Each row is given in every way to split it."""
     best = _Header(_MAX_HEADER_LINES, [])
     for readings in rows:
         if any(_is_table_start(best, below, source) for below in readings):
             break
-        with_text = (header for header in readings if _has_text(header.cells))
-        best = max([best, *with_text], key=partial(_header_rank, source=source))
+        candidates = (one for one in readings if one.is_candidate and _has_text(one.cells))
+        best = max([best, *candidates], key=partial(_header_rank, source=source))
     return best
 
 
@@ -60,7 +62,9 @@ def _header_rank(header: _Header, source: Source) -> tuple[int, bool, int, int]:
 
 def _is_table_start(header: _Header, below: _Header, source: Source) -> bool:
     """Whether these are a header and one of its rows. Neither can then be part of a title."""
-    if below.delimiter != header.delimiter or len(header.cells) < 2:
+    if (below.delimiter, below.spaced) != (header.delimiter, header.spaced) or len(
+        header.cells
+    ) < 2:
         return False
     known = _header_rank(header, source)[0]
     is_row = len(below.cells) == len(header.cells) and _has_text(below.cells)
@@ -129,14 +133,14 @@ def csv_rows(file: TextIO, source: Source) -> Iterator[Row]:
 
 def _possible_headers(opening: list[str], source: Source) -> Iterator[list[_Header]]:
     """Go row by row, so that a line inside a quoted cell is never taken for the header."""
-    position = 0
+    position, delimiters = 0, source.options.delimiter or _DELIMITERS
     while position < len(opening):
         line, readings, step = opening[position], [], 1
-        for delimiter in source.options.delimiter or _DELIMITERS:
+        for delimiter, spaced in itertools.product(delimiters, (False, True)):
             # A title need not follow the rules of quoting.
             cells = next(csv.reader([line], delimiter=delimiter))
-            spaced = line.count(f"{delimiter} ") == len(cells) - 1 > 0
-            header = _Header(position, cells, delimiter, spaced)
+            looks_spaced = line.count(f"{delimiter} ") == len(cells) - 1 > 0
+            header = _Header(position, cells, delimiter, spaced, spaced == looks_spaced)
             reader = _csv_reader(opening[position:], header, source)
             try:
                 readings.append(header._replace(cells=next(reader)))

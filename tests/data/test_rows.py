@@ -295,6 +295,11 @@ def test_a_space_after_each_separator_belongs_to_it(tmp_path):
     assert read(path) == [{"prompt": "p", "chosen": " a, b"}]
 
 
+def test_a_header_inside_a_cell_of_a_spaced_table_is_text(tmp_path):
+    path = write(tmp_path / "t.csv", f'prompt, chosen\np, "a,b\n{HEADER}c"\n')
+    assert read(path) == [{"prompt": "p", "chosen": f"a,b\n{HEADER}c"}]
+
+
 def test_options_state_what_the_name_does_not(tmp_path):
     path = write(tmp_path / "t.txt.gz", gzip.compress("prompt~chosen\né~a,b\n".encode("utf-16")))
     rows = read(path, format="csv", delimiter="~", encoding="utf-16")
