@@ -155,7 +155,7 @@ class LabelledResponses(PointwiseBenchmark):
         result["threshold_is_suspect"] = self._threshold_is_suspect(graded)
 
     def _criterion(self, sample: Sample) -> str:
-        """Each of `criteria` may have a scale of its own."""
+        """The sample's criterion among `criteria`, each of which may have its own scale."""
         return sample.subset if self.options.has_criteria else ""
 
     def _tags(self, sample: Sample) -> dict[str, str]:
@@ -306,7 +306,7 @@ def _mean_bounds(measure: str, records: Sequence[Record]) -> Bounds:
 
 
 def _fit_mean(measure: str, records: Sequence[Record], end: int = 0) -> Fit:
-    """A missing group counts as its lowest label or, with an `end` of 1, as its highest."""
+    """The mean. A missing group counts as its lowest label, or its highest if `end` is 1."""
     values = np.array([r.grades[0].measures.get(measure, _min_max_label(r)[end]) for r in records])
     return Fit(float(values.mean()), (values - values.mean()) / len(values))
 

@@ -77,7 +77,7 @@ def verdict_lead(cell: Cell, asked: Sequence[Question], answers: Sequence[Answer
 
 
 def tie_may_be_from_truncation(answers: Sequence[Answer]) -> bool:
-    """A tie between different texts is no measurement if the model saw only a part of either."""
+    """Whether the model saw only a part of a text, so that a tie would be no measurement."""
     return any(answer.truncated for answer in answers)
 
 

@@ -24,7 +24,7 @@ class PublishedOptions(FileOptions):
 
 
 class PublishedBenchmark(Benchmark):
-    """A subclass says where its data is, and turns each row into a sample."""
+    """A public benchmark. A subclass says where its data is, and turns each row into a sample."""
 
     options_type: ClassVar[type[Options]] = PublishedOptions
     options: PublishedOptions

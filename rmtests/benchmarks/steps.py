@@ -48,7 +48,7 @@ def f1(error_acc: float, correct_acc: float) -> float:
 
 
 class StepBenchmark(Benchmark):
-    """A subclass adds `load`, which gives each sample its `error_tags`."""
+    """A benchmark of step-by-step solutions. `load` must give each sample its `error_tags`."""
 
     headline = "f1"
     options: StepOptions

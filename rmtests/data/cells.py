@@ -180,7 +180,7 @@ class MessageReader:
             turns.append(turn | {"content": require_text(content, what, self._row)})
 
     def _add_calls(self, turn: _Turn, value: Any) -> None:
-        """A malformed call is what the model wrote, so it stays, as text."""
+        """Add tool calls. A malformed one is what the model wrote, so it stays as text."""
         calls = parse_json(value, self._row)
         for call in calls if isinstance(calls, list) else [calls]:
             if not isinstance(call, dict) or call.keys().isdisjoint(("name", "function")):
@@ -228,7 +228,7 @@ class MessageReader:
 
 
 def _is_text(content: Any) -> bool:
-    """A tool may also return a number, an object, or a list that is not of content parts."""
+    """Whether a tool's result is a text or content parts, and not some other JSON value."""
     if isinstance(content, list):
         kinds = ("text", "input_text", "output_text", "image", "image_url")
         return any(isinstance(part, dict) and part.get("type") in kinds for part in content)

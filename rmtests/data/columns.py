@@ -161,7 +161,7 @@ def _mapped_names(mapping: ColumnMapping, roles: Roles, where: str) -> dict[str,
 
 
 class Header(Generic[_Layout]):
-    """All that follows from the names of a row's columns, without their values."""
+    """The layout and the candidates for each role, as the names of a row's columns give them."""
 
     def __init__(self, finder: ColumnFinder[_Layout], columns: tuple[str, ...]) -> None:
         self.finder = finder
@@ -315,9 +315,9 @@ class Fields(Generic[_Layout]):
     def _not_taken(
         self, values: dict[str, Any], taken: dict[str, list[str]], record_path: list[str]
     ) -> dict[str, Any]:
-        """A value is left out whole if any part of it was taken, since the rest may repeat a label.
+        """The values of which no part was taken, since the rest of such a value may leak a label.
 
-        Only the object that holds the texts is like a row: its other keys are columns too.
+        The object at `record_path` is treated like a row: its other keys are columns too.
         """
         left = {name: value for name, value in values.items() if name not in taken}
         for name, paths in taken.items() if record_path else ():

@@ -46,7 +46,7 @@ _FAULT_NOTES = {
 
 
 def is_note_on_repeats(note: str) -> bool:
-    """Whether it reports duplicate rows, contradictory labels or identical responses."""
+    """Whether the note reports duplicate rows, contradictory labels or identical responses."""
     return any(note.startswith(_FAULT_NOTES[fault].partition("{")[0]) for fault in _find_faults([]))
 
 
@@ -166,7 +166,7 @@ class Dataset(ABC):
         return UsageError(f"{self._name}: {problem_and_remedy}")
 
     def _rows(self) -> Iterator[Fields]:
-        """A row may lack a column that an option names. If all rows do, the name is wrong."""
+        """Each row. A column that an option names must be in at least one of them."""
         for id_prefix, row in self._source_rows(self._expected):
             fields = Fields(row, self._finder, f"{id_prefix}row-{row.number}")
             yield fields
@@ -198,7 +198,7 @@ class Dataset(ABC):
         return RowInfo(f"{subset}/{id}" if subset else id, context, slices)
 
     def _check_not_empty(self, id: str, texts: Mapping[str, str], where: str) -> None:
-        """Each text is under the name that an error gives it."""
+        """Refuse or count a row with an empty text. The keys name the texts in the error."""
         if empty := [what for what, text in texts.items() if is_blank(text)]:
             if not self._options.allow_empty:
                 raise UsageError(f"{where}: {EMPTY_TEXT.format(empty[0])}")
@@ -225,7 +225,7 @@ class Dataset(ABC):
         return (row for _, row in self._source_rows(()))
 
     def _source_rows(self, expected: Sequence[str]) -> Iterator[tuple[str, Row]]:
-        """Each row, with a prefix for its id that tells its file from the others."""
+        """Each row, with a prefix for its id that names its file, if there are several."""
         options, notes = self._options, self._notes
         if options.rows is not None:
             rows = memory_rows(options.rows, f"The rows of {self._name}", expected)
@@ -253,7 +253,7 @@ class Dataset(ABC):
 
 
 def _check_is_one_row(row: Row) -> None:
-    """A whole table in one JSON object would be reported as a row with the wrong columns."""
+    """Refuse a whole table in one JSON object, which would look like a row with wrong columns."""
     if _RESPONSE_COLUMNS.isdisjoint(row.values):
         for name, cell in row.values.items():
             first = cell[0] if isinstance(cell, list) and cell else None

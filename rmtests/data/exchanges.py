@@ -227,7 +227,7 @@ _PROMPT_PARTS = {"images": _refuse_images, "system": _system, "history": _histor
 
 
 def _parse_responses(fields: Fields, responses: Mapping[str, Any]) -> Mapping[str, Any]:
-    """If only some texts parse as messages, a model wrote those, and they stay text."""
+    """Parse texts that hold messages. If only some do, a model wrote those, and all stay text."""
     # ms-swift has messages on one side and a text on the other.
     may_be_mixed = fields.read_as.get("messages") == "chosen"
     values = {}

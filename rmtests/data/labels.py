@@ -364,7 +364,7 @@ class LabelDataset(_CriteriaDataset):
         return labels
 
     def _with_criterion(self, info: RowInfo, of_row: _Criterion, row: Row) -> RowInfo:
-        """A criterion that an option names is the subset, and the data's subset becomes a slice."""
+        """Add the criterion. One from the options is the subset, and the data's subset a slice."""
         criterion = of_row.name
         if not criterion:
             return info
@@ -414,7 +414,7 @@ def _for_criterion(criterion: str) -> str:
 
 
 def _cells_by_response(cells: LabelCells, responses: int, fields: Fields) -> dict[_Key, LabelCells]:
-    """If a row has a list of responses, each of its cells has a list with a label for each."""
+    """Each response's label cells. For a list of responses, each cell holds a list of labels."""
     if fields.header.layout is not _LIST:
         return {"": cells}
     keys = fields.listed("responses") or range(1, responses + 1)
@@ -480,7 +480,7 @@ def _rubric_without_verdicts(fields: Fields) -> dict[str, Any]:
 
 
 def _is_verdict(key: str, value: Any) -> bool:
-    """A rubric may also have a text as an item's `label`, and its points as its `score`."""
+    """Whether this is an item's label. `label` may hold its text, and `score` its points."""
     is_number = key != "score" and not isinstance(value, str)
     return key in _RUBRIC_LABEL_KEYS and (is_number or normalise_word(value) in PASS_OR_FAIL)
 

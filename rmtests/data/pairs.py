@@ -90,7 +90,7 @@ class PairOptions(AltTestOptions):
 
 @dataclass(slots=True)
 class Pair(Rated):
-    """Its texts are in the order of the columns, and its label says which won."""
+    """Two texts in the order of their columns, with a label that says which won."""
 
     # If it has an implicit prompt: the same row with its texts whole.
     unsplit: Exchange | None = None

@@ -144,7 +144,7 @@ class _Search:
 
 
 def _user_turns(prompt: Conversation) -> list[str]:
-    """A system message is often added or left out between one file and another."""
+    """The user's turns alone, since files often differ in their system messages."""
     return [turn.content for turn in prompt if turn.role == "user" and turn.content.strip()]
 
 

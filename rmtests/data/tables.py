@@ -365,7 +365,7 @@ def _sheet_records(sheet: Any) -> Iterator[_Record]:
 
 
 def _fill_merged_cells(lines: dict[int, list[str]], sheet: Any) -> None:
-    """A cell that spans several rows, as a shared prompt may, is stored only in the first."""
+    """Copy a merged cell, such as a shared prompt, into all its rows. Only the first stores it."""
     from openpyxl.utils import range_boundaries
 
     # A sheet that is read as a stream has no public list of them.

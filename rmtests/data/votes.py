@@ -109,7 +109,7 @@ class RatedDataset(Dataset):
         """The label that one or more votes give. None for an even split."""
 
     def _take_final(self, fields: Fields, role: str, read_as: str) -> LabelCells:
-        """A rater's column may be called `label` too. It is then a vote, not the final label."""
+        """The final label's cell, if any. A rater's column is a vote, even if called `label`."""
         name = fields.name_of(role) or ""
         is_vote = name in map(fold_name, self._options.raters) and name not in self._finder.reserved
         if not name or is_vote:
