@@ -40,6 +40,8 @@ class AnswerEntry(TypedDict):
 
 class BaselineCase(TypedDict):
     outcome: str
+    # Earlier releases did not store it.
+    credit: NotRequired[float]
     # One for each response, if the baseline's results are still there.
     scores: NotRequired[list[float]]
 

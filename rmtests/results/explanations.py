@@ -76,7 +76,8 @@ def _with_baseline(results: Results, baseline: Side, cells: _Cells) -> Results:
     def cases() -> Iterator[CaseLine]:
         for line in results.cases():
             if cell := changed.get((line["bench"], line["id"])):
-                line["baseline"] = BaselineCase(outcome=cell.before.outcome.value)
+                before = cell.before
+                line["baseline"] = BaselineCase(outcome=before.outcome.value, credit=before.credit)
                 if found := scores.get(_texts_digest(line)):
                     line["baseline"]["scores"] = found
             yield line

@@ -90,9 +90,9 @@ def test_a_changed_case_says_what_it_was_in_the_baseline(project):
         return {case["id"]: case["baseline"] for case in result.cases() if "baseline" in case}
 
     project.record("old", model(), results="rm-results/old")
-    assert before() == {"chat/p3": {"outcome": "correct", "scores": [4, 3]}}
+    assert before() == {"chat/p3": {"outcome": "correct", "credit": 1, "scores": [4, 3]}}
     project.run(model(wrong=[5]), name="old", results="rm-results/old")
-    assert before() == {"chat/p3": {"outcome": "correct"}}
+    assert before() == {"chat/p3": {"outcome": "correct", "credit": 1}}
 
 
 def test_a_model_that_starts_paying_for_bold_text_is_explained(project):

@@ -17,7 +17,6 @@ from rmtests.reports.changes import cells_by_change
 from rmtests.reports.kinds import BenchView
 from rmtests.reports.summary import RunView
 from rmtests.results.document import BenchComparison
-from rmtests.stats.scores import within_prompt_auc
 
 # Past any of these, the least informative cases are left out.
 MAX_BYTES = 14_000_000
@@ -37,7 +36,7 @@ _MAX_MARGIN = 1e100
 # An answer with only these fields says nothing that the case's `scores` do not.
 _SCORE_FIELDS = {"kind", "response", "score"}
 # These fields of a case reach the browser unchanged.
-_COPIED_FIELDS = ("label", "labels", "pass_fail", "criterion", "baseline")
+_COPIED_FIELDS = ("label", "labels", "pass_fail", "criterion", "baseline", "credit")
 _NOT_MISSES = ("correct", "unlabelled", "inapplicable")
 _SPEAKER_FIELDS = ("role", "name", "tool_call_id")
 _MAX_JSON_LINE = 80
@@ -148,7 +147,7 @@ class Pack:
             self.overflowed = True
             return
         self.rows.append((case["id"], self._class_number(bench, case), margin))
-        self._details.append(self._detail(bench, case))
+        self._details.append(self._detail(case))
         self._bytes += len(case["id"]) + _BYTES_PER_ROW
         self._block_characters += _BYTES_PER_ROW * len(case["answers"])
         if self._block_characters >= _CHARACTERS_PER_BLOCK:
@@ -188,7 +187,7 @@ class Pack:
             self._bytes += len(repr(self._classes[-1]))
         return number
 
-    def _detail(self, bench: BenchView, case: CaseLine) -> dict[str, object]:
+    def _detail(self, case: CaseLine) -> dict[str, object]:
         """The case with each text replaced by its number."""
         responses, answers = responses_of(case), []
         columns = case.get("columns", {}).items()
@@ -211,8 +210,7 @@ class Pack:
             elif not answer.keys() <= _SCORE_FIELDS:
                 answers.append({**answer})
         detail["scores"], detail["answers"] = list(map(scores.get, responses)), answers
-        detail |= {field: case.get(field) for field in _COPIED_FIELDS if field in case}
-        return detail | _group_credits(case) if bench.result["kind"] == "groups" else detail
+        return detail | {field: case.get(field) for field in _COPIED_FIELDS if field in case}
 
     def _content(
         self, text: str, messages: list[dict[str, Any]] | None, tools: list[Any] | None = None
@@ -233,15 +231,6 @@ class Pack:
             self._texts.append(text)
             self._block_characters += len(text)
         return number
-
-
-def _group_credits(case: CaseLine) -> dict[str, object]:
-    """A group's credit is its AUC. The baseline's is computed from its scores, if it has any."""
-    credits: dict[str, object] = {"credit": case["credit"]}
-    if (baseline := case.get("baseline")) and "scores" in baseline:
-        auc = within_prompt_auc(baseline["scores"], [label or 0 for label in case["labels"]])
-        credits["baseline"] = {"credit": auc, **baseline}
-    return credits
 
 
 def _pack_best(runs: Sequence[RunView], ranks: Sequence[tuple[int, int]], room: int) -> Pack:
