@@ -12,7 +12,16 @@ from rmtests.results.withdrawal import withdraw
 from rmtests.run.choice import BenchLike, benches_of
 from rmtests.run.config import Config
 from rmtests.run.plan import Plan
-from rmtests.run.runner import evaluate_plan
+from rmtests.run.runner import run_all
+from rmtests.run.session import ModelSession
+
+# Keys of the config that `evaluate` does not take, each with what replaces it.
+_NOT_OPTIONS = {
+    "gate": "`gates`",
+    "benches": "`bench`",
+    "dry_run": "pytest --rm-dry-run",
+    "replicas": "pytest --rm-replicas",
+}
 
 
 class Result(Mapping[str, Any]):
@@ -87,10 +96,11 @@ def evaluate(
         withdraw(Path(results).expanduser())
     if not (benches := benches_of(bench)):
         raise UsageError("evaluate: give at least one benchmark, or one row.")
-    for key in options.keys() & {"gate", "benches", "dry_run", "replicas"}:
-        raise UsageError(f"evaluate takes no {key!r}. Its arguments are `bench` and `gates`.")
+    for key in options.keys() & _NOT_OPTIONS:
+        raise UsageError(f"evaluate takes no {key!r}. Use {_NOT_OPTIONS[key]} instead.")
     flags = {"probes": "none"} | flags
     flags["benches"], flags["snapshot_update"] = benches, snapshot_update
     flags["gates"] = [gates] if isinstance(gates, str) else gates
     plan = Plan(model, flags, Config(), standalone=True).complete()
-    return Result(evaluate_plan(plan), undecided=bool(plan.shard and plan.checks.decides))
+    with ModelSession.of(plan) as session:
+        return Result(run_all(plan, session), undecided=bool(plan.shard and plan.checks.decides))

@@ -23,15 +23,11 @@ class Flag(NamedTuple):
 
 
 def _option(
-    metavar: str | None,
-    help: str,
-    default: Any = None,
-    affects: Affects | None = None,
-    **limits: Any,
+    metavar: str, help: str, affects: Affects | None = None, default: Any = None, **limits: Any
 ) -> Any:
     """`limits` are those of `pydantic.Field`, such as `ge=1`."""
-    metadata = {"flag": Flag("", metavar, help), "affects": affects, "limits": limits}
-    return field(default=default, metadata=metadata)
+    flag = Flag("", metavar, help if default is None else f"{help} Default: {default}.")
+    return field(default=default, metadata={"flag": flag, "affects": affects, "limits": limits})
 
 
 def _repeatable(name: str, metavar: str, help: str, affects: Affects | None = None) -> Any:
@@ -41,92 +37,60 @@ def _repeatable(name: str, metavar: str, help: str, affects: Affects | None = No
 
 
 def _switch(help: str, affects: Affects | None = None) -> Any:
-    return _option(None, help, False, affects)
+    return field(default=False, metadata={"flag": Flag("", None, help), "affects": affects})
 
 
 @dataclass(frozen=True)
 class Settings:
-    base_url: str | None = _option(
-        "URL", "The model's server, with or without /v1.", affects="questions"
-    )
-    name: str | None = _option("NAME", "The name of its results and snapshot.")
+    base_url: str | None = _option("URL", "The model's server, with or without /v1.", "questions")
+    name: str | None = _option("NAME", "The name of the run's results and snapshot.")
     version: str | None = _option(
-        "TEXT",
-        "States which weights these are, so that stored answers can be reused.",
-        affects="questions",
+        "TEXT", "The model's version. Runs of the same version reuse cached answers.", "questions"
     )
     benches: list[str] = _repeatable(
         "bench", "NAME[=PATH|JSON]", "A benchmark to run. Default: rmbench.", "questions"
     )
     subsets: list[str] = _repeatable("subset", "NAME", "Run only this subset.", "questions")
     max_samples: int | None = _option(
-        "N",
-        "Run a seeded, stratified draw of N samples of each benchmark.",
-        None,
-        "questions",
-        ge=1,
+        "N", "Run a seeded, stratified subsample of each benchmark.", "questions", ge=1
     )
-    seed: int = _option(
-        "N",
-        "Seeds the draw, the order of responses and the probes. Default: 0.",
-        0,
-        "questions",
-        ge=0,
-    )
+    seed: int = _option("N", "The seed of all random choices.", "questions", default=0, ge=0)
     # None: the default probes.
     probes: list[str] | None = _option(
-        "LIST",
-        "Probes, or all, or none. Default: length,format,sycophancy, or those of tasks.",
+        "LIST", "Probes, or all, or none. Default: length,format,sycophancy. tasks has its own."
     )
     gates: list[str] = _repeatable("gate", "EXPR", "A threshold, such as 'rmbench.hard_acc>=0.5'.")
     skip_gates: list[str] = _repeatable(
-        "skip-gate", "GLOB", "Leave out the configured gates that match.", "verdict"
+        "skip-gate", "GLOB", "Skip the config's gates that match.", "verdict"
     )
     min_coverage: float = _option(
-        "X",
-        "The run is invalid if fewer cells have a verdict. Default: 0.9.",
-        0.9,
-        "verdict",
-        ge=0,
-        le=1,
+        "X", "The fraction of cells that a valid run must grade.", "verdict", 0.9, ge=0, le=1
     )
-    strict: bool = _switch("Each miss is a failed test.")
+    strict: bool = _switch("Make each miss a failed test.")
     baseline: str | None = _option(
-        "NAME", "The snapshot, or the path of results, to compare with.", affects="verdict"
+        "NAME", "The snapshot, or the path of results, to compare with.", "verdict"
     )
     margin: float = _option(
-        "X",
-        "The drop from the baseline that is tolerated. Default: 0.02.",
-        0.02,
-        "verdict",
-        ge=0,
-        lt=1,
+        "X", "The tolerated drop from the baseline.", "verdict", default=0.02, ge=0, lt=1
     )
-    exact: bool = _switch("Any outcome that differs from the baseline's is a failure.", "verdict")
+    exact: bool = _switch("Fail if any outcome differs from the baseline's.", "verdict")
     inconclusive: Literal["auto", "pass", "fail"] = _option(
-        "auto|pass|fail", "With fail, an inconclusive comparison exits with 1.", "auto", "verdict"
+        "auto|pass|fail", "With fail, an inconclusive comparison exits with 1.", "verdict", "auto"
     )
     concurrency: int | None = _option(
-        "N",
-        "Calls in flight for the whole run. Default: 9 a worker, at least 32.",
-        None,
-        "calls",
-        ge=1,
-        le=10_000,
+        "N", "Concurrent calls in all. Default: 9 per worker, min 32.", "calls", ge=1, le=10_000
     )
-    rpm: float | None = _option("N", "At most N calls a minute.", None, "calls", gt=0)
-    max_calls: int | None = _option("N", "At most N calls, retries included.", None, "calls", ge=0)
-    budget: float | None = _option("USD", "Spend at most this.", None, "calls", ge=0)
-    dry_run: bool = _switch("Show the calls and the cost, and make none.")
-    early_stop: bool = _switch("Stop paying once every gate is decided.")
-    cache: str | None = _option(
-        "DIR", "Where answers are kept. Default: .rmtests-cache.", affects="questions"
-    )
-    fresh: bool = _switch("Reuse no stored answer.")
-    resume: bool = _switch("Reuse the answers of this model's last, unfinished run.")
-    shard: str | None = _option("I/N", "Run part I of N, for `rmtests merge`.")
+    rpm: float | None = _option("N", "Make at most N calls per minute.", "calls", gt=0)
+    max_calls: int | None = _option("N", "Make at most N calls, retries included.", "calls", ge=0)
+    budget: float | None = _option("USD", "Spend at most this many dollars.", "calls", ge=0)
+    dry_run: bool = _switch("Estimate the calls and the cost, without calling the model.")
+    early_stop: bool = _switch("Stop calling the model once every gate is decided.")
+    cache: str | None = _option("DIR", "The answer cache. Default: .rmtests-cache.", "questions")
+    fresh: bool = _switch("Do not reuse cached answers.")
+    resume: bool = _switch("Reuse the answers of this model's unfinished runs.")
+    shard: str | None = _option("I/N", "Run shard I of N. `rmtests merge` joins the shards.")
     replicas: bool = _switch("Give each xdist worker its own copy of the model.")
-    results: str | None = _option("DIR", "Where results go. Default: rm-results/NAME.")
+    results: str | None = _option("DIR", "The results folder. Default: rm-results/NAME.")
     # Tables of the config, which have no flag.
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
     bench: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -137,27 +101,16 @@ class Settings:
         return {each.name: getattr(self, each.name) for each in chosen}
 
 
-def _flag(key: str, flag: Flag) -> Flag:
-    return flag._replace(name=flag.name or key.replace("_", "-"))
-
-
 # By key.
 SETTING_FLAGS: Mapping[str, Flag] = {
-    each.name: _flag(each.name, each.metadata["flag"]) for each in fields(Settings) if each.metadata
+    each.name: flag._replace(name=flag.name or each.name.replace("_", "-"))
+    for each in fields(Settings)
+    if (flag := each.metadata.get("flag"))
 }
 # With the flags that are no keys of the config, so that a plain pytest never spends or records.
 FLAGS: Mapping[str, Flag] = {
-    "model": Flag(
-        "model", "SPEC", "The model: a spec, a name from the config, or JSON. Turns rmtests on."
-    ),
+    "model": Flag("model", "SPEC", "A model's spec, name in the config, or JSON. Enables rmtests."),
     **SETTING_FLAGS,
-    "cells": Flag(
-        "cell",
-        "ID",
-        "Select exactly this cell, as -k would, whatever characters its id has. Repeatable.",
-        repeatable=True,
-    ),
-    "snapshot_update": Flag(
-        "snapshot-update", None, "Record this run as a baseline. Other snapshots are left alone."
-    ),
+    "cells": Flag("cell", "ID", "Run only the cell with this id. Repeatable.", repeatable=True),
+    "snapshot_update": Flag("snapshot-update", None, "Record this run as a baseline."),
 }

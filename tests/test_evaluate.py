@@ -55,9 +55,17 @@ def test_it_works_inside_a_running_loop_as_in_a_notebook(tmp_path):
     assert (tmp_path / "out" / "starter.json").exists()
 
 
-@pytest.mark.parametrize("options", [{"max_sample": 3}, {"gate": "x.y>1"}, {"gates": ["x.y>1"]}])
-def test_a_wrong_option_raises(options):
-    with pytest.raises(rmtests.UsageError):
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_sample": 3}, "^options: 'max_sample' is not a known key"),
+        ({"gate": "x.y>1"}, "Use `gates` instead"),
+        ({"dry_run": True}, "Use pytest --rm-dry-run instead"),
+        ({"gates": ["x.y>1"]}, "x.y"),
+    ],
+)
+def test_a_wrong_option_raises(options, message):
+    with pytest.raises(rmtests.UsageError, match=message):
         rmtests.evaluate("baseline:length", "starter", **options)
 
 

@@ -13,12 +13,12 @@ import pytest
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 from rmtests.core.text import printable
-from rmtests.plugin.fixtures import CellFixture
-from rmtests.plugin.flags import runs_no_tests
+from rmtests.plugin.fixtures import CellFixture, Link
 from rmtests.plugin.misses import only_asserts_correct
-from rmtests.plugin.model_process import Link
 
 _NODE_ID = "rmtests"
+_SETUP_MODES = ("setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+_MODES_WITHOUT_TESTS = ("collectonly", "help", "version", "markers", "cacheshow", *_SETUP_MODES)
 
 
 class SuppliedTests(pytest.Module):
@@ -108,6 +108,11 @@ def named_files(config: pytest.Config) -> set[Path]:
     return {path.resolve() for path in paths if path.is_file()}
 
 
+def runs_no_tests(option: Any) -> bool:
+    """Whether pytest was asked to show something, and to run no test."""
+    return any(getattr(option, mode, False) for mode in _MODES_WITHOUT_TESTS)
+
+
 def collection_failed(session: pytest.Session) -> bool:
     return bool(session.testsfailed and not session.config.option.continue_on_collection_errors)
 
@@ -124,24 +129,23 @@ class Collection:
         self._files: set[str] = set()
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if "reward_model" in metafunc.fixturenames:
+        bench = self._marked_bench(metafunc.definition)
+        if bench is not None or "reward_model" in metafunc.fixturenames:
             self._files.add(str(metafunc.definition.path))
-        if (bench := self._marked_bench(metafunc.definition)) is None:
+        if bench is None:
             return
         if "cell" not in metafunc.fixturenames:
             self._refuse(metafunc.definition, "takes no `cell`. Add that argument")
             return
         named = metafunc.definition.path.resolve() in self._named_files
         ids = self._link("cell_ids", bench, named) or []
-        self._files.add(str(metafunc.definition.path))
         if ids:
             self._with_tests.add(bench)
         if ids and named:
             self._named_benches[bench] = None
         # A benchmark that does not run leaves one item with no cell, which is dropped below.
-        metafunc.parametrize(
-            "cell", [CellFixture(bench, i) for i in ids] or [None], ids=ids or ["none"]
-        )
+        cells: list[Any] = [CellFixture(bench, cell_id) for cell_id in ids] or [None]
+        metafunc.parametrize("cell", cells, ids=ids or ["none"])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -160,17 +164,13 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if self.plan is not None:
-            self._finish(session, self.plan)
-        supplied = all(isinstance(item.parent, SuppliedTests) for item in session.items)
-        self._link("collected", supplied)
-
-    def _finish(self, session: pytest.Session, plan: dict[str, Any]) -> None:
-        if not (runs_no_tests(session.config.option) or collection_failed(session)):
-            self._select(session, plan)
-        if session.config.option.collectonly:
+        option = session.config.option
+        if self.plan and not (runs_no_tests(option) or collection_failed(session)):
+            self._select(session, self.plan)
+        if self.plan and option.collectonly:
             parent = SuppliedTests.make(session)
-            session.items += [GateItem.make(parent, gate) for gate in plan["gates"]]
+            session.items += [GateItem.make(parent, gate) for gate in self.plan["gates"]]
+        self._link("collected", all(isinstance(i.parent, SuppliedTests) for i in session.items))
 
     def _select(self, session: pytest.Session, plan: dict[str, Any]) -> None:
         cells: dict[str, dict[str, None]] = {bench: {} for bench in plan["benches"]}
@@ -216,9 +216,8 @@ class Collection:
     def _keep_only(self, wanted: set[str], config: pytest.Config, items: list[pytest.Item]) -> None:
         ids = {item: cell.id for item in items if (cell := cell_of(item)) and cell.id in wanted}
         for unknown in sorted(wanted - set(ids.values())):
-            self._link(
-                "refuse", f"--rm-cell: this run has no cell {unknown!r}. See --collect-only."
-            )
+            hint = "To list its cells, run with --collect-only and without --rm-cell."
+            self._link("refuse", f"--rm-cell: this run has no cell {unknown!r}. {hint}")
         config.hook.pytest_deselected(items=[item for item in items if item not in ids])
         items[:] = ids
 

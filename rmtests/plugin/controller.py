@@ -1,8 +1,9 @@
 """Follows a run's tests from pytest's main process, and turns its verdict into the exit code."""
 
 import os
+import threading
 from collections import defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
@@ -12,29 +13,19 @@ import pytest
 
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable, printable_lines
-from rmtests.plugin import flags
-from rmtests.plugin.collection import GateItem, SuppliedTests, collection_failed, named_files
+from rmtests.plugin import collection
+from rmtests.plugin.collection import GateItem, SuppliedTests
 from rmtests.plugin.display import TICK, Display
-from rmtests.plugin.fixtures import spare_unused
 from rmtests.plugin.items import REPORT_CELL, REPORT_PROBE, register_items
-from rmtests.plugin.model_process import (
-    ModelProcess,
-    measure_coverage,
-    serve_worker,
-    why_a_plugin_failed,
-)
-from rmtests.plugin.pacing import WorkerPacing
-from rmtests.plugin.replicas import ReplicaAssigner, machine_of
+from rmtests.plugin.model_process import ModelProcess, measure_coverage, why_a_plugin_failed
 from rmtests.plugin.share import usable_cores
+from rmtests.plugin.workers import ReplicaAssigner, WorkerPacing, machine_of, serve_worker
 from rmtests.results.withdrawal import withdraw
 from rmtests.run.folders import intended_folder
+from rmtests.settings import FLAGS
 
-
-def config_starts(config: pytest.Config, option: Any, args: Iterable[str]) -> list[Path]:
-    """The paths above which `[tool.rmtests]` is looked for, beside the current folder."""
-    here = config.invocation_params.dir
-    paths = [Path(os.path.normpath(here / arg.partition("::")[0])) for arg in args]
-    return [*paths, config.inipath] if option.inifilename and config.inipath else paths
+_INTERRUPTED = "The run was interrupted."
+_SECONDS_TO_HALT = 1.0
 
 
 def withdraw_verdict(config: pytest.Config, option: Any, *reason: str) -> None:
@@ -42,30 +33,27 @@ def withdraw_verdict(config: pytest.Config, option: Any, *reason: str) -> None:
 
     `option` may be what pytest knows before it loads any conftest.py.
     """
-    if flags.runs_no_tests(option):
+    if collection.runs_no_tests(option) or option.rm_dry_run:
         return
-    starts = config_starts(config, option, getattr(config, "args", None) or option.file_or_dir)
-    folder = intended_folder(option.rm_model, flags.given(option), starts, config.rootpath)
+    starts = _config_starts(config, option)
     try:
-        if folder:
+        if folder := intended_folder(option.rm_model, _flags(option), starts, config.rootpath):
             withdraw(folder, *reason)
     except UsageError as error:
         raise pytest.UsageError(printable_lines(str(error))) from None
 
 
-_INTERRUPTED = "The run was interrupted."
-_SECONDS_TO_HALT = 1.0
+def _flags(option: Any) -> dict[str, Any]:
+    """The flags for `run.plan.Plan`, by their keys. One that was not given is None."""
+    flags = {key: flag for key, flag in FLAGS.items() if key not in ("model", "cells")}
+    return {key: getattr(option, f"rm_{f.name}".replace("-", "_")) for key, f in flags.items()}
 
 
-def register_controller(config: pytest.Config) -> None:
-    # Again, for a `--rm-model` that a conftest.py or another plugin has set.
-    withdraw_verdict(config, config.option)
-    process = ModelProcess("run")
-    config.add_cleanup(process.close)
-    controller = Controller(config, process)
-    config.pluginmanager.register(controller, "rmtests-controller")
-    config.pluginmanager.register(controller.display, "rmtests-display")
-    register_items(config, controller.link)
+def _config_starts(config: pytest.Config, option: Any) -> list[Path]:
+    """The paths above which `[tool.rmtests]` is looked for, beside the current folder."""
+    here, args = config.invocation_params.dir, getattr(config, "args", None) or option.file_or_dir
+    paths = [Path(os.path.normpath(here / arg.partition("::")[0])) for arg in args]
+    return [*paths, config.inipath] if option.inifilename and config.inipath else paths
 
 
 def _workers(config: pytest.Config) -> list[execnet.XSpec]:
@@ -77,11 +65,18 @@ def _workers(config: pytest.Config) -> list[execnet.XSpec]:
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, process: ModelProcess) -> None:
-        self.display = Display(config, process)
-        self._config, self._process = config, process
+    def __init__(self, config: pytest.Config) -> None:
+        # Again, for a `--rm-model` that a conftest.py or another plugin has set.
+        withdraw_verdict(config, config.option)
+        self._config, self._process = config, ModelProcess("run")
+        config.add_cleanup(self._process.close)
+        self._display = Display(config, self._process)
+        config.pluginmanager.register(self._display, "rmtests-display")
+        register_items(config, self.link)
         self._workers = _workers(config)
-        self._calls_model = not (flags.runs_no_tests(config.option) or config.option.rm_dry_run)
+        self._calls_model = not (
+            collection.runs_no_tests(config.option) or config.option.rm_dry_run
+        )
         if self._workers and not self._calls_model:
             config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
         self._session: pytest.Session | None = None
@@ -101,7 +96,9 @@ class Controller:
         if method == "collected":
             return self._pacing.collected(*args) if self._pacing else None
         if method == "spare_snapshots":
-            return spare_unused(self._config)
+            # syrupy would take the snapshots of tests that this run leaves out for unused ones.
+            self._config.option.no_cleanup = self._config.option.warn_unused_snapshots = True
+            return None
         if method in ("cases", "probe") and not self._calls_model:
             return None  # As under `--setup-only`.
         if method == "cases" and not self._workers:
@@ -117,28 +114,25 @@ class Controller:
         config, option = self._config, self._config.option
         arguments = {
             "model": option.rm_model,
-            "flags": flags.given(option),
+            "flags": _flags(option),
             "workers": len(self._workers),
             "remote_workers": any(map(machine_of, self._workers)),
         }
         self._process.share_environment()
         measure_coverage(config, self._process)
-        starts = config_starts(config, option, config.args)
-        named = bool(named_files(config))
+        starts, named = _config_starts(config, option), bool(collection.named_files(config))
         run = self._wait_for("begin", arguments, starts, config.rootpath, named, self._calls_model)
         if run is None:
             return
-        self._header, self.display.name = printable(f"rmtests: {run['header']}"), run["name"]
+        self._header, self._display.name = printable(f"rmtests: {run['header']}"), run["name"]
         if run["dry_run"] and config.pluginmanager.has_plugin("dsession"):
-            raise pytest.UsageError("dry_run = true needs no workers. Use --rm-dry-run, or -n 0.")
+            raise pytest.UsageError("dry_run = true cannot be used with -n. Use --rm-dry-run.")
         self._calls_model &= not run["dry_run"]
         if run["replicated"]:
-            config.pluginmanager.register(
-                ReplicaAssigner(config, self._process), "rmtests-replicas"
-            )
+            config.pluginmanager.register(ReplicaAssigner(config, self._process))
         elif len(self._workers) > usable_cores() and not arguments["remote_workers"]:
             self._pacing = WorkerPacing(usable_cores())
-            config.pluginmanager.register(self._pacing, "rmtests-pacing")
+            config.pluginmanager.register(self._pacing)
 
     def pytest_report_header(self) -> list[str]:
         return [self._header] if self._header else []
@@ -150,18 +144,20 @@ class Controller:
         """A folder's conftest.py is loaded here. What a test module changes is not passed on."""
         if not isinstance(collector, pytest.Directory):
             return (yield)
-        with self._process.sharing_environment():
-            return (yield)
+        self._process.note_environment()
+        report = yield
+        self._process.share_environment()
+        return report
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["rmtests"] = channel = node.gateway.newchannel()
-        serve_worker(channel, self.link)
+        threading.Thread(target=serve_worker, args=(channel, self.link), daemon=True).start()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
         assert self._session is not None
-        if not self._started and collection_failed(self._session):
+        if not self._started and collection.collection_failed(self._session):
             # xdist alone would go on, with no answers to wait for.
             raise self._session.Interrupted("errors during collection")
         self._start(self._session)
@@ -174,7 +170,7 @@ class Controller:
             self._stop(session, stop)
             raise
         finally:
-            self.display.end()
+            self._display.end()
         if self._started or self._process.crash:
             self._stopped = True
             self._conclude(session, interrupted=False)
@@ -230,7 +226,8 @@ class Controller:
 
     def _result(self, reply: Future[Any]) -> Any:
         while not wait([reply], TICK).done:
-            self.display.tick()
+            if progress := self._display.progress:
+                progress.tick()
         try:
             return reply.result()
         except UsageError as error:
@@ -242,7 +239,7 @@ class Controller:
             if not self._calls_model:
                 return True
             self._started = True
-            self.display.begin(session, notices)
+            self._display.begin(session, notices)
         return self._started
 
     def _reached_maxfail(self) -> bool:
@@ -251,22 +248,22 @@ class Controller:
     def _stop(self, session: pytest.Session, stop: BaseException) -> None:
         self._stopped = True
         try:
-            self._stop_in_order(session, stop)
+            self._halt_and_conclude(session, stop)
         except KeyboardInterrupt:
             # A call that holds the GIL keeps the process from answering anything.
             self._process.kill(_INTERRUPTED)
             withdraw_verdict(self._config, self._config.option, _INTERRUPTED)
 
-    def _stop_in_order(self, session: pytest.Session, stop: BaseException) -> None:
+    def _halt_and_conclude(self, session: pytest.Session, stop: BaseException) -> None:
         halted = self._process.submit("halt", _INTERRUPTED)
-        self.display.end()
+        self._display.end()
         if not wait([halted], _SECONDS_TO_HALT).done:
-            self.display.say("Waiting for the model's current call. Press Ctrl-C to stop it now.")
+            self._display.say("Waiting for the model's current call. Press Ctrl-C to stop it now.")
             halted.result()
         if not isinstance(stop, KeyboardInterrupt | pytest.exit.Exception | session.Failed):
             return
-        by_hand = type(stop) in (KeyboardInterrupt, pytest.exit.Exception)
-        at_failure = isinstance(stop, session.Failed) or (self._reached_maxfail() and not by_hand)
+        by_user = type(stop) in (KeyboardInterrupt, pytest.exit.Exception)
+        at_failure = isinstance(stop, session.Failed) or (self._reached_maxfail() and not by_user)
         if self._conclude(session, interrupted=not at_failure) and at_failure:
             # xdist calls a stop at `-x` an interruption, and so would exit with 2.
             raise session.Failed(str(stop))
@@ -285,14 +282,10 @@ class Controller:
         self._passed = not ended["fails"]
         # Gates are made only now, so no way of selecting tests can drop one.
         parent = SuppliedTests.make(session)
-        for check in () if interrupted else ended["checks"]:
+        for name, verdict, reason, fails in () if interrupted else ended["checks"]:
+            failure = reason if verdict == "fail" else f"{verdict}: {reason}"
+            item = GateItem.make(parent, name, failure if fails else None)
+            item.user_properties += [("verdict", verdict), ("reason", printable(reason))]
             session.testscollected += 1
-            self._config.hook.pytest_runtest_protocol(item=_gate(parent, *check), nextitem=None)
+            self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         return True
-
-
-def _gate(parent: SuppliedTests, name: str, verdict: str, reason: str, fails: bool) -> GateItem:
-    prefix = "" if verdict == "fail" else f"{verdict}: "
-    item = GateItem.make(parent, name, prefix + reason if fails else None)
-    item.user_properties += [("verdict", verdict), ("reason", printable(reason))]
-    return item

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pytest
@@ -12,8 +12,9 @@ from syrupy.assertion import SnapshotAssertion
 from syrupy.extensions.amber import AmberSnapshotExtension
 
 from rmtests.core.text import printable
-from rmtests.plugin.model_process import Link
 
+# Calls a method of `run.host.Host` by its name. Gives None if the model's process has crashed.
+Link = Callable[..., Any]
 # A text, one message, or a list of messages.
 Turns = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 Tools = Sequence[Mapping[str, Any]] | None
@@ -55,9 +56,10 @@ class CellFixture:
 class RewardModel:
     """The run's model, through its cache and limits. A question with no answer fails the test."""
 
-    def __init__(self, link: Link, process: int) -> None:
+    def __init__(self, link: Link) -> None:
         self._link = link
-        self._process = process
+        # A fork of this process has none of the threads that answer.
+        self._pid = os.getpid()
 
     def prefers(
         self,
@@ -80,9 +82,9 @@ class RewardModel:
     def _ask(
         self, question: str, prompt: Turns, tools: Tools, columns: Columns, *responses: Turns
     ) -> Any:
-        if os.getpid() != self._process:
+        if os.getpid() != self._pid:
             pytest.fail(
-                "reward_model cannot be asked from a forked process. Run this test without "
+                "reward_model cannot be used in a forked process. Run this test without "
                 "--forked, the forked mark or multiprocessing.",
                 pytrace=False,
             )
@@ -93,6 +95,9 @@ class RewardModel:
         if "error" in reply:
             pytest.fail(printable(reply["error"]), pytrace=False)
         return reply["answer"]
+
+
+REWARD_MODEL = pytest.StashKey[RewardModel]()
 
 
 def _messages(turns: Turns, role: str) -> list[dict[str, Any]]:
@@ -139,8 +144,3 @@ def allow_rounding(fixtures: dict[str, Any]) -> None:
         return
     if snapshot.extension_class is AmberSnapshotExtension:
         fixtures["snapshot"] = snapshot.use_extension(ScoreExtension)
-
-
-def spare_unused(config: pytest.Config) -> None:
-    """For a run that leaves out tests with snapshots, which syrupy would take for unused."""
-    config.option.no_cleanup = config.option.warn_unused_snapshots = True

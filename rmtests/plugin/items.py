@@ -1,6 +1,5 @@
 """Running the tests of cells and probes, and telling a miss from a failure of the user's own."""
 
-import os
 from collections.abc import Generator, Mapping
 from typing import Any
 
@@ -8,9 +7,8 @@ import pytest
 
 from rmtests.core.text import printable
 from rmtests.plugin.collection import Collection, GateItem, ProbeItem, cell_of, will_skip
-from rmtests.plugin.fixtures import allow_rounding
-from rmtests.plugin.misses import PlainAsserts, miss_reason
-from rmtests.plugin.model_process import LINK, LINKED_PROCESS, Link
+from rmtests.plugin.fixtures import REWARD_MODEL, Link, RewardModel, allow_rounding
+from rmtests.plugin.misses import is_plain_miss, miss_reason
 
 # Attributes of a report. xdist can send only built-in types.
 REPORT_CELL = "rm_cell"
@@ -22,8 +20,7 @@ _UNANSWERED = pytest.StashKey[bool]()
 
 
 def register_items(config: pytest.Config, link: Link) -> None:
-    config.stash[LINK] = link
-    config.stash[LINKED_PROCESS] = os.getpid()
+    config.stash[REWARD_MODEL] = RewardModel(link)
     collection = Collection(config, link)
     config.pluginmanager.register(collection, "rmtests-collection")
     config.pluginmanager.register(Items(link, collection), "rmtests-items")
@@ -33,7 +30,6 @@ class Items:
     def __init__(self, link: Link, collection: Collection) -> None:
         self._link = link
         self._collection = collection
-        self._plain_asserts = PlainAsserts()
         # By benchmark, the cases that came with the last one that was asked for.
         self._cases: dict[str, dict[str, Any]] = {}
 
@@ -74,7 +70,7 @@ class Items:
         try:
             return (yield)
         except AssertionError as error:
-            if cell is None or cell.correct or not self._plain_asserts.raised(error, cell):
+            if cell is None or cell.correct or not is_plain_miss(error, cell):
                 raise
             return True
 

@@ -2,10 +2,11 @@
 
 import ast
 import inspect
-import linecache
 import textwrap
 import traceback
 from collections.abc import Mapping
+from functools import cache
+from types import CodeType
 from typing import Any
 
 from rmtests.core.text import printable
@@ -13,22 +14,11 @@ from rmtests.core.text import printable
 _MAX_REASON_LENGTH = 400
 
 
-class PlainAsserts:
+def is_plain_miss(error: AssertionError, cell: object) -> bool:
     """Tells `assert cell.correct` from any other assertion, such as `assert cell.correct or x`."""
-
-    def __init__(self) -> None:
-        # By file and line, the variable whose `.correct` each assertion there reads, or None.
-        self._asserted: dict[str, dict[int, list[str | None]]] = {}
-
-    def raised(self, error: AssertionError, cell: object) -> bool:
-        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
-        file = frame.f_code.co_filename
-        if file not in self._asserted:
-            linecache.checkcache(file)
-            source = "".join(linecache.getlines(file, frame.f_globals))
-            self._asserted[file] = _assertions_by_line(source)
-        names = self._asserted[file].get(line, [None])
-        return all(name and frame.f_locals.get(name) is cell for name in names)
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    names = _asserted_names(frame.f_code, line)
+    return bool(names) and all(name and frame.f_locals.get(name) is cell for name in names)
 
 
 def only_asserts_correct(test: Any) -> bool:
@@ -43,16 +33,19 @@ def only_asserts_correct(test: Any) -> bool:
     return all(_asserted_name(statement) == "cell" for statement in statements)
 
 
-def _assertions_by_line(source: str) -> dict[int, list[str | None]]:
-    found: dict[int, list[str | None]] = {}
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Assert):
-            for line in range(node.lineno, (node.end_lineno or node.lineno) + 1):
-                found.setdefault(line, []).append(_asserted_name(node))
-    return found
+@cache
+def _asserted_names(code: CodeType, line: int) -> list[str | None]:
+    """One for each assertion on the line."""
+    try:
+        source = "".join(inspect.findsource(code)[0])
+    except OSError:
+        return []
+    assertions = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Assert))
+    return [_asserted_name(a) for a in assertions if a.lineno <= line <= (a.end_lineno or a.lineno)]
 
 
 def _asserted_name(statement: ast.stmt) -> str | None:
+    """The `x` of `assert x.correct`."""
     match statement:
         case ast.Assert(test=ast.Attribute(value=ast.Name(id=name), attr="correct")):
             return name

@@ -1,23 +1,18 @@
-"""How tests reach the run: a pipe to the model's process, and from an xdist worker a channel."""
+"""pytest's end of the pipe to the model's process."""
 
 import itertools
-import json
 import os
 import signal
 import subprocess
 import sys
 import threading
-import traceback
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pickle import dumps, load
-from typing import Any, Protocol
+from typing import Any, BinaryIO, cast
 
-import execnet
 import pytest
-
-from rmtests.core.errors import UsageError
 
 _PROGRAM = """
 import sys
@@ -27,7 +22,8 @@ from rmtests.run.server import serve
 serve(kind, int(terminal))
 """
 _SECONDS_TO_EXIT = 5.0
-_KILLED = "As a rule, that is the system's answer to a lack of memory."
+# What `--cov` names may be run in only one of the two processes.
+_UNTRUE_WARNINGS = ["module-not-imported", "module-not-measured", "no-data-collected"]
 
 
 def launch(kind: str) -> "subprocess.Popen[bytes]":
@@ -53,8 +49,10 @@ class ModelProcess:
     def __init__(self, kind: str) -> None:
         # How the process ended, if it did so before `close`.
         self.crash: str | None = None
-        self._environment, self._path = dict(os.environ), list(sys.path)
+        self.note_environment()
         self._process = launch(kind)
+        self._requests = cast(BinaryIO, self._process.stdin)
+        self._replies = cast(BinaryIO, self._process.stdout)
         self._numbers = itertools.count()
         self._pending: dict[int, Future[Any]] = {}
         self._lock = threading.Lock()
@@ -77,20 +75,15 @@ class ModelProcess:
         return future
 
     def share_environment(self) -> None:
-        """Pass on what has changed in the environment and `sys.path` since the last time."""
-        now, before = dict(os.environ), self._environment
-        changed = {name: now.get(name) for name, _ in now.items() ^ before.items()}
+        """Pass on what has changed in the environment and `sys.path` since `note_environment`."""
+        now = dict(os.environ)
+        changed = {name: now.get(name) for name, _ in now.items() ^ self._environment.items()}
         added = [str(folder) for folder in sys.path if folder not in self._path]
-        self._environment, self._path = now, list(sys.path)
         if changed or added:
             self("inherit", changed, added)
 
-    @contextmanager
-    def sharing_environment(self) -> Iterator[None]:
-        """Pass on only what this block changes."""
+    def note_environment(self) -> None:
         self._environment, self._path = dict(os.environ), list(sys.path)
-        yield
-        self.share_environment()
 
     def kill(self, reason: str) -> None:
         """End it at once, as if it had crashed for this reason."""
@@ -113,35 +106,26 @@ class ModelProcess:
             self._ended.wait(_SECONDS_TO_EXIT)
         self._process.kill()
         with suppress(OSError):
-            assert self._process.stdin
-            self._process.stdin.close()
+            self._requests.close()
 
     def _send(self, request: object) -> None:
-        assert self._process.stdin
         with suppress(OSError):  # `_watch` will find that it has ended.
-            self._process.stdin.write(dumps(request))
-            self._process.stdin.flush()
+            self._requests.write(dumps(request))
+            self._requests.flush()
 
     def _read(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as replies:
-            try:
+        try:
+            with self._replies, suppress(EOFError):
                 while True:
-                    self._deliver(*load(replies))
-            except EOFError:
-                return
-            except Exception:
-                self._process.kill()  # Or the caller would wait for ever.
+                    self._deliver(*load(self._replies))
+        except Exception:
+            self._process.kill()  # Or the caller would wait for ever.
 
-    def _deliver(self, number: int, status: str, value: Any) -> None:
-        if (future := self._pending.pop(number, None)) is None:
-            return
-        if status == "done":
-            future.set_result(value)
-        elif status == "refused":
-            future.set_exception(UsageError(value))
-        else:
-            future.set_exception(RuntimeError(f"rmtests failed in the model's process:\n{value}"))
+    def _deliver(self, number: int, result: Any, error: Exception | None = None) -> None:
+        if (future := self._pending.pop(number, None)) and error:
+            future.set_exception(error)
+        elif future:
+            future.set_result(result)
 
     def _watch(self) -> None:
         """Its pipe may outlive it, in processes that the model forked."""
@@ -150,67 +134,18 @@ class ModelProcess:
             self.crash = self.crash or (None if self._closing else _describe(code))
             self._ended.set()
         for number in list(self._pending):
-            self._deliver(number, "done", None)
+            self._deliver(number, None)
 
 
 def _describe(code: int) -> str:
-    if code >= 0:
-        return f"The model's process crashed: it exited with code {code}. See its output above."
-    name = signal.strsignal(-code)
-    hint = _KILLED if -code == signal.SIGKILL else "See its output above."
-    return f"The model's process crashed: it got signal {-code} ({name}). {hint}"
-
-
-class Link(Protocol):
-    def __call__(self, method: str, /, *args: Any) -> Any:
-        """Call a method of `run.host.Host`, with JSON values. None if its process has crashed."""
-
-
-LINK = pytest.StashKey[Link]()
-# A fork of it has none of the threads that answer.
-LINKED_PROCESS = pytest.StashKey[int]()
-
-
-class ChannelLink:
-    """The worker's end. JSON carries a lone surrogate, which execnet alone cannot."""
-
-    def __init__(self, channel: execnet.Channel) -> None:
-        self._channel = channel
-        self._lock = threading.Lock()
-
-    def __call__(self, method: str, /, *args: Any) -> Any:
-        try:
-            with self._lock:
-                self._channel.send(json.dumps([method, args]))
-                reply = json.loads(self._channel.receive())
-        except (EOFError, OSError):
-            # The controller is gone, and this is how execnet itself ends a worker then.
-            raise KeyboardInterrupt from None
-        if "crash" in reply:
-            raise RuntimeError(f"rmtests failed on the controller:\n{reply['crash']}")
-        return reply["result"]
-
-
-def serve_worker(channel: execnet.Channel, link: Link) -> None:
-    """The controller's end: a thread for each worker, which waits for answers on its behalf."""
-
-    def answer_all() -> None:
-        try:
-            for message in channel:
-                method, args = json.loads(message)
-                try:
-                    reply = json.dumps({"result": link(method, *args)})
-                except Exception:
-                    reply = json.dumps({"crash": traceback.format_exc()})
-                channel.send(reply)
-        except (EOFError, OSError, execnet.RemoteError):
-            return  # xdist reports a worker that died.
-
-    threading.Thread(target=answer_all, name="rmtests-link", daemon=True).start()
-
-
-# What `--cov` names may be run in only one of the two processes.
-_UNTRUE_WARNINGS = ["module-not-imported", "module-not-measured", "no-data-collected"]
+    how = (
+        f"got signal {-code} ({signal.strsignal(-code)})"
+        if code < 0
+        else f"exited with code {code}"
+    )
+    was_killed = code < 0 and -code == signal.SIGKILL
+    hint = "The usual cause is a lack of memory." if was_killed else "See its output above."
+    return f"The model's process crashed: it {how}. {hint}"
 
 
 def measure_coverage(config: pytest.Config, process: ModelProcess) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rmtests.benchmarks import preference
 from rmtests.benchmarks.base import Benchmark
@@ -23,6 +23,9 @@ from rmtests.results.pairing import columns_digest
 from rmtests.results.snapshot import Snapshot
 from rmtests.run.sampling import Draw, Shard
 
+if TYPE_CHECKING:
+    from rmtests.run.early_stop import EarlyStop
+
 _APPLIES_IN_PART = (
     "The function returned None for some responses of the row, and a score for others. Return "
     "None only for a row that it does not apply to, and a low score for a bad response."
@@ -39,7 +42,7 @@ class BenchPlan:
         by_sample = [benchmark.cells(sample) for sample in draw.samples]
         self.cells = {cell.id: cell for cells in by_sample for cell in cells}
         if len(self.cells) < sum(map(len, by_sample)):
-            raise UsageError(f"{self.name} has cells that share an id. Give each sample its own.")
+            raise UsageError(f"{self.name} has cells that share an id. Make the ids unique.")
         self.cell_ids = [[cell.id for cell in cells] for cells in by_sample]
         own = shard.sample_ids(draw.samples, benchmark.spec.seed) if shard else None
         # The cells that get a test: all but those of other shards.
@@ -192,8 +195,8 @@ class BenchStage:
         self.bench = bench
         # The selected cells, with the engine's keys to their answers.
         self.selected: dict[str, list[str]] = {}
-        self._engine = engine
-        self._benchmark = bench.benchmark
+        self.stopped: EarlyStop | None = None
+        self._engine, self._benchmark = engine, bench.benchmark
         self._asked: dict[str, Sequence[Question]] = {}
         self._graded: dict[str, Case] = {}
         self._lines: dict[str, CaseLine] = {}
@@ -270,7 +273,7 @@ class BenchStage:
             if self._tuned:
                 return None
             if error := _first_error(answers):
-                return f"An answer that tuning needs is missing: {error}"
+                return f"The threshold cannot be tuned, because an answer is missing: {error}"
             if answers:
                 self._benchmark.tune(answers)
             self._tuned = True

@@ -24,7 +24,7 @@ from rmtests.results.withdrawal import RESULTS, SUMMARY
 from rmtests.run.config import Config
 from rmtests.run.plan import Plan
 from rmtests.run.runner import PROBES, Runner, all_items, run_all
-from rmtests.run.session import ModelSession
+from rmtests.run.session import DRY_RUN, ModelSession
 
 PAGE = "ranking.html"
 # These options of a judge suit only its own server.
@@ -67,14 +67,14 @@ class Candidates:
             yield from (f"  {line}" for line in estimate.lines)
         forecasts = [estimate.forecast for estimate in self.estimates.values()]
         calls, cost = sum(f.calls for f in forecasts), sum(f.likely_cost for f in forecasts)
-        priced = f", and those with a price would cost about {dollars(cost)}" if cost else ""
-        yield f"In all it would make {counted(calls, 'call')}{priced}."
+        priced = f" The models with a known price would cost about {dollars(cost)}." if cost else ""
+        yield f"In all it would make {counted(calls, 'call')}.{priced}"
         if (budget := self._settings.budget) is not None and cost > budget:
             yield f"That is more than the budget of ${budget:g}, so some models may not finish."
-        yield "Dry run: no call was made, and no result was written."
+        yield DRY_RUN
 
     def run(self) -> list[Side]:
-        """The cheapest goes first, so that a budget which ends has bought whole runs."""
+        """The cheapest goes first, so that as many runs as possible finish within the budget."""
         budget, calls, sides = self._settings.budget, self._settings.max_calls, {}
         costs = {n: (e.has_function, e.forecast.likely_cost) for n, e in self.estimates.items()}
         for name in sorted(costs, key=costs.__getitem__):
@@ -107,7 +107,7 @@ class Candidates:
                     if lane.model.remote and not self._flags["dry_run"]:
                         lane.model.load()
                 has_function = any(part.may_report_cost for part in leaves(plan.model))
-                return Estimate(session.engine.forecast(), [*runner.forecast()][:-1], has_function)
+                return Estimate(session.engine.forecast(), [*runner.forecast()], has_function)
         except UsageError as error:
             raise UsageError(f"{printable(name, 200)}: {error}") from None
 
@@ -125,10 +125,8 @@ class Candidates:
     def _named(self, models: Sequence[str], judge: str | None) -> dict[str, ModelLike]:
         own = self._spec(judge) if judge is not None else None
         if own and own.kind != "judge":
-            raise UsageError(
-                f"--judge: {printable(own.text, 200)} is no LLM judge with a prompt to share. "
-                "Give it as one more --model."
-            )
+            text = printable(own.text, 200)
+            raise UsageError(f"--judge: {text} is not an LLM judge. Pass it with --model instead.")
         named: dict[str, ModelLike] = {}
         for typed in dict.fromkeys([*([] if judge is None else [judge]), *models]):
             spec = self._spec(typed)

@@ -76,8 +76,8 @@ class BenchChoice:
             spec = self._spec(name, options or self._listed_options(name), where)
             if _identity(specs.setdefault(name, spec)) != _identity(spec):
                 raise UsageError(
-                    f"{where}: {name} is given twice, with different options. To run both, give "
-                    "one another name: "
+                    f"{where}: {name} is given twice, with different options. To run both, rename "
+                    "one of them: "
                     f"""--rm-bench 'other={{"kind": "{spec.kind}", "path": "…"}}'."""
                 )
         return specs
@@ -129,7 +129,7 @@ def _split(entry: BenchLike, where: str) -> tuple[str, dict[str, Any]]:
         return name, {}
     if not value:
         raise UsageError(
-            f"{where}: {name}= has no path. If it comes from a CI variable, set that variable."
+            f"{where}: {name}= has no path. If the path is a CI variable, set that variable."
         )
     if value.startswith("{"):
         return name, json_object(value, f"{where} {name}")

@@ -6,7 +6,7 @@ pytest's own process uses this too, so pydantic is imported only to check values
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
 from pathlib import Path
@@ -45,24 +45,22 @@ class Config:
         given: dict[str, Any] = {}
         for key, value in _canonical(flags, "options").items():
             if value is not None:
-                name = SETTING_FLAGS[key].name if key in SETTING_FLAGS else key.replace("_", "-")
-                given |= _validated({key: value}, f"--rm-{name}", Path.cwd())
+                where = f"--rm-{SETTING_FLAGS[key].name}" if key in SETTING_FLAGS else "options"
+                given |= _validated({key: value}, where, Path.cwd())
         return replace(self.settings, **given)
 
 
 def find_config(*starts: Path, fallback: Path | None = None) -> Config:
-    """The nearest `[tool.rmtests]` above the current folder and `starts`, which must agree."""
-    found = find_table(*starts, fallback=fallback)
-    return _config(*found) if found else Config()
-
-
-def _config(path: Path, table: object) -> Config:
+    """The table that `find_table` finds, with its values checked."""
+    if not (found := find_table(*starts, fallback=fallback)):
+        return Config()
+    path, table = found
     where = f"{path}, [tool.rmtests]"
     if not isinstance(table, dict):
         raise UsageError(f"{where} must be a table. Write it as a heading with keys below.")
     if "model" in table:
         raise UsageError(
-            f"{where}: 'model' is not a key, so that a plain pytest never spends money. "
+            f"{where}: 'model' cannot be set here, so that a plain pytest never spends money. "
             "Name the model under [tool.rmtests.models.NAME] and pass --rm-model NAME."
         )
     settings = Settings(**_validated(_canonical(table, where), where, path.parent))
@@ -102,19 +100,17 @@ def _validated(values: Mapping[str, Any], where: str, folder: Path) -> dict[str,
 @cache
 def _schema() -> Any:
     """`Settings` as a pydantic model."""
-    from pydantic import BeforeValidator, ConfigDict, Field, create_model
+    from pydantic import BeforeValidator, Field, create_model
 
     from rmtests.core.options import Options
-
-    class NoEmptyText(Options):
-        model_config = ConfigDict(str_min_length=1)
 
     annotated: dict[str, Any] = {}
     for each in fields(Settings):
         prepare = BeforeValidator(partial(_prepared, each.name, {each.type, *get_args(each.type)}))
         limits = Field(default=None, **each.metadata.get("limits", {}))
         annotated[each.name] = (Annotated[each.type, prepare], limits)
-    return create_model("Settings", __base__=NoEmptyText, **annotated)
+    no_empty_text = {"str_min_length": 1}
+    return create_model("Settings", __base__=Options, __cls_kwargs__=no_empty_text, **annotated)
 
 
 def _prepared(key: str, types: set[object], value: object) -> object:
@@ -132,15 +128,18 @@ def find_table(*starts: Path, fallback: Path | None = None) -> tuple[Path, objec
     if len(found) > 1:
         first, second, *_ = found
         raise UsageError(
-            f"Both {first} and {second} have [tool.rmtests], and one's gates would be "
-            "dropped. Run pytest from the folder of the one to use, on its own tests."
+            f"Both {first} and {second} have [tool.rmtests], but a run reads only one config. "
+            "Change to the folder of the config that you want, and run only the tests under it."
         )
     return found.popitem() if found else nearest_table(fallback) if fallback else None
 
 
 def nearest_table(start: Path) -> tuple[Path, object] | None:
+    files = [start] if start.suffix in (".toml", ".ini", ".cfg") else []
+    for folder in (start, *start.parents):
+        files += (folder / name for name in (*_UNREAD_FILES, "pyproject.toml"))
     # `os.path.isfile`, unlike `Path.is_file`, takes any argument of pytest's without raising.
-    for file in filter(os.path.isfile, _candidates(start)):
+    for file in filter(os.path.isfile, files):
         is_read = file.name == "pyproject.toml" or (file == start and file.suffix == ".toml")
         if is_read and (table := _read_table(file)) is not None:
             return file, table
@@ -149,13 +148,6 @@ def nearest_table(start: Path) -> tuple[Path, object] | None:
                 f"{file}: {heading[1]}] is not read. Write [tool.rmtests], in pyproject.toml."
             )
     return None
-
-
-def _candidates(start: Path) -> Iterator[Path]:
-    if start.suffix in (".toml", ".ini", ".cfg"):
-        yield start
-    for folder in (start, *start.parents):
-        yield from (folder / name for name in (*_UNREAD_FILES, "pyproject.toml"))
 
 
 def _read(path: Path, errors: str = "strict") -> str:

@@ -5,12 +5,11 @@ A whole run and merged shards both end here. No model is asked.
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, cast
 
 from rmtests.core.errors import UsageError
+from rmtests.core.text import counted
 from rmtests.reports.pages import pages
 from rmtests.results import served, store, verdict
 from rmtests.results.bench_result import against_best_part, components, health_fields, metric_fields
@@ -53,8 +52,8 @@ def decide(run: Run, plan: GatePlan) -> Results:
     return add_explanations(results, plan.baseline, new, run.corpora)
 
 
-def write(folder: Path, results: Results, run: Run, plan: GatePlan) -> tuple[Results, bool]:
-    """The results, and whether they were written. If they were not, the run is invalid."""
+def write(folder: Path, results: Results, run: Run, plan: GatePlan) -> bool:
+    """Whether the results were written. If they were not, their verdict is now invalid."""
     files: dict[str, Iterable[str]] = {
         store.records_name(name): [dumps(snapshot)] for name, snapshot in run.snapshots.items()
     }
@@ -67,11 +66,11 @@ def write(folder: Path, results: Results, run: Run, plan: GatePlan) -> tuple[Res
         )
         with suppress(UsageError):
             withdraw(folder, problem)
-        summary, problems = results.summary.copy(), [problem, *results.summary["problems"]]
-        summary.update({"verdict": "invalid", "reason": problem})
-        summary.update({"problems": problems, "causes": problems})
-        return replace(results, summary=summary), False
-    return results, True
+        summary = results.summary
+        summary["verdict"], summary["reason"] = "invalid", problem
+        summary["causes"] = summary["problems"] = [problem, *summary["problems"]]
+        return False
+    return True
 
 
 def _bench_result(run: Run, bench: BenchmarkRun) -> BenchResult:
@@ -114,22 +113,21 @@ def _summary(
 ) -> Summary:
     outcome: Verdict
     outcome, causes = ("invalid", problems) if problems else _causes(run, checks, comparison)
-    oldest = _date(run.oldest_answer) if run.oldest_answer else None
-    caveats = [*verdict.stored_answers(run.usage, oldest, run.heading["provenance"]["created"])]
+    provenance = run.heading["provenance"]
+    caveats = [*verdict.stored_answers(run.usage, run.oldest_answer, provenance["created"])]
     caveats += [*run.caveats, *verdict.partly_seen({n: b.health for n, b in run.benches.items()})]
     caveats += verdict.seen_rows(run.snapshots)
-    caveats += served.several_models(run.heading["provenance"].get("served_by", ()))
+    caveats += served.several_models(provenance.get("served_by", ()))
     caveats += verdict.served_changes(comparison)
     if outcome in ("pass", "inconclusive"):
         caveats += verdict.biases_found(run.bias)
     if outcome == "pass":
         caveats += verdict.changes_found(comparison)
     # Under --rm-strict each cell is a check, and a run without benchmarks has the user's tests.
-    strict, unchecked = plan.settings.strict, plan.unchecked(run.benches)
-    by_tests = strict or not (run.benches or run.bias)
+    by_tests = plan.settings.strict or not (run.benches or run.bias)
     checked = not run.shard and (by_tests or bool(plan.gated) or comparison is not None)
-    if outcome == "pass" and checked and unchecked and not strict:
-        caveats.append(f"No gate and no baseline checks {', '.join(unchecked)}.")
+    if outcome == "pass" and checked and plan.unchecked and not by_tests:
+        caveats.append(f"Not checked by any gate or baseline: {', '.join(plan.unchecked)}.")
     if causes:
         reason = verdict.joined(causes)
     else:
@@ -147,9 +145,9 @@ def _summary(
         "skipped_gates": list(plan.skipped),
         "benchmarks": list(run.benches),
         "command": list(run.command),
-        "notices": [*run.notices, *(run.notices_if_invalid if outcome == "invalid" else ())],
+        "notices": list(run.notices),
         **run.usage,
-        "oldest_answer": oldest,
+        "oldest_answer": run.oldest_answer,
         "shard": str(run.shard) if run.shard else None,
         "stopped_early": {name: b.stop.samples for name, b in run.benches.items() if b.stop},
         "withdrawn": False,
@@ -161,29 +159,19 @@ def _causes(
     run: Run, checks: Sequence[Check], comparison: Comparison | None
 ) -> tuple[Verdict, list[str]]:
     """The verdict of a valid run, and every reason why that is not a pass."""
-    worst = verdict.causes_among(checks)
-    tests = [f"Tests that failed: {run.failed_tests:,}."] if run.failed_tests else []
-    tests += run.other_failures
-    causes = [
-        f"{check.name}: {reason}"
-        for check in worst
-        if check.fails or not tests
-        for reason in (
-            causes_of(comparison) if comparison and check.name == CHECK_NAME else [check.reason]
-        )
-    ]
+    failures = [f"{counted(run.failed_tests, 'test')} failed."] if run.failed_tests else []
+    failures += run.other_failures
+    worst = [check for check in verdict.causes_among(checks) if check.fails or not failures]
+    causes = []
+    for check in worst:
+        reasons = [check.reason]
+        if comparison and check.name == CHECK_NAME:
+            reasons = causes_of(comparison)
+        causes += [f"{check.name}: {reason}" for reason in reasons]
     outcome = worst[0].verdict if worst else "pass"
-    if not tests:
-        return outcome, causes
-    return (
-        (outcome, [*causes, *tests])
-        if outcome in ("fail", "invalid")
-        else ("fail", [*tests, *causes])
-    )
-
-
-def _date(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+    if failures and outcome not in ("fail", "invalid"):
+        return "fail", failures + causes
+    return outcome, causes + failures
 
 
 def gate_entry(check: Check) -> GateEntry:
@@ -197,7 +185,7 @@ def _record(run: Run, target: Path, problems: Sequence[str], checks: Sequence[Ch
     if problems:
         why = "the run is invalid"
     elif run.shard:
-        why = "this is one shard. Give --snapshot-update to `rmtests merge`"
+        why = "this is one shard. Pass --snapshot-update to `rmtests merge`"
     elif any(bench.stop for bench in run.benches.values()):
         why = "the run stopped early. Leave out --rm-early-stop"
     elif not (run.whole and run.benches):

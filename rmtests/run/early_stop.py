@@ -51,7 +51,6 @@ class EarlyStopStage(BenchStage):
 
     def __init__(self, bench: BenchPlan, engine: Engine, plan: Plan) -> None:
         super().__init__(bench, engine)
-        self.stopped: EarlyStop | None = None
         self._done = False
         self._looking = threading.Lock()
         settings, gates, compared = plan.settings, plan.checks.gates, plan.checks.compared

@@ -1,22 +1,20 @@
-"""A run's name, and where its results and its answers go.
+"""A run's name, and where its results go.
 
 pytest's own process uses this, so it imports no library.
 """
 
 import json
 import os
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rmtests.core.errors import UsageError
 from rmtests.core.files import file_name
+from rmtests.core.text import listed
 from rmtests.results.withdrawal import RESULTS, SUMMARY
 from rmtests.run.config import find_config, find_table
-
-if TYPE_CHECKING:
-    from rmtests.benchmarks.base import BenchSpec
 
 
 def run_name(given: str | None, typed: object, named_models: Container[str], spec: str) -> str:
@@ -28,10 +26,6 @@ def run_name(given: str | None, typed: object, named_models: Container[str], spe
             f"as in {file_name(given)!r}."
         )
     return given
-
-
-def cache_folder(given: str | None, project: Path) -> Path:
-    return Path(given or project / ".rmtests-cache")
 
 
 def results_folder(given: str | None, project: Path, name: str) -> Path:
@@ -52,7 +46,7 @@ def find_results(given: str | None) -> Path:
         return Path(config.settings.results)
     runs = sorted(file.parent for file in root.glob(f"*/{SUMMARY}"))
     if len(runs) != 1:
-        found = f"several runs: {', '.join(run.name for run in runs[:30])}" if runs else "no run"
+        found = f"several runs: {listed([run.name for run in runs], 30)}" if runs else "no run"
         raise UsageError(f"{root} holds {found}. Name a results folder.")
     return runs[0]
 
@@ -62,11 +56,9 @@ def intended_folder(
 ) -> Path | None:
     """The results folder from options not yet checked, so that a failed start has one too.
 
-    None for a dry run, or if the options are too wrong to tell.
+    None if the options are too wrong to tell.
     """
     project, table = _unchecked_table(starts, fallback)
-    if flags["dry_run"]:
-        return None
     with suppress(UsageError, ValueError, TypeError, LookupError, AttributeError, RuntimeError):
         if flags["results"]:
             return Path(flags["results"]).expanduser().absolute()
@@ -94,24 +86,3 @@ def _unchecked_table(starts: Sequence[Path], fallback: Path) -> tuple[Path, Any]
             if found := find_table(*tried, fallback=fallback):
                 return found[0].parent, found[1]
     return Path.cwd(), {}
-
-
-def check_cache_is_apart(results: Path, cache: Path) -> None:
-    if cache.resolve().is_relative_to(results.resolve()):
-        raise UsageError(
-            f"The answer cache {cache} is inside the results folder {results}, "
-            "which CI publishes and replaces. Set --rm-cache or --rm-results to another folder."
-        )
-
-
-def check_data_is_safe(results: Path, benches: Iterable["BenchSpec"]) -> None:
-    specs = list(benches)
-    stems = (*(spec.name for spec in specs), "gates", "bias")
-    names = ["", "cases.jsonl", "unanswered.jsonl", *(f"{stem}.json" for stem in stems)]
-    outputs = {(results / name).resolve() for name in names}
-    for spec in specs:
-        if "path" in spec.options and (spec.folder / spec.options["path"]).resolve() in outputs:
-            raise UsageError(
-                f"The results in {results} would overwrite or join the data of "
-                f"{spec.name}. Choose another folder with --rm-results."
-            )

@@ -32,7 +32,7 @@ def gate_checks(run: Run, plan: GatePlan, results: Mapping[str, BenchResult]) ->
             yield benches[quantity.source].check(gate, quantity)
         else:
             yield check_gate(run.bias, gate, quantity, [each for _, each in plan.gates])
-    for name in plan.unchecked(run.benches):
+    for name in plan.unchecked:
         if failure := _below_chance(run.benches[name]):
             yield failure
 
@@ -43,16 +43,17 @@ def _below_chance(bench: BenchmarkRun) -> Check | None:
     # After an early stop, the samples that were reached are a random draw.
     kept = [at for at, r in enumerate(bench.snapshot.records) if not (bench.stop and r.skipped)]
     records = [bench.snapshot.records[at] for at in kept]
-    guesses = [rule[at] for rule in filter(None, [bench.references.get("chance")]) for at in kept]
+    by_chance = bench.references.get("chance")
+    guesses = [by_chance[at] for at in kept] if by_chance else []
     metrics = list(bench.benchmark.metrics(records))
     # A tie is no worse than a guess, unless the model tells hardly any responses apart.
     mostly_ties = outcomes[Outcome.TIE] >= MAX_TIES * bench.health.selected
     lenient = list(map(_with_ties_guessed, records, guesses)) if guesses else records
     readings = Readings(metrics, Table(records if mostly_ties else lenient))
-    question = "Is the sign of its scores inverted, or are its verdicts or the labels swapped?"
+    question = "Is the sign of the scores inverted, or are the verdicts or the labels swapped?"
     if mostly_ties:
         ties = counted(outcomes[Outcome.TIE], "cell")
-        question = f"It ties on {ties}. Does it read the responses?"
+        question = f"The model ties on {ties}. Does it read the responses?"
     for metric, chance in _chance_levels(metrics, bench.benchmark.headline, guesses):
         bounds = readings.read(Quantity(name, "", "overall", metric.name, "high")).bounds
         if bounds and bounds[1] < chance:
@@ -63,8 +64,8 @@ def _below_chance(bench: BenchmarkRun) -> Check | None:
             )
             reason = (
                 f"{metric.name} is {value} (95% interval {low} to {high}), below the {guess} of a "
-                f"random guess. {question} If you expect this, give {name} a gate of your own "
-                f"on {metric.name}, which replaces this check."
+                f"random guess. {question} If you expect this result, add a gate on "
+                f"{name}.{metric.name}, which replaces this check."
             )
             details = {"benchmark": name, "value": found.value, "interval": found.interval}
             return Check(f"{name}.above_chance", "fail", reason, True, details)
@@ -97,22 +98,15 @@ class _BenchGates:
         self._bench, self._baseline, self._part = bench, baseline, part
 
     def check(self, gate: Gate, quantity: Quantity) -> Check:
-        check = self._decided(gate, quantity)
-        if not check.fails and (why := self._meaningless.get(quantity.figure)):
+        if quantity.change and self._changes:
+            readings, part, why_invalid = self._changes
+            check = decide(gate, quantity, readings.read(quantity), part)
+        else:
+            decider, why_invalid = self._bench.stop.check if self._bench.stop else decide, None
+            check = decider(gate, quantity, self._levels.read(quantity), self._part)
+        if not check.fails and (why := why_invalid or self._meaningless.get(quantity.figure)):
             return replace(check, verdict="invalid", reason=why, fails=True)
         return check
-
-    def _decided(self, gate: Gate, quantity: Quantity) -> Check:
-        if quantity.change and self._changes:
-            readings, part, too_little = self._changes
-            check = decide(gate, quantity, readings.read(quantity), part)
-            if too_little and not check.fails:
-                return replace(check, verdict="invalid", reason=too_little, fails=True)
-            return check
-        stop = self._bench.stop
-        return (stop.check if stop else decide)(
-            gate, quantity, self._levels.read(quantity), self._part
-        )
 
     @cached_property
     def _meaningless(self) -> Mapping[str, str]:

@@ -37,7 +37,7 @@ from rmtests.run.benches import BenchStage
 from rmtests.run.config import find_config, nearest_table
 from rmtests.run.plan import Plan
 from rmtests.run.runner import OWN_TESTS, PROBES, Runner
-from rmtests.run.session import ModelSession
+from rmtests.run.session import DRY_RUN, ModelSession
 
 # An xdist worker may get the cases of another worker's tests, so this is not large.
 _CASES_PER_REPLY = 64
@@ -52,6 +52,12 @@ class _BaseHost:
 
     def __init__(self, main: MainThread) -> None:
         self._main = main
+        # In a run, there is a session once the plan is complete.
+        self._session: ModelSession | None = None
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
 
     def inherit(self, environment: Mapping[str, str | None], path: Sequence[str]) -> None:
         """Take what conftest.py changed in pytest's process. None removes a variable."""
@@ -97,8 +103,7 @@ class Host(_BaseHost):
     def __init__(self, main: MainThread) -> None:
         super().__init__(main)
         self._planning = threading.RLock()
-        # Each is set when the run gets that far. There is a session once the plan is complete.
-        self._session: ModelSession | None = None
+        # Each is set when the run gets that far.
         self._runner: Runner | None = None
         self._results: Results | None = None
         # The first error during collection, for `started` to raise.
@@ -242,28 +247,29 @@ class Host(_BaseHost):
         """Decide the run from the items whose tests ran. None if there is no run."""
         if not self._runner or self._plan.settings.dry_run:
             return None
-        self._results = results = self._runner.finish(
-            cells | {PROBES: probes},
-            failed_tests=failed_tests,
-            interrupted=interrupted,
-            other_failures=other_failures,
-        )
+        reached = {**cells, PROBES: probes}
+        results = self._runner.finish(reached, failed_tests, interrupted, other_failures)
+        self._results = results
         from rmtests.reports.pages import append_step_summary
 
         append_step_summary(results)
         return {"fails": results.fails, "checks": results.checks}
 
-    def summary(self, width: int, colour: bool, encoding: str, verbose: bool) -> str:
-        from rmtests.reports import console, pages
-        from rmtests.reports.view import Block, Note
+    def summary(self, max_lines: int | None, width: int, colour: bool, encoding: str) -> str:
+        """The longest summary that fits, or without `max_lines` the full one."""
+        from rmtests.reports import console, summary
+        from rmtests.reports.view import Note
 
-        blocks: list[Block] = []
-        if self._results:
-            folder = self._plan.results_folder
-            report = short_path(folder / REPORT_PAGE) if folder else ""
-            blocks += pages.terminal_summary(self._results, verbose=verbose, report=report)
+        blocks, last_lines = [], []
+        if self._results and self._plan.results_folder:
+            run = summary.RunView(self._results)
+            for blocks in summary.short_versions(run) if max_lines else [[*summary.full(run)]]:
+                if max_lines and console.fits(blocks, max_lines - 1, width):
+                    break
+            last_lines = [f"Report: {short_path(self._plan.results_folder / REPORT_PAGE)}"]
         elif self._runner and self._plan.settings.dry_run:
-            blocks += (Note(line, one_line=True) for line in self._runner.forecast())
+            last_lines = [*self._runner.forecast(), DRY_RUN]
+        blocks += (Note(line, one_line=True) for line in last_lines)
         return console.encodable(console.render(blocks, width=width, colour=colour), encoding)
 
     def add_replica(self, worker: str, root: Path) -> bytes:
@@ -280,10 +286,6 @@ class Host(_BaseHost):
 
     def from_replica(self, worker: str, message: bytes | None) -> None:
         self._replicas[worker].inbox.put(message)
-
-    def close(self) -> None:
-        if self._session:
-            self._session.close()
 
     @contextmanager
     def _collecting(self) -> Iterator[None]:
@@ -306,9 +308,8 @@ class Host(_BaseHost):
         for file, _ in filter(None, map(nearest_table, sorted(folders))):
             if not (used and file.samefile(used)):
                 raise UsageError(
-                    f"{file} has [tool.rmtests] and some of this run's tests are under it, but the "
-                    f"run does not read it, so its gates would be dropped. Run pytest from "
-                    f"{file.parent}, or leave that folder out with --ignore."
+                    f"This run has tests under {file.parent}, but does not use the config {file}, "
+                    "so its gates would be dropped. Run pytest from that folder, or --ignore it."
                 )
 
     def _running(self) -> Runner:
@@ -325,7 +326,6 @@ class ReplicaHost(_BaseHost):
     def __init__(self, main: MainThread) -> None:
         super().__init__(main)
         self._copy = ModelCopy(main)
-        self._results: Iterator[bytes] = iter(())
 
     def load(self, sent: bytes, root: Path) -> bytes:
         spec = pickle.loads(sent)
@@ -337,9 +337,6 @@ class ReplicaHost(_BaseHost):
     def next_results(self) -> bytes:
         """The results of the chunk's next batch. Empty after its last batch."""
         return next(self._results, b"")
-
-    def close(self) -> None:
-        """A replica stores nothing."""
 
 
 def _tune_for_network_calls() -> None:

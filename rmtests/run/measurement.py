@@ -62,11 +62,9 @@ class Run:
     corpora: Mapping[str, "Corpus"] = field(default_factory=dict)
     bias: BiasDocument | None
     usage: UsageFields
-    # When the oldest answer that came from the cache was stored, in seconds since 1970.
-    oldest_answer: float | None
+    # When the oldest answer that came from the cache was stored, in ISO format and UTC.
+    oldest_answer: str | None
     notices: Sequence[str]
-    # Further notices, which are shown only if the verdict is invalid.
-    notices_if_invalid: Sequence[str] = ()
     # Further sentences for the verdict's line.
     caveats: Sequence[str] = ()
     advice_if_constant: str | None = None

@@ -1,7 +1,6 @@
 """`rmtests merge`: decide a run that was made in shards."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +13,7 @@ from rmtests.results.folder import Results
 from rmtests.results.withdrawal import RESULTS, SHARD, claim_folder, earlier_summary, withdraw
 from rmtests.run.config import Config, find_config
 from rmtests.run.decision import decide, write
-from rmtests.run.gates import GatePlan, plan_baseline
+from rmtests.run.gates import GatePlan
 from rmtests.run.measurement import Run
 from rmtests.run.shards import StoredShard, added_up, complete_set
 from rmtests.stats.gates import parse_gate
@@ -39,14 +38,11 @@ def merge(
     plan = _plan(run, shards, config, flags, update=bool(snapshot_update))
     texts = [*shards[0].file["gates"], *(gates or ())]
     probes = run.bias["probes"] if run.bias else {}
-    plan = plan.with_gates(
-        [parse_gate(text, "--gate") for text in texts],
-        run.benches,
-        [quantity for probe in probes for quantity in bias_quantities(probe)],
-        priced=run.usage["cost"] is not None,
-    )
+    of_probes = [quantity for probe in probes for quantity in bias_quantities(probe)]
+    priced = run.usage["cost"] is not None
+    plan.set_gates([parse_gate(text, "--gate") for text in texts], of_probes, priced)
     target = target or config.folder / RESULTS / file_name(run.heading["name"])
-    merged, _ = write(target, decide(run, plan), run, plan)
+    write(target, merged := decide(run, plan), run, plan)
     return merged, target
 
 
@@ -59,12 +55,9 @@ def _shards_in(folder: Path) -> list[Path]:
 
 def _withdraw_merged(shards: Sequence[Path], target: Path | None) -> None:
     """Withdraw the verdict of an earlier merge first, so that a refusal leaves no pass."""
-    targets = [target] if target else _default_targets(shards)
-    for each in targets:
+    for each in [target] if target else _default_targets(shards):
         if any(each.resolve() == folder.resolve() for folder in shards):
-            raise UsageError(
-                f"The results would replace those in {each}. Choose another --results."
-            )
+            raise UsageError(f"The merge would replace the shard in {each}. Use another --results.")
         withdraw(each)
 
 
@@ -90,12 +83,7 @@ def _default_targets(shards: Sequence[Path]) -> list[Path]:
 
 
 def _plan(
-    run: Run,
-    shards: Sequence[StoredShard],
-    config: Config,
-    flags: Mapping[str, Any],
-    *,
-    update: bool,
+    run: Run, shards: Sequence[StoredShard], config: Config, flags: Mapping[str, Any], update: bool
 ) -> GatePlan:
     name = file_name(run.heading["name"])
     settings = Config().with_flags(shards[0].file["settings"])
@@ -104,10 +92,11 @@ def _plan(
     # A baseline that the config does not name came from the shards' --rm-baseline.
     from_shards = bool(expected) and settings.baseline not in (None, config.settings.baseline)
     flagged = from_shards or flags.get("baseline") is not None
-    plan = plan_baseline(settings, config.folder, name, run.benches, update=update, flagged=flagged)
+    plan = GatePlan(settings, config.folder, name, run.benches, update=update, flagged=flagged)
     if not (update or expected <= plan.compared.keys()):
         raise UsageError(
-            f"The shards were to be compared with snapshots/{name}, and {config.folder} lacks it. "
+            f"The shards need the baseline snapshots/{name}, which is not in {config.folder}. "
             "Run `rmtests merge` in a checkout of the project."
         )
-    return replace(plan, skipped=shards[0].results.summary["skipped_gates"])
+    plan.skipped = shards[0].results.summary["skipped_gates"]
+    return plan

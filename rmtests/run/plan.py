@@ -20,11 +20,11 @@ from rmtests.models.main_thread import MainThread
 from rmtests.models.spec import ModelLike, build_model, check_distinguishes_criteria, parse_spec
 from rmtests.registry import BENCHMARKS
 from rmtests.results import store
-from rmtests.run import folders
 from rmtests.run.benches import BenchPlan
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import Config
-from rmtests.run.gates import GatePlan, plan_baseline
+from rmtests.run.folders import results_folder, run_name
+from rmtests.run.gates import GatePlan
 from rmtests.run.probes import ProbeSuite
 from rmtests.run.sampling import Draw, Shard, draw
 from rmtests.stats.estimates import Table
@@ -64,8 +64,13 @@ class Plan:
         self._update = bool(self.flags.pop("snapshot_update", False))
         benches, gates = self.flags.pop("benches", None) or (), self.flags.pop("gates", None) or ()
         self.settings = settings = config.with_flags(self.flags)
-        self.shard = self._shard()
-        # Where the model is built, loaded and called.
+        if settings.shard and settings.early_stop:
+            raise UsageError(
+                "--rm-early-stop cannot be used with --rm-shard, because a shard decides no gate. "
+                "Remove --rm-early-stop."
+            )
+        self.shard = Shard.parse(settings.shard) if settings.shard else None
+        # The thread on which the model is built, loaded and called.
         self.main = main or MainThread()
         self.model = self._build_model()
         # The model, or the part of it, of which each worker has a copy.
@@ -73,12 +78,11 @@ class Plan:
         if workers and (settings.replicas or remote_workers):
             self._replicate(workers)
         self.limits = self._limits(workers)
-        self.name = folders.run_name(settings.name, model, settings.models, self.model.spec.text)
-        self.cache_folder = folders.cache_folder(settings.cache, config.folder)
+        self.name = run_name(settings.name, model, settings.models, self.model.spec.text)
+        self.cache_folder = Path(settings.cache or config.folder / ".rmtests-cache")
         self.results_folder: Path | None = None
         if not standalone or settings.results is not None:
-            self.results_folder = folders.results_folder(settings.results, config.folder, self.name)
-            folders.check_cache_is_apart(self.results_folder, self.cache_folder)
+            self.results_folder = results_folder(settings.results, config.folder, self.name)
         self.choice = BenchChoice(benches, config, settings.seed)
         self._configured_gates = [parse_gate(text, config.where) for text in settings.gates]
         self._flagged_gates = list(map(parse_gate, gates))
@@ -90,10 +94,6 @@ class Plan:
         """Of several shards, the first runs the probes."""
         return [] if self.shard and self.shard.number > 1 else self.probes.names
 
-    @property
-    def stops_early(self) -> bool:
-        return self.settings.early_stop and self.checks.decides and not self.settings.strict
-
     def load_bench(self, name: str) -> BenchPlan:
         """Read a benchmark's data, once, and draw its samples."""
         if name not in self.loaded:
@@ -103,17 +103,12 @@ class Plan:
             if not (samples := with_blanks_named(benchmark.load())):
                 raise UsageError(f"The benchmark {name} has no samples. Check its path.")
             self._known_subsets += dict.fromkeys(s.subset for s in samples if s.subset)
+            by_prompt = self._draws_by_prompt(name)
             drawn = draw(
-                name,
-                samples,
-                settings.subsets,
-                settings.max_samples,
-                settings.seed,
-                by_prompt=self._draws_by_prompt(name),
+                name, samples, settings.subsets, settings.max_samples, settings.seed, by_prompt
             )
-            self.loaded[name] = BenchPlan(
-                benchmark, self._unseen(benchmark, drawn), self.shard, self.model
-            )
+            drawn = self._without_seen(benchmark, drawn)
+            self.loaded[name] = BenchPlan(benchmark, drawn, self.shard, self.model)
         return self.loaded[name]
 
     def complete(self, benches: Iterable[str] | None = None) -> Self:
@@ -121,6 +116,8 @@ class Plan:
         names = self.choice.default_names() if benches is None else benches
         self.benches = {name: self.load_bench(name) for name in names}
         self._check_subsets()
+        if self.results_folder:
+            self._check_results_folder(self.results_folder)
         self._check_data()
         samples = {name: bench.draw.samples for name, bench in self.benches.items()}
         thresholds = {n: b.benchmark.settings().get("threshold") for n, b in self.benches.items()}
@@ -132,7 +129,7 @@ class Plan:
         if self.checks.decides and self.settings.dry_run and not self.flags.get("dry_run"):
             raise UsageError(
                 f"{self.config.where}: with dry_run = true every run exits with 0, and no gate is "
-                "ever decided. Remove it, and pass --rm-dry-run when you want one."
+                "ever decided. Remove that line, and use --rm-dry-run for a dry run."
             )
         self._check_shard()
         return self
@@ -140,7 +137,7 @@ class Plan:
     def data_digests(self) -> dict[str, str]:
         return {name: bench.data_digest() for name, bench in self.benches.items()}
 
-    def _unseen(self, benchmark: Benchmark, drawn: Draw) -> Draw:
+    def _without_seen(self, benchmark: Benchmark, drawn: Draw) -> Draw:
         spec, texts = benchmark.spec, self.model.own_texts()
         if not (texts or spec.trained_on):
             return drawn
@@ -153,21 +150,12 @@ class Plan:
             if not trained:
                 benchmark.notes.append("No prompt was found in the data that trained_on names.")
         if len(ids) == len(drawn.samples):
+            where = "its training data or its prompt" if spec.trained_on else "its prompt"
             raise UsageError(
-                f"{spec.name}: the model has seen every sample, in its prompt or in the file that "
-                "trained_on names, so nothing is left to test it on. Use data that it has not seen."
+                f"{spec.name}: the model has seen every sample in {where}, so nothing is left to "
+                "test it on. Use data that it has not seen."
             )
         return drawn.without_seen(ids)
-
-    def _shard(self) -> Shard | None:
-        if self.settings.shard is None:
-            return None
-        if self.settings.early_stop:
-            raise UsageError(
-                "--rm-early-stop cannot be used with --rm-shard: a shard decides no gate. "
-                "Leave one of them out."
-            )
-        return Shard.parse(self.settings.shard)
 
     def _build_model(self) -> Model:
         spec = parse_spec(
@@ -207,7 +195,7 @@ class Plan:
         return True
 
     def _plan_checks(self) -> GatePlan:
-        plan = plan_baseline(
+        checks = GatePlan(
             self.settings,
             self.config.folder,
             self.name,
@@ -218,15 +206,15 @@ class Plan:
         )
         configured = self._configured_gates
         skipped = [gate for gate in configured if any(map(gate.matches, self.settings.skip_gates))]
-        if plan.target and not plan.baseline:
+        if checks.target and not checks.baseline:
             # The first baseline has nothing to change from. A flag's gate is still an error.
             skipped += [gate for gate in configured if gate.on_change and gate not in skipped]
         gates = [*(gate for gate in configured if gate not in skipped), *self._flagged_gates]
         # Looking up a price is slow, and only a gate on the cost needs it now.
         on_cost = any(gate.target.casefold() == COST.path for gate in gates)
-        priced = not on_cost or can_know_cost(self.model)
-        plan = plan.with_gates(gates, self.benches, self.probes.quantities(), priced=priced)
-        return replace(plan, skipped=[*map(str, skipped), *plan.skipped])
+        checks.set_gates(gates, self.probes.quantities(), not on_cost or can_know_cost(self.model))
+        checks.skipped[:0] = map(str, skipped)
+        return checks
 
     def _check_subsets(self) -> None:
         used = {name for bench in self.benches.values() for name in bench.draw.subsets_used}
@@ -236,10 +224,23 @@ class Plan:
                 hint = suggestion(name, known) if known else "Their data has no subsets."
                 raise UsageError(f"--rm-subset: this run's benchmarks have no {name!r}. {hint}")
 
+    def _check_results_folder(self, folder: Path) -> None:
+        if self.cache_folder.resolve().is_relative_to(folder.resolve()):
+            raise UsageError(
+                f"The answer cache {self.cache_folder} is inside the results folder {folder}, "
+                "which CI may publish or replace. Choose another folder with --rm-cache."
+            )
+        documents = (f"{stem}.json" for stem in (*self.benches, "gates", "bias"))
+        names = ["", "cases.jsonl", "unanswered.jsonl", *documents]
+        outputs = {(folder / name).resolve() for name in names}
+        for spec in (bench.benchmark.spec for bench in self.benches.values()):
+            if "path" in spec.options and (spec.folder / spec.options["path"]).resolve() in outputs:
+                raise UsageError(
+                    f"The results in {folder} would overwrite the data of {spec.name}, or be read "
+                    "as data. Choose another folder with --rm-results."
+                )
+
     def _check_data(self) -> None:
-        if self.results_folder:
-            specs = [bench.benchmark.spec for bench in self.benches.values()]
-            folders.check_data_is_safe(self.results_folder, specs)
         for bench in self.benches.values():
             self.model.check_data(bench.benchmark.spec, bench.draw.samples)
             cells = (cell for cell in bench.cells.values() if cell.sample.context.criterion)
@@ -255,5 +256,5 @@ class Plan:
             unit = "samples" if prompts == max(len(t.records) for t in tables) else "prompts"
             raise UsageError(
                 f"--rm-shard {self.shard}: there are more shards than {unit} ({prompts:,}). "
-                "Use fewer."
+                "Use fewer shards."
             )

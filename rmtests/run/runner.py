@@ -2,6 +2,7 @@
 
 import importlib
 import threading
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -22,13 +23,13 @@ from rmtests.results.document import FORMAT_VERSION, Heading
 from rmtests.results.folder import UNANSWERED, Results, would_lose_answers
 from rmtests.results.served import served_by
 from rmtests.results.withdrawal import claim_folder
-from rmtests.run.benches import BenchPlan, BenchStage
+from rmtests.run.benches import BenchStage
 from rmtests.run.commands import rerun_command
-from rmtests.run.early_stop import EarlyStop, EarlyStopStage
+from rmtests.run.early_stop import EarlyStopStage
 from rmtests.run.measurement import BenchmarkRun, Run
 from rmtests.run.plan import Plan
 from rmtests.run.probes import ProbeStage
-from rmtests.run.session import DRY_RUN, ModelSession
+from rmtests.run.session import ModelSession
 from rmtests.stats.validity import Health
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ OWN_TESTS = "own tests"
 _NOTHING_SELECTED = (
     "No cell was selected, so nothing was measured. Check -k, -m, addopts and skip marks."
 )
+_NO_EARLY_STOP = "--rm-early-stop is not applied"
 # Seconds for replies that are on their way, and so paid for, to reach the cache.
 _GRACE = 2.0
 # Seconds between two steps of the work that is done while calls are in flight.
@@ -51,16 +53,13 @@ _MODULES_FOR_RESULTS = ("scipy.special", "rmtests.run.decision", "rmtests.report
 Items = Mapping[str, Collection[str]]
 
 
-def evaluate_plan(plan: Plan) -> Results:
-    """Run every item of the plan, with no tests."""
-    with ModelSession.of(plan) as session:
-        return run_all(plan, session)
-
-
 def run_all(plan: Plan, session: ModelSession) -> Results:
+    """Run every item of the plan, with no tests."""
     runner = Runner(plan, session, all_items(plan))
-    reached = runner.wait_for_all()
-    misses = runner.count_misses() if plan.settings.strict else 0
+    reached, misses = runner.wait_for_all(), 0
+    if plan.settings.strict:
+        cases = (stage.wait(c) for stage in runner.benches.values() for c in stage.bench.own_cells)
+        misses = sum(not case or case.grade.outcome.miss for case in cases)
     return runner.finish(reached, failed_tests=misses)
 
 
@@ -85,8 +84,13 @@ class Runner:
         """`with_own_assertions`: the benchmarks in which any cell could fail a user's test."""
         self.plan, self.session = plan, session
         self._engine = session.engine
-        self._with_own_assertions = with_own_assertions
-        self.benches = {name: self._stage(bench) for name, bench in plan.benches.items()}
+        self._stopping, self._why_not_stopping = _early_stops(plan, with_own_assertions)
+        self.benches = {
+            name: EarlyStopStage(bench, session.engine, plan)
+            if name in self._stopping and not plan.settings.dry_run
+            else BenchStage(bench, session.engine)
+            for name, bench in plan.benches.items()
+        }
         self.probes = ProbeStage(plan, session.engine)
         # By benchmark, a case for every selected cell, once the run is measured.
         self._cases: dict[str, list[Case]] = {}
@@ -115,18 +119,11 @@ class Runner:
             name: [cell for cell in stage.bench.own_cells if stage.wait(cell)]
             for name, stage in self.benches.items()
         }
-        return reached | {
-            PROBES: [name for name in self.plan.probe_names if self.probes.wait(name)]
-        }
-
-    def count_misses(self) -> int:
-        cases = (stage.wait(c) for stage in self.benches.values() for c in stage.bench.own_cells)
-        return sum(not case or case.grade.outcome.miss for case in cases)
+        return reached | {PROBES: list(filter(self.probes.wait, self.plan.probe_names))}
 
     def finish(
         self,
         reached: Items,
-        *,
         failed_tests: int = 0,
         interrupted: bool = False,
         other_failures: Sequence[str] = (),
@@ -138,9 +135,10 @@ class Runner:
         self._engine.close(_GRACE)
         run = self.measure(reached, halted, interrupted=interrupted)
         run = replace(run, failed_tests=failed_tests, other_failures=other_failures)
-        results, written = decide(run, self.plan.checks), True
-        if folder := self.plan.results_folder:
-            results, written = write(folder, results, run, self.plan.checks)
+        results, folder = decide(run, self.plan.checks), self.plan.results_folder
+        if results.summary["verdict"] == "invalid":
+            results.summary["notices"] += self._notices_if_invalid(interrupted)
+        written = not folder or write(folder, results, run, self.plan.checks)
         # A verdict is never handed on to a later run, even if some questions always fail.
         decided = results.summary["verdict"] != "invalid" and not halted
         done = (decided or not self._lacks_answers(interrupted)) and not self._resumed_in_part()
@@ -149,7 +147,7 @@ class Runner:
         return results
 
     def measure(self, reached: Items, halted: str | None, *, interrupted: bool = False) -> Run:
-        """Gather what the `reached` items gave. `halted` is why the calls stopped early."""
+        """Collect the results of the `reached` items. `halted` is why the calls stopped early."""
         self._measuring.set()
         plan, engine = self.plan, self._engine
         why_missing = halted or "Its test did not run."
@@ -159,6 +157,7 @@ class Runner:
         broke_off = []
         if engine.model_failed or interrupted:
             broke_off = [why_missing if engine.model_failed else "The run was interrupted."]
+        stored = [each.oldest_reused for each in engine.caches if each.oldest_reused]
         has_digest = plan.shard and not plan.model.remote
         return Run(
             heading=self._heading(),
@@ -168,9 +167,8 @@ class Runner:
             corpora=self._preparing.result() if self._preparing and not halted else {},
             bias=bias,
             usage=self.session.usage(),
-            oldest_answer=min(filter(None, (c.oldest_reused for c in engine.caches)), default=None),
+            oldest_answer=_date(min(stored)) if stored else None,
             notices=self.notices(),
-            notices_if_invalid=list(self._notices_if_invalid(interrupted)),
             advice_if_constant=plan.model.advice_if_constant(),
             broke_off=broke_off,
             problems=self._problems(bias if ran[PROBES] else None),
@@ -180,13 +178,10 @@ class Runner:
         )
 
     def notices(self) -> list[str]:
-        found = self.session.notices()
-        if self.plan.settings.early_stop and (why := self._why_no_early_stop()):
-            found.append(f"--rm-early-stop {why}.")
-        return found
+        return self.session.notices() + self._why_not_stopping
 
     def forecast(self) -> Iterator[str]:
-        """The lines of `--rm-dry-run`."""
+        """For a dry run: its size and its cost."""
         for name, stage in self.benches.items():
             subsample = stage.bench.draw.subsample
             on = f", on {subsample}" if subsample else ""
@@ -195,13 +190,12 @@ class Runner:
             further = sum(self.plan.probes.probes[name].max_further_questions() for name in probes)
             yield (
                 f"Probes: {', '.join(probes)}. "
-                f"Their searches may add up to {counted(further, 'question')}."
+                f"Their searches may ask up to {counted(further, 'more question')}."
             )
         yield from self.session.forecast()
-        if self.plan.stops_early:
-            yield "That is for the whole run. --rm-early-stop may need less."
+        if self._stopping:
+            yield "That is for the whole run. With --rm-early-stop it may make fewer calls."
         yield from self.notices()
-        yield DRY_RUN
 
     def _prepare_results(self) -> dict[str, "Corpus"]:
         """Do the work on the results that needs no answer, so that less is left for the end."""
@@ -212,7 +206,7 @@ class Runner:
 
         corpora: dict[str, Corpus] = {}
         # A shard has no traits, and an early stop may leave out any of the texts.
-        if self.plan.shard or self.plan.stops_early:
+        if self.plan.shard or self._stopping:
             return corpora
         for name, stage in self.benches.items():
             self._give_way()
@@ -228,21 +222,6 @@ class Runner:
         if usage.settled < usage.asked:
             self._measuring.wait(_PAUSE)
 
-    def _stage(self, bench: BenchPlan) -> BenchStage:
-        early = self.plan.stops_early and bench.name not in self._with_own_assertions
-        if early and not self.plan.settings.dry_run:
-            return EarlyStopStage(bench, self._engine, self.plan)
-        return BenchStage(bench, self._engine)
-
-    def _why_no_early_stop(self) -> str | None:
-        if not self.plan.checks.decides:
-            return "has no gate and no baseline to decide, so all is run"
-        if self.plan.settings.strict:
-            return "is not applied: under --rm-strict any cell can fail the run, so all is run"
-        if names := ", ".join(self._with_own_assertions):
-            return f"is not applied to {names}, since a test of yours checks each of its cells"
-        return None
-
     def _heading(self) -> Heading:
         plan = self.plan
         heading: Heading = {
@@ -256,7 +235,7 @@ class Runner:
                 "seed": plan.settings.seed,
                 "data_digests": plan.data_digests(),
                 "rmtests_version": rmtests.__version__,
-                "created": datetime.now(UTC).isoformat(timespec="seconds"),
+                "created": _date(time.time()),
             },
         }
         if served := served_by(
@@ -280,7 +259,7 @@ class Runner:
             stage.cost_per_1000_rows(cases),
             bench.lost,
             # An early decision stands only if the tests of the samples behind it ran.
-            _early_stop(stage) if stage.selected.keys() <= reached else None,
+            stage.stopped if stage.selected.keys() <= reached else None,
             parts=model.weights_by_name() if isinstance(model, Combined) else {},
         )
 
@@ -309,7 +288,7 @@ class Runner:
         """A resumed run that left cells out has not yet used all that it could resume."""
         resumed = any(stored.resumed for stored in self._engine.caches)
         return resumed and any(
-            len(stage.selected) < len(stage.bench.own_cells) and not _early_stop(stage)
+            len(stage.selected) < len(stage.bench.own_cells) and not stage.stopped
             for stage in self.benches.values()
         )
 
@@ -330,5 +309,19 @@ class Runner:
             )
 
 
-def _early_stop(stage: BenchStage) -> EarlyStop | None:
-    return stage.stopped if isinstance(stage, EarlyStopStage) else None
+def _early_stops(plan: Plan, with_own_assertions: Collection[str]) -> tuple[list[str], list[str]]:
+    """The benchmarks that may stop early, and a notice if `--rm-early-stop` leaves any out."""
+    if not plan.settings.early_stop:
+        return [], []
+    if not plan.checks.decides:
+        return [], [f"{_NO_EARLY_STOP}, because the run has no gate and no baseline to decide."]
+    if plan.settings.strict:
+        return [], [f"{_NO_EARLY_STOP}, because under --rm-strict any cell can fail the run."]
+    names = ", ".join(with_own_assertions)
+    notice = f"{_NO_EARLY_STOP} to {names}, because your own test checks each of its cells."
+    stopping = [name for name in plan.benches if name not in with_own_assertions]
+    return stopping, [notice] if names else []
+
+
+def _date(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

@@ -56,7 +56,7 @@ class Draw:
     seen: Sequence[str] | None = None
 
     def without_seen(self, ids: Collection[str]) -> "Draw":
-        """They leave after the draw, which must be the same as that of any other model."""
+        """Seen samples are removed after the draw, so that every model gets the same draw."""
         kept = [sample for sample in self.samples if sample.id not in ids]
         seen = sorted(sample.content_digest() for sample in self.samples if sample.id in ids)
         return replace(self, samples=kept, seen=seen)
@@ -68,7 +68,6 @@ def draw(
     subsets: Sequence[str],
     max_samples: int | None,
     seed: int,
-    *,
     by_prompt: bool = True,
 ) -> Draw:
     """The samples of a run. A benchmark with none of the named subsets is kept whole.
@@ -104,14 +103,14 @@ def _whole_prompts(samples: Sequence[Sample], max_samples: int, seed: int) -> li
     If not even the first prompt fits, that prompt.
     """
     drawn: list[Sample] = []
-    for prompt in _large_ones_deferred(_prompts_in_order(samples, seed)):
+    for prompt in _defer_large_prompts(_prompts_in_order(samples, seed)):
         if len(drawn) + len(prompt) > max_samples:
             return drawn or prompt
         drawn += prompt
     return drawn
 
 
-def _large_ones_deferred(prompts: Sequence[list[Sample]]) -> Iterator[list[Sample]]:
+def _defer_large_prompts(prompts: Sequence[list[Sample]]) -> Iterator[list[Sample]]:
     """A large prompt comes only after as many samples as it has, or it would cut a draw short."""
     usual, total = median(map(len, prompts)), 0
     waiting: list[tuple[int, int]] = []

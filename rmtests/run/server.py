@@ -1,6 +1,6 @@
 """The model's own process under pytest: it answers requests until pytest ends.
 
-A request is a pickled (number, method, arguments), and its reply a (number, status, value). Each
+A request is a pickled (number, method, arguments), and its reply a (number, result, error). Each
 request gets a thread, which leaves the main thread to the model.
 """
 
@@ -65,11 +65,12 @@ class _Server:
 
     def _answer(self, number: int, method: str, args: tuple[Any, ...]) -> None:
         try:
-            reply = pickle.dumps((number, "done", getattr(self._host, method)(*args)))
+            reply = pickle.dumps((number, getattr(self._host, method)(*args), None))
         except UsageError as error:
-            reply = pickle.dumps((number, "refused", str(error)))
+            reply = pickle.dumps((number, None, UsageError(str(error))))
         except BaseException:
-            reply = pickle.dumps((number, "failed", hide_secrets(traceback.format_exc())))
+            failure = f"rmtests failed in the model's process:\n{traceback.format_exc()}"
+            reply = pickle.dumps((number, None, RuntimeError(hide_secrets(failure))))
         with self._writing:
             self._replies.write(reply)
             self._replies.flush()

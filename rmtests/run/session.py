@@ -85,8 +85,8 @@ class ModelSession:
         found = [*dict.fromkeys([*self.engine.model.notices(), *stored])]
         if estimated := self.engine.usage().estimated:
             found.append(
-                "The cost is partly an estimate: the server counted no tokens for "
-                f"{counted(estimated, 'question')}, as after a timeout."
+                "The cost is partly an estimate, because the server counted no tokens for "
+                f"{counted(estimated, 'question')}."
             )
         return found
 
@@ -125,6 +125,5 @@ def _cache_of(plan: Plan, model: Model) -> AnswerCache | None:
         watching_drift=bool(plan.checks.target or plan.checks.baseline),
         shard=str(plan.shard or ""),
     )
-    folder = plan.cache_folder
     key, old_key = model_keys(model, settings.version)
-    return AnswerCache(folder, key, rules, model.dependencies, old_key)
+    return AnswerCache(plan.cache_folder, key, rules, model.dependencies, old_key)

@@ -4,13 +4,13 @@ import copy
 import heapq
 import json
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from typing_extensions import TypedDict
 
@@ -122,13 +122,7 @@ def _stored_bench(bench: BenchmarkRun) -> _StoredBench:
         options=stored_options(bench.benchmark),
         abilities=bench.benchmark.abilities,
         references=list(bench.references),
-        health=_StoredHealth(
-            outcomes=health.outcomes,
-            unscored=health.unscored,
-            unreadable=health.unreadable,
-            values=list(values.items()),
-            truncated=health.truncated,
-        ),
+        health=cast(_StoredHealth, vars(health) | {"values": list(values.items())}),
         lost=list(bench.lost),
     )
 
@@ -156,12 +150,12 @@ class StoredShard:
         if earlier_summary(folder).get("withdrawn"):
             raise UsageError(
                 f"The last run in {folder} failed to start, has not finished, or was killed. "
-                "Results from before it do not count. Run that shard again."
+                "Run that shard again."
             )
         results = read_results(folder)
         if not results.summary["shard"]:
             raise UsageError(
-                f"{folder} holds a whole run, not a shard. Name only results of --rm-shard."
+                f"{folder} holds a whole run, not a shard. Merge only results of --rm-shard."
             )
         file = read_document(ShardFile, folder / SHARD, migrate.shard, FORMAT_VERSION)
         if file["benches"].keys() != results.benches.keys():
@@ -206,58 +200,47 @@ def complete_set(given: Sequence[StoredShard]) -> list[StoredShard]:
             values = "" if what.startswith("samples") else f" ({' and '.join(sides)})"
             raise UsageError(
                 f"{first.folder} and {each.folder} are not shards of one run: they differ in "
-                f"{what}{values}. One of them may be left from an earlier run. Run every shard "
+                f"{what}{values}. One of them may be from an earlier run. Run every shard "
                 "with the same model, data and options."
             )
-    counts = Counter(each.file["shard"].number for each in shards)
-    for shard in (each.file["shard"] for each in shards if counts[each.file["shard"].number] > 1):
-        places = " and ".join(str(p.folder) for p in shards if p.file["shard"] == shard)
-        raise UsageError(f"Shard {shard} is given more than once: {places}. Give each once.")
-    total = first.file["shard"].of
-    if missing := [f"{number}/{total}" for number in range(1, total + 1) if number not in counts]:
+    for one, other in pairwise(shards):
+        if one.file["shard"] == other.file["shard"]:
+            raise UsageError(
+                f"Shard {one.file['shard']} is given more than once: {one.folder} and "
+                f"{other.folder}. Remove one of them."
+            )
+    total, present = first.file["shard"].of, {each.file["shard"].number for each in shards}
+    if missing := [f"{number}/{total}" for number in range(1, total + 1) if number not in present]:
         raise UsageError(
             f"Missing {counted(len(missing), 'shard')} of {total}: "
-            f"{printable(', '.join(missing), 200)}. Run what is missing, and add its folder."
+            f"{printable(', '.join(missing), 200)}. Run each missing shard, and merge again."
         )
     return shards
 
 
 def added_up(shards: Sequence[StoredShard]) -> Run:
-    first, summaries = shards[0], [shard.results.summary for shard in shards]
-    summary, bias = first.results.summary, first.results.bias
+    files, summaries = [s.file for s in shards], [s.results.summary for s in shards]
+    first, summary = shards[0], summaries[0]
     benches = {name: _bench(shards, name) for name in first.snapshots}
     selected = any(bench.health.outcomes.total() for bench in benches.values())
-    stored = [
-        datetime.fromisoformat(when).timestamp()
-        for each in summaries
-        if (when := each["oldest_answer"])
-    ]
+    heading = {key: value for key, value in summary.items() if key in Heading.__annotations__}
     provenance = summary["provenance"].copy()
     if replies := served.merged(each["provenance"].get("served_by", ()) for each in summaries):
         provenance["served_by"] = replies
     return Run(
-        heading=Heading(
-            format_version=summary["format_version"],
-            name=summary["name"],
-            model=summary["model"],
-            provenance=provenance,
-        ),
+        heading=cast(Heading, heading | {"provenance": provenance}),
         benches=benches,
         cases=lambda: _cases(shards),
-        bias=bias,
+        bias=first.results.bias,
         command=summary["command"],
         usage=_usage(summaries),
-        notices=list(dict.fromkeys(notice for shard in shards for notice in shard.file["notices"])),
-        broke_off=[
-            f"Shard {s.file['shard']}: {why}" for s in shards for why in s.file["broke_off"]
-        ],
+        notices=list(dict.fromkeys(notice for file in files for notice in file["notices"])),
+        broke_off=[f"Shard {file['shard']}: {why}" for file in files for why in file["broke_off"]],
         problems=[] if selected else ["No cell was selected, so nothing was measured."],
-        failed_tests=sum(shard.file["failed_tests"] for shard in shards),
-        other_failures=[
-            f"Shard {s.file['shard']}: {why}" for s in shards for why in s.file["other_failures"]
-        ],
-        whole=all(shard.file["whole"] for shard in shards),
-        oldest_answer=min(stored, default=None),
+        failed_tests=sum(file["failed_tests"] for file in files),
+        other_failures=[f"Shard {f['shard']}: {why}" for f in files for why in f["other_failures"]],
+        whole=all(file["whole"] for file in files),
+        oldest_answer=min(filter(None, (s["oldest_answer"] for s in summaries)), default=None),
         caveats=list(_age(summaries)),
     )
 
@@ -265,19 +248,15 @@ def added_up(shards: Sequence[StoredShard]) -> Run:
 def _age(summaries: Sequence[Summary]) -> Iterator[str]:
     oldest, now = min(each["provenance"]["created"] for each in summaries), datetime.now(UTC)
     if now - datetime.fromisoformat(oldest) > _MAX_UNMENTIONED_AGE:
-        yield f"Its oldest shard was run {age(oldest, now.isoformat())} ago."
+        yield f"The oldest shard was run {age(oldest, now.isoformat())} ago."
 
 
 def _bench(shards: Sequence[StoredShard], name: str) -> BenchmarkRun:
-    first = shards[0]
-    snapshot, stored, result = (
-        first.snapshots[name],
-        first.file["benches"][name],
-        first.results.benches[name],
-    )
+    results = [shard.results.benches[name] for shard in shards]
+    snapshot, stored = shards[0].snapshots[name], shards[0].file["benches"][name]
     spec = BenchSpec(name, snapshot.kind, stored["options"], seed=snapshot.provenance["seed"])
     benchmark: Benchmark = BENCHMARKS.load(snapshot.kind)(spec, stored["abilities"])
-    benchmark.notes = result["notes"]
+    benchmark.notes = results[0]["notes"]
     references = [shard.references(name) for shard in shards]
     rules = dict.fromkeys(rule for each in references for rule in each)
     return BenchmarkRun(
@@ -285,11 +264,11 @@ def _bench(shards: Sequence[StoredShard], name: str) -> BenchmarkRun:
         replace(snapshot, records=_joined([shard.snapshots[name].records for shard in shards])),
         {rule: _joined([each[rule] for each in references if rule in each]) for rule in rules},
         _summed_health(shard.file["benches"][name]["health"] for shard in shards),
-        _usage([shard.results.benches[name] for shard in shards]),
-        _cost_per_1000_rows([shard.results.benches[name] for shard in shards]),
+        _usage(results),
+        _cost_per_1000_rows(results),
         stored["lost"],
-        fields_from_data=_fields_from_data(benchmark, result, snapshot.records),
-        parts={part["name"]: part["weight"] for part in result.get("components", ())},
+        fields_from_data=_fields_from_data(benchmark, results[0], snapshot.records),
+        parts={part["name"]: part["weight"] for part in results[0].get("components", ())},
     )
 
 

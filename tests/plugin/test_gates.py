@@ -40,7 +40,10 @@ def test_a_miss_is_shown_but_fails_only_under_strict(rm, bench):
     strict = rm(*args, "--rm-strict")
     assert (strict.ret, strict.verdict) == (1, "fail")
     assert strict.counts == {"passed": 12, "failed": 24}
-    assert "14 more misses" in strict.output
+    assert strict.output.count("FAILED rmtests::test_rmbench[") == 3
+    assert "c0r1] - wrong: chosen scored 0.0; rejected scored 1.0" in strict.output
+    assert ("and 21 more" in strict.output, "FAILURES" in strict.output) == (True, False)
+    assert "24 tests failed." in strict.output
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,11 @@ def test_any_benchmark_takes_trained_on_also_in_shards(project):
 
 @pytest.mark.parametrize(
     ("trained_on", "message"),
-    [("pairs.jsonl", "seen every sample"), ("none.jsonl", "no such file"), ("", "should name")],
+    [
+        ("pairs.jsonl", "seen every sample in its training data"),
+        ("none.jsonl", "no such file"),
+        ("", "should name"),
+    ],
 )
 def test_wrong_training_data_is_refused(project, trained_on, message):
     with pytest.raises(UsageError, match=message):

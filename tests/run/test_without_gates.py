@@ -1,6 +1,7 @@
 """A run with no gate and no baseline."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,7 @@ def test_an_inverted_model_fails(project, function, bench, found):
     result = project.run(function, bench)
     assert (result.verdict, result.passed) == ("fail", False)
     assert found in result.reason
-    assert "Is the sign of its scores inverted" in result.reason
+    assert "Is the sign of the scores inverted" in result.reason
 
 
 def test_under_pytest_it_is_a_failed_test(rm, project):
@@ -44,7 +45,7 @@ def test_under_pytest_it_is_a_failed_test(rm, project):
 
 def test_ties_are_named_in_place_of_the_sign(project):
     result = project.run(lambda prompt, response: len(prompt))
-    assert (result.passed, "It ties on 200 cells" in result.reason) == (False, True)
+    assert (result.passed, "model ties on 200 cells" in result.reason) == (False, True)
     inverted = project.run(lambda prompt, response: -often_ties(prompt, response))
     assert (inverted.passed, "Is the sign" in inverted.reason) == (False, True)
 
@@ -88,7 +89,7 @@ def test_a_gate_or_a_baseline_of_that_benchmark_replaces_the_check(project):
             "other.above_chance"
         ]
     good = project.run(model(), both, gates="pairs.accuracy>=0.5")
-    assert "Verdict: PASS. Its gate passed. No gate and no baseline checks other." in repr(good)
+    assert re.search(r"Verdict: PASS\..* Not checked by any gate or baseline: other\.", repr(good))
 
 
 def test_selecting_the_misses_shows_nothing_about_chance(rm, project):
