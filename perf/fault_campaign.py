@@ -2,7 +2,7 @@
 
     python -m perf.fault_campaign [--scenarios 200] [--first 0] [--jobs 2]
 
-The judge is just too weak for its gate, and passing faults fall mostly on the pairs that it gets
+The judge is just too weak for its gate, and transient faults fall mostly on the pairs that it gets
 wrong, so a run that dropped failed calls would pass.
 """
 
@@ -27,7 +27,7 @@ from tests.support.judge_server import Drop, Hang, JudgeServer, Raw, Status
 
 KEY = "sk-campaign-0123456789abcdef"
 SAMPLES, CELLS, CONCURRENCY = 12, 108, 8
-PATIENCE = 240
+TIMEOUT_SECONDS = 240
 ECHO = {"error": {"message": f"Bad request with Bearer {KEY}. [[A]]"}}
 SERVER_FAULTS = {
     "429 storm": Status(429, ECHO, {"Retry-After": "0"}),
@@ -95,13 +95,9 @@ class Scenario:
 
     def start(self, url: str, results: str, wrapper: tuple[str, ...] = ()) -> subprocess.Popen:
         model = {"model": "judge", "base_url": url, "max_retries": 1}
-        command = [
-            *wrapper,
-            sys.executable,
-            "-m",
-            "pytest",
-            f"--rm-model={json.dumps(model | self.timeout)}",
-        ]
+        if self.faulty and "hang" in self.faults:
+            model["timeout"] = 1.5
+        command = [*wrapper, sys.executable, "-m", "pytest", f"--rm-model={json.dumps(model)}"]
         command += ["--rm-bench=rmbench=rows.json", "--rm-probes=none", "--rm-version=1"]
         command += [f"--rm-gate=rmbench.overall_acc>={TRUTH + 0.001}", "--rm-min-coverage=0.3"]
         command += [
@@ -121,10 +117,6 @@ class Scenario:
             text=True,
             start_new_session=True,
         )
-
-    @property
-    def timeout(self) -> dict[str, float]:
-        return {"timeout": 1.5} if self.faulty and "hang" in self.faults else {}
 
     def play(self) -> None:
         with JudgeServer(self.script, latency=0.01) as server:
@@ -151,7 +143,7 @@ class Scenario:
         return ()
 
     def strike(self, process: subprocess.Popen) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         last_seen, quiet_since = 0, time.monotonic()
         while self.verdicts_sent < self.strike_at and process.poll() is None:
             now = time.monotonic()
@@ -174,7 +166,7 @@ class Scenario:
     def finish(self, process: subprocess.Popen, results: str) -> str:
         try:
             # Workers hold the pipe too, so this returns only when every process has left.
-            output, _ = process.communicate(timeout=PATIENCE)
+            output, _ = process.communicate(timeout=TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             output, _ = process.communicate()
@@ -279,7 +271,7 @@ def main() -> int:
     for name, count in Counter(n for one in played for n in (one.event, *one.faults)).items():
         print(f"{name:<18}{count:>4}")
     broken = sum(bool(scenario.violations) for scenario in played)
-    print(f"{len(played)} scenarios, each with a rerun; {broken} broke a promise")
+    print(f"{len(played)} scenarios, each with a rerun; {broken} failed a check")
     return int(bool(broken))
 
 

@@ -1,6 +1,6 @@
 """What rmtests costs beyond the model's own time, as ratios to a reference from the same run.
 
-    python perf/speed.py [WHICH ...] [--data DIR] [--against CHECKOUT]
+    python perf/speed.py [WHICH ...] [--data DIR]
 
 The texts are RM-Bench's, repeated under new prompts to reach the size asked for. Run it on a quiet
 Linux machine.
@@ -25,7 +25,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 FULL_SAMPLES = 1327
-COMPARED_SAMPLES = 480
+JURY_SAMPLES = 480
 MANY_PAIRS = 100_000
 MANY_TASKS = 1000
 # The scripted models follow length, which is below chance on RM-Bench. Without a gate that fails.
@@ -58,10 +58,10 @@ class Timed:
     started: float
 
 
-def pytest_run(folder: Path, *args: object, checkout: Path = ROOT) -> Timed:
+def pytest_run(folder: Path, *args: object) -> Timed:
     command = [sys.executable, "-m", "pytest", "-q", *map(str, args)]
     # openevals, which only the tests need, brings a plugin that would slow down every reference.
-    env = os.environ | {"PYTHONPATH": str(checkout), "PYTEST_ADDOPTS": "-p no:langsmith_plugin"}
+    env = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_ADDOPTS": "-p no:langsmith_plugin"}
     start, cpu = time.time(), cpu_of_children()
     with (folder / "output.log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
@@ -142,17 +142,17 @@ def medians(runs: list[tuple[Timed, Timed]], field: str) -> list[float]:
     return [statistics.median(getattr(run, field) for run in side) for side in sides]
 
 
-def judged(folder: Path, url: str, *args: object, checkout: Path = ROOT) -> Timed:
+def judged(folder: Path, url: str, *args: object) -> Timed:
     model = ("--rm-model=judge", f"--rm-base-url={url}", "--rm-probes=none")
-    return pytest_run(folder, *model, GATE, *args, checkout=checkout)
+    return pytest_run(folder, *model, GATE, *args)
 
 
 def paced(
-    folder: Path, name: str, latency: float, concurrency: int, *args: object, checkout: Path = ROOT
+    folder: Path, name: str, latency: float, concurrency: int, *args: object
 ) -> tuple[Timed, float, float]:
     """The run, its span from first call to last, and the ideal."""
     with judge(latency) as url:
-        run = judged(folder, url, f"--rm-concurrency={concurrency}", *args, checkout=checkout)
+        run = judged(folder, url, f"--rm-concurrency={concurrency}", *args)
         seen = stats_of(url)
     before, after = seen["first_call"] - run.started, run.started + run.seconds - seen["last_reply"]
     print(
@@ -160,21 +160,6 @@ def paced(
         f"{before:.1f} s before the first and {after:.1f} s after the last"
     )
     return run, seen["last_reply"] - seen["first_call"], seen["calls"] * latency / concurrency
-
-
-def measure_against(folder: Path, data: Path, other: Path) -> None:
-    """This checkout beside another, on 4,320 cells. They take turns."""
-    for workers in (0, 16):
-        seconds: dict[Path, list[float]] = {ROOT: [], other: []}
-        for checkout in [ROOT, other] * 2:
-            name = f"-n {workers}, {'this' if checkout == ROOT else 'the other'} checkout"
-            own = Path(tempfile.mkdtemp(dir=folder))
-            bench = write_bench(own, data, COMPARED_SAMPLES)
-            run, _, ideal = paced(own, name, 1, 144, bench, f"-n{workers}", checkout=checkout)
-            seconds[checkout].append(run.seconds)
-        ours, theirs = map(statistics.mean, seconds.values())
-        report("  whole command / the other checkout's", ours, theirs, 1.05)
-        print(f"  they take {ours / ideal:.2f} and {theirs / ideal:.2f} times the ideal")
 
 
 def measure_judge(folder: Path, data: Path) -> None:
@@ -194,7 +179,7 @@ def measure_wide(folder: Path, data: Path) -> None:
 
 def measure_jury(folder: Path, data: Path) -> None:
     """Three judges on one server, and then the same jury with one of them replaced."""
-    args = (write_bench(folder, data, COMPARED_SAMPLES), "--rm-version=1", "--rm-concurrency=144")
+    args = (write_bench(folder, data, JURY_SAMPLES), "--rm-version=1", "--rm-concurrency=144")
     with judge(1) as url:
         paid = 0
         for members in (["a", "b", "c"], ["a", "b", "d"]):
@@ -270,18 +255,9 @@ def measure_scale(folder: Path, data: Path) -> None:
 
 def measure_idle(folder: Path, _: Path) -> None:
     (folder / "trivial.py").write_text("def test_nothing(): pass\n")
-    pairs = [
-        [
-            pytest_run(folder, "trivial.py", *off).seconds
-            for off in ((), ("-p", "no:rmtests.plugin"))
-        ]
-        for _ in range(21)
-    ]
-    report(
-        "unused plugin / without it (medians)",
-        *map(statistics.median, zip(*pairs, strict=True)),
-        1.05,
-    )
+    without = ("trivial.py", "-p", "no:rmtests.plugin")
+    runs = [(pytest_run(folder, "trivial.py"), pytest_run(folder, *without)) for _ in range(21)]
+    report("unused plugin / without it (medians)", *medians(runs, "seconds"), 1.05)
 
 
 def measure_replicas(folder: Path, data: Path) -> None:
@@ -314,13 +290,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("which", nargs="*", help=f"any of {', '.join(MEASURES)}; default: all")
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data" / "rm-bench")
-    parser.add_argument("--against", type=Path, help="compare with this other checkout of rmtests")
     args = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every start would compile everything.
-    if args.against:
-        with tempfile.TemporaryDirectory() as folder:
-            measure_against(Path(folder), args.data.resolve(), args.against.resolve())
-    for name in args.which or ([] if args.against else MEASURES):
+    for name in args.which or MEASURES:
         with tempfile.TemporaryDirectory() as folder:
             MEASURES[name](Path(folder), args.data.resolve())
 

@@ -1,7 +1,6 @@
 """The same run from Python, for a notebook or a training loop."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +72,7 @@ class Result(Mapping[str, Any]):
 
 def evaluate(
     model: ModelLike,
-    bench: BenchLike | PathLike[str] | Iterable[Any] = "rmbench",
+    bench: BenchLike | Iterable[Any] = "rmbench",
     *,
     gates: str | Sequence[str] = (),
     snapshot_update: bool = False,

@@ -11,6 +11,8 @@ from typing import Any, Literal, NamedTuple
 # "questions": the command that repeats a run has the option. "verdict": a shard passes it on to
 # `rmtests merge`. Only options about "questions" and "calls" apply to commands such as `penalty`.
 Affects = Literal["questions", "calls", "verdict"]
+# The items of a run are the cells under each benchmark's name, and the probes under this one.
+PROBES = "bias"
 
 
 class Flag(NamedTuple):

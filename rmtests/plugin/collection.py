@@ -15,6 +15,7 @@ from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 from rmtests.core.text import printable
 from rmtests.plugin.fixtures import CellFixture, Link
 from rmtests.plugin.misses import only_asserts_correct
+from rmtests.settings import PROBES
 
 _NODE_ID = "rmtests"
 _SETUP_MODES = ("setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
@@ -52,37 +53,26 @@ def _one_line_test(bench: str) -> Callable[[CellFixture], None]:
     return pytest.mark.rm_bench(bench)(test)
 
 
-class _PlainItem(pytest.Item):
-    def reportinfo(self) -> tuple[str, int, str]:
-        return _NODE_ID, 0, self.name
+class SuppliedItem(pytest.Item):
+    """A probe or a gate. It reports what has been measured or decided before it runs."""
 
-
-class ProbeItem(_PlainItem):
-    """Passes once the probe is measured. Only a gate makes a bias fail the run."""
-
-    probe = ""
+    # A probe passes once it is measured. Only a gate makes a bias fail the run.
+    probe: str | None = None
+    failure: str | None = None
 
     @classmethod
-    def make(cls, parent: SuppliedTests, probe: str) -> "ProbeItem":
+    def of_probe(cls, parent: SuppliedTests, probe: str) -> "SuppliedItem":
         item = cls.from_parent(parent, name=f"test_probe[{_as_id(probe)}]")
         item.probe = probe
         return item
 
-    def runtest(self) -> None:
-        """The waiting is done before set-up, where progress can be shown."""
-
-
-class GateItem(_PlainItem):
-    """Reports a decision that has been made."""
-
-    failure: str | None = None
-
     @classmethod
-    def make(cls, parent: pytest.Collector, gate: str, failure: str | None = None) -> "GateItem":
+    def of_gate(cls, parent: SuppliedTests, gate: str) -> "SuppliedItem":
         name = gate if gate.isidentifier() else f"gate[{_as_id(gate)}]"
-        item = cls.from_parent(parent, name=f"test_{name}")
-        item.failure = failure
-        return item
+        return cls.from_parent(parent, name=f"test_{name}")
+
+    def reportinfo(self) -> tuple[str, int, str]:
+        return _NODE_ID, 0, self.name
 
     def runtest(self) -> None:
         if self.failure is not None:
@@ -92,6 +82,13 @@ class GateItem(_PlainItem):
 def _as_id(text: str) -> str:
     """Escaped as pytest escapes a parameter, so that it fits in the environment in any locale."""
     return text.encode("unicode_escape").decode("ascii")
+
+
+def key_of(item: pytest.Item) -> tuple[str, str] | None:
+    """The benchmark and the id of a cell's test, or `PROBES` and the name of a probe's."""
+    if isinstance(item, SuppliedItem):
+        return (PROBES, item.probe) if item.probe else None
+    return (cell.bench, cell.id) if (cell := cell_of(item)) else None
 
 
 def cell_of(item: pytest.Item) -> CellFixture | None:
@@ -166,25 +163,24 @@ class Collection:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         option = session.config.option
         if self.plan and not (runs_no_tests(option) or collection_failed(session)):
-            self._select(session, self.plan)
+            self._select(session)
         if self.plan and option.collectonly:
             parent = SuppliedTests.make(session)
-            session.items += [GateItem.make(parent, gate) for gate in self.plan["gates"]]
+            session.items += [SuppliedItem.of_gate(parent, gate) for gate in self.plan["gates"]]
         self._link("collected", all(isinstance(i.parent, SuppliedTests) for i in session.items))
 
-    def _select(self, session: pytest.Session, plan: dict[str, Any]) -> None:
-        cells: dict[str, dict[str, None]] = {bench: {} for bench in plan["benches"]}
+    def _select(self, session: pytest.Session) -> None:
+        selected: dict[str, dict[str, None]] = {}
         tests = {}
         for item in session.items:
-            if (cell := cell_of(item)) and not will_skip(item):
-                cells[cell.bench][cell.id] = None
-                tests[getattr(item, "function", None)] = cell.bench
-        probes = [i.probe for i in session.items if isinstance(i, ProbeItem) and not will_skip(i)]
+            if (key := key_of(item)) and not will_skip(item):
+                selected.setdefault(key[0], {})[key[1]] = None
+                if isinstance(item, pytest.Function):
+                    tests[item.function] = key[0]
         asserted = sorted({b for test, b in tests.items() if not only_asserts_correct(test)})
         # Under `-x` and `--maxfail`, calls must not run far ahead of the tests that stop them.
         eager = not session.config.getoption("maxfail")
-        ids = {bench: list(selected) for bench, selected in cells.items()}
-        self._link("select", ids, probes, asserted, eager)
+        self._link("select", {name: list(ids) for name, ids in selected.items()}, asserted, eager)
 
     def _has_absent_snapshots(self, item: pytest.Item, plan: dict[str, Any]) -> bool:
         """Whether it is a benchmark's test with snapshots, whose cells are not all in this run."""
@@ -210,7 +206,7 @@ class Collection:
         if lacking:
             kept += session.genitems(supplied)
         if not self._only_single_tests:
-            kept += [ProbeItem.make(supplied, probe) for probe in plan["probes"]]
+            kept += [SuppliedItem.of_probe(supplied, probe) for probe in plan["probes"]]
         return kept
 
     def _keep_only(self, wanted: set[str], config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Generator
 from concurrent.futures import Future, wait
 from pathlib import Path
@@ -14,9 +13,9 @@ import pytest
 from rmtests.core.errors import UsageError
 from rmtests.core.text import printable, printable_lines
 from rmtests.plugin import collection
-from rmtests.plugin.collection import GateItem, SuppliedTests
+from rmtests.plugin.collection import SuppliedItem, SuppliedTests
 from rmtests.plugin.display import TICK, Display
-from rmtests.plugin.items import REPORT_CELL, REPORT_PROBE, register_items
+from rmtests.plugin.items import REPORT_KEY, register_items
 from rmtests.plugin.model_process import ModelProcess, measure_coverage, why_a_plugin_failed
 from rmtests.plugin.share import usable_cores
 from rmtests.plugin.workers import ReplicaAssigner, WorkerPacing, machine_of, serve_worker
@@ -86,8 +85,7 @@ class Controller:
         self._failures = 0
         # pytest's count once the tests have run. Plugins add to it later, to fail the run.
         self._failed_tests: int | None = None
-        self._cells_reached: defaultdict[str, set[str]] = defaultdict(set)
-        self._probes_reached: set[str] = set()
+        self._reached: dict[str, set[str]] = {}
         # By benchmark, the request for the cases after those whose tests are running.
         self._next_cases: dict[str, Future[Any]] = {}
 
@@ -196,10 +194,8 @@ class Controller:
             self._stop(self._session, excinfo.value)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if cell := getattr(report, REPORT_CELL, None):
-            self._cells_reached[cell[0]].add(cell[1])
-        elif probe := getattr(report, REPORT_PROBE, None):
-            self._probes_reached.add(probe)
+        if key := getattr(report, REPORT_KEY, None):
+            self._reached.setdefault(key[0], set()).add(key[1])
         if report.failed and not hasattr(report, "wasxfail"):
             self._failures += 1
             if self._reached_maxfail():
@@ -270,10 +266,9 @@ class Controller:
 
     def _conclude(self, session: pytest.Session, *, interrupted: bool) -> bool:
         """False if there was no run to conclude."""
-        reached = dict(self._cells_reached), self._probes_reached
         failed = session.testsfailed if self._failed_tests is None else self._failed_tests
         others = [why_a_plugin_failed(self._config)] if session.testsfailed > failed else []
-        ended = self._process("conclude", *reached, failed, interrupted, others)
+        ended = self._process("conclude", self._reached, failed, interrupted, others)
         if crash := self._process.crash:
             withdraw_verdict(self._config, self._config.option, crash)
             ended = {"fails": True, "checks": [("valid_run", "invalid", crash, True)]}
@@ -283,8 +278,9 @@ class Controller:
         # Gates are made only now, so no way of selecting tests can drop one.
         parent = SuppliedTests.make(session)
         for name, verdict, reason, fails in () if interrupted else ended["checks"]:
-            failure = reason if verdict == "fail" else f"{verdict}: {reason}"
-            item = GateItem.make(parent, name, failure if fails else None)
+            item = SuppliedItem.of_gate(parent, name)
+            if fails:
+                item.failure = reason if verdict == "fail" else f"{verdict}: {reason}"
             item.user_properties += [("verdict", verdict), ("reason", printable(reason))]
             session.testscollected += 1
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)

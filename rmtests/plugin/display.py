@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from rmtests.core.text import printable
-from rmtests.plugin.items import REPORT_CELL, REPORT_GATE, REPORT_MISS, REPORT_PROBE
+from rmtests.plugin.items import REPORT_GATE, REPORT_KEY, REPORT_MISS
 from rmtests.plugin.model_process import ModelProcess
 
 TICK = 0.25
@@ -180,7 +180,7 @@ class Display:
 
 
 def _is_ours(report: pytest.TestReport) -> bool:
-    return any(hasattr(report, name) for name in (REPORT_CELL, REPORT_PROBE, REPORT_GATE))
+    return hasattr(report, REPORT_KEY) or hasattr(report, REPORT_GATE)
 
 
 def _failures_to_list(failed: list[Any], verbose: bool) -> list[Any]:

@@ -6,13 +6,12 @@ from typing import Any
 import pytest
 
 from rmtests.core.text import printable
-from rmtests.plugin.collection import Collection, GateItem, ProbeItem, cell_of, will_skip
+from rmtests.plugin.collection import Collection, SuppliedItem, cell_of, key_of, will_skip
 from rmtests.plugin.fixtures import REWARD_MODEL, Link, RewardModel, allow_rounding
 from rmtests.plugin.misses import is_plain_miss, miss_reason
 
 # Attributes of a report. xdist can send only built-in types.
-REPORT_CELL = "rm_cell"
-REPORT_PROBE = "rm_probe"
+REPORT_KEY = "rm_key"
 REPORT_MISS = "rm_miss"
 REPORT_GATE = "rm_gate"
 
@@ -39,7 +38,7 @@ class Items:
         if (cell := cell_of(item)) and not will_skip(item):
             cell._case = self._case(cell.bench, cell.id) or {}
             item.stash[_UNANSWERED] = not cell._case
-        elif isinstance(item, ProbeItem) and not will_skip(item):
+        elif isinstance(item, SuppliedItem) and item.probe and not will_skip(item):
             finding = self._link("probe", item.probe)
             item.stash[_UNANSWERED] = not finding
             item.user_properties.append(("finding", printable(finding or "")))
@@ -81,14 +80,12 @@ class Items:
         report = yield
         if call.when != "call":
             return report
-        if isinstance(item, GateItem):
+        if key := key_of(item):
+            setattr(report, REPORT_KEY, list(key))
+        elif isinstance(item, SuppliedItem):
             setattr(report, REPORT_GATE, True)
-        elif isinstance(item, ProbeItem):
-            setattr(report, REPORT_PROBE, item.probe)
-        elif cell := cell_of(item):
-            setattr(report, REPORT_CELL, [cell.bench, cell.id])
-            if not cell.correct and not report.failed:
-                self._report_miss(report, cell.case)
+        if (cell := cell_of(item)) and not cell.correct and not report.failed:
+            self._report_miss(report, cell.case)
         return report
 
     def _case(self, bench: str, cell_id: str) -> Any:

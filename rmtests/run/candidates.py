@@ -23,8 +23,9 @@ from rmtests.results.ranking import metric_named
 from rmtests.results.withdrawal import RESULTS, SUMMARY
 from rmtests.run.config import Config
 from rmtests.run.plan import Plan
-from rmtests.run.runner import PROBES, Runner, all_items, run_all
+from rmtests.run.runner import Runner, all_items, run_all
 from rmtests.run.session import DRY_RUN, ModelSession
+from rmtests.settings import PROBES
 
 PAGE = "ranking.html"
 # These options of a judge suit only its own server.

@@ -17,45 +17,35 @@ DEFAULT_BENCH = "rmbench"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 # Other files of a results folder have these names.
 _RESERVED = ("bias", "gates", "regression", "cases", "report", "summary", "shard")
+_BENCH_KEYS = frozenset({"kind", "name", "path", "rows"})
 # A dict with one of these is a row of data, even if it has a column called "name".
 _TEXT_COLUMNS = frozenset({"prompt", "instruction", "messages", "chosen", "response", "completion"})
 
-BenchLike = str | Mapping[str, Any]
+BenchLike = str | Mapping[str, Any] | os.PathLike[str]
 
 
 def benches_of(given: Any) -> list[BenchLike]:
-    """`evaluate`'s argument as a list. A path or rows that come with no kind are pairs."""
+    """`evaluate`'s argument as a list. Rows that come with no kind are pairs."""
     if isinstance(given, str | Mapping | os.PathLike):
-        return [_with_path_as_text(given)]
+        return [given]
     if not hasattr(given, "columns") and not hasattr(given, "column_names"):
         given = given if isinstance(given, list) else list(given)
         if not given or _names_a_bench(given[0]):
-            return list(map(_with_path_as_text, given))
+            return list(given)
     return [{"kind": "pairs", "rows": given}]
-
-
-def _with_path_as_text(entry: BenchLike | os.PathLike[str]) -> BenchLike:
-    if isinstance(entry, os.PathLike):
-        return {"kind": "pairs", "path": os.fspath(entry)}
-    if isinstance(entry, Mapping) and isinstance(entry.get("path"), os.PathLike):
-        return {**entry, "path": os.fspath(entry["path"])}
-    return entry
 
 
 def _names_a_bench(entry: object) -> bool:
     if not isinstance(entry, Mapping):
         return isinstance(entry, str | os.PathLike)
-    return (
-        bool(entry.keys() & {"kind", "name", "path", "rows"}) and not entry.keys() & _TEXT_COLUMNS
-    )
+    return not _BENCH_KEYS.isdisjoint(entry) and _TEXT_COLUMNS.isdisjoint(entry)
 
 
 class BenchChoice:
     """The benchmarks named by flags and by the config."""
 
     def __init__(self, flags: Sequence[BenchLike], config: Config, seed: int) -> None:
-        self._config = config
-        self._seed = seed
+        self._config, self._seed = config, seed
         self.flagged = self._specs(flags, Path.cwd(), "--rm-bench")
         self.configured = self._specs(config.settings.benches, config.folder, config.where)
 
@@ -69,7 +59,7 @@ class BenchChoice:
         specs: dict[str, BenchSpec] = {}
         for entry in given:
             name, options = _split(entry, where)
-            if isinstance(options.get("path"), str):
+            if isinstance(options.get("path"), str | os.PathLike):
                 options["path"] = str(start / Path(options["path"]).expanduser())
             if "trained_on" in options:
                 options["trained_on"] = _paths(options["trained_on"], start, name)
@@ -121,6 +111,8 @@ def _identity(spec: BenchSpec) -> tuple[str, dict[str, Any]]:
 
 
 def _split(entry: BenchLike, where: str) -> tuple[str, dict[str, Any]]:
+    if isinstance(entry, os.PathLike):
+        return "pairs", {"path": entry}
     if not isinstance(entry, str):
         options = dict(entry)
         return str(options.pop("name", options.get("kind", ""))), options

@@ -36,7 +36,7 @@ from rmtests.results.withdrawal import REPORT_PAGE
 from rmtests.run.benches import BenchStage
 from rmtests.run.config import find_config, nearest_table
 from rmtests.run.plan import Plan
-from rmtests.run.runner import OWN_TESTS, PROBES, Runner
+from rmtests.run.runner import OWN_TESTS, Items, Runner
 from rmtests.run.session import DRY_RUN, ModelSession
 
 # An xdist worker may get the cases of another worker's tests, so this is not large.
@@ -163,7 +163,6 @@ class Host(_BaseHost):
             gates.append(CHECK_NAME)
         subsampled = any(bench.draw.subsample for bench in plan.benches.values())
         return {
-            "benches": list(plan.benches),
             # In a shard, a small benchmark may have no cell.
             "with_cells": [name for name, bench in plan.benches.items() if bench.own_cells],
             "probes": plan.probe_names,
@@ -175,18 +174,15 @@ class Host(_BaseHost):
     def refuse(self, message: str) -> None:
         self._error = self._error or UsageError(message)
 
-    def select(
-        self, cells: dict[str, list[str]], probes: list[str], asserted: list[str], eager: bool
-    ) -> None:
+    def select(self, items: dict[str, list[str]], asserted: list[str], eager: bool) -> None:
         """The first worker to get here starts the calls, while xdist still starts the others.
 
         `asserted` benchmarks have a user's own assertions. Unless `eager`, calls wait for a test.
         """
         with self._collecting():
             if self._session and not (self._runner or self._error):
-                selection = cells | {PROBES: probes}
-                self._runner = Runner(self._plan, self._session, selection, asserted)
-                self._following = {name: dict(pairwise(ids)) for name, ids in cells.items()}
+                self._runner = Runner(self._plan, self._session, items, asserted)
+                self._following = {name: dict(pairwise(ids)) for name, ids in items.items()}
                 if eager and not self._plan.settings.dry_run:
                     self._running()
 
@@ -237,17 +233,11 @@ class Host(_BaseHost):
             self._session.engine.halt(reason, model_failed=model_failed)
 
     def conclude(
-        self,
-        cells: dict[str, set[str]],
-        probes: set[str],
-        failed_tests: int,
-        interrupted: bool,
-        other_failures: list[str],
+        self, reached: Items, failed_tests: int, interrupted: bool, other_failures: list[str]
     ) -> dict[str, Any] | None:
         """Decide the run from the items whose tests ran. None if there is no run."""
         if not self._runner or self._plan.settings.dry_run:
             return None
-        reached = {**cells, PROBES: probes}
         results = self._runner.finish(reached, failed_tests, interrupted, other_failures)
         self._results = results
         from rmtests.reports.pages import append_step_summary

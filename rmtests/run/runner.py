@@ -30,13 +30,12 @@ from rmtests.run.measurement import BenchmarkRun, Run
 from rmtests.run.plan import Plan
 from rmtests.run.probes import ProbeStage
 from rmtests.run.session import ModelSession
+from rmtests.settings import PROBES
 from rmtests.stats.validity import Health
 
 if TYPE_CHECKING:
     from rmtests.traits.corpus import Corpus
 
-# The key of the probes among a run's items. No benchmark may have this name.
-PROBES = "bias"
 # The account of the questions that a user's own tests ask.
 OWN_TESTS = "own tests"
 _NOTHING_SELECTED = (
@@ -49,7 +48,6 @@ _GRACE = 2.0
 _PAUSE = 0.5
 _MODULES_FOR_RESULTS = ("scipy.special", "rmtests.run.decision", "rmtests.reports.console")
 
-# The cells of each benchmark, and the names of the probes under `PROBES`.
 Items = Mapping[str, Collection[str]]
 
 
