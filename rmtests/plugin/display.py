@@ -19,7 +19,7 @@ from rmtests.plugin.model_process import ModelProcess
 TICK = 0.25
 _SECONDS_TO_FIRST_LOG_LINE, _SECONDS_BETWEEN_LOG_LINES = 5.0, 20.0
 _SCREEN_LINES, _MIN_LOG_WIDTH = 40, 100
-# The lines that pytest prints around the summary: always, without -q, and with -n.
+# The lines that pytest prints around the summary: always, without -q, and with -n in a log.
 _FRAME_LINES, _HEADER_LINES, _XDIST_LINES = 4, 7, 3
 # Rather than cut the summary below this, let pytest's header scroll off the screen.
 _MIN_SUMMARY_LINES = 25
@@ -85,8 +85,8 @@ class Progress:
             done, total, unit = self._tests_done, self._session.testscollected, "tests"
             timed, seconds = done - 1, now - (self._first_test or now)
         parts = [f"rmtests: {done:,}/{total:,} {unit}"]
-        if timed > 0 and done < total:
-            parts.append(f"{timedelta(seconds=round(seconds * (total - done) / timed))} left")
+        if timed > 0 and (left := round(seconds * (total - done) / timed)) > 0:
+            parts.append(f"{timedelta(seconds=left)} left")
         if usage["spent"]:
             parts.append(f"{usage['spent']} spent")
         if usage["retries"]:
@@ -141,7 +141,8 @@ class Display:
         self, terminalreporter: pytest.TerminalReporter
     ) -> Generator[None, None, None]:
         """pytest lists only the first misses and failed gates. The summary follows its list."""
-        self._closing, reporter, verbose = True, terminalreporter, self._config.get_verbosity() > 0
+        self._closing = True
+        reporter, verbose = terminalreporter, self._config.get_verbosity() > 0
         # Free the reports, or Python's exit would go through each of them several times.
         self._config.add_cleanup(partial(setattr, reporter, "stats", {}))
         failed = reporter.stats.get("failed", [])
@@ -154,11 +155,14 @@ class Display:
             if failed:
                 reporter.stats["failed"] = failed
         if unlisted := len(failed) - len(listed):
-            reporter.write_line(f"... and {unlisted:,} more. The report has them all.")
+            reporter.write_line(f"... and {unlisted:,} more, which are in the report.")
+        room = self._room(reporter, len(listed) + bool(unlisted))
+        self._write_summary(reporter, None if verbose else room)
+
+    def _write_summary(self, reporter: pytest.TerminalReporter, max_lines: int | None) -> None:
         writer = self._config.get_terminal_writer()
         width = writer.fullwidth if reporter.isatty() else max(writer.fullwidth, _MIN_LOG_WIDTH)
-        lines = None if verbose else self._room(len(listed) + bool(unlisted))
-        text = self._process("summary", lines, width, writer.hasmarkup, sys.stdout.encoding)
+        text = self._process("summary", max_lines, width, writer.hasmarkup, sys.stdout.encoding)
         self._process.stop()  # It exits while pytest does.
         if text is None and self._process.crash:
             text = f"Verdict: INVALID. {self._process.crash}"
@@ -166,13 +170,14 @@ class Display:
             reporter.write_sep("=", printable(f"rmtests: {self.name}"))
             reporter.write_line(text)
 
-    def _room(self, failure_lines: int) -> int:
-        """The lines of one screen that are left for the summary."""
+    def _room(self, reporter: pytest.TerminalReporter, failure_lines: int) -> int:
+        """The lines of one screen that are left for the summary. A failed run must fit whole."""
         used = _FRAME_LINES
         if failure_lines:
             used += 1 + failure_lines  # With their heading.
             used += _HEADER_LINES if self._config.get_verbosity() == 0 else 0
-            used += _XDIST_LINES if self._config.pluginmanager.has_plugin("dsession") else 0
+            if self._config.pluginmanager.has_plugin("dsession") and not reporter.isatty():
+                used += _XDIST_LINES
         return max(_SCREEN_LINES - used, _MIN_SUMMARY_LINES)
 
     def _lists_tests(self) -> bool:

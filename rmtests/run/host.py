@@ -253,9 +253,12 @@ class Host(_BaseHost):
         blocks, last_lines = [], []
         if self._results and self._plan.results_folder:
             run = summary.RunView(self._results)
-            for blocks in summary.short_versions(run) if max_lines else [[*summary.full(run)]]:
-                if max_lines and console.fits(blocks, max_lines - 1, width):
-                    break
+            if max_lines is None:
+                blocks = [*summary.full(run)]
+            else:
+                for blocks in summary.short_versions(run):
+                    if console.fits(blocks, max_lines - 1, width):  # The report's path follows.
+                        break
             last_lines = [f"Report: {short_path(self._plan.results_folder / REPORT_PAGE)}"]
         elif self._runner and self._plan.settings.dry_run:
             last_lines = [*self._runner.forecast(), DRY_RUN]
