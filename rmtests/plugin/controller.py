@@ -73,11 +73,10 @@ class Controller:
         config.pluginmanager.register(self._display, "rmtests-display")
         register_items(config, self.link)
         self._workers = _workers(config)
-        self._calls_model = not (
-            collection.runs_no_tests(config.option) or config.option.rm_dry_run
-        )
+        option = config.option
+        self._calls_model = not (collection.runs_no_tests(option) or option.rm_dry_run)
         if self._workers and not self._calls_model:
-            config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
+            option.dist, option.tx, option.numprocesses = "no", [], 0
         self._session: pytest.Session | None = None
         self._header = ""
         self._pacing: WorkerPacing | None = None

@@ -289,7 +289,7 @@ class Host(_BaseHost):
                 self._error = self._error or error
 
     def _ready_after(self, stage: BenchStage, cell_id: str) -> list[str]:
-        following, ready = self._following[stage.bench.name], list[str]()
+        following, ready = self._following.get(stage.bench.name, {}), list[str]()
         while len(ready) < _CASES_PER_REPLY and (cell_id := following.get(cell_id, "")):
             if not stage.is_ready(cell_id):
                 break
