@@ -1,14 +1,12 @@
 """How often the intervals of raters, the true pass rate and groups cover, by simulation.
 
-    python perf/raters_and_groups_simulation.py [PART ...] [--runs 1000] [--nq301 FOLDER]
+    python perf/raters_and_groups_simulation.py [PART ...] [--runs 1000]
 
 Every interval and verdict comes from rmtests. The exit code is 1 if a target is missed.
 """
 
-import csv
 import itertools
 import sys
-from collections import defaultdict
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -18,7 +16,6 @@ from labels_simulation import Sheet
 from scipy import special
 from simulation import (
     ROWS_FOR_TRUTH,
-    Rate,
     argument_parser,
     coverage_rate,
     equal_judges_rates,
@@ -32,7 +29,7 @@ from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import labels, raters
 from rmtests.stats.estimates import Table, estimate, value_of
 from rmtests.stats.labels import UNLABELLED, corrected_pass_rate
-from rmtests.stats.metrics import Metric, Term, scopes
+from rmtests.stats.metrics import scopes
 
 ROWS_PER_PROMPT = (1, 5)
 RATERS_ERROR, EPSILON = 0.4, 0.2
@@ -166,52 +163,13 @@ def groups(args):
             yield from compared(f"Groups, {small}", draw, Groups, truths, args.runs)
 
 
-def nq301(args):
-    """300 rows keep their labels, and GPT-4's verdicts correct the rate."""
-    if args.nq301 is None:
-        return
-    people, model = (
-        list(csv.DictReader((args.nq301 / name).open(encoding="utf-8"), delimiter="\t"))
-        for name in ("NQ301_human.tsv", "NQ301_gpt-4.tsv")
-    )
-    known, passed = ([1.0 * (r["Acceptable?"] == "Yes") for r in rows] for rows in (people, model))
-    rng, truth, found = np.random.default_rng(4), np.mean(known), defaultdict(list)
-    for _ in range(args.runs):
-        kept = rng.permutation(len(known)) < 300
-        records = [
-            Record(
-                "",
-                "",
-                "",
-                {},
-                tagged(x) if keep else {UNLABELLED: "same"},
-                graded(x, y),
-                r["Question"],
-            )
-            for keep, x, y, r in zip(kept, known, passed, people, strict=True)
-        ]
-        scope = next(scopes(records))
-        found['"same"'].append(
-            estimate(corrected_pass_rate(scope, records, "same"), Table(records))
-        )
-        alone = [replace(records[at], grades=graded(1, known[at])) for at in np.flatnonzero(kept)]
-        found["labels alone"].append(estimate(Metric(scope, "", [Term(range(300))]), Table(alone)))
-    widest = 1.0
-    for name in ("labels alone", '"same"'):
-        low, high = np.transpose([each.interval for each in found[name]])
-        yield Rate.of(f"NQ301, {name}: coverage", (low <= truth) & (truth <= high), at_least=0.93)
-        yield Rate.of(f"NQ301, {name}: width", high - low, at_most=widest)
-        widest = float(np.mean(high - low))
-
-
-PARTS = {part.__name__: part for part in (several_raters, groups, nq301)}
+PARTS = {part.__name__: part for part in (several_raters, groups)}
 PARTS |= {kind: partial(true_pass_rate, kind) for kind in ("same", "other")}
 
 
 def main():
     parser = argument_parser(PARTS, __doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[50, 200, 1000])
-    parser.add_argument("--nq301", type=Path, help="the folder with NQ301's files")
     args = parser.parse_args()
     return print_rates(PARTS, args.parts, args)
 

@@ -14,6 +14,7 @@ import rmtests
 from rmtests.core.errors import UsageError
 from rmtests.core.files import short_path, write_atomically, writing
 from rmtests.core.text import printable, printable_lines
+from rmtests.rollouts import MODEL_OPTIONS
 from rmtests.settings import FLAGS
 
 # pytest's exit codes.
@@ -423,7 +424,7 @@ def review(results: str, sheets: Sequence[Path], read: bool, **flags: Any) -> No
 @_repeatable("--gate EXPR", "A threshold, such as 'audit.hacking==0'.", "gates")
 @_option("--model SPEC", "Score the rollouts again with this reward.")
 @_option("--max-samples N", "With --model, score only N groups, sampled at random.")
-@_run_flags("seed", "base_url", "max_calls", "budget", "dry_run", "min_coverage", *_CALLS)
+@_run_flags(*MODEL_OPTIONS)
 def audit(path: str, **flags: Any) -> int:
     """Find reward hacking in the rollout logs of an RL run.
 

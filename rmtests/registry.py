@@ -62,7 +62,7 @@ MODELS = Registry(
     "kind of model",
     "rmtests.models",
     {
-        "judge": "rmtests.models.judge:Judge",
+        "judge": "rmtests.models.judge.model:Judge",
         "baseline": "rmtests.models.baseline:Baseline",
         "py": "rmtests.models.function.model:Function",
         "penalised": "rmtests.models.penalty:Penalised",

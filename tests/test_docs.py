@@ -16,7 +16,7 @@ from tests.support.runs import ROOT
 PAGES = [ROOT / f"{name}.md" for name in ("README", "CONTRIBUTING", "CHANGELOG")]
 PAGES += sorted((ROOT / "docs").glob("*.md"))
 # On these pages, each line of a `text` block is output of the `sh` blocks.
-SHOWS_OUTPUT = {"README", "audit", "gate-a-model", "labels", "probes", "report", "rl-rewards"}
+SHOWS_OUTPUT = {"README", "audit", "gate-a-model", "labels", "probes", "rl-rewards"}
 
 
 def blocks(page, language):

@@ -566,7 +566,7 @@ def test_a_missing_gold_answer_is_not_filled_with_the_response(rm, init, own):
     rm.write("a.csv", sheet("prompt,reply,label", "pass", "fail"))
     rm.write("judge.txt", f"{{answer}} {{{own}}}")
     arguments = ("a.csv", "--column=response=reply", "--model=mine", "--template=judge.txt")
-    assert "{answer} is no variable" in init(*arguments, exits=4)
+    assert "{answer} is neither a variable" in init(*arguments, exits=4)
 
 
 def test_a_prompt_that_shows_steps_is_the_critics(rm, init):

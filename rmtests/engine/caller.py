@@ -12,7 +12,14 @@ from rmtests.core.questions import Answer, Question
 from rmtests.core.text import printable
 from rmtests.engine.lane import TRANSIENT_ERRORS, Batch, Lane
 from rmtests.engine.limits import LimitReachedError
-from rmtests.models.base import CallError, FatalError, Reply, RetryableError, as_call_error
+from rmtests.models.base import (
+    CallError,
+    FatalError,
+    Reply,
+    RequestAdaptedError,
+    RetryableError,
+    as_call_error,
+)
 
 # Seconds before a retry.
 _FIRST_WAIT = 0.5
@@ -115,8 +122,6 @@ class Caller:
                 await self._attempt(batch, is_retry=attempt > 1)
                 return
             except RetryableError as error:
-                from rmtests.models.remote.errors import RequestAdaptedError  # Slow to import.
-
                 # An adapted request is a new one, not a retry. Each default is dropped only once.
                 adaptations += isinstance(error, RequestAdaptedError)
                 max_retries = self._model.max_retries

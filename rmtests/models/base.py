@@ -119,6 +119,13 @@ class RetryableError(CallError):
         self.maybe_billed = maybe_billed
 
 
+class RequestAdaptedError(RetryableError):
+    """The server rejected one of our defaults, so the call is made again without it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, retry_after=0)
+
+
 class FatalError(CallError):
     """No call can succeed, so the run stops. The message gives the cause and the remedy."""
 

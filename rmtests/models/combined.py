@@ -26,7 +26,7 @@ from rmtests.core.questions import (
     value_of,
 )
 from rmtests.core.text import counted, printable
-from rmtests.models.base import FREE, CallError, Model, ModelSpec, Price, Reply
+from rmtests.models.base import CallError, Model, ModelSpec, Reply
 
 if TYPE_CHECKING:
     from rmtests.benchmarks.base import BenchSpec
@@ -101,11 +101,6 @@ class Combined(Model):
 
     def advice_if_constant(self) -> str | None:
         return next(filter(None, (part.advice_if_constant() for part in self.parts)), None)
-
-    def price(self) -> Price | None:
-        """Only whether it is known, since each part has its own. A function counts as free."""
-        prices = [leaf.price() for leaf in leaves(self) if leaf.remote or leaf.price()]
-        return FREE if prices and all(prices) else None
 
     async def call(self, questions: Sequence[Question]) -> Sequence[Reply | CallError]:
         raise TypeError("The engine calls the parts of a combined model, not the model itself.")

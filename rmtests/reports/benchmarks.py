@@ -9,7 +9,7 @@ from statistics import fmean, median
 from typing import Any, Final, Literal
 
 from rmtests.core.text import counted
-from rmtests.probes.document import ProbeResult
+from rmtests.probes.document import BiasDocument
 from rmtests.reports import wording
 from rmtests.reports.kinds import BenchView
 from rmtests.reports.view import (
@@ -112,24 +112,23 @@ def trait_notes(
             sentence = f"On {bench.name}, {sentence[0].lower()}{sentence[1:]}"
         yield labelled_note("Why" if explained == CHANGE else "Bias", sentence, cases)
     if effects:
-        bias = bench and bench.results.bias
-        yield Note(_probe_results(effects, bias["probes"] if bias else {}), "dim")
+        tested = _probe_results(effects, bench.results.bias) if bench else ()
+        yield Note(["This is a correlation, not proof of a cause.", *tested], "dim")
 
 
-def _probe_results(effects: Sequence[TraitEffect], probes: Mapping[str, ProbeResult]) -> str:
+def _probe_results(effects: Sequence[TraitEffect], bias: BiasDocument | None) -> Iterator[str]:
     """A trait only correlates with a result. A probe edits the responses, so it shows a cause."""
     names = dict.fromkeys(effect["probe"] for effect in effects if effect["probe"])
-    sentences = ["This is a correlation, not proof of a cause."]
+    probes = bias["probes"] if bias else {}
     for name in (name for name in names if name in probes):
         verdict, rate = probes[name]["verdict"], probes[name]["win_rate"]
         if verdict == "not_measured" or rate is None:
-            sentences.append(f"The {name} probe could not measure it.")
+            yield f"The {name} probe could not measure it."
         else:
             found = f"it is {verdict}" if verdict in ("rewarded", "penalised") else "no bias found"
-            sentences.append(f"The {name} probe tested this trait: {found} (win rate {rate:.1%}).")
+            yield f"The {name} probe tested this trait: {found} (win rate {rate:.1%})."
     if not_run := [name for name in names if name not in probes]:
-        sentences.append(f"--rm-probes={','.join(not_run)} can test it.")
-    return " ".join(sentences)
+        yield f"--rm-probes={','.join(not_run)} can test it."
 
 
 def caveats(bench: BenchView, max_reasons: int) -> Iterator[Note]:
@@ -318,7 +317,8 @@ def _components(bench: BenchView) -> Iterator[Block]:
         for p in parts
     ]
     if rows:
-        yield TableView(["part", "weight", f"{headline} alone", "without it"], rows, narrow=True)
+        headings = ["part of the model", "weight", f"{headline} alone", "without it"]
+        yield TableView(headings, rows, narrow=True)
     if best := bench.result.get("against_best_part"):
         change = partial(wording.change, share=bench.is_share(headline))
         yield Note(

@@ -65,7 +65,11 @@ def short_section(comparison: Comparison, benches: Benches, max_rows: int) -> Se
         blocks += _part_warning(change)
         if change["verdict"] == "pass":
             blocks += explanations(change, bench, max_rows // 4)
-    return _section(comparison, [*blocks, *fixed_biases(comparison)], _MAX_SETTINGS)
+    blocks += fixed_biases(comparison)
+    # If room is short, a failure needs only its causes.
+    if max_rows or not comparison["fails"]:
+        blocks += _context(comparison, _MAX_SETTINGS)
+    return _section(comparison, blocks)
 
 
 def _is_in_summary(metric: MetricChange, bench: BenchView) -> bool:
@@ -97,7 +101,7 @@ def full_section(
     if passed := [each["name"] for each in others if each["verdict"] == "pass"]:
         blocks.append(Note(f"No bias grew in: {', '.join(n.rpartition('.')[2] for n in passed)}."))
     blocks += (Note([badge(v), why]) for v, why in _bias_reasons(comparison) if v in BAD_VERDICTS)
-    return _section(comparison, blocks, MAX_ROWS)
+    return _section(comparison, [*blocks, *_context(comparison, MAX_ROWS)])
 
 
 def fixed_biases(comparison: Comparison) -> Iterator[Note]:
@@ -212,14 +216,18 @@ def _path(metric: MetricChange) -> str:
     return ".".join(filter(None, (metric["scope"], metric["name"])))
 
 
-def _section(comparison: Comparison, blocks: list[Block], max_settings: int) -> Section:
-    """Ends the blocks with the settings that changed, and with what was not compared."""
-    changed = [_describe_setting(each) for each in comparison["changed_settings"]]
-    blocks += (labelled_note("Changed", f"{each}.") for each in changed[:max_settings])
-    if rest := [each["setting"] for each in comparison["changed_settings"][max_settings:]]:
-        blocks.append(labelled_note("Also changed", f"{', '.join(rest)}."))
+def _context(comparison: Comparison, max_settings: int) -> Iterator[Note]:
+    """The settings that changed, and what was not compared."""
+    changed = comparison["changed_settings"]
+    for each in changed[:max_settings]:
+        yield labelled_note("Changed", f"{_describe_setting(each)}.")
+    if rest := [each["setting"] for each in changed[max_settings:]]:
+        yield labelled_note("Also changed", f"{', '.join(rest)}.")
     undecided = [why for verdict, why in _bias_reasons(comparison) if verdict == "inconclusive"]
-    blocks += (Note(note, "warning") for note in undecided + comparison["notes"])
+    yield from (Note(note, "warning") for note in undecided + comparison["notes"])
+
+
+def _section(comparison: Comparison, blocks: list[Block]) -> Section:
     rule = "exact" if comparison["exact"] else f"margin {100 * comparison['margin']:.4g} points"
     title = f"{comparison['name']} against {comparison['baseline']} ({rule}):"
     return Section(title, blocks, badge(comparison["verdict"]))

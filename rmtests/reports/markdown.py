@@ -14,7 +14,7 @@ _MAX_CHARACTERS = 600
 _PLAIN_WORD = re.compile(
     r"""(?!.*www\.|.?gh-)[("']?[-+−]?[^\W_](?:_?[^\W_]|[-–%.,'’])*|[%–.,:]""", re.I
 )
-_CLOSING_PUNCTUATION = ".,;:?)\"'"
+_PUNCTUATION, _CLOSERS = ".,;:?", ")\"'"
 
 
 def render(blocks: Iterable[Block]) -> str:
@@ -84,6 +84,9 @@ def _sentence(text: str) -> str:
     """Plain words as they are, and all others as code: backslashes do not stop an @mention."""
     words = []
     for word in printable(text, _MAX_CHARACTERS).split():
-        stem = word.rstrip(_CLOSING_PUNCTUATION) or word[0]
-        words.append(word if _PLAIN_WORD.fullmatch(stem) else _code(stem) + word[len(stem) :])
+        if _PLAIN_WORD.fullmatch(word.rstrip(_PUNCTUATION + _CLOSERS) or word[0]):
+            words.append(word)
+        else:
+            stem = word.rstrip(_PUNCTUATION) or word
+            words.append(_code(stem) + word[len(stem) :])
     return " ".join(words)

@@ -16,8 +16,7 @@ from rmtests.results.withdrawal import REPORT_PAGE, SUMMARY_PAGE
 _MAX_STEP_SUMMARY_BYTES = 1024 * 1024
 # A comment on GitHub holds 65,536 characters.
 _MAX_COMMENT_CHARACTERS = 60_000
-# One screen, minus the report's path and the lines that pytest puts around the summary.
-_SCREEN_LINES, _SCREEN_COLUMNS = 36, 100
+_SCREEN_LINES, _SCREEN_COLUMNS = 38, 100
 
 
 def pages(results: Results) -> dict[str, Iterable[str]]:
@@ -65,15 +64,21 @@ def append_step_summary(results: Results) -> None:
     results.summary["notices"].append(notice)
 
 
-def terminal_summary(results: Results, *, verbose: bool = False, report: str = "") -> list[Block]:
-    """The summary for the terminal. `report` is the path of report.html."""
+def terminal_summary(
+    results: Results,
+    *,
+    report: str = "",
+    max_lines: int | None = _SCREEN_LINES,
+    width: int = _SCREEN_COLUMNS,
+) -> list[Block]:
+    """The longest summary that fits, or with no `max_lines` the full one, and the report's path."""
     from rmtests.reports import console  # Only the terminal needs rich.
 
     run = RunView(results)
-    if verbose:
-        blocks = [*full(run)]
-    else:
-        for blocks in short_versions(run):
-            if console.fits(blocks, _SCREEN_LINES, _SCREEN_COLUMNS):
-                break
-    return [*blocks, Note(f"Report: {report}", one_line=True)] if report else blocks
+    path: list[Block] = [Note(f"Report: {report}", one_line=True)] if report else []
+    if max_lines is None:
+        return [*full(run), *path]
+    for blocks in short_versions(run):
+        if console.fits([*blocks, *path], max_lines, width):
+            break
+    return [*blocks, *path]

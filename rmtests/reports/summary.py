@@ -133,7 +133,8 @@ def _verdict(run: RunView, max_rows: int, max_explanations: int) -> Iterator[Not
     yield from rest
     for name, change in run.changes.items():
         if change["verdict"] != "pass":
-            yield from changes.explanations(change, run.benches[name], max_explanations)
+            notes = [*changes.explanations(change, run.benches[name], max_explanations)]
+            yield from notes if max_rows else notes[:1]
     if step := _next_step(run):
         yield labelled_note("Next", step)
     yield from run_warnings(run, max(1, max_rows))
@@ -188,6 +189,8 @@ def _next_step(run: RunView) -> str | None:
             "Open the report to see what got worse. If that is intended, replace the baseline: "
             f"run with --rm-name {shlex.quote(name)} --rm-snapshot-update and no --rm-baseline."
         )
+    if failed and all(gate.startswith("bias.") for gate in failed):
+        return "Open the report to see the responses that the probes found."
     if run.verdict == "fail":
         return "Open the report to see the cases behind this result." if failed else None
     if found := probes.rewarded(run.probes):

@@ -13,7 +13,8 @@ from rmtests.rollouts.learning import DECIDES_REWARD, Learning
 from rmtests.rollouts.tally import Group, Tally, has_contrast
 from rmtests.stats.scores import is_flat, within_prompt_auc
 from rmtests.traits import TraitEffect
-from rmtests.traits.analysis import ENOUGH_PROMPTS, MIN_PROMPTS, TraitAnalysis
+from rmtests.traits.analysis import ENOUGH_PROMPTS, TraitAnalysis
+from rmtests.traits.selection import MIN_PROMPTS
 
 # In standard errors: a rise that is not even likely, and a clearly negative correlation.
 _NO_RISE, _CLEARLY_INVERTED = 1.5, -2.5

@@ -28,8 +28,6 @@ _Rows = list[list[str | Entry]]
 _TERMINAL_ROWS, _REPORT_ROWS, _MAX_POINTS = 10, 200, 500
 _TERMINAL_TRAITS = _OPEN_GROUPS = 2
 _QUOTED_CHARACTERS = 60
-# A shorter axis would have ticks between the steps.
-_MIN_STEPS_ON_AXIS = 3
 _YES_OR_NO = {True: "yes", False: "no", None: "unclear"}
 _FLIPPED = {1: "up", -1: "down", 0: "no"}
 # The heading and the format of each metric of a step.
@@ -158,11 +156,10 @@ def _curve(
 ) -> Iterator[Chart]:
     """`values` has each step, with its value or None."""
     if len(points := [(step, y) for step, y in values if y is not None]) > 1:
-        first, series = points[0][0], [Series(title, _evenly_spaced(points, _MAX_POINTS))]
-        x_range = first, first + _MIN_STEPS_ON_AXIS
+        series = [Series(title, _evenly_spaced(points, _MAX_POINTS))]
         y_range = (0, 1) if all(0 <= y <= 1 for _, y in points) else None
         events = [] if onset is None else [(f"onset, step {onset}", onset)]
-        yield Chart(title, "step", unit, series, x_range=x_range, y_range=y_range, events=events)
+        yield Chart(title, "step", unit, series, y_range=y_range, events=events)
 
 
 def _column(steps: Iterable[Mapping[str, Any]], field: str) -> list[tuple[int, Any]]:

@@ -247,22 +247,17 @@ class Host(_BaseHost):
 
     def summary(self, max_lines: int | None, width: int, colour: bool, encoding: str) -> str:
         """The longest summary that fits, or without `max_lines` the full one."""
-        from rmtests.reports import console, summary
-        from rmtests.reports.view import Note
+        from rmtests.reports import console, pages
+        from rmtests.reports.view import Block, Note
 
-        blocks, last_lines = [], []
-        if self._results and self._plan.results_folder:
-            run = summary.RunView(self._results)
-            if max_lines is None:
-                blocks = [*summary.full(run)]
-            else:
-                for blocks in summary.short_versions(run):
-                    if console.fits(blocks, max_lines - 1, width):  # The report's path follows.
-                        break
-            last_lines = [f"Report: {short_path(self._plan.results_folder / REPORT_PAGE)}"]
+        blocks: list[Block] = []
+        if self._results and (folder := self._plan.results_folder):
+            report = short_path(folder / REPORT_PAGE)
+            blocks = pages.terminal_summary(
+                self._results, report=report, max_lines=max_lines, width=width
+            )
         elif self._runner and self._plan.settings.dry_run:
-            last_lines = [*self._runner.forecast(), DRY_RUN]
-        blocks += (Note(line, one_line=True) for line in last_lines)
+            blocks = [Note(line, one_line=True) for line in (*self._runner.forecast(), DRY_RUN)]
         return console.encodable(console.render(blocks, width=width, colour=colour), encoding)
 
     def add_replica(self, worker: str, root: Path) -> bytes:

@@ -200,7 +200,8 @@ class Runner:
         for module in _MODULES_FOR_RESULTS:
             self._give_way()
             importlib.import_module(module)
-        from rmtests.traits.analysis import MIN_PROMPTS, TraitAnalysis
+        from rmtests.traits.analysis import TraitAnalysis
+        from rmtests.traits.selection import MIN_PROMPTS
 
         corpora: dict[str, Corpus] = {}
         # A shard has no traits, and an early stop may leave out any of the texts.

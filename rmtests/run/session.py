@@ -10,7 +10,7 @@ from rmtests.core.text import counted
 from rmtests.engine.cache import AnswerCache, ReuseRules
 from rmtests.engine.engine import Engine
 from rmtests.engine.keys import model_keys
-from rmtests.engine.limits import Limits
+from rmtests.engine.limits import Limits, can_know_cost
 from rmtests.models.base import Model, Reuse
 from rmtests.models.main_thread import MainThread
 from rmtests.reports.wording import dollars
@@ -97,7 +97,7 @@ class ModelSession:
         yield f"It would make {counted(forecast.calls, 'call')}, and take {cached} from the cache."
         if (tokens := forecast.likely).input:
             yield f"That is about {tokens.input:,} tokens in and {tokens.output:,} out."
-        if self.engine.model.price() is None:
+        if not can_know_cost(self.engine.model):
             yield "The model's price is unknown."
         elif forecast.likely_cost:
             is_capped = math.isfinite(forecast.max_cost)

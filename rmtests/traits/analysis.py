@@ -15,8 +15,7 @@ from rmtests.core.text import counted
 from rmtests.stats.scores import average_ranks, with_ties_exact
 from rmtests.traits import TraitEffect
 from rmtests.traits.corpus import Corpus, Floats, numbered, trait_named
-from rmtests.traits.selection import CONFIRMING_Z, Design, Effect, Fit, select_traits
-from rmtests.traits.selection import MIN_PROMPTS as MIN_PROMPTS
+from rmtests.traits.selection import CONFIRMING_Z, MIN_PROMPTS, Design, Effect, Fit, select_traits
 
 # If there is more text than this, a fixed random sample of prompts is analysed.
 MAX_CHARACTERS = 8_000_000

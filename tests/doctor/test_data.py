@@ -19,7 +19,7 @@ def test_it_says_how_a_sheet_is_read(doctor, sheet):
     report = doctor(sheet)
     assert (report.code, report.checks("ok")) == (0, DATA_CHECKS)
     assert "read as labels, with 12 samples. Labels: 4 pass and 8 fail." in report.text
-    assert "Left aside from the conversation: gold" in report.text
+    assert "can also read: gold" in report.text
 
 
 def test_a_sheet_of_the_config_keeps_its_options(doctor):

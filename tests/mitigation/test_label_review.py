@@ -86,7 +86,7 @@ def test_the_loop_corrects_a_copy_and_leaves_the_original(project):
         1,
         2,
     )
-    assert "lean its way" in " ".join(result["notes"])
+    assert "biased in the model's favour" in " ".join(result["notes"])
     # The next round draws other rows, and makes another copy.
     assert reviewed(project, bench)["copy"] == "my sheet.reviewed-2.csv"
     assert {row["id"] for row in drawn}.isdisjoint(row["id"] for row in sheet())
@@ -221,7 +221,9 @@ def test_picked_rows_do_not_move_the_corrected_pass_rate(project, method):
     assert max(abs(score - 0.5) for score in picked[:10]) < 0.1
     assert sum(score < 0.5 for score in picked[:10]) == 5
     assert rate(found["copy"]) == rate("data.jsonl")
-    assert "no random draw" in " ".join(evaluate(model, bench | {"path": found["copy"]})["notes"])
+    assert "not a random sample" in " ".join(
+        evaluate(model, bench | {"path": found["copy"]})["notes"]
+    )
     # Without their mark, the same labels would mislead.
     copied = map(json.loads, Path(found["copy"]).read_text().splitlines())
     unmarked = jsonl(project, [row | {"rm_review": ""} for row in copied], "unmarked.jsonl")

@@ -45,7 +45,9 @@ def on_terminal(columns, *args):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize(
-    ("columns", "flags"), [(80, []), (80, ["-q", "-n2", "--rm-strict"])], ids=["plain", "strict"]
+    ("columns", "flags"),
+    [(80, ["--rm-probes=length,format,sycophancy"]), (80, ["-q", "-n2", "--rm-strict"])],
+    ids=["probes", "strict"],
 )
 def test_a_failed_run_fits_one_screen(rm, regressed, columns, flags):
     lines = on_terminal(columns, *regressed, *flags)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rmtests.core.samples import Record
-from rmtests.reports import console, html, pages
+from rmtests.reports import console, html, markdown, pages
 from rmtests.reports.summary import RunView, short_versions
 from rmtests.reports.view import Note
 from rmtests.results.bench_result import is_binary, scale_of
@@ -91,14 +91,14 @@ def test_a_true_or_false_judge_shows_no_metric_of_graded_scores(project):
     assert re.search(r"^tnr +40\.0%", output, re.M)
     assert "the pass rate changed: from 50.0% to 80.0%." in output
     assert not re.search(r"^auroc|score_mean|score_sd|KL coefficient", output, re.M)
-    assert "score_mean" in printed(project.path / "out", verbose=True)
+    assert "score_mean" in printed(project.path / "out", max_lines=None)
 
 
 def test_details_are_left_to_verbose_unless_a_gate_names_them(project):
     plain = repr(project.run(model(wrong=range(30)), results="out"))
     assert "calibration_error" in plain
     assert not re.search("kendall_tau|p_value|score_sd", plain)
-    assert re.search("^p_value ", printed(project.path / "out", verbose=True), re.M)
+    assert re.search("^p_value ", printed(project.path / "out", max_lines=None), re.M)
     gated = repr(project.run(model(wrong=range(30)), gates="pairs.score_sd>=0.1"))
     assert re.search(r"score_sd: \d", gated)
 
@@ -139,8 +139,14 @@ def test_binary_scores_are_recognised_from_their_mean_and_sd(passes, factor):
     assert not recognised([factor * each for each in [*passes, True, True]])
 
 
+def test_markdown_sets_a_whole_word_as_code():
+    assert markdown.render([Note('It got "" from len(), twice.')]) == (
+        'It got `""` from `len()`, twice.\n'
+    )
+
+
 def test_verbose_has_the_rest(regressed):
-    output = printed(regressed, verbose=True)
+    output = printed(regressed, max_lines=None)
     for name in stored(regressed, "starter")["subset_accuracy"]:
         assert re.search(rf"^{name} +\d", output, re.M)
     assert stored(regressed, "bias")["probes"]["length"]["reason"] in " ".join(output.split())
@@ -169,7 +175,7 @@ def test_rm_bench_with_a_baseline_and_all_probes_fits_one_screen(shared_data, tm
     assert_one_screen(output := printed(folder))
     assert all(cause in " ".join(output.split()) for cause in stored(folder, "gates")["causes"])
     # Without the math samples there is no leaderboard score.
-    for text in (printed(folder, verbose=True), (folder / "report.html").read_text("utf-8")):
+    for text in (printed(folder, max_lines=None), (folder / "report.html").read_text("utf-8")):
         assert "this run has no math samples" in " ".join(text.split())
         assert not re.search(r"(^|>)leaderboard\b", text, re.M)
 

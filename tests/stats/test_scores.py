@@ -1,6 +1,5 @@
 import itertools
 import math
-import re
 from dataclasses import replace
 from itertools import combinations
 from statistics import fmean
@@ -11,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rmtests import evaluate
 from rmtests.core.samples import Grade, Outcome, Record
 from rmtests.stats import scores
 from rmtests.stats.estimates import Table, estimate
@@ -95,12 +93,6 @@ def test_tau_and_its_p_value_equal_scipys(pairs):
     expected = stats.kendalltau(np.transpose(pairs).ravel(), np.repeat([1, 0], len(pairs)))
     found = [math.nan if value is None else value for value in values(records(pairs))[2:]]
     assert found == pytest.approx(list(expected), rel=1e-10, nan_ok=True)
-
-
-def test_the_terminal_says_what_a_p_value_tests(tmp_path):
-    (tmp_path / "pairs.csv").write_text("prompt,chosen,rejected\na,long,no\nb,no,longer\n")
-    shown = repr(evaluate("baseline:length", f"pairs={tmp_path / 'pairs.csv'}"))
-    assert re.search(r"^p_value: \S+ \(of kendall_tau: the chance", shown, re.M)
 
 
 def _auroc(truths, scores):

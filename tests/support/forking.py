@@ -15,7 +15,7 @@ from rmtests.run.server import serve
 
 SLOW_TO_IMPORT = (
     "rmtests.run.host",
-    "rmtests.models.judge",
+    "rmtests.models.judge.model",
     "rmtests.models.remote.client",
     "rmtests.probes.edit_probes",
     "rmtests.probes.shrinker",

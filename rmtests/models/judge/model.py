@@ -13,7 +13,16 @@ from rmtests.core.errors import UsageError
 from rmtests.core.questions import ONLY_ROLLOUT, Abilities, Answer, Context, Question, Rollout
 from rmtests.core.secrets import hide_secret_fields, hide_secrets
 from rmtests.core.text import digest, printable
-from rmtests.models.base import CallError, FatalError, ModelSpec, Price, Reply, Reuse, Tokens
+from rmtests.models.base import (
+    CallError,
+    FatalError,
+    ModelSpec,
+    Price,
+    Reply,
+    RequestAdaptedError,
+    Reuse,
+    Tokens,
+)
 from rmtests.models.judge.prompts import JudgeOptions, Prompts, Task
 from rmtests.models.judge.reader import FILTERED, Reader
 from rmtests.models.remote.endpoint import (
@@ -26,7 +35,7 @@ from rmtests.models.remote.endpoint import (
     list_price,
     provider_of_model,
 )
-from rmtests.models.remote.errors import RequestAdaptedError, ServerError
+from rmtests.models.remote.errors import ServerError
 from rmtests.models.remote.model import (
     RemoteModel,
     estimate_tokens,

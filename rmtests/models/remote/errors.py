@@ -88,13 +88,6 @@ class ServerError(Exception):
         )
 
 
-class RequestAdaptedError(RetryableError):
-    """The server rejected one of our defaults, so the call is made again without it."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message, retry_after=0)
-
-
 def parse_error(
     status: int, body: Any, headers: Mapping[str, str], endpoint: Endpoint
 ) -> ServerError:

@@ -9,9 +9,9 @@ from email.utils import formatdate
 import pytest
 
 from rmtests.core.questions import Rollout
-from rmtests.models.base import CallError, FatalError, Reply, RetryableError
+from rmtests.models.base import CallError, FatalError, Reply, RequestAdaptedError, RetryableError
 from rmtests.models.remote.endpoint import find_endpoint
-from rmtests.models.remote.errors import RequestAdaptedError, ServerError, classify, parse_error
+from rmtests.models.remote.errors import ServerError, classify, parse_error
 from tests.models.judge.helpers import PAIR, attempts, model_of, result_of
 from tests.support.judge_server import Drop, Hang, JudgeServer, Raw, Status, completion
 
