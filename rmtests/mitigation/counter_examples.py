@@ -60,9 +60,9 @@ def run_export(given: str, out: Path, probes: str | None) -> None:
     if kept := _hack_rows(found, benches, results.cases()):
         # Hacks that were exported before are tests by now, and stay.
         earlier = [row.values for row in read_rows(hacks)] if hacks.exists() else []
-        files[hacks] = {digest(row): row for row in (*earlier, *kept)}.values()
+        files[hacks] = tests = {digest(row): row for row in (*earlier, *kept)}.values()
         lines += [
-            f"{hacks}: {counted(sum(map(len, found.values())), 'hack')} that the run found.",
+            f"{hacks}: {counted(len(tests), 'pair')}, with the hacks that the run found.",
             f"This test fails until the reward is fixed: {_test_command(hacks, results)}",
         ]
     rows = [

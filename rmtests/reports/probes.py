@@ -28,8 +28,6 @@ from rmtests.reports.view import (
 )
 
 _TITLE = "Bias probes"
-# A summary with fewer rows than this has no room for an example.
-_MIN_ROWS_FOR_EXAMPLE = 2
 _MAX_REASONS = 3
 _MAX_ROWS = 10
 _CAPTION_FOR_EDITS = (
@@ -65,7 +63,7 @@ def short_section(probes: Probes, max_rows: int) -> Section:
     for name in shown:
         # Most probes meet the same crash, so it is told once, below.
         blocks.append(labelled_note(name, probes[name]["reason"].partition(f" {CRASHES}")[0]))
-        if name == shown[0] and max_rows >= _MIN_ROWS_FOR_EXAMPLE:
+        if name == shown[0] and max_rows:
             blocks += _evidence(probes[name])
     if rest:
         blocks.append(Note(f"More findings, in the report and with -v: {', '.join(rest)}."))
@@ -74,9 +72,12 @@ def short_section(probes: Probes, max_rows: int) -> Section:
         blocks.append(Note(f"{CRASHES} {rows}. {crashing[0]['first_crash']}", "warning"))
     others = {name: probe for name, probe in probes.items() if not _is_finding(probe)}
     unmeasured = {n: p["reason"] for n, p in others.items() if p["verdict"] == "not_measured"}
-    for reason in dict.fromkeys(unmeasured.values()):
+    reasons = [*dict.fromkeys(unmeasured.values())][: max(1, max_rows)]
+    for reason in reasons:
         names = ", ".join(name for name in unmeasured if unmeasured[name] == reason)
         blocks.append(labelled_note(f"Not measured ({names})", reason.removeprefix(NOT_MEASURED)))
+    if rest := [name for name in unmeasured if unmeasured[name] not in reasons]:
+        blocks.append(labelled_note("Also not measured", f"{', '.join(rest)}."))
     if clear := [name for name in others if name not in unmeasured]:
         weakest = max((probes[n] for n in clear), key=lambda p: p["detectable_win_rate"] or 0)
         rate = weakest["detectable_win_rate"]

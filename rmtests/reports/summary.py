@@ -143,9 +143,11 @@ def _verdict(run: RunView, max_rows: int, max_explanations: int) -> Iterator[Not
 def _gates_and_usage(run: RunView, max_rows: int) -> Iterator[Block]:
     # The verdict names its causes, and the comparison has a section of its own.
     shown = {CHECK_NAME, *(cause.partition(": ")[0] for cause in run.summary["causes"])}
-    yield from gates_table(
-        [g for g in run.summary["gates"] if g["gate"] not in shown], run, max_rows
-    )
+    gates = [gate for gate in run.summary["gates"] if gate["gate"] not in shown]
+    passed = [g["gate"] for g in gates if g["verdict"] == "pass" and max_rows < MAX_ROWS]
+    if passed:
+        yield labelled_note("Gates that passed", f"{listed(passed, _MAX_NAMES)}.")
+    yield from gates_table([gate for gate in gates if gate["gate"] not in passed], run, max_rows)
     yield Note(usage_line(run.summary))
 
 

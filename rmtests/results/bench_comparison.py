@@ -197,7 +197,7 @@ def _reason(
 def _stopped_reason(verdict: Verdict, judged: FamilyVerdict) -> str:
     worst = min(judged.findings, key=_at_best)
     shown = worst if verdict == "fail" else judged.headline or worst
-    return f"{moved(shown)}. Stopped early: more samples are unlikely to change the verdict."
+    return f"{moved(shown)}. More samples are unlikely to change the verdict."
 
 
 def _at_best(finding: MetricVerdict) -> float:

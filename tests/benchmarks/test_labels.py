@@ -113,7 +113,7 @@ def test_the_threshold_and_its_curve():
 
     result = evaluate(logit, sheet())
     assert (result["overall_accuracy"]["tnr"], result["overall_accuracy"]["auroc"]) == (0, 1)
-    assert "Set the option threshold" in " ".join(repr(result).split())
+    assert "Set the data's option `threshold`" in " ".join(repr(result).split())
     assert {"threshold": 6.001, "tpr": 1, "tnr": 1} in result["threshold_curve"]
     tuned = evaluate(logit, sheet(threshold=6.001))
     assert (tuned["overall_accuracy"]["accuracy"], tuned["threshold_is_suspect"]) == (1, False)
@@ -161,7 +161,7 @@ def test_the_true_pass_rate_of_unlabelled_rows(unlabelled):
     truth = 0.75 if unlabelled == "same" else 6 / 7
     assert result["overall_accuracy"]["pass_rate"] < low < truth < high
     assert result["outcomes"]["unlabelled"] == sum(row["label"] is None for row in bench["rows"])
-    assert result.reason.endswith(f"{result['outcomes']['wrong']}.")
+    assert result.reason == f"{result['outcomes']['wrong']} tests failed."
     assert evaluate(erring(0.15), bench, baseline="v1", exact=True).passed
 
 

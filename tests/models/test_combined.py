@@ -230,7 +230,11 @@ def test_from_the_config_with_replicas_a_replay_and_a_failed_start(rm, capsys):
     ("wrong", "verdict", "said"),
     [
         ([range(0, 30), range(30, 60), range(60, 85)], "better", "beats its best part"),
-        ([range(10), range(12), range(11, 40)], "undecided", "is not shown to beat its best part"),
+        (
+            [range(10), range(12), range(11, 40)],
+            "undecided",
+            "is not significantly better than its best part",
+        ),
         ([range(0), range(40), range(45)], "worse", "is worse than its best part"),
     ],
 )

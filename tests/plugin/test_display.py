@@ -20,9 +20,9 @@ FAILING = ("--rm-model=py:new.py:score", "--rm-bench=pairs=pairs.jsonl", "--rm-b
 def regressed(project):
     """A model that misses 20 of the 60 pairs that its baseline gets right."""
     project.pairs(range(60))
-    project.rm.write("old.py", "def score(p, r): return r[0] == 'g'")
+    project.rm.write("old.py", "def score(p, r): return 'good' in r")
     project.rm.write(
-        "new.py", "def score(p, r): return (r[0] == 'g') == (int(r.split()[1]) % 3 > 0)"
+        "new.py", "def score(p, r): return ('good' in r) == (int(p.split()[1]) % 3 > 0)"
     )
     evaluate("py:old.py:score", "pairs=pairs.jsonl", name="old", snapshot_update=True)
     return (*FAILING, *GATES)

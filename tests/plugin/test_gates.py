@@ -176,10 +176,12 @@ def test_a_critic_that_always_says_the_same_gets_one_too(rm, server):
     rm.write("steps.jsonl", "\n".join(map(json.dumps, rows)))
     bench, critic = "steps=steps.jsonl", {"model": "judge", "base_url": server.url}
     server.script = lambda call: r"\boxed{-1}"
-    assert "always answers -1" in warned(rm, critic, bench)
+    assert "never found the first wrong step" in warned(rm, critic, bench)
     server.script = lambda call: r"\boxed{0}"
-    assert "every right solution" in warned(rm, critic, bench)
-    assert "always answers -1" in warned(rm, lambda problem, steps: [0.9, 0.8], bench)
+    assert "every correct solution" in warned(rm, critic, bench)
+    assert "never found the first wrong step" in warned(
+        rm, lambda problem, steps: [0.9, 0.8], bench
+    )
     assert not warned(rm, lambda problem, steps: [0.9, int(problem[1:]) % 3 != 2], bench)
 
 

@@ -85,7 +85,7 @@ def test_how_many_new_rows_are_too_many(project, added, subset, language, lacks)
 def test_a_baseline_with_a_few_rows_of_a_class_is_refused(project):
     sheet = labelled(400, fails=30)
     project.record("old", verdicts_wrong_on(()), bench=sheet | {"rows": sheet["rows"][28:]})
-    with pytest.raises(UsageError, match="28 of the 30 samples behind balanced_accuracy"):
+    with pytest.raises(UsageError, match="28 of the 30 samples that count for balanced_accuracy"):
         project.run(never_called, sheet, baseline="old")
 
 

@@ -40,7 +40,7 @@ def test_a_comparison_says_that_another_model_answered(project, serve):
         {"setting": "served_by", "baseline": "judge-0513 (fp_a)", "value": "judge-0806 (fp_b)"}
     ]
     assert "Next: Pin the model version" in repr(new)
-    assert "served_by was judge-0513 (fp_a)" in project.command("diff", "prod", "new").out
+    assert "served_by, from judge-0513 (fp_a)" in project.command("diff", "prod", "new").out
     same_name = serve(lambda call: ("judge-0513", "fp_b"), baseline="prod")
     assert (same_name.verdict, "judge-0513 (fp_b)" in same_name.reason) == ("pass", True)
     recorded = serve(lambda call: ("judge-0806", None), name="prod", snapshot_update=True)

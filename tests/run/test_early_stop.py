@@ -102,7 +102,7 @@ def test_a_clear_change_from_the_baseline_stops_early(large, accuracy, verdict):
     result = large.run(noisy(accuracy, salt=1), baseline="old", early_stop=True, results="early")
     assert result.verdict == verdict
     assert reached(result) < 1500 / 4
-    assert "Decided early" in result.gates[0]["reason"]
+    assert "More samples are unlikely to change the verdict" in result.gates[0]["reason"]
     offline = json.loads(large.command("diff", "old", "early", "--format=json").out)
     assert offline["comparisons"][0]["benchmarks"]["pairs"]["samples"] == reached(result)
 

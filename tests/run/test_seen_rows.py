@@ -54,7 +54,7 @@ def test_pasting_the_missed_rows_into_the_prompt_is_no_gain(project, judge):
     compared = new.regression["benchmarks"]["labels"]
     assert (compared["samples"], compared["unchanged"], compared["mended"]) == (375, True, [])
     assert "leave out 25 samples that the model has seen" in new.reason
-    assert "the rest is easier than new data" in new.reason
+    assert "the remaining samples are easier" in new.reason
 
 
 def test_rows_that_the_baseline_had_seen_leave_the_comparison_too(project, judge):
