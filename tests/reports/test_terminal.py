@@ -240,7 +240,7 @@ def test_it_says_how_many_prompts_the_rows_have(tmp_path):
 
 def test_a_notebook_gets_tables_without_links_or_drawings(regressed):
     fragment = html.results_fragment(read_results(regressed))
-    assert fragment.count("<table") >= 4
+    assert fragment.count("<table") == 3  # The styles, the subsets and the comparison.
     assert not re.search("<(a|svg|script|style)[ >]", fragment)
 
 
