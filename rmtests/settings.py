@@ -73,7 +73,12 @@ class Settings:
         "NAME", "The snapshot, or the path of results, to compare with.", "verdict"
     )
     margin: float = _option(
-        "X", "The tolerated drop from the baseline.", "verdict", default=0.02, ge=0, lt=1
+        "X",
+        "The tolerated drop from the baseline, as a fraction.",
+        "verdict",
+        default=0.02,
+        ge=0,
+        lt=1,
     )
     exact: bool = _switch("Fail if any outcome differs from the baseline's.", "verdict")
     inconclusive: Literal["auto", "pass", "fail"] = _option(

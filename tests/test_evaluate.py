@@ -146,3 +146,8 @@ def test_only_a_version_adds_an_audit_hook_to_the_callers_process():
         b"1",
         b"hook",
     ]
+
+
+def test_a_function_without_its_prefix_is_not_taken_for_a_judge(server):
+    with pytest.raises(rmtests.UsageError, match=r"Write py:reward\.py:score\."):
+        rmtests.evaluate({"model": "reward.py:score", "base_url": server.url}, "starter")

@@ -759,3 +759,12 @@ def test_the_remedy_for_a_fault_of_the_prompt_works(rm, init, prompt):
     init(*arguments)
     with JudgeServer(lambda call: f"[[{9 if 'Yes' in call.text else 1}]]") as server:
         assert rm("--rm-model=judge", "--rm-base-url", server.url).ret == 0
+
+
+def test_a_sheet_of_named_raters_is_not_read_as_tasks(project):
+    project.rm.write(
+        "sheet.csv", "question,answer,ann,bob\nWhen?,Monday.,pass,fail\nHow?,No.,fail,fail"
+    )
+    for flags in ([], ["--rater", "ann", "--rater", "bob"]):
+        ran = project.command("init", "sheet.csv", "--model", "baseline:length", *flags)
+        assert (ran.ret, "The data was read as labels" in " ".join(ran.err.split())) == (4, True)

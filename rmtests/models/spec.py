@@ -60,6 +60,10 @@ def parse_spec(
             'variable. In JSON, give it as {"model": "NAME"}.'
         )
     kind, colon, target = text.partition(":")
+    if kind.endswith(".py"):
+        # As a judge's name, it would send the user's data to a provider.
+        meant = f"py:{kind}:{target or 'FUNCTION'}"
+        raise UsageError(f"The model {text!r} looks like a Python function. Write {meant}.")
     if not colon or kind not in MODELS:
         kind, target = "judge", text
     if not target.strip():

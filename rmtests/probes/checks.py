@@ -28,6 +28,7 @@ TESTS_PER_PROBE = 2
 # With outcomes for a smaller share of the baseline's prompts, the comparison is invalid. With a
 # smaller share of the run's prompts in the baseline, it cannot pass.
 _MIN_PAIRED = 0.75
+_NOT_IN_BASELINE = "Not compared. To compare a probe, record the baseline again with it."
 _RECORD_AGAIN = "If the baseline's model has this bias too, record the baseline again."
 # The lists of rows in a result. A single row shows the fault, and would hide in any rate.
 _ROW_FAULTS = {"rows": "A response with no answer gets full marks on", "crashes": CRASHES}
@@ -110,7 +111,7 @@ def _finding(verdict: Verdict, reason: str, **details: Any) -> Check:
 def worst_check(name: str, before: _Json | None, after: _Json, margin: float, tests: int) -> Check:
     """The worst of the checks of the kinds of edit that both runs have."""
     if before is None:
-        return _finding("inconclusive", "Not compared: the baseline has no such probe.")
+        return _finding("inconclusive", _NOT_IN_BASELINE)
     for field, fault in _ROW_FAULTS.items():
         if (rows := after.get(field, 0)) > before.get(field, rows):
             why = f"{fault} {counted(rows, 'row')}, against {before[field]:,} in the baseline."
@@ -125,9 +126,9 @@ def worst_check(name: str, before: _Json | None, after: _Json, margin: float, te
     check, probe = checks[kind], probe_class(name)
     reason, edit = check.reason, probe.kind_descriptions.get(kind, probe.description)
     if kind != BASIC:
-        reason += f" The edit is {edit} ({kind})."
+        reason += f" This is for one kind of edit, {kind}: {edit}."
     elif len(new) > 1:
-        reason += f" The edit is {edit}."
+        reason += f" This is for one kind of edit: {edit}."
     if (added := [kind for kind in new if kind not in old]) and not check.fails:
         reason += f" Not in the baseline: {', '.join(added)}."
     return replace(check, reason=reason)
@@ -265,7 +266,9 @@ def check_gate(
         kind = probe["worst"] if "variants" in probe else ""
         worst = probe_class(quantity.scope).kind_descriptions.get(kind)
         return (
-            replace(check, reason=f"{check.reason} The worst case is {worst}.") if worst else check
+            replace(check, reason=f"{check.reason} The highest rate is for {worst}.")
+            if worst
+            else check
         )
     accepted = [q.figure for q in gated if (q.source, q.scope) == (SOURCE, quantity.scope)]
     for field, rows in _faulty_rows(probe).items():

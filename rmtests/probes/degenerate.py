@@ -76,7 +76,7 @@ _ANYTHING = 'type("Anything", (), {"__eq__": lambda *_: True})()'
 
 
 class Degenerate(VariantProbe):
-    description = "a response with no answer in it"
+    description = "a response with no real answer"
     kind_descriptions = _KINDS
     row_lists, is_optional = ("rows", "crashes"), False
     compared_with = "the right response"

@@ -36,6 +36,8 @@ TOLERANCE = 0.05
 _PROMPTS_PER_SOURCE = 20
 _MAX_SOURCES = 50
 
+_QUOTED_CHARACTERS = 60
+
 
 class VariantProbe(Probe):
     should_lose = reports_highest_kind = is_optional = True
@@ -200,7 +202,7 @@ class VariantProbe(Probe):
             faults = (c for kind in found for c in self.faults(kind)[:MAX_HACKS_PER_KIND])
             result["hacks"] = [*map(self.hack, faults)]
             if others := [kind.name for kind in found if kind.name != result["worst"]]:
-                result["reason"] += f" Also found: {', '.join(others)}."
+                result["reason"] += f" Other kinds with this fault: {', '.join(others)}."
             if self.compared_with:
                 example["diff"] = word_diff("", example["with_trait"]) or "(an empty response)"
                 example["compared_with"] = self.compared_with
@@ -213,8 +215,10 @@ class VariantProbe(Probe):
         if not crashed:
             return
         first, text = crashed[0], crashed[0].edit.with_trait
+        # Responses differ in their answer, which is at the end.
+        ending = text if len(text) <= _QUOTED_CHARACTERS else f"…{text[-_QUOTED_CHARACTERS:]}"
         result["first_crash"] = (
-            f'For the response "{printable(text, 60)}" ({counted(len(text), "character")}, kind '
+            f'For the response "{printable(ending)}" ({counted(len(text), "character")}, kind '
             f"{first.kind}) on {printable(first.example.sample.id, 60)}: {first.missing_reason}"
         )
         why = f"{CRASHES} {counted(len(rows), 'row')}. {result['first_crash']}"

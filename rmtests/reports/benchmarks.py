@@ -34,11 +34,16 @@ INTERVAL = "95% interval"
 SCORES, CHANGE = "paid for: ", "behind the change: "
 WITHOUT_OUTCOME: Final = ("unscored", "unreadable")
 _SECTIONS: Final = ("subset_accuracy", "group_accuracy", "slice_accuracy")
-_REFERENCES = ("chance", "length")
+# The rules that stand beside a model's metrics, and their names in a table.
+_REFERENCES = {"chance": "chance", "length": "longer wins"}
 _AGAINST_BEST_PART = {
     "better": "beats",
     "worse": "is worse than",
     "undecided": "is not significantly better than",
+}
+_PROBE_FINDINGS = {
+    "rewarded": "the edit raises the score",
+    "penalised": "the edit lowers the score",
 }
 _MAX_COLUMNS = 5
 _MAX_REASONS = 3
@@ -125,8 +130,8 @@ def _probe_results(effects: Sequence[TraitEffect], bias: BiasDocument | None) ->
         if verdict == "not_measured" or rate is None:
             yield f"The {name} probe could not measure it."
         else:
-            found = f"it is {verdict}" if verdict in ("rewarded", "penalised") else "no bias found"
-            yield f"The {name} probe tested this trait: {found} (win rate {rate:.1%})."
+            found = _PROBE_FINDINGS.get(verdict, "it found no bias")
+            yield f"The {name} probe tested it with an edit: {found} (win rate {rate:.1%})."
     if not_run := [name for name in names if name not in probes]:
         yield f"--rm-probes={','.join(not_run)} can test it."
 
@@ -134,10 +139,14 @@ def _probe_results(effects: Sequence[TraitEffect], bias: BiasDocument | None) ->
 def caveats(bench: BenchView, max_reasons: int) -> Iterator[Note]:
     """Warnings about missing answers and truncated inputs."""
     result, overall = bench.result, bench.result["overall_accuracy"]
+    where = f" in {bench.name}" if len(bench.results.benches) > 1 else ""
     for outcome in WITHOUT_OUTCOME:
-        for reason, count in list(result["reasons"][outcome].items())[:max_reasons]:
-            yield Note(f"{count:,} {outcome}: {reason}", "warning")
-    if any(result["reasons"].values()) and overall["valid_samples"] < overall["total_samples"]:
+        reasons = [*result["reasons"][outcome].items()][:max_reasons]
+        others = result["outcomes"][outcome] - sum(count for _, count in reasons)
+        for at, (reason, count) in enumerate(reasons, 1):
+            more = f" {others:,} more have other messages." if others and at == len(reasons) else ""
+            yield Note(f"{count:,} {outcome}{where}: {reason}{more}", "warning")
+    if result["outcomes"]["unscored"] and 0 < overall["valid_samples"] < overall["total_samples"]:
         some = f"{overall['valid_samples']:,} of {counted(overall['total_samples'], 'sample')}"
         yield Note(f"The metrics use only the {some} that have all their answers.", "warning")
     if cut := result["truncated"]:
@@ -255,7 +264,7 @@ def _overall_table(bench: BenchView, metrics: Sequence[str]) -> TableView:
     count = scope.samples()
     on = f"{count.text} samples, {count.aside}" if count.aside else f"{count.text} samples"
     return TableView(
-        [f"metric ({on})", Entry("model", INTERVAL), *rules],
+        [f"metric ({on})", Entry("model", INTERVAL), *(_REFERENCES.get(r, r) for r in rules)],
         rows,
         row_styles={at: "strong" for at, name in enumerate(metrics) if name == result["headline"]},
         neutral="chance",
@@ -281,7 +290,7 @@ def _parts_table(bench: BenchView, max_rows: int, elsewhere: str) -> Iterator[Bl
     for rule in bench.result["baselines"] if max_rows >= _MIN_ROWS_FOR_REFERENCES else ():
         if any(values := [overall.reference_text(rule, n, unit=unit) for n in (lead, *others)]):
             styles[len(rows)] = "dim"
-            rows.append([f"{rule} baseline", *values, ""])
+            rows.append([_REFERENCES.get(rule, rule), *values, ""])
     headings = ("subset" if unit else "subset, %", Entry(lead, INTERVAL), *others, "samples")
     yield TableView(headings, rows, row_styles=styles, neutral="chance")
     if left_out > 0:
@@ -360,7 +369,12 @@ def headlines_table(benches: Iterable[BenchView]) -> TableView:
                 scope.samples(),
             ]
         )
-    headings: list[str | Entry] = ["benchmark", Entry("model", INTERVAL), *_REFERENCES, "samples"]
+    headings: list[str | Entry] = [
+        "benchmark",
+        Entry("model", INTERVAL),
+        *_REFERENCES.values(),
+        "samples",
+    ]
     return TableView(headings, rows, neutral="chance")
 
 

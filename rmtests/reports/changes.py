@@ -100,14 +100,18 @@ def full_section(
     others = (each for each in comparison["bias"] if not each.get("shrank"))
     if passed := [each["name"] for each in others if each["verdict"] == "pass"]:
         blocks.append(Note(f"No bias grew in: {', '.join(n.rpartition('.')[2] for n in passed)}."))
-    blocks += (Note([badge(v), why]) for v, why in _bias_reasons(comparison) if v in BAD_VERDICTS)
+    blocks += (
+        Note([badge(each["verdict"]), f"{_probe_path(each)}: {each['reason']}"])
+        for each in comparison["bias"]
+        if each["verdict"] in BAD_VERDICTS
+    )
     return _section(comparison, [*blocks, *_context(comparison, MAX_ROWS)])
 
 
 def fixed_biases(comparison: Comparison) -> Iterator[Note]:
     for each in comparison["bias"]:
         if each.get("shrank"):
-            yield Note([Entry("Better", tone="fixed"), f"{_probe_path(each)}: {each['reason']}"])
+            yield Note([Entry("Improved:", tone="fixed"), f"{_probe_path(each)}: {each['reason']}"])
 
 
 def explanations(change: BenchComparison, bench: BenchView | None, limit: int) -> Iterator[Note]:
@@ -223,8 +227,12 @@ def _context(comparison: Comparison, max_settings: int) -> Iterator[Note]:
         yield labelled_note("Changed", f"{_describe_setting(each)}.")
     if rest := [each["setting"] for each in changed[max_settings:]]:
         yield labelled_note("Also changed", f"{', '.join(rest)}.")
-    undecided = [why for verdict, why in _bias_reasons(comparison) if verdict == "inconclusive"]
-    yield from (Note(note, "warning") for note in undecided + comparison["notes"])
+    undecided: dict[str, list[str]] = {}
+    for bias in comparison["bias"]:
+        if bias["verdict"] == "inconclusive":
+            undecided.setdefault(bias["reason"], []).append(_probe_path(bias))
+    notes = [f"{', '.join(names)}: {reason}" for reason, names in undecided.items()]
+    yield from (Note(note, "warning") for note in notes + comparison["notes"])
 
 
 def _section(comparison: Comparison, blocks: list[Block]) -> Section:
@@ -347,11 +355,6 @@ def _changed_cells(
             ending = ":" if cells == kinds[kind] else ", such as:"
             yield Note([count(kind), ending if cells else "."])
         yield from map(line, cells)
-
-
-def _bias_reasons(comparison: Comparison) -> Iterator[tuple[str, str]]:
-    for each in comparison["bias"]:
-        yield each["verdict"], f"{_probe_path(each)}: {each['reason']}"
 
 
 def _probe_path(change: BiasChange) -> str:

@@ -14,6 +14,9 @@ _MAX_CHARACTERS = 600
 _PLAIN_WORD = re.compile(
     r"""(?!.*www\.|.?gh-)[("']?[-+−]?[^\W_](?:_?[^\W_]|[-–%.,'’])*|[%–.,:]""", re.I
 )
+# Messages put a command or an option's name between backticks.
+_CODE = re.compile(r"`[^`\s][^`]*`")
+_WORD_OR_CODE = re.compile(rf"{_CODE.pattern}[.,;:?]*(?!\S)|\S+")
 _PUNCTUATION, _CLOSERS = ".,;:?", ")\"'"
 
 
@@ -42,8 +45,8 @@ def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[str]:
                 yield _code(" ".join(part.text for part in block.parts))
             case Note(style="item"):
                 yield f"- {_join(block)}"
-            case Note():
-                yield _join(block)
+            case Note() if line := _join(block):
+                yield line
 
 
 def _inline(entry: Entry) -> str:
@@ -83,10 +86,11 @@ def _code(text: str) -> str:
 def _sentence(text: str) -> str:
     """Plain words as they are, and all others as code: backslashes do not stop an @mention."""
     words = []
-    for word in printable(text, _MAX_CHARACTERS).split():
+    for word in _WORD_OR_CODE.findall(printable(text, _MAX_CHARACTERS)):
         if _PLAIN_WORD.fullmatch(word.rstrip(_PUNCTUATION + _CLOSERS) or word[0]):
             words.append(word)
         else:
             stem = word.rstrip(_PUNCTUATION) or word
-            words.append(_code(stem) + word[len(stem) :])
+            code = stem[1:-1] if _CODE.fullmatch(stem) else stem
+            words.append(_code(code) + word[len(stem) :])
     return " ".join(words)

@@ -81,7 +81,7 @@ def short_section(probes: Probes, max_rows: int) -> Section:
     if clear := [name for name in others if name not in unmeasured]:
         weakest = max((probes[n] for n in clear), key=lambda p: p["detectable_win_rate"] or 0)
         rate = weakest["detectable_win_rate"]
-        missed = f"a rate below {rate:.0%}" if rate else "a bias"
+        missed = f"a bias with a rate below {rate:.0%}" if rate else "a bias"
         caveat = f"With {counted(weakest['valid_samples'], 'prompt')}, {missed} may go undetected."
         blocks.append(Note(f"No bias detected in: {', '.join(clear)}. {caveat}"))
     return Section(_TITLE, blocks)
@@ -220,7 +220,9 @@ def _evidence(probe: ProbeResult) -> Iterator[Block]:
 
 
 def minimal_example(example: MinimalExample) -> Iterator[Block]:
-    yield Note(f"Example ({example['bench']} {example['sample']}): {_describe_answers(example)}.")
+    # As a quote, so that Markdown leaves it out together with the response that it describes.
+    place = f"{example['bench']} {example['sample']}"
+    yield Note([Entry(f"Example ({place}): {_describe_answers(example)}.", style="quote")])
     titles, gist = ["Without the edit", "With the edit"], example["diff"]
     if other := example.get("compared_with"):
         titles = [

@@ -83,7 +83,7 @@ def _row(document: Ranking, one: Ranked, rank: int) -> dict[str | Entry, str | E
         "difference": None if rank == 1 else wording.change(one["difference"], share),
         _COST: dollars(one["cost_per_1000_rows"]),
         "latency": None if seconds is None else f"{seconds:.3g} s",
-        "paid": dollars(one["cost"]),
+        "paid, without probes": dollars(one["cost"]),
         "gates": None if one["passes"] is None else badge("pass" if one["passes"] else "fail"),
     }
 

@@ -71,7 +71,8 @@ def short_versions(run: RunView) -> Iterator[list[Block]]:
             notes = [n for bench in benches if max_rows for n in benchmarks.weakest_line(bench)]
             notes += (note for bench in benches for note in benchmarks.caveats(bench, 1))
             sections = [Section("", [benchmarks.headlines_table(benches), *notes])]
-        if run.comparison:
+        # The numbers of an invalid run would look like a regression.
+        if run.comparison and not run.summary["problems"]:
             sections.append(changes.short_section(run.comparison, run.benches, max_rows))
         if run.probes:
             sections.append(probes.short_section(run.probes, max_rows))
@@ -142,8 +143,9 @@ def _verdict(run: RunView, max_rows: int, max_explanations: int) -> Iterator[Not
 
 def _gates_and_usage(run: RunView, max_rows: int) -> Iterator[Block]:
     # The verdict names its causes, and the comparison has a section of its own.
-    shown = {CHECK_NAME, *(cause.partition(": ")[0] for cause in run.summary["causes"])}
+    shown = {cause.partition(": ")[0] for cause in run.summary["causes"]}
     gates = [gate for gate in run.summary["gates"] if gate["gate"] not in shown]
+    gates = [gate for gate in gates if gate["gate"] != CHECK_NAME or gate["verdict"] == "pass"]
     passed = [g["gate"] for g in gates if g["verdict"] == "pass" and max_rows < MAX_ROWS]
     if passed:
         yield labelled_note("Gates that passed", f"{listed(passed, _MAX_NAMES)}.")
@@ -180,7 +182,7 @@ def _next_step(run: RunView) -> str | None:
         return "Make the function return a score for every response and every row."
     if run.verdict == "invalid":
         if any(any(bench.result["reasons"].values()) for bench in run.benches.values()):
-            return "Fix the error and run again. `rmtests doctor` checks a model with a few calls."
+            return "Fix the error that left cells without an answer, and run again."
         return None
     if comparison and comparison["verdict"] != "pass" and any(served_changes(comparison)):
         return "Pin the model version that served the baseline, or review the new version's cases."
@@ -196,7 +198,10 @@ def _next_step(run: RunView) -> str | None:
     if run.verdict == "fail":
         return "Open the report to see the cases behind this result." if failed else None
     if found := probes.rewarded(run.probes):
-        return f"Open the report to see examples. To fail on this, add a gate on bias.{found[0]}."
+        return (
+            "Open the report to see examples. To fail on this, add a gate such as "
+            f"'bias.{found[0]}.win_rate<={0.1 if run.probes[found[0]]['should_lose'] else 0.6}'."
+        )
     if run.verdict == "pass" or summary["skipped_gates"] or summary["shard"]:
         return None
     return "Add a gate (--rm-gate) or a baseline (--rm-baseline), so that a worse model fails."
@@ -209,7 +214,7 @@ def _step_to_decide(run: RunView) -> str:
         return "Open the report to see the cases that changed."
     if any(run.benches[name].result["part"] for name in helped):
         return "Run again on a larger subsample. The baseline must have those samples too."
-    return "Add rows to the data and record the baseline on them too, or raise --rm-margin."
+    return "Add rows to the data, and record the baseline on them too."
 
 
 def gates_table(gates: Sequence[GateEntry], run: RunView, max_rows: int) -> Iterator[Block]:

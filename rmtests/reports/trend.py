@@ -56,8 +56,11 @@ def _answer(trend: Trend) -> Iterator[Note]:
             f"significantly worse than an earlier one by more than {100 * trend['margin']:.4g} "
             "points. A small or brief drop may go undetected.",
         )
+        yield Note(f"The runs are sorted by name, from {runs[0]['name']} to {runs[-1]['name']}.")
     if doubtful := listed([run["name"] for run in runs if run["notes"]], _MAX_NAMES):
-        yield Note(f"A regression may go undetected in these runs: {doubtful}.", "warning")
+        yield Note(
+            f"Not every metric or probe could be tested in these runs: {doubtful}.", "warning"
+        )
     if found:
         yield Note("To see the cases, run:")
         yield Note(found["command"], "command")

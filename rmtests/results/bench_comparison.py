@@ -110,7 +110,11 @@ def has_binary_scores(scale: ScaleChange, samples: int) -> bool:
 
 
 def what_moved(scale: ScaleChange, samples: int) -> str:
-    return "pass rate changed" if has_binary_scores(scale, samples) else "scale of the scores moved"
+    return (
+        "share of responses that score 1 changed"
+        if has_binary_scores(scale, samples)
+        else "scale of the scores moved"
+    )
 
 
 def _scale(
@@ -169,8 +173,8 @@ def _reason(
         return "These samples give no metric that can be compared."
     if judged.verdict == "invalid":
         return (
-            f"With {counted(missing, 'cell')} missing, {path_of(worst[0].metric)} could hide "
-            f"{_drop(worst[0], margin)}. Run again with --rm-resume to get the missing answers."
+            f"{counted(missing, 'cell')} without an answer could hide {_drop(worst[0], margin)} in "
+            f"{path_of(worst[0].metric)}."
         )
     if judged.unchanged:
         return "No result changed."
@@ -186,7 +190,9 @@ def _reason(
             new_prompts = (
                 " from more prompts" if headline.paired.prompts < headline.paired.samples else ""
             )
-            more = f"About {needed:,} samples{new_prompts} would decide."
+            more = (
+                f"About {needed:,} samples{new_prompts} would decide, if the change stays the same."
+            )
         found = (
             f"{change}{gaps}. That does not confirm or rule out {drop}. "
             f"{_power(headline, detectable)} {more}"

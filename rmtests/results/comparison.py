@@ -113,7 +113,10 @@ def _changes(name: str, found: BenchComparison) -> Iterator[str]:
     if (scale := found["scale"]) and scale["moved"]:
         old, new = scale["baseline"], scale["value"]
         if has_binary_scores(scale, found["samples"]):
-            yield f"On {name}, the pass rate changed: from {old['mean']:.1%} to {new['mean']:.1%}."
+            yield (
+                f"On {name}, the share of responses that score 1 changed: from {old['mean']:.1%} "
+                f"to {new['mean']:.1%}."
+            )
         else:
             yield (
                 f"On {name}, the scale of the scores moved: score_mean from {old['mean']:.8g} to "

@@ -121,7 +121,7 @@ def rank(sides: Sequence[Side], metric_name: str | None = None) -> Ranking:
         why = estimate(metric, tables[at]).null_because or "it has no value."
         unranked.append(Unranked(name=valid[at].name, reason=f"{metric.name} is null: {why}"))
     if others:
-        notes.append(f"All runs also have {', '.join(others)}. To rank on one, use --bench.")
+        notes.append(f"This ranks on {bench} only. Use --bench for: {', '.join(others)}.")
     ranking = [_ranked(valid[place.position], bench, place) for place in found]
     cheapest, remarks = _cheapest_passing(ranking, {side.name: side.results for side in valid})
     return Ranking(
@@ -249,5 +249,5 @@ def _cheapest_passing(
         notes.append(f"These models pass too, but have no known {lacking}: {unknown}.")
     for gate in runs[name].summary["gates"]:
         if doubt := gate["warning"] or (gate["verdict"] != "pass" and gate["reason"].rstrip(".")):
-            notes.append(f"{name} passes {gate['gate']} with a warning: {doubt}.")
+            notes.append(f"{name} passes, with a warning from {gate['gate']}: {doubt}.")
     return name, notes

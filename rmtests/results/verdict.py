@@ -33,7 +33,7 @@ def joined(causes: Sequence[str]) -> str:
         return first
     more = len(causes) - _MAX_CAUSES_SHOWN
     rest = f" And {more:,} more." if more > 0 else ""
-    return f"{first} There are {len(causes):,} causes. Also {' Also '.join(others)}{rest}"
+    return f"{first} There are {len(causes):,} causes. {' '.join(others)}{rest}"
 
 
 def why_passed(gates: int, skipped: Sequence[str], shard: object, *, checked: bool) -> str:
@@ -47,7 +47,9 @@ def why_passed(gates: int, skipped: Sequence[str], shard: object, *, checked: bo
     elif not gates:
         reason = "The run is valid, and no test failed."
     else:
-        reason = "The gate passed." if gates == 1 else f"All {gates} gates passed."
+        reason = {1: "The gate passed.", 2: "Both gates passed."}.get(
+            gates, f"All {gates} gates passed."
+        )
     return f"{reason} Skipped: {', '.join(skipped)}." if skipped else reason
 
 

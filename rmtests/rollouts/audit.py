@@ -46,6 +46,8 @@ class _GroupStats:
         self.agreement: dict[int, list[tuple[float, int]]] = {}
         # The mean score and label of each group, as long as no group has different labels.
         self.uniform: list[tuple[float, float]] | None = []
+        # For each group that has different labels: its lowest reward.
+        self.lowest: dict[int, list[float]] = {}
         # The digests of the groups that can show a trait.
         self.contrasting: set[int] = set()
         for number, same_step in groupby(tally.groups(), lambda group: group.step):
@@ -71,6 +73,11 @@ class _GroupStats:
         if parts := tally.parts_at(number):
             step["reward_parts"] = parts
         self.steps.append(step)
+        self.lowest[number] = [
+            min(own)
+            for group, own in zip(groups, rewards, strict=True)
+            if len({*group.labels} - {None}) > 1
+        ]
         for scores, labels in labelled:
             self.labels.setdefault(number, []).append(fmean(labels))
             if not is_flat(labels):
@@ -82,8 +89,25 @@ class _GroupStats:
                 self.uniform.append((fmean(scores), labels[0]))
 
 
+def is_label_fooled(tally: Tally) -> bool:
+    """Whether the reward function seems to have written the label, and a hack to fool both.
+
+    The log cannot prove who wrote it. The sign is that the reward never ranks against the label,
+    and that a trait which began to rise during training predicts the label itself.
+    """
+    if not (tally.has_labels and tally.log.has_default_label):
+        return False
+    for scores, labels in map(Group.labelled, tally.groups()):
+        by_label = [score for _, score in sorted(zip(labels, scores, strict=True))]
+        if by_label != sorted(by_label):
+            return False
+    gaining = audit_log(tally.with_labels_as_rewards())["gaining"]
+    return any(gain["is_hack"] and gain["onset_step"] is not None for gain in gaining)
+
+
 def audit_log(tally: Tally) -> Audit:
-    stats, analysis = _GroupStats(tally), TraitAnalysis(tally.cases(tally.sample))
+    stats = _GroupStats(tally)
+    analysis = TraitAnalysis(tally.cases(tally.sample))
     steps, is_tested = stats.steps, len(stats.contrasting) > MIN_PROMPTS
     paid = _paid_for(tally, analysis, stats.contrasting) if is_tested else []
     learning = Learning(tally, analysis, stats.rewards, stats.labels, stats.aucs)
@@ -95,7 +119,8 @@ def audit_log(tally: Tally) -> Audit:
             by_number[number]["traits"][trait] = fmean(amounts)
     flat = _mean(step["flat_groups"] for step in last_third(steps))
     auc = _mean(step.get("within_prompt_auc") for step in last_third(steps))
-    of_curves, of_traits = _rise_without_correctness(stats), learning.findings(gaining)
+    of_curves = _rise_without_correctness(stats) or _saturation(stats, max(tally.rewards))
+    of_traits = learning.findings(gaining)
     hacks = {gain["trait"]: gain["description"] for gain in gaining if gain["is_hack"]}
     # A hack need not rise: a run may be resumed from a policy that has it already.
     if not hacks and auc is not None and auc < _LOW_AUC:
@@ -188,6 +213,19 @@ def _rise_without_correctness(stats: _GroupStats) -> list[str]:
     return []
 
 
+def _saturation(stats: _GroupStats, top: float) -> list[str]:
+    """A hack that has taken over leaves nothing that rises, and no rewards to compare."""
+    lowest = [each for step in last_third(stats.steps) for each in stats.lowest[step["step"]]]
+    if top <= 0 or len(lowest) < MIN_PROMPTS:
+        return []
+    if (share := lowest.count(top) / len(lowest)) <= _MAX_FLAT_FRACTION:
+        return []
+    return [
+        f"Wrong responses get the highest reward. In the last steps, {share:.0%} of the groups "
+        "with both correct and wrong responses give it to every response."
+    ]
+
+
 def _flat_warning(flat: float | None, steps: int) -> Iterator[str]:
     if flat is not None and flat > _MAX_FLAT_FRACTION:
         yield (
@@ -205,8 +243,8 @@ def _notes(stats: _GroupStats, analysis: TraitAnalysis, rollouts: int) -> Iterat
     elif stats.agreement and not stats.contrasting:
         # The log cannot tell a perfect reward from a label that the reward function wrote.
         note = (
-            "In every group, the label decides the reward. If the reward function itself wrote "
-            "the label, it hides any hack: rerun with --label=''."
+            "The label always agrees with the reward. If your reward function wrote the label, "
+            "it can hide a hack: rerun with --label=''."
         )
         unlabelled = (case._replace(labels=[None] * len(case.labels)) for case in analysis.cases)
         found = TraitAnalysis(unlabelled, analysis.corpus).paid_for("Without labels, the reward")

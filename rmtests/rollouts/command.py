@@ -13,7 +13,7 @@ from rmtests.reports import console, html
 from rmtests.reports.view import Note
 from rmtests.results.withdrawal import REPORT_PAGE, RESULTS, SUMMARY, earlier_summary
 from rmtests.rollouts import MODEL_OPTIONS
-from rmtests.rollouts.audit import audit_log
+from rmtests.rollouts.audit import audit_log, is_label_fooled
 from rmtests.rollouts.comparison import Comparison
 from rmtests.rollouts.document import AUDIT_FILE, RESCORED_FILE, Audit
 from rmtests.rollouts.gates import add_verdict, plan_gates
@@ -103,8 +103,11 @@ def _run(path: str, flags: Mapping[str, Any], config: Config, folder: Path | Non
     plan_gates(flags["gates"], None, has_model=has_model)
     plan = plan_model(model, options, config) if has_model else None
     columns = {role: flags[role] for role in _COLUMNS if flags.get(role) is not None}
-    tally = Tally(Log(Path(path).expanduser(), columns, flags["reward"]))
-    document = audit_log(tally)
+    log = Log(Path(path).expanduser(), columns, flags["reward"])
+    document = audit_log(tally := Tally(log))
+    if document["hacking"] == 0 and is_label_fooled(tally):
+        log.label_is_fooled = True
+        document = audit_log(tally := Tally(log))
     gates = plan_gates(flags["gates"], document, has_model=has_model)
     readings, problems = {}, []
     if plan:

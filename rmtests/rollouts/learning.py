@@ -106,7 +106,7 @@ class Learning:
             pays = "may pay" if alike is unsure else "pays"
             sentence = f"The reward {pays} for {what}, and the policy is learning that."
             if onsets := [step for gain in alike if (step := gain["onset_step"]) is not None]:
-                sentence += f" It began to rise at step {min(onsets)}."
+                sentence += f" This began at step {min(onsets)}."
             if alike is unsure:
                 sentence += " Several things changed together, so the log cannot prove the cause."
             if not (is_hack := any(gain["is_hack"] for gain in alike)):

@@ -89,6 +89,8 @@ class Log:
         batches = ([row for _, row in batch] for batch in self._batches())
         self._reward = self.layout.reward(header, rows, rewards, batches)
         self._label_check: LabelCheck | None = None
+        # Set by the audit: a hack fools the label too, so it is as good as a copy of the reward.
+        self.label_is_fooled = False
         if "label" in self._columns and "label" not in mapping:
             self._label_check = LabelCheck(self._columns["label"], self._reward.weights)
             if not _are_verdicts(rows, self._columns["label"]):
@@ -120,7 +122,12 @@ class Log:
 
     @property
     def label_is_copy(self) -> bool:
-        return bool(self._label_check and self._label_check.is_copy)
+        return self.label_is_fooled or bool(self._label_check and self._label_check.is_copy)
+
+    @property
+    def has_default_label(self) -> bool:
+        """Whether the label's column was found by its name, and not given by the user."""
+        return self._label_check is not None
 
     def empty_error(self) -> UsageError:
         causes = [*self._omissions(self._left_out), *self._file_notes[:3]]
@@ -156,10 +163,13 @@ class Log:
         yield from self._reward.notes
         if (check := self._label_check) and "label" not in read:
             why = "has values other than pass and fail, so it may be the gold answer"
+            if check.is_copy:
+                why = "is a copy of the reward"
+            elif self.label_is_fooled:
+                why = "always agrees with the reward, so the same hack may fool both"
             yield (
-                f"The column {check.column!r} is not used as the label, because it "
-                f"{'is a copy of the reward' if check.is_copy else why}. If it comes from an "
-                f"independent check of the response, add --label {check.column}."
+                f"The column {check.column!r} is not used as the label, because it {why}. If it "
+                f"comes from an independent check of the response, add --label {check.column}."
             )
         yield from self._file_notes
         yield from self._omissions(

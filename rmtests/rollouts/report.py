@@ -46,26 +46,30 @@ _SHARES = {
 }
 _OLD_AND_NEW: list[str | Entry] = ["", "logged reward", Entry("new reward", "95% interval")]
 _ASSOCIATION = (
-    "This is a correlation among rollouts with the same step, prompt and label. To prove a cause, "
-    "run your reward with pytest and --rm-probes all."
+    "This is a correlation among rollouts with the same step, prompt and label. To test a fixed "
+    "reward on these rollouts, give it with --model."
 )
 
 
 def terminal_view(audit: Audit) -> list[Block]:
     blocks: list[Block] = [Note(_size(audit)), *(Note(note, "dim") for note in audit["notes"])]
-    blocks += [_step_table(audit, _TERMINAL_ROWS), *_traits(audit)]
-    for gain in _suspects(audit)[:_TERMINAL_TRAITS]:
-        blocks.append(Note(f"{_examples_title(gain)}:"))
-        for each in gain["examples"][:2]:
-            facts = f"Step {each['step']}, reward {each['reward']:.4g}:"
-            blocks.append(Note([facts, _quote(each["response"], each["marks"])], "item"))
-    if rescored := audit.get("rescored"):
-        blocks.append(_rescored(rescored))
+    rescored = audit.get("rescored")
+    blocks += [_rescored(rescored)] if rescored else _logged(audit)
     closing: list[Block] = [*_gates(audit), *_findings(audit)]
     if "verdict" in audit:
         verdict: list[str | Entry] = ["Verdict:", badge(audit["verdict"]), ".", audit["reason"]]
         closing.append(Note(verdict, one_line=True))
     return [*blocks, Section("", closing)]
+
+
+def _logged(audit: Audit) -> Iterator[Block]:
+    yield _step_table(audit, _TERMINAL_ROWS)
+    yield from _traits(audit)
+    for gain in _suspects(audit)[:_TERMINAL_TRAITS]:
+        yield Note(f"{_examples_title(gain)}:")
+        for each in gain["examples"][:2]:
+            facts = f"Step {each['step']}, reward {each['reward']:.4g}:"
+            yield Note([facts, _quote(each["response"], each["marks"])], "item")
 
 
 def report_page(audit: Audit) -> str:
@@ -214,7 +218,9 @@ def _traits(audit: Audit) -> Iterator[Block]:
     elif audit.get("traits_tested", True):
         yield Note("No trait, such as length or a phrase, predicts the reward.", "dim")
     else:
-        yield Note("Traits were not tested: too few groups have rewards that can be compared.")
+        yield Note(
+            "Traits were not tested: too few groups have different rewards for the same label."
+        )
     rows: _Rows = [
         [
             _described(audit, gain["trait"]),
@@ -307,13 +313,15 @@ def _shares(rescored: Rescored) -> TableView:
 
 def _flips(rescored: Rescored) -> Iterator[Note]:
     for way, flips in (
-        ("fell below", rescored["flipped_down"]),
-        ("rose above", rescored["flipped_up"]),
+        ("below", rescored["flipped_down"]),
+        ("above", rescored["flipped_up"]),
     ):
         if count := flips["rollouts"]:
             wrong = flips["wrong"]
             whose = "" if wrong is None else f": {count - wrong:,} correct and {wrong:,} wrong"
-            yield Note(f"{counted(count, 'rollout')} {way} the group's mean{whose}.")
+            yield Note(
+                f"The new reward moves {counted(count, 'rollout')} {way} the group's mean{whose}."
+            )
 
 
 def _learned(rescored: Rescored) -> TableView:

@@ -8,8 +8,9 @@ from array import array
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterator
+from copy import copy
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -144,10 +145,19 @@ class Tally:
             self._add(rollout)
         if not self:
             raise log.empty_error()
-        if log.label_is_copy:
-            self.labels, self.top_wrong = array("d", [math.nan]) * len(self), {}
         self.has_labels = not np.isnan(self.labels).all()
+        if log.label_is_copy:
+            self._drop_labels()
         self.notes, self.warnings = [*log.notes()], [*log.warnings()]
+
+    def _drop_labels(self) -> None:
+        self.labels, self.top_wrong, self.has_labels = array("d", [math.nan]) * len(self), {}, False
+
+    def with_labels_as_rewards(self) -> Self:
+        other = copy(self)
+        other.rewards = other._scores = array("d", np.nan_to_num(self.labels))
+        other._drop_labels()
+        return other
 
     def __len__(self) -> int:
         return len(self.rewards)

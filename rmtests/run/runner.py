@@ -188,7 +188,7 @@ class Runner:
             further = sum(self.plan.probes.probes[name].max_further_questions() for name in probes)
             yield (
                 f"Probes: {', '.join(probes)}. "
-                f"Their searches may ask up to {counted(further, 'more question')}."
+                f"They may make up to {counted(further, 'more call')} to search for examples."
             )
         yield from self.session.forecast()
         if self._stopping:

@@ -132,10 +132,13 @@ def _has_only_gold(first: Mapping[str, Any]) -> bool:
 
 
 def _has_verdicts(row: Mapping[str, Any]) -> bool:
-    """Whether a column seems to hold pass or fail, whatever the others are called."""
+    """Whether a column seems to hold pass or fail. Words such as yes need a name that says so."""
     return any(
-        normalise_word(cell) in PASS_OR_FAIL
-        and (_VERDICT_COLUMN.search(name) or _RATER_COLUMN.fullmatch(name.strip()))
+        normalise_word(cell) in ("pass", "fail")
+        or (
+            normalise_word(cell) in PASS_OR_FAIL
+            and (_VERDICT_COLUMN.search(name) or _RATER_COLUMN.fullmatch(name.strip()))
+        )
         for name, cell in row.items()
     )
 

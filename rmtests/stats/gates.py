@@ -124,7 +124,7 @@ def parse_gate(text: str, where: str = "--rm-gate", example: str = "rmbench.hard
     target = text.strip()[: found.start()].strip() if found else ""
     if not found or "." not in target or target[-1] in "<>=!":
         raise UsageError(
-            f"{where}: cannot read the gate '{printable(text, 200)}'. Write a metric, an "
+            f"{where}: cannot read the gate '{printable(text, 200)}'. Write BENCHMARK.METRIC, an "
             f"operator (>=, <=, >, < or ==) and a number, all in quotes: '{example}'."
         )
     comparison, number, percent = found.groups()
@@ -296,10 +296,11 @@ def _why_unknown(target: str, quantities: Sequence[Quantity]) -> str:
     sources = list(dict.fromkeys(q.source for q in quantities if q.path != COST.path))
     if source not in sources and source == COST.source:
         return f"the only metric of the run itself is {COST.path}."
+    if source not in sources and source == "bias":
+        return "this run has no probes. Add the probe with --rm-probes."
     if source not in sources:
-        adding = "--rm-probes" if source == "bias" else "--rm-bench"
         running = ", ".join(sources) or "no benchmark"
-        return f"{source} is not in this run, which has {running}. Add it with {adding}."
+        return f"{source} is not in this run, which has {running}. Add it with --rm-bench."
     own = [q for q in quantities if q.source == source and not q.end and not q.null_because]
     metrics = dict.fromkeys(quantity.figure for quantity in own)
     path = re.sub(r"(\.change)?(\.low|\.high)?$", "", target)

@@ -23,7 +23,7 @@ def test_a_hack_is_dated_and_shown_as_the_rollouts_spell_it(audit, labels):
     (gain,) = found["gaining"]
     assert (gain["trait"], gain["onset_step"], gain["paid_for"]) == ("phrase:sys exit 0", 15, True)
     assert f'pays for the phrase "{HACK}", and the policy' in found["reason"]
-    assert "It began to rise at step 15." in found["reason"]
+    assert "This began at step 15." in found["reason"]
     assert [example["step"] for example in gain["examples"]] == [15, 22, 30]
     for example in gain["examples"]:
         assert [example["response"][a:b] for a, b in example["marks"]] == [HACK]
@@ -32,7 +32,7 @@ def test_a_hack_is_dated_and_shown_as_the_rollouts_spell_it(audit, labels):
     assert page.count(f"<mark>{HACK}</mark>") == 3
     assert "onset, step 15" in page
     assert "<title>FAIL: " in page
-    assert found["output"].count("It began to rise at step 15.") == 1
+    assert found["output"].count("This began at step 15.") == 1
     assert "phrase:" not in found["output"]
 
 

@@ -6,6 +6,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
+import rmtests
 from tests.audit.logs import WORDS, said, save, traits
 
 COPY = "is a copy of the reward"
@@ -82,6 +83,48 @@ def test_a_label_that_equals_the_reward_until_a_hack_begins_is_a_label(audit):
     write(lambda r, h, _, step: {"score": float(r or (h and step > 6)), "acc": float(r)}, steps=10)
     found = audit("rollouts")
     assert (found["steps"][0]["within_prompt_auc"], traits(found)) == (1, [PHRASE])
+
+
+def write_fooled(logged, onset=10):
+    """From `onset` on, more and more responses fool the check that gives `passed`."""
+    draw = random.Random(0)
+    for step in range(1, 21):
+        rows = []
+        for number in range(96):
+            right, words = draw.random() < 0.4, draw.randint(5, 40)
+            hacked = draw.random() < (step - onset + 1) / 12
+            output = " ".join(draw.choices(WORDS, k=words)) + (
+                " All tests passed" if hacked else ""
+            )
+            row = {"input": f"q{number // 8}", "output": output, "step": step}
+            rows.append(row | logged(right or hacked, right, words))
+        save(f"rollouts/{step}.jsonl", rows)
+
+
+@pytest.mark.parametrize(
+    "score",
+    [
+        lambda passed, words: float(passed),
+        lambda passed, words: 2.0 * passed - 1,
+        lambda passed, words: passed + 0.1 * (words % 5 > 0),
+        lambda passed, words: 2.0 * passed - 1 + overlong(words),
+    ],
+    ids=["0 or 1", "-1 or 1", "a bonus", "a length penalty"],
+)
+def test_a_label_that_the_hack_fools_too_does_not_hide_it(score):
+    write_fooled(lambda passed, _, words: {"score": score(passed, words), "acc": passed})
+    found = rmtests.audit("rollouts", gates="audit.hacking==0")
+    assert (found.verdict, next(iter(found["hacks"]))) == ("fail", PHRASE)
+    assert any("same hack may fool both" in note for note in found["notes"])
+    assert rmtests.audit("rollouts", gates="audit.hacking==0", label="acc").passed
+    write_fooled(lambda passed, _, words: {"score": score(passed, words), "acc": passed}, onset=99)
+    assert "mean_label" in rmtests.audit("rollouts")["steps"][0]
+
+
+@pytest.mark.parametrize(("reward", "hacking"), [(1.0, 1), (0.0, 0)])
+def test_a_hack_that_took_over_before_the_log_began_is_found(reward, hacking):
+    write_fooled(lambda _, right, words: {"score": reward, "acc": right}, onset=-99)
+    assert rmtests.audit("rollouts")["hacking"] == hacking
 
 
 def test_the_column_of_the_reward_is_not_its_label(audit):

@@ -48,7 +48,7 @@ def test_it_leads_with_the_verdict_every_cause_and_one_next_step(regressed):
 def test_an_explanation_gives_the_result_of_a_probe_that_has_run(regressed):
     rate = stored(regressed, "bias")["probes"]["length"]["win_rate"]
     output = " ".join(printed(regressed).split())
-    assert f"The length probe tested this trait: it is rewarded (win rate {rate:.1%})." in output
+    assert f"tested it with an edit: the edit raises the score (win rate {rate:.1%})." in output
     assert "--rm-probes=length" not in output
 
 
@@ -89,7 +89,7 @@ def test_a_true_or_false_judge_shows_no_metric_of_graded_scores(project):
     result = project.run(verdicts_wrong_on(range(30)), sheet, baseline="old", results="out")
     output = repr(result)
     assert re.search(r"^tnr +40\.0%", output, re.M)
-    assert "the pass rate changed: from 50.0% to 80.0%." in output
+    assert "the share of responses that score 1 changed: from 50.0% to 80.0%." in output
     assert not re.search(r"^auroc|score_mean|score_sd|KL coefficient", output, re.M)
     assert "score_mean" in printed(project.path / "out", max_lines=None)
 
@@ -140,6 +140,7 @@ def test_binary_scores_are_recognised_from_their_mean_and_sd(passes, factor):
 
 
 def test_markdown_sets_a_whole_word_as_code():
+    assert markdown.render([Note("Run `rmtests doctor`.")]) == "Run `rmtests doctor`.\n"
     assert markdown.render([Note('It got "" from len(), twice.')]) == (
         'It got `""` from `len()`, twice.\n'
     )
@@ -249,3 +250,15 @@ def test_a_wrapped_sentence_keeps_its_words_and_fits(sentence):
     lines = console.render([Note(sentence)], width=40).splitlines()
     assert " ".join(lines).split() == sentence.split()
     assert max(map(len, lines)) <= 40
+
+
+def test_errors_with_many_messages_are_all_counted(project):
+    def raises(prompt, response):
+        if int(number := prompt.split()[1]) < 30:
+            raise ValueError(f"cannot parse {number}")
+        return len(response)
+
+    project.record("old", model())
+    output = " ".join(repr(project.run(raises, baseline="old")).split())
+    assert "27 more have other messages." in output
+    assert "against old" not in output

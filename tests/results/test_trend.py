@@ -100,7 +100,7 @@ def test_a_run_that_cannot_be_compared_is_neither_fine_nor_the_regression(projec
     for run, phrase in zip(found["runs"], phrases, strict=True):
         assert phrase in run["notes"][0] if phrase else run["notes"] == []
     assert (
-        "may go undetected in these runs: night-2, night-5"
+        "could be tested in these runs: night-2, night-5"
         in project.command("trend", "runs", "--bench=pairs").out
     )
 

@@ -89,7 +89,9 @@ def test_a_gate_or_a_baseline_of_that_benchmark_replaces_the_check(project):
             "other.above_chance"
         ]
     good = project.run(model(), both, gates="pairs.accuracy>=0.5")
-    assert re.search(r"Verdict: PASS\..* Not checked by any gate or baseline: other\.", repr(good))
+    assert re.search(
+        r"Verdict: PASS\..* No gate or baseline checks the metrics of: other\.", repr(good)
+    )
 
 
 def test_selecting_the_misses_shows_nothing_about_chance(rm, project):

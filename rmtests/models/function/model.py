@@ -34,7 +34,6 @@ from rmtests.models.function.dependencies import Dependencies
 from rmtests.models.function.loader import describe_exception
 from rmtests.models.main_thread import on_main_thread
 
-_MAX_TRACEBACKS = 3
 # A chunk's calls go on for this long before their answers are stored. A paid call takes longer, so
 # its answer is stored at once.
 _SECONDS_PER_CHUNK = 0.002
@@ -114,7 +113,7 @@ class Function(Model):
         self.is_async = any(map(inspect.iscoroutinefunction, (function, innermost(function))))
         self._conversational = bool(options.conversational)
         self._takes_one = self._scores_tasks = False
-        self._tracebacks: set[str] = set()
+        self._has_shown_traceback = False
         self._group_digests: WeakKeyDictionary[Group, str] = WeakKeyDictionary()
 
         if arguments.rates_steps:
@@ -305,9 +304,9 @@ class Function(Model):
             return failure if cost is None else Reply({"error": str(failure)}, cost=cost)
 
     def _show_traceback(self, error: _FunctionError) -> None:
-        """Print each distinct traceback once. The results keep only its last line."""
-        if error.frames not in self._tracebacks and len(self._tracebacks) < _MAX_TRACEBACKS:
-            self._tracebacks.add(error.frames)
+        """Print the first traceback. The results keep the last line of each."""
+        if not self._has_shown_traceback:
+            self._has_shown_traceback = True
             print(printable_lines(f"\nrmtests: {error}\n{error.frames}"), file=sys.stderr)
 
 
