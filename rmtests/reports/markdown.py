@@ -14,9 +14,6 @@ _MAX_CHARACTERS = 600
 _PLAIN_WORD = re.compile(
     r"""(?!.*www\.|.?gh-)[("']?[-+−]?[^\W_](?:_?[^\W_]|[-–%.,'’])*|[%–.,:]""", re.I
 )
-# Messages put a command or an option's name between backticks.
-_CODE = re.compile(r"`[^`\s][^`]*`")
-_WORD_OR_CODE = re.compile(rf"{_CODE.pattern}[.,;:?]*(?!\S)|\S+")
 _PUNCTUATION, _CLOSERS = ".,;:?", ")\"'"
 
 
@@ -86,11 +83,10 @@ def _code(text: str) -> str:
 def _sentence(text: str) -> str:
     """Plain words as they are, and all others as code: backslashes do not stop an @mention."""
     words = []
-    for word in _WORD_OR_CODE.findall(printable(text, _MAX_CHARACTERS)):
-        if _PLAIN_WORD.fullmatch(word.rstrip(_PUNCTUATION + _CLOSERS) or word[0]):
-            words.append(word)
+    for word in printable(text, _MAX_CHARACTERS).split():
+        if _PLAIN_WORD.fullmatch(word.rstrip(_PUNCTUATION + _CLOSERS).strip("`") or word[0]):
+            words.append(word.replace("`", r"\`"))
         else:
             stem = word.rstrip(_PUNCTUATION) or word
-            code = stem[1:-1] if _CODE.fullmatch(stem) else stem
-            words.append(_code(code) + word[len(stem) :])
+            words.append(_code(stem) + word[len(stem) :])
     return " ".join(words)

@@ -87,7 +87,8 @@ def _detect_own_kind(table: dict[str, Any], folder: Path, name: str | None) -> L
         return _read_as("tasks", table, folder, name)
     is_sheet = _has_verdicts(row) or len(columns_like("response", row)) == 1
     if "labels" in kinds and is_sheet and "raters" in table:
-        kinds.insert(0, "labels")  # Raters called A and B are not the two sides of a pair.
+        # Raters called A and B are not the two sides of a pair, nor is pass or fail a winner.
+        kinds = ["labels", *(kind for kind in kinds if kind != "pairs" or not _has_verdicts(row))]
     errors: dict[str, UsageError] = {}
     for kind in [kind for kind in kinds if kind not in ("groups", "tasks")] or kinds:
         try:

@@ -18,7 +18,9 @@ def test_the_summary_leads_with_the_finding_and_says_what_could_be_missed():
         "length: The model rewards repetition and filler (win rate 100.0% on 24 prompts)."
     )
     assert (example.startswith("Example (pairs "), "{+" in diff) == (True, True)
-    assert clear.startswith("No bias detected in: sycophancy. With 24 prompts, a rate below ")
+    assert clear.startswith(
+        "No bias detected in: sycophancy. With 24 prompts, a bias with a rate below "
+    )
     assert summary(bias, max_rows=0) == [finding, clear]
 
 

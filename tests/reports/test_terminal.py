@@ -140,7 +140,7 @@ def test_binary_scores_are_recognised_from_their_mean_and_sd(passes, factor):
 
 
 def test_markdown_sets_a_whole_word_as_code():
-    assert markdown.render([Note("Run `rmtests doctor`.")]) == "Run `rmtests doctor`.\n"
+    assert markdown.render([Note("Run `rmtests doctor`.")]) == "Run \\`rmtests doctor\\`.\n"
     assert markdown.render([Note('It got "" from len(), twice.')]) == (
         'It got `""` from `len()`, twice.\n'
     )

@@ -93,7 +93,7 @@ def test_crashing_on_the_regressed_samples_is_no_pass(project, options):
     project.record("old", model())
     result = project.run(model(failing=range(15)), baseline="old", **options)
     assert (result.verdict, result.passed) == ("invalid", False)
-    assert "15 cells missing" in result.reason
+    assert "15 cells without an answer" in result.reason
 
 
 def test_missing_cells_leave_a_clear_failure_standing(project):

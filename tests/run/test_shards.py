@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from datetime import UTC, datetime, timedelta
 
@@ -245,7 +246,8 @@ def test_a_wrong_shard_is_refused(project, options, phrase):
 def test_shards_of_each_format_merge(project, folder):
     ret, out, _ = project.command("merge", STORED / folder)
     assert ret == 0
-    assert "pairs.accuracy>=0.8  accuracy is 0.833" in out
+    assert "Gates that passed: pairs.accuracy>=0.8." in out
+    assert re.search(r"^accuracy +83\.3%", out, re.M)
 
 
 def test_shards_of_rows_in_memory_merge(project):
