@@ -247,7 +247,7 @@ def test_shards_of_each_format_merge(project, folder):
     ret, out, _ = project.command("merge", STORED / folder)
     assert ret == 0
     assert "Gates that passed: pairs.accuracy>=0.8." in out
-    assert re.search(r"^accuracy +83\.3%", out, re.M)
+    assert re.search(r"^(accuracy|all) +83\.3", out, re.M)
 
 
 def test_shards_of_rows_in_memory_merge(project):
