@@ -142,14 +142,16 @@ def _verdict(run: RunView, max_rows: int, max_explanations: int) -> Iterator[Not
 
 
 def _gates_and_usage(run: RunView, max_rows: int) -> Iterator[Block]:
+    """Only the full summary has a row for a gate that passed."""
     # The verdict names its causes, and the comparison has a section of its own.
-    shown = {cause.partition(": ")[0] for cause in run.summary["causes"]}
-    gates = [gate for gate in run.summary["gates"] if gate["gate"] not in shown]
-    gates = [gate for gate in gates if gate["gate"] != CHECK_NAME or gate["verdict"] == "pass"]
-    passed = [g["gate"] for g in gates if g["verdict"] == "pass" and max_rows < MAX_ROWS]
-    if passed:
-        yield labelled_note("Gates that passed", f"{listed(passed, _MAX_NAMES)}.")
-    yield from gates_table([gate for gate in gates if gate["gate"] not in passed], run, max_rows)
+    shown = {CHECK_NAME, *(cause.partition(": ")[0] for cause in run.summary["causes"])}
+    passed = [g for g in run.summary["gates"] if g["verdict"] == "pass"]
+    rows = [g for g in run.summary["gates"] if g["verdict"] != "pass" and g["gate"] not in shown]
+    if max_rows >= MAX_ROWS:
+        rows += passed
+    elif names := listed([gate["gate"] for gate in passed], _MAX_NAMES):
+        yield labelled_note("Gates that passed", f"{names}.")
+    yield from gates_table(rows, run, max_rows)
     yield Note(usage_line(run.summary))
 
 

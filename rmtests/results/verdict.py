@@ -46,10 +46,10 @@ def why_passed(gates: int, skipped: Sequence[str], shard: object, *, checked: bo
         reason = "The run is valid, but it has no gate and no baseline to check the model."
     elif not gates:
         reason = "The run is valid, and no test failed."
+    elif gates == 1:
+        reason = "The gate passed."
     else:
-        reason = {1: "The gate passed.", 2: "Both gates passed."}.get(
-            gates, f"All {gates} gates passed."
-        )
+        reason = "Both gates passed." if gates == 2 else f"All {gates} gates passed."
     return f"{reason} Skipped: {', '.join(skipped)}." if skipped else reason
 
 

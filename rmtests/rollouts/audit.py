@@ -90,7 +90,7 @@ class _GroupStats:
 
 
 def is_label_fooled(tally: Tally) -> bool:
-    """Whether the reward function seems to have written the label, and a hack to fool both.
+    """Whether the label seems to come from the reward function, so that one hack fools both.
 
     The log cannot prove who wrote it. The sign is that the reward never ranks against the label,
     and that a trait which began to rise during training predicts the label itself.
