@@ -247,5 +247,5 @@ def exactly(flips: Mapping[Change, Sequence[str]], missing: int) -> tuple[Verdic
             f"{counted(changed, 'outcome')} changed ({kinds}), and --rm-exact allows none.",
         )
     if missing:
-        return "invalid", f"With {counted(missing, 'cell')} missing, an outcome may have changed."
+        return "invalid", f"{counted(missing, 'cell')} without an answer could hide a change."
     return "pass", "No result changed."
