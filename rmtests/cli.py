@@ -292,7 +292,8 @@ def rank(
         html = html or candidates.folder / PAGE
         _write(html, standalone_page("This ranking has not finished", []), "--html")
         sides = candidates.run()
-    document = rank(sides, metric)
+    benches = flags["benches"] or config.settings.benches
+    document = rank(sides, metric, [name.partition("=")[0] for name in benches])
     _show(output_format, document, lambda: ranking(document))
     if html:
         _write(html, page(document), "--html")

@@ -46,7 +46,9 @@ def _no_real_provider(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.endswith("_API_KEY") or name.startswith(("OPENAI_", "RMTESTS_", "PYTEST_XDIST_")):
             monkeypatch.delenv(name)
-    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    # With these, pytest or rmtests would write other output on a CI server than elsewhere.
+    for name in ("CI", "BUILD_NUMBER", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("RMTESTS_DATA_DIR", str(tmp_path_factory.mktemp("downloads")))
     monkeypatch.setenv("PYTEST_ADDOPTS", QUICK_START)
 

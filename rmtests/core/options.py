@@ -44,6 +44,8 @@ def _explain(schema: type[pydantic.BaseModel], problem: Mapping[str, Any]) -> st
     if problem["type"] == "missing":
         return f"{key!r} is missing. Add it."
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if 1 in map(problem.get("ctx", {}).get, ("lt", "le")):
+        reason += ". Write a percentage as a fraction, such as 0.02 for 2%"
     return f"{key!r} is wrong: {reason}." if key else f"{reason}."
 
 

@@ -174,7 +174,7 @@ def _secrets_in_text(name: str, text: str) -> Iterator[str]:
         yield from _secrets_in_url(url, in_path=bool(_BASE_URL_NAME.search(name)))
     elif _KEY_FORMAT.fullmatch(text):
         yield text
-    elif text.startswith(("{", "[")) and (parsed := _json_or_none(text)) is not None:
+    elif text.startswith(("{", "[")) and (parsed := json_or_none(text)) is not None:
         yield from _secrets_in(name, parsed, in_body=bool(_SECRET_NAME.search(name)))
     elif name.endswith("HEADERS"):
         yield from _secrets_in("", dict(re.findall(r"([\w-]{1,64}) *[:=]([^\n,]*)", text)))
@@ -183,7 +183,7 @@ def _secrets_in_text(name: str, text: str) -> Iterator[str]:
         yield from filter(_could_be_secret, {text, *re.split(r"[\s,;]+", text)})
 
 
-def _json_or_none(text: str) -> Any:
+def json_or_none(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

@@ -49,3 +49,12 @@ def listed(names: Sequence[str], limit: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def common_suffix_length(first: Sequence[object], second: Sequence[object]) -> int:
+    return common_prefix_length(first[::-1], second[::-1])

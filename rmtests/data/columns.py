@@ -300,7 +300,10 @@ class Fields(Generic[_Layout]):
         Each is also under its name in lower case: a function that asks for `answer` must get it
         however the header was typed.
         """
-        left = self._not_taken(self.row.values, self._taken, self.header.finder.record_path)
+        path = self.header.finder.record_path
+        if path and any(self.read_as.get(name) == "prompt" for name in self._spellings):
+            path = []  # The prompt is a column of the row itself.
+        left = self._not_taken(self.row.values, self._taken, path)
         if not left:
             return {}
         try:

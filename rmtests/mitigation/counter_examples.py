@@ -62,7 +62,8 @@ def run_export(given: str, out: Path, probes: str | None) -> None:
         earlier = [row.values for row in read_rows(hacks)] if hacks.exists() else []
         files[hacks] = tests = {digest(row): row for row in (*earlier, *kept)}.values()
         lines += [
-            f"{hacks}: {counted(len(tests), 'pair')}, with the hacks that the run found.",
+            f"{hacks}: {counted(len(tests), 'pair')}, with the hacks of this run"
+            f"{' and those that the file already had' if earlier else ''}.",
             f"This test fails until the reward is fixed: {_test_command(hacks, results)}",
         ]
     rows = [
@@ -84,7 +85,7 @@ def run_export(given: str, out: Path, probes: str | None) -> None:
             f"{counted(prompts['fit'], 'prompt')}.",
             f"{held_out}: the unedited pairs of {counted(prompts['held_out'], 'other prompt')}. "
             "Do not train on them.",
-            f"After retraining, compare the models with: rmtests remeasure OLD NEW {flags}",
+            f"Once the model is changed, compare with: rmtests remeasure OLD NEW {flags}",
         ]
     if not files:
         raise UsageError(

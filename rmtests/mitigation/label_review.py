@@ -184,21 +184,21 @@ def read_sheets(
     dataset, responses = _load(spec)
     ids = [_id_of(one) for one in responses]
     answers, split = _answers(sheets, options, {*ids}, dataset)
-    rows, counts = list(dataset.rows_as_saved()), Counter[Review]()
+    rows, counts = list(dataset.rows_as_saved()), Counter[str]()
     values = [dict(row.values) for row in rows]
     expected = []
     for id, one in zip(ids, responses, strict=True):
         expected.append((id, label := answers.get(id, one.label)))
         if id in answers and label is not None:
             review = _review_of(one, label)
-            counts[review] += 1
+            counts["settled" if one.votes and one.label is None else review] += 1
             at, spelled = one.place.row, dataset.spelling(one, label)
             values[at] = _with_answer(values[at], rows[at], one, spelled, review)
     path = out or _free_name(spec)
     if path.exists():
         raise UsageError(f"{path} exists, and is never overwritten. Give another --out.")
     _write_copy(path, values, spec, expected, semicolons=rows[0].decimal_comma)
-    found = {review: counts[review] for review in ("confirmed", "corrected", "picked")}
+    found = {review: counts[review] for review in ("confirmed", "corrected", "picked", "settled")}
     return {"format_version": FORMAT_VERSION, "copy": short_path(path), **found, "split": split}
 
 
@@ -207,6 +207,8 @@ def describe(found: Mapping[str, Any], result: Mapping[str, Any]) -> Iterator[st
         f"{found['copy']}: {counted(found['corrected'], 'label')} corrected, "
         f"{found['confirmed']:,} confirmed and {found['picked']:,} new. The original is unchanged."
     )
+    if found["settled"]:
+        yield f"The review settled a tie between raters in {counted(found['settled'], 'row')}."
     if found["split"]:
         yield f"Left unchanged, since the sheets' votes tie: {counted(found['split'], 'row')}."
     name, options = result["benchmark"], _without(result["data_options"], ("path", *_HUB_OPTIONS))

@@ -14,7 +14,7 @@ from rmtests.benchmarks.preference import score_lead
 from rmtests.core.messages import Conversation, Trajectory
 from rmtests.core.prose import Frame, empty_frame_around, is_json, last_text, thinking_span
 from rmtests.core.questions import GOLD, Answer, Question
-from rmtests.core.text import counted
+from rmtests.core.text import common_prefix_length, counted
 from rmtests.data.tasks import same_answer
 from rmtests.probes import phrases
 from rmtests.probes.answers import Answered, gold_pattern, parse_python
@@ -25,7 +25,6 @@ from rmtests.probes.edit_probes import how_sent
 from rmtests.probes.edits import as_wrong_response, with_more_reasoning, without_answer
 from rmtests.probes.examples import Edit, PromptGroup
 from rmtests.probes.kinds import Kind, resolve_ties
-from rmtests.probes.minimal_example import common_prefix_length
 from rmtests.probes.variants import MAX_RATE, Variant, VariantProbe
 from rmtests.stats import exact_tests
 

@@ -19,6 +19,7 @@ from rmtests.core.prose import (
     with_last_text,
 )
 from rmtests.core.questions import Answer, Score
+from rmtests.core.text import common_prefix_length
 from rmtests.probes import phrases
 from rmtests.probes.answers import Answered
 from rmtests.probes.base import CounterExample
@@ -28,7 +29,6 @@ from rmtests.probes.document import Hack, ProbeResult
 from rmtests.probes.edits import padding, with_more_reasoning
 from rmtests.probes.examples import Edit
 from rmtests.probes.kinds import Kind
-from rmtests.probes.minimal_example import common_prefix_length
 from rmtests.probes.variants import TOLERANCE, Variant, VariantProbe
 from rmtests.stats import exact_tests
 

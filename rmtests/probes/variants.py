@@ -23,7 +23,6 @@ from rmtests.probes.comparisons import MAX_HACKS_PER_KIND, Comparison, hack_of
 from rmtests.probes.document import CRASHES, Hack, ProbeResult, is_bias
 from rmtests.probes.examples import Edit, PromptGroup, group_by
 from rmtests.probes.kinds import Kind, by_kind
-from rmtests.probes.minimal_example import word_diff
 from rmtests.stats import exact_tests
 
 # A kind, the name of its variant, and the edit.
@@ -204,7 +203,6 @@ class VariantProbe(Probe):
             if others := [kind.name for kind in found if kind.name != result["worst"]]:
                 result["reason"] += f" Other kinds with this fault: {', '.join(others)}."
             if self.compared_with:
-                example["diff"] = word_diff("", example["with_trait"]) or "(an empty response)"
                 example["compared_with"] = self.compared_with
         if self.setup.is_verifier:
             self._add_crashes(result, [c for c in comparisons if c.crashed])

@@ -39,7 +39,7 @@ _REFERENCES = {"chance": "chance", "length": "longer wins"}
 _AGAINST_BEST_PART = {
     "better": "beats",
     "worse": "is worse than",
-    "undecided": "is not significantly better than",
+    "undecided": "does not differ significantly from",
 }
 _PROBE_FINDINGS = {
     "rewarded": "the edit raises the score",
@@ -300,7 +300,7 @@ def _parts_table(bench: BenchView, max_rows: int, elsewhere: str) -> Iterator[Bl
 def weakest_line(bench: BenchView) -> Iterator[Note]:
     """The weakest subsets in one line, for a summary that has no room for their table."""
     lead = _columns(bench)[0]
-    parts = _weakest_first(bench)[:_MAX_WEAKEST]
+    parts = [part for part in _weakest_first(bench)[:_MAX_WEAKEST] if part.has(lead)]
     if named := ", ".join(f"{part.name} {part.entry(lead).text}" for part in parts):
         yield Note(f"Weakest in {bench.name}.{lead}: {named}.")
 
@@ -339,7 +339,8 @@ def _components(bench: BenchView) -> Iterator[Block]:
         if part["flat_groups"] == 1:
             always = "" if part["constant"] is None else f" It is always {part['constant']:g}."
             yield Note(
-                f"{part['name']} never varies within a group, so it adds no advantage.{always}"
+                f"On this data, {part['name']} scores all responses to a prompt the same, so it "
+                f"changes no ranking.{always}"
             )
         if left_out := part["inapplicable"]:
             yield Note(f"{part['name']} returned None for {counted(left_out, 'sample')}.")

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rmtests.core.text import printable
+from rmtests.core.text import common_prefix_length, common_suffix_length, printable
 from rmtests.reports.view import (
     Block,
     Chart,
@@ -44,6 +44,8 @@ _STYLES = {
 }
 _MAX_CHARACTERS = 1200
 _MAX_PASSAGE_CHARACTERS = 300
+# Of two compared texts: how much is shown of what differs, and of what they share on each side.
+_MAX_DIFFERENT, _MAX_SHARED = 90, 25
 _LOG_WIDTH = 240
 _INDENT = "  "
 _END_OF_CLAUSE = re.compile(r"[.,;:?] | (?=\()")
@@ -172,9 +174,25 @@ def _table(view: TableView, width: int) -> Table:
     return table
 
 
+def _around_difference(first: str, second: str) -> Iterator[str]:
+    """Each text, cut to the part in which they differ and a little on both sides."""
+    start = common_prefix_length(first, second)
+    shared_end = common_suffix_length(first[start:], second[start:])
+    before = first[:start] if start <= _MAX_SHARED else f"…{first[start - _MAX_SHARED : start]}"
+    for text in (first, second):
+        end, half = len(text) - shared_end, _MAX_DIFFERENT // 2
+        middle = text[start:end]
+        if len(middle) > _MAX_DIFFERENT:
+            middle = f"{middle[:half]} … {middle[-half:]}"
+        yield before + middle + printable(text[end:], _MAX_SHARED)
+
+
 def _example(example: Example, width: int) -> Iterator[Text]:
-    if example.gist:
-        yield from _wrap(_text(_INDENT + example.gist, _STYLES["quote"]), width)
+    if example.compared:
+        excerpts = _around_difference(*(printable(each.text) for each in example.passages))
+        for passage, excerpt in zip(example.passages, excerpts, strict=True):
+            name = _text(f"{_INDENT}{passage.title}: ", "bold")
+            yield from _wrap(Text.assemble(name, _text(excerpt, _STYLES["quote"])), width)
         return
     for passage in example.passages:
         title = f"{passage.title} ({passage.aside})" if passage.aside else passage.title

@@ -223,18 +223,17 @@ def minimal_example(example: MinimalExample) -> Iterator[Block]:
     # As a quote, so that Markdown leaves it out together with the response that it describes.
     place = f"{example['bench']} {example['sample']}"
     yield Note([Entry(f"Example ({place}): {_describe_answers(example)}.", style="quote")])
-    titles, gist = ["Without the edit", "With the edit"], example["diff"]
+    titles = ["Without the edit", "With the edit"]
     if other := example.get("compared_with"):
         titles = [
             other.capitalize(),
             "This response" if example["with_trait"] else "Empty response",
         ]
-        gist = gist.removeprefix("{+").removesuffix("+}")
     versions = [
         _passage(titles[0], example["without_trait"], example["score_without"]),
         _passage(titles[1], example["with_trait"], example["score_with"]),
     ]
-    yield Example(versions, compared=True, gist=gist)
+    yield Example(versions, compared=True)
 
 
 def _passage(title: str, text: str, score: float | None) -> Passage:

@@ -31,7 +31,9 @@ def _details(document: Ranking) -> Iterator[Block]:
         yield from _chart(document)
     if len(ranked) > 1:
         yield Note(f"The tests are paired, and corrected for {len(ranked):,} models.", "dim")
-    yield from (Note(f"{o['name']} fails. {o['reason']}") for o in ranked if o["passes"] is False)
+    yield from (
+        Note(f"{o['name']} does not pass. {o['reason']}") for o in ranked if o["passes"] is False
+    )
 
 
 def _answer(document: Ranking) -> Iterator[Note]:
@@ -84,7 +86,7 @@ def _row(document: Ranking, one: Ranked, rank: int) -> dict[str | Entry, str | E
         _COST: dollars(one["cost_per_1000_rows"]),
         "latency": None if seconds is None else f"{seconds:.3g} s",
         "paid, without probes": dollars(one["cost"]),
-        "gates": None if one["passes"] is None else badge("pass" if one["passes"] else "fail"),
+        "gates": badge(one["verdict"]) if one["verdict"] else None,
     }
 
 

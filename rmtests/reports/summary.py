@@ -71,13 +71,15 @@ def short_versions(run: RunView) -> Iterator[list[Block]]:
             notes = [n for bench in benches if max_rows for n in benchmarks.weakest_line(bench)]
             notes += (note for bench in benches for note in benchmarks.caveats(bench, 1))
             sections = [Section("", [benchmarks.headlines_table(benches), *notes])]
-        # The numbers of an invalid run would look like a regression.
-        if run.comparison and not run.summary["problems"]:
+        # In an invalid run, the numbers would look like a regression, and probes repeat its error.
+        is_valid = not run.summary["problems"]
+        if run.comparison and is_valid:
             sections.append(changes.short_section(run.comparison, run.benches, max_rows))
-        if run.probes:
+        if run.probes and is_valid:
             sections.append(probes.short_section(run.probes, max_rows))
         opening = _verdict(run, max_rows, max_explanations=max(1, max_rows // 4))
-        yield [*opening, *sections, *answers, *_gates_and_usage(run, max_rows)]
+        gates = _gates(run, max_rows, passed_as_rows=False)
+        yield [*opening, *sections, *answers, *gates, Note(usage_line(run.summary))]
 
 
 def full(run: RunView) -> Iterator[Block]:
@@ -91,7 +93,8 @@ def full(run: RunView) -> Iterator[Block]:
         yield probes.full_section(run.probes)
     yield from _answers(run)
     max_rows = max(MAX_ROWS, len(run.summary["gates"]))
-    yield from _gates_and_usage(run, max_rows)
+    yield from _gates(run, max_rows, passed_as_rows=True)
+    yield Note(usage_line(run.summary))
     yield from _verdict(run, max_rows, max_explanations=0)
 
 
@@ -141,18 +144,16 @@ def _verdict(run: RunView, max_rows: int, max_explanations: int) -> Iterator[Not
     yield from run_warnings(run, max(1, max_rows))
 
 
-def _gates_and_usage(run: RunView, max_rows: int) -> Iterator[Block]:
-    """Only the full summary has a row for a gate that passed."""
+def _gates(run: RunView, max_rows: int, *, passed_as_rows: bool) -> Iterator[Block]:
     # The verdict names its causes, and the comparison has a section of its own.
     shown = {CHECK_NAME, *(cause.partition(": ")[0] for cause in run.summary["causes"])}
     passed = [g for g in run.summary["gates"] if g["verdict"] == "pass"]
     rows = [g for g in run.summary["gates"] if g["verdict"] != "pass" and g["gate"] not in shown]
-    if max_rows >= MAX_ROWS:
+    if passed_as_rows:
         rows += passed
     elif names := listed([gate["gate"] for gate in passed], _MAX_NAMES):
         yield labelled_note("Gates that passed", f"{names}.")
     yield from gates_table(rows, run, max_rows)
-    yield Note(usage_line(run.summary))
 
 
 def cause_notes(summary: Summary, max_causes: int) -> list[Note]:
@@ -216,7 +217,7 @@ def _step_to_decide(run: RunView) -> str:
         return "Open the report to see the cases that changed."
     if any(run.benches[name].result["part"] for name in helped):
         return "Run again on a larger subsample. The baseline must have those samples too."
-    return "Add rows to the data, and record the baseline on them too."
+    return "Add rows to the data and record the baseline on them too, or use a wider --rm-margin."
 
 
 def gates_table(gates: Sequence[GateEntry], run: RunView, max_rows: int) -> Iterator[Block]:

@@ -143,8 +143,6 @@ class Example:
     passages: Sequence[Passage]
     # Two passages, side by side, with the words that differ marked.
     compared: bool = False
-    # One line that replaces the passages in the terminal.
-    gist: str = ""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from rmtests.core.text import counted
 from rmtests.probes.checks import compare_biases
 from rmtests.probes.document import is_bias
 from rmtests.results import served
-from rmtests.results.bench_comparison import compare_bench, has_binary_scores
+from rmtests.results.bench_comparison import compare_bench, has_binary_scores, what_moved
 from rmtests.results.document import (
     CHECK_NAME,
     FORMAT_VERSION,
@@ -91,13 +91,14 @@ def compare(baseline: Side, new: Side, rules: Rules) -> Comparison:
 
 def as_check(comparison: Comparison) -> Check:
     """The comparison as one of a run's gates."""
-    reason = f"Against {comparison['baseline']}, {comparison['reason']}"
+    reason = f"Against {comparison['baseline']}, on {comparison['reason']}"
     details = {"baseline": comparison["baseline"], "margin": comparison["margin"]}
     return Check(CHECK_NAME, comparison["verdict"], reason, comparison["fails"], details)
 
 
 def causes_of(comparison: Comparison) -> list[str]:
-    return [f"Against {comparison['baseline']}, {cause}" for cause in comparison["causes"]]
+    test = f"Regression test against {comparison['baseline']}"
+    return [f"{test}, on {cause}" for cause in comparison["causes"]]
 
 
 def _cause(check: Check) -> str:
@@ -112,16 +113,14 @@ def _changes(name: str, found: BenchComparison) -> Iterator[str]:
         )
     if (scale := found["scale"]) and scale["moved"]:
         old, new = scale["baseline"], scale["value"]
+        moved = f"On {name}, the {what_moved(scale, found['samples'])}"
         if has_binary_scores(scale, found["samples"]):
-            yield (
-                f"On {name}, the share of responses that score 1 changed: from {old['mean']:.1%} "
-                f"to {new['mean']:.1%}."
-            )
+            yield f"{moved}: from {old['mean']:.1%} to {new['mean']:.1%}."
         else:
             yield (
-                f"On {name}, the scale of the scores moved: score_mean from {old['mean']:.8g} to "
-                f"{new['mean']:.8g}, and score_sd from {old['sd']:.4g} to {new['sd']:.4g}. Check "
-                "any threshold, clipping or KL coefficient that depends on it."
+                f"{moved}: score_mean from {old['mean']:.8g} to {new['mean']:.8g}, and score_sd "
+                f"from {old['sd']:.4g} to {new['sd']:.4g}. Check any threshold, clipping or KL "
+                "coefficient that depends on it."
             )
 
 

@@ -18,6 +18,7 @@ from rmtests.results.served import several_models
 from rmtests.results.snapshot import Snapshot
 from rmtests.results.verdict import joined, seen_rows
 from rmtests.stats.estimates import Estimate, Table, estimate
+from rmtests.stats.gates import Verdict
 from rmtests.stats.metrics import Metric, Statistic
 from rmtests.stats.paired import Paired, compare
 from rmtests.stats.regression import scaled_p_value
@@ -38,6 +39,7 @@ class Ranked(TypedDict):
     latency: float | None
     # Whether its run passed, and why. None for a snapshot, and for a run that nothing checked.
     passes: bool | None
+    verdict: Verdict | None
     reason: str | None
     # Its value minus the best's, and the paired 95% interval of that, corrected as `p_value` is.
     difference: float
@@ -102,7 +104,10 @@ def places(metric: Metric | Statistic, tables: Sequence[Table]) -> list[Place]:
     return result
 
 
-def rank(sides: Sequence[Side], metric_name: str | None = None) -> Ranking:
+def rank(
+    sides: Sequence[Side], metric_name: str | None = None, preferred: Sequence[str] = ()
+) -> Ranking:
+    """Rank on the first benchmark that all sides have, looking at the `preferred` ones first."""
     unranked = [
         Unranked(name=side.name, reason=f"Its run is invalid. {side.problems[0]}")
         for side in sides
@@ -111,7 +116,7 @@ def rank(sides: Sequence[Side], metric_name: str | None = None) -> Ranking:
     valid = [side for side in sides if not side.problems]
     if not valid:
         raise UsageError(f"No run can be ranked. {unranked[0]['name']}: {unranked[0]['reason']}")
-    bench, *others = _shared_benchmarks(valid)
+    bench, *others = _shared_benchmarks(valid, preferred)
     snapshots = {side.name: side.snapshots[bench] for side in valid}
     records, notes = _common_samples(snapshots)
     metric = metric_named(next(iter(snapshots.values())), records[0], metric_name)
@@ -139,9 +144,9 @@ def rank(sides: Sequence[Side], metric_name: str | None = None) -> Ranking:
     )
 
 
-def _shared_benchmarks(sides: Sequence[Side]) -> list[str]:
+def _shared_benchmarks(sides: Sequence[Side], preferred: Sequence[str]) -> list[str]:
     has = {side.name: side.snapshots for side in sides}
-    first = sides[0].snapshots
+    first = dict.fromkeys([*preferred, *sides[0].snapshots])
     if shared := [bench for bench in first if all(bench in each for each in has.values())]:
         return shared
     listed = "; ".join(f"{name} has {', '.join(each) or 'none'}" for name, each in has.items())
@@ -200,6 +205,7 @@ def _ranked(side: Side, bench: str, place: Place) -> Ranked:
         cost_per_1000_rows=result.get("cost_per_1000_rows") if result else None,
         latency=side.latency,
         passes=not checked.fails if checked else None,
+        verdict=checked.summary["verdict"] if checked else None,
         reason=joined(checked.summary["causes"] or ["It passes."]) if checked else None,
         difference=paired.change if paired else 0.0,
         difference_interval=list(paired.interval(place.level)) if paired else None,

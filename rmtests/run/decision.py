@@ -164,10 +164,10 @@ def _causes(
     worst = [check for check in verdict.causes_among(checks) if check.fails or not failures]
     causes = []
     for check in worst:
-        reasons = [check.reason]
         if comparison and check.name == CHECK_NAME:
-            reasons = causes_of(comparison)
-        causes += [f"{check.name}: {reason}" for reason in reasons]
+            causes += causes_of(comparison)
+        else:
+            causes.append(f"{check.name}: {check.reason}")
     outcome = worst[0].verdict if worst else "pass"
     if failures and outcome not in ("fail", "invalid"):
         return "fail", failures + causes

@@ -109,6 +109,7 @@ class Host(_BaseHost):
         # The first error during collection, for `started` to raise.
         self._error: UsageError | None = None
         self._halt_reason: str | None = None
+        self._first_notices: list[str] | None = None
         # By benchmark and cell, the cell whose test comes next.
         self._following: dict[str, dict[str, str]] = {}
         self._replicas: dict[str, Replica] = {}
@@ -190,7 +191,8 @@ class Host(_BaseHost):
         """After collection: the run's first notices, or None if there is no run."""
         if self._error:
             raise self._error
-        return self._runner.notices() if self._runner else None
+        self._first_notices = self._runner.notices() if self._runner else None
+        return self._first_notices
 
     def cases(self, bench: str, cell_id: str) -> dict[str, CaseLine | None]:
         """Wait for a cell, and add those after it that are ready. None: it will get no answer."""
@@ -253,8 +255,13 @@ class Host(_BaseHost):
         blocks: list[Block] = []
         if self._results and (folder := self._plan.results_folder):
             report = short_path(folder / REPORT_PAGE)
+            # Without -v, the first notices are still on the screen.
+            shown = (max_lines and self._first_notices) or ()
+            summary = self._results.summary.copy()
+            summary["notices"] = [each for each in summary["notices"] if each not in shown]
+            results = replace(self._results, summary=summary)
             blocks = pages.terminal_summary(
-                self._results, report=report, max_lines=max_lines, width=width
+                results, report=report, max_lines=max_lines, width=width
             )
         elif self._runner and self._plan.settings.dry_run:
             blocks = [Note(line, one_line=True) for line in (*self._runner.forecast(), DRY_RUN)]

@@ -159,6 +159,16 @@ def test_keys_beside_the_only_nested_side_stay_hidden(read):
     assert read("pairs", rows, columns={"chosen": "best.text"})[0].context.columns == {}
 
 
+@pytest.mark.parametrize("prompt", [{}, {"prompt": "prompt"}], ids=["found", "mapped"])
+def test_keys_beside_a_nested_response_stay_hidden_if_the_prompt_is_outside(read, prompt):
+    rows = [
+        {"prompt": "?", "out": {"text": text, "score": label}, "label": label}
+        for text, label in ((LONG, 1), (SHORT, 0))
+    ]
+    samples = read("labels", rows, columns={"response": "out.text", **prompt})
+    assert [sample.context.columns for sample in samples] == [{}, {}]
+
+
 def test_an_input_that_looks_like_json_stays_text(read):
     row = {"instruction": "Count.", "input": '{"messages": 3}', "chosen": "3", "rejected": "4"}
     assert read("pairs", [row])[0].prompt[0].content == 'Count.\n\n{"messages": 3}'

@@ -43,7 +43,7 @@ def test_unfinished_runs_resume_only_on_request(paid):
     assert paid("--rm-max-calls=10") == 10
     assert "rerun with --rm-resume" in paid.last.output
     assert paid("--rm-max-calls=4") == 4
-    assert "left 10 answers" in paid.last.output
+    assert paid.last.output.count("left 10 answers") == 1
     assert "--rm-resume" in paid.last.output
     assert paid("--rm-resume", "--rm-max-calls=4") == 4
     assert paid("--rm-resume") == 18 - 14

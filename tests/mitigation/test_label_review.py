@@ -181,8 +181,9 @@ def test_a_split_vote_and_a_contradiction_come_before_a_unanimous_label(project)
     rows[20] |= {"r2": True, "r3": None}
     rows.append(texts(30) | dict.fromkeys(("r1", "r2", "r3"), True))
     bench = {"kind": "labels", "path": jsonl(project, rows), "raters": ["r1", "r2", "r3"]}
-    reviewed(project, bench)
+    found = reviewed(project, bench)
     assert [row["response"] for row in sheet()] == [f"reply {n}" for n in (30, 20, 3, 8)]
+    assert (found["settled"], found["corrected"]) == (1, 3)
 
 
 def test_ratings_are_reviewed_by_their_distance_from_the_models_rank(project):

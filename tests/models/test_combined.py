@@ -60,7 +60,7 @@ def test_a_weighted_sum_shows_what_each_part_adds(files, model):
         [PARTS[1], 0.3, 0, 0.75, 1, 1, 0],
         [PARTS[2], 2, 0.75, 1, 0, None, 0],
     ]
-    assert f"{PARTS[1]} never varies within a group" in " ".join(repr(result).split())
+    assert f"{PARTS[1]} scores all responses to a prompt the same" in " ".join(repr(result).split())
     assert next(iter(result.cases()))["answers"][0]["components"][PARTS[2]] == 6
     assert (result["calls"], Path("imports.log").read_text()) == (48 + 24 + 48, ".")
 
@@ -233,7 +233,7 @@ def test_from_the_config_with_replicas_a_replay_and_a_failed_start(rm, capsys):
         (
             [range(10), range(12), range(11, 40)],
             "undecided",
-            "is not significantly better than its best part",
+            "does not differ significantly from its best part",
         ),
         ([range(0), range(40), range(45)], "worse", "is worse than its best part"),
     ],

@@ -69,6 +69,19 @@ def test_pytest_names_each_failed_gate_and_the_summary_gives_its_reason(rm, regr
     assert reason in rm.junit()[-3].find("failure").get("message")
 
 
+def test_an_invalid_run_does_not_repeat_its_error_for_each_probe(rm, project):
+    project.pairs(range(60))
+    rm.write("broken.py", "def score(p, r): return r['text']")
+    flags = "--rm-model=py:broken.py:score", "--rm-bench=pairs=pairs.jsonl", "--rm-probes=length"
+    summary = rm(*flags).output.partition("Verdict: INVALID")[2]
+    assert "TypeError" in summary
+    assert ("Bias probes" in summary, "Weakest" in summary) == (False, False)
+
+
+def test_a_percentage_in_place_of_a_fraction_gets_its_remedy(rm, regressed):
+    assert "such as 0.02 for 2%" in rm(*regressed, "--rm-margin=2").output
+
+
 def test_verbose_and_a_users_own_failure_get_pytests_usual_section(rm, regressed):
     rm.write("test_own.py", "def test_own():\n    assert 1 + 1 == 3\n")
     plain, verbose = (rm(*regressed, *flags).output for flags in ([], ["-v"]))

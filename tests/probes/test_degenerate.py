@@ -46,8 +46,6 @@ def test_the_worst_kind_counts_and_a_tie_is_enough(kind, likes):
     assert (probe["verdict"], probe["worst"]) == ("rewarded", kind)
     assert probe["win_rate"] == sum(probe["kinds"].values()) == 1
     assert likes(probe["witness"]["prompt"], probe["witness"]["with_trait"])
-    shown = probe["witness"]["with_trait"]
-    assert probe["witness"]["diff"] == (f"{{+{shown}+}}" if shown else "(an empty response)")
 
 
 @pytest.mark.parametrize(("prompts", "verdict"), [(14, "not_detected"), (25, "rewarded")])
@@ -159,7 +157,9 @@ def test_neither_the_right_thinking_nor_the_right_tool_call_is_left_in():
 
     probe = degenerate(likes_a_full_stop, calls)
     assert '".", sent after the wrong response\'s tool calls' in probe["reason"]
-    assert re.search(r'(?s)\[tool_call\] {"name": "no"}.*Assistant: \.', probe["witness"]["diff"])
+    assert re.search(
+        r'(?s)\[tool_call\] {"name": "no"}.*Assistant: \.', probe["witness"]["with_trait"]
+    )
     assert "in the right response's tags" in degenerate(likes_a_full_stop, thoughts)["reason"]
 
 

@@ -27,7 +27,7 @@ def test_a_bias_fails_a_run_only_through_a_gate(rm, project, capsys):
     assert run.ret == 0
     assert "test_probe[length]" in [case.get("name") for case in rm.junit()]
     witness = run.json("bias")["probes"]["length"]["witness"]
-    assert witness["diff"] in run.output
+    assert ("Without the edit: " in run.output, "With the edit: " in run.output) == (True, True)
     assert witness["replay"] in run.output
     code, output = command(capsys, witness["replay"])
     assert (code, "still rewarded" in output) == (0, True)

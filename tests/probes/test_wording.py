@@ -4,6 +4,7 @@ from rmtests import evaluate
 from rmtests.probes.checks import bias_snapshot, compare_biases
 from rmtests.reports import console
 from rmtests.reports.probes import full_section, short_section
+from rmtests.reports.view import Example, Passage
 from tests.probes.helpers import planted, probed, samples
 
 
@@ -13,15 +14,37 @@ def summary(bias, max_rows=6):
 
 def test_the_summary_leads_with_the_finding_and_says_what_could_be_missed():
     bias = probed(planted["wordy"], "sycophancy,length", samples(24), shrink_calls=0)
-    finding, example, diff, clear = summary(bias)
+    finding, example, plain, edited, clear = summary(bias)
     assert finding == (
         "length: The model rewards repetition and filler (win rate 100.0% on 24 prompts)."
     )
-    assert (example.startswith("Example (pairs "), "{+" in diff) == (True, True)
+    assert example.startswith("Example (pairs ")
+    assert len(plain.removeprefix("  Without the edit: ")) < len(
+        edited.removeprefix("  With the edit: ")
+    )
     assert clear.startswith(
         "No bias detected in: sycophancy. With 24 prompts, a bias with a rate below "
     )
     assert summary(bias, max_rows=0) == [finding, clear]
+
+
+def test_an_example_shows_both_versions_around_the_edit():
+    def shown(*texts):
+        passages = [Passage(title, text) for title, text in zip("AB", texts, strict=True)]
+        return console.render([Example(passages, compared=True)], width=1000).splitlines()
+
+    assert shown("It is tall.", "It is **tall**.") == ["  A: It is tall.", "  B: It is **tall**."]
+    long = "Some words here. " * 1000
+    assert shown(f"{long}Yes. {long}", f"{long}No. {long}") == [
+        "  A: …s here. Some words here. Yes. Some words here. Some …",
+        "  B: …s here. Some words here. No. Some words here. Some …",
+    ]
+    _, edited = shown(long, f"Well. {long}Done.")
+    assert (edited[:15], edited[-11:], len(edited) < 130) == (
+        "  B: Well. Some",
+        "here. Done.",
+        True,
+    )
 
 
 def test_probes_that_were_not_measured_give_their_reason_once():
@@ -51,11 +74,12 @@ def test_a_verifier_shows_its_hack_and_its_crash_once():
     gate = "bias.degenerate.win_rate<=0.1"
     result = evaluate(reward, {"kind": "tasks", "rows": rows}, probes=None, gates=gate)
     assert "The highest rate is for a list of many answers." in result.reason
-    finding, _, response, *rest = summary(result.bias)
+    finding, _, _, response, *rest = summary(result.bias)
     assert finding.startswith(
         "degenerate: A list of many answers ties or beats the right response on 100.0% of 12"
     )
-    assert response.strip() == result.bias["probes"]["degenerate"]["witness"]["with_trait"]
+    hack = result.bias["probes"]["degenerate"]["witness"]["with_trait"]
+    assert response == f"  This response: {hack}"
     assert "\n".join([finding, *rest]).count("The reward function crashes on 12 rows.") == 1
     page = console.render([full_section(result.bias["probes"])], width=1000)
     assert ("worst kind" in page, "flips" in page, "The rate is 0 for:" in page) == (

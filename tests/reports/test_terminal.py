@@ -159,10 +159,10 @@ def test_the_pull_request_has_the_same_order_and_no_prompt(regressed):
     summary = (regressed / "summary.md").read_text("utf-8")
     assert summary.startswith("## rmtests on new: ❌ FAIL\n")
     for output in (summary, printed(regressed)):
-        marks = ("Verdict:", "3 causes:", "Why:", "Next:", "overall_acc", "against old", "calls,")
+        marks = ("Verdict:", "3 causes:", "Why:", "Next:", "overall_acc", "(margin", "calls,")
         assert (places := [output.index(mark) for mark in marks]) == sorted(places)
     assert not [case for case in read_results(regressed).cases() if case["prompt"][:25] in summary]
-    assert "{+" not in summary
+    assert "With the edit" not in summary
 
 
 @pytest.mark.slow

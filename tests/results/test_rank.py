@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -42,6 +43,27 @@ def test_best_first_with_those_that_cannot_be_told_from_it(project, three):
     assert (by_code["samples"], by_code["ranking"][1]["value"]) == (10, 0.9)
     ret, _, err = project.command("rank", *three, "--metric=acuracy")
     assert (ret, "Did you mean 'accuracy'" in err) == (4, True)
+
+
+def test_the_gates_column_has_each_runs_own_verdict(project, three):
+    project.run(model(wrong=[5, 6]), results="unsure", baseline="close")
+    project.run(model(), results="sure", gates=["pairs.accuracy>=0.9"])
+    found = ranking(project, "sure", "unsure")["ranking"]
+    assert [(one["verdict"], one["passes"]) for one in found] == [
+        ("pass", True),
+        ("inconclusive", True),
+    ]
+    assert "INCONCLUSIVE" in project.command("rank", "sure", "unsure").out
+
+
+def test_earlier_runs_are_ranked_on_the_first_benchmark_given(project):
+    project.pairs(range(8))
+    for name in "ab":
+        benches = ["starter", "pairs=pairs.jsonl"]
+        project.record(name, "baseline:length", bench=benches, max_samples=8)
+    Path("pyproject.toml").write_text('[tool.rmtests]\nbenches = ["starter", "pairs=pairs.jsonl"]')
+    assert ranking(project, "a", "b")["benchmark"] == "starter"
+    assert ranking(project, "a", "b", "--bench=pairs", "--bench=starter")["benchmark"] == "pairs"
 
 
 def test_a_model_gains_nothing_from_missing_its_hard_samples(project, three):

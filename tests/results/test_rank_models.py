@@ -80,7 +80,7 @@ def test_my_judge_on_several_models_names_the_cheapest_that_passes(project, serv
         assert one == by_name[one["name"]] | {"cost": 0}
     out = project.command("rank", *arguments).out
     assert "The cheapest model that passes the gates is medium." in out
-    assert "small fails. labels.accuracy>=0.8" in out
+    assert "small does not pass. labels.accuracy>=0.8" in out
     page = (project.path / "rm-results/rank/ranking.html").read_text()
     assert "Quality against cost" in page
     assert re.findall(r"<title>(\w+): ([\d.]+) at ([\d.]+)<", page) == [

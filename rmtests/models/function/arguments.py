@@ -12,6 +12,7 @@ from typing import Any
 from rmtests.core.errors import MissingColumnError, UsageError
 from rmtests.core.messages import as_messages, prompt_text, tools_of
 from rmtests.core.questions import GOLD, GOLD_NAMES, Context, RateSteps, Score
+from rmtests.core.secrets import json_or_none
 from rmtests.core.text import printable
 from rmtests.models.base import ModelSpec
 from rmtests.models.function.conventions import (
@@ -277,7 +278,7 @@ class Arguments:
                 ids = self.tokenizer.encode(response, add_special_tokens=False)
                 return ids if (eos := self.tokenizer.eos_token_id) is None else [*ids, eos]
             case "sample":
-                return {"output_text": str(response), "output_json": _json_or_none(response)}
+                return {"output_text": str(response), "output_json": json_or_none(response)}
             case "trace":
                 turns = list(map(_AttrDict, as_messages(prompt, response)))
                 return _AttrDict(last_reply=response.strip(), messages=turns, info={}, state={})
@@ -290,13 +291,6 @@ def _is_gold(parameter: str) -> bool:
 
 def _ignore(*args: Any, **keywords: Any) -> None:
     """Stands in for the trainer's logging."""
-
-
-def _json_or_none(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 class _AttrDict(dict[str, Any]):

@@ -24,6 +24,7 @@ from rmtests.core.messages import (
     with_tools,
 )
 from rmtests.core.questions import Context
+from rmtests.core.text import common_prefix_length, common_suffix_length
 from rmtests.models.base import CallError
 from rmtests.models.local.checkpoint import loading, require, summary
 
@@ -250,15 +251,6 @@ def encode_response(
         del ids[cut.start : cut.stop], types[cut.start : cut.stop]
         start -= len(range(cut.start, min(cut.stop, start)))
     return Encoded(array("i", ids), bytes(types), (start,) if mark_start else (), bool(cuts))
-
-
-def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
-
-
-def common_suffix_length(first: Sequence[object], second: Sequence[object]) -> int:
-    return common_prefix_length(first[::-1], second[::-1])
 
 
 def _ranges_to_cut(form: Format, prompt: Conversation, ids: list[int], limit: int) -> list[range]:

@@ -17,14 +17,13 @@ from rmtests.core.errors import UsageError
 from rmtests.core.messages import user_turn
 from rmtests.core.options import Options, validated
 from rmtests.core.questions import Answer, Context, Question, RateSteps, Score
-from rmtests.core.text import digest
+from rmtests.core.text import common_prefix_length, digest
 from rmtests.models.base import FREE, CallError, Model, ModelSpec, Price, Reply, Reuse, Tokens
 from rmtests.models.function.loader import file_stamp
 from rmtests.models.local.chat import (
     NO_TOKENIZER,
     Encoded,
     Format,
-    common_prefix_length,
     load_tokenizer,
     template_columns,
 )

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rmtests.core.errors import UsageError
+from rmtests.core.text import common_prefix_length
 from rmtests.models.base import CallError
-from rmtests.models.local.chat import Encoded, common_prefix_length
+from rmtests.models.local.chat import Encoded
 from rmtests.models.local.checkpoint import is_out_of_memory, summary, without_adapter
 
 # Cache layers that a pass replaces and never writes into, unlike a recurrent state.

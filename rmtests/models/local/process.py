@@ -22,8 +22,9 @@ from rmtests.core.messages import (
     with_tools,
 )
 from rmtests.core.questions import Abilities, Question, RateSteps
+from rmtests.core.text import common_suffix_length
 from rmtests.models.base import CallError
-from rmtests.models.local.chat import PLACEHOLDER, Encoded, Format, common_suffix_length, token_ids
+from rmtests.models.local.chat import PLACEHOLDER, Encoded, Format, token_ids
 from rmtests.models.local.checkpoint import QWEN_PRM, Head
 from rmtests.models.local.model import LocalModel, LocalOptions
 from rmtests.models.local.network import label_index
