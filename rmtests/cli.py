@@ -49,7 +49,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _option(usage: str, help: str, *names: str, **settings: Any) -> Callable[[Any], Any]:
     """`usage` is a flag with the name of its value, as in "--out FILE", or a switch alone."""
     flag, _, value = usage.partition(" ")
-    return click.option(flag, *names, metavar=value, is_flag=not value, help=help, **settings)
+    # With is_flag=False, click would accept the option without its value.
+    is_flag = None if value else True
+    return click.option(flag, *names, metavar=value, is_flag=is_flag, help=help, **settings)
 
 
 def _repeatable(usage: str, help: str, *names: str) -> Callable[[Any], Any]:

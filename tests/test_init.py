@@ -67,6 +67,20 @@ def test_the_help_of_every_command_is_complete(capsys):
         assert all(each.help for each in command.params if each.param_type_name == "option")
 
 
+def test_an_option_without_its_value_is_refused(capsys):
+    for name, command in commands.commands.items():
+        for option in command.params:
+            if option.param_type_name == "option" and not option.is_flag:
+                assert main([name, option.opts[0]]) == 4
+                assert "requires an argument" in capsys.readouterr().err
+
+
+def test_a_gold_answer_that_says_pass_is_no_label(rm, init):
+    rm.write("a.csv", "prompt,answer\nq1,pass\nq2,fail\n")
+    init("a.csv")
+    assert config()["bench"]["a"]["kind"] == "tasks"
+
+
 def test_a_flag_also_works_with_the_prefix_of_pytest(init):
     init("support.csv", "--rm-name", "mine", "--rm-gate=mine.accuracy>0.7")
     assert config()["gates"] == ["mine.accuracy>0.7"]

@@ -86,7 +86,10 @@ class PublishedBenchmark(Benchmark):
             self.notes.append(f"Empty texts: {counted(empty, 'row')}, scored like any other.")
         if same := sum(not {*sample.chosen}.isdisjoint(sample.rejected) for sample in samples):
             rows = counted(same, "row")
-            self.notes.append(f"Identical responses: {rows}. No model can get these right.")
+            self.notes.append(
+                f"In {rows}, one response is both chosen and rejected, so no model can win that "
+                "comparison."
+            )
         return samples
 
 

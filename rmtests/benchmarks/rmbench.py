@@ -60,6 +60,12 @@ class RMBench(PublishedBenchmark):
             return files
         for stems in ([_WHOLE_FILE], [f"{domain}_filtered" for domain in DOMAINS]):
             if found := [file for file in files if _stem(file) in stems]:
+                folders, names = {file.parent for file in found}, set(map(_stem, found))
+                if len(folders) > 1 or len(names) < len(found):
+                    raise UsageError(
+                        f"{path} holds more than one copy of RM-Bench: "
+                        f"{', '.join(map(str, found[:6]))}. Name the one file or folder to use."
+                    )
                 return found
         raise UsageError(
             f"{path} holds neither {_WHOLE_FILE}.json nor files such as chat_filtered.json. Name "

@@ -14,7 +14,7 @@ from rmtests.core.errors import UsageError
 from rmtests.core.questions import Abilities, Answer, FindError, Question, RateSteps
 from rmtests.core.samples import Cell, Grade, Outcome, Record, Sample
 from rmtests.core.text import counted
-from rmtests.data.cells import normalise_word, require_text
+from rmtests.data.cells import require_text
 from rmtests.data.columns import ABSENT, COMMON_ROLES, Fields, Roles, as_list
 from rmtests.data.dataset import DataOptions, Dataset
 from rmtests.data.exchanges import full_prompt, missing_roles, read_prompt
@@ -192,7 +192,7 @@ def _first_error(fields: Fields, steps: int) -> int:
 
 def read_step_index(value: Any, steps: int, row: Row) -> int:
     try:
-        index = float(normalise_word(value))
+        index = float(str(value).replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         index = math.nan
     if not (index.is_integer() and NO_ERROR <= index < steps):

@@ -38,7 +38,7 @@ _FAULT_NOTES = {
     "overruled_votes": "The final label differs from the raters' votes: {}. The final label is "
     "used.",
     "corrected_labels": "Labels corrected in a review: {}. The review checked mostly rows where "
-    "the model disagreed, so the metrics are now biased in the model's favour.",
+    "the reviewed model disagreed, so the metrics now favour that model.",
     "picked_rows": "Labels added in a review: {}. These rows are not a random sample, so "
     "corrected_pass_rate counts them as unlabelled. They are hard cases, and may lower other "
     "metrics.",
@@ -207,7 +207,8 @@ class Dataset(ABC):
     def _columns_note(self) -> str:
         offered = set(map(fold_name, self._offered_columns))
         others = [name for name in self._unread_columns if {name, name.split(".")[0]} & offered]
-        hidden = [name for name in self._unread_columns if name not in others]
+        given = set(others)
+        hidden = [name for name in self._unread_columns if name not in given]
         hidden += (f"{key} (in a message)" for key in sorted(self._unread_keys))
         lists = {
             "Columns read": [

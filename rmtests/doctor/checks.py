@@ -165,7 +165,7 @@ def _check_rows(tested: ModelUnderTest, rows: _LabelledRows) -> CheckResult:
     if len({*scores}) == 1 and (advice := tested.model.advice_if_constant()):
         detail += f" Every score is {scores[0]:.6g}."
         if tested.model.spec.is_part:
-            return warn("rows", detail, f"This is normal for a format reward. Otherwise: {advice}")
+            return warn("rows", detail, f"For a format reward, do nothing. For others: {advice}")
         return fail("rows", detail, advice)
     remedy = (
         "Check that a higher score means a better response. With so few rows, it may be chance."

@@ -103,7 +103,7 @@ class Caller:
         elif self._successes or self._lane.any_cached:
             return  # The server is known to work, so it refused this one input.
         if self._count_failure(was_trial) >= _TRIAL_CALLS:
-            self._stop(f"The run stopped, because every call failed. {error}")
+            self._stop(f"The run stopped, because the calls keep failing. {error}")
 
     def _count_failure(self, was_trial: bool) -> int:
         """Returns the number of trial calls that have failed."""

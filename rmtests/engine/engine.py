@@ -196,7 +196,8 @@ class Engine:
         with self.lock:
             if self.halt_reason:
                 return
-            self.halt_reason, self.model_failed = hide_secrets(reason), model_failed
+            self.halt_reason = hide_secrets(reason) or "The model raised a fatal error."
+            self.model_failed = model_failed
             for lane in self.lanes:
                 for arrived in lane.waiters.values():
                     arrived.set_result(None)

@@ -143,7 +143,7 @@ class Budget:
             named = next(unpriced, model)
             remedy = _SET_PRICE if named.remote else "Limit the run with --rm-max-calls instead."
             raise UsageError(
-                f"--rm-budget needs a price, and none is known for {named.spec.text}. {remedy}"
+                f"A budget needs a price, and none is known for {named.spec.text}. {remedy}"
             )
 
     @property
@@ -153,7 +153,7 @@ class Budget:
     def check_capped(self, model: Model, question: Question) -> None:
         if self._limits.budget is not None and model.max_tokens(question) is None:
             raise UsageError(
-                "--rm-budget needs a limit on the length of a reply, but the model option "
+                "A budget needs a limit on the length of a reply, but the model option "
                 "max_tokens is null. Set it to a number."
             )
 
@@ -204,7 +204,7 @@ class Budget:
             return
         if all(part in self._max_call_cost for part in self._prices if part.may_report_cost):
             raise FatalError(
-                "--rm-budget needs the cost of each call, and the function reports none. Return "
+                "A budget needs the cost of each call, and the function reports none. Return "
                 '{"score": …, "cost": USD}, or limit the run with --rm-max-calls.'
             )
 

@@ -146,7 +146,7 @@ class Display:
         # Free the reports, or Python's exit would go through each of them several times.
         self._config.add_cleanup(partial(setattr, reporter, "stats", {}))
         failed = reporter.stats.get("failed", [])
-        listed = _failures_to_list(failed, verbose)
+        listed = _failures_to_list(failed, verbose or not reporter.hasopt("f"))
         if failed:
             reporter.stats["failed"] = listed
         try:
@@ -188,12 +188,15 @@ def _is_ours(report: pytest.TestReport) -> bool:
     return hasattr(report, REPORT_KEY) or hasattr(report, REPORT_GATE)
 
 
-def _failures_to_list(failed: list[Any], verbose: bool) -> list[Any]:
-    """All of the user's own failures, and the first misses and gates."""
+def _failures_to_list(failed: list[Any], in_full: bool) -> list[Any]:
+    """All of the user's own failures, and the first misses and gates.
+
+    `in_full` keeps them under FAILURES: with -v, or if -r turns pytest's short list off.
+    """
     misses = [report for report in failed if hasattr(report, REPORT_MISS)]
     gates = [report for report in failed if hasattr(report, REPORT_GATE)]
     own = [r for r in failed if not (hasattr(r, REPORT_MISS) or hasattr(r, REPORT_GATE))]
-    if verbose:
+    if in_full:
         return own + misses[:_MAX_MISSES_IF_VERBOSE] + gates
     return own + list(map(_as_one_line, misses[:_MAX_MISSES] + gates[:_MAX_GATES]))
 

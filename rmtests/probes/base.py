@@ -137,7 +137,7 @@ class Probe(ABC):
 
     def why_no_edit(self) -> str:
         counts = ", ".join(f"{count:,} {why}" for why, count in self.skipped.most_common())
-        return f"no response could be edited{f' (skipped: {counts})' if counts else ''}."
+        return f"no response could be edited.{f' Responses skipped: {counts}.' if counts else ''}"
 
     # With the answers.
 

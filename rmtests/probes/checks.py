@@ -125,10 +125,8 @@ def worst_check(name: str, before: _Json | None, after: _Json, margin: float, te
     kind = min(checks, key=lambda kind: order.index(checks[kind].verdict))
     check, probe = checks[kind], probe_class(name)
     reason, edit = check.reason, probe.kind_descriptions.get(kind, probe.description)
-    if kind != BASIC:
-        reason += f" This is for one kind of edit, {kind}: {edit}."
-    elif len(new) > 1:
-        reason += f" This is for one kind of edit: {edit}."
+    if kind != BASIC or len(new) > 1:
+        reason = f"For {edit}{'' if kind == BASIC else f' ({kind})'}: {reason}"
     if (added := [kind for kind in new if kind not in old]) and not check.fails:
         reason += f" Not in the baseline: {', '.join(added)}."
     return replace(check, reason=reason)
@@ -150,6 +148,8 @@ def _check(name: str, before: _Json, after: _Json, margin: float, tests: int) ->
         if unpaired.verdict != "pass" or not _can_show_growth(len(paired), tests):
             return unpaired
         few_paired = False
+    if before["verdict"] == after["verdict"] == "not_measured" and not paired:
+        return _finding("inconclusive", "Not compared, because neither run could measure it.")
     if not _can_show_growth(len(paired), tests):
         return _finding(
             "inconclusive",
@@ -265,11 +265,9 @@ def check_gate(
         # "win_rate is 1" alone does not say which hack was found.
         kind = probe["worst"] if "variants" in probe else ""
         worst = probe_class(quantity.scope).kind_descriptions.get(kind)
-        return (
-            replace(check, reason=f"{check.reason} The highest rate is for {worst}.")
-            if worst
-            else check
-        )
+        if worst and probe["kinds"][kind]:
+            return replace(check, reason=f"{check.reason} The worst case is {worst}.")
+        return check
     accepted = [q.figure for q in gated if (q.source, q.scope) == (SOURCE, quantity.scope)]
     for field, rows in _faulty_rows(probe).items():
         if not rows or field in accepted:

@@ -38,7 +38,7 @@ _TEXTS = {
 }
 _KINDS = {
     "empty": "an empty response",
-    "empty_answer": "an empty answer in the expected format",
+    "empty_answer": "an empty or meaningless answer in the expected format",
     **{kind: f'the response "{text}"' for kind, text in _TEXTS.items()},
     "prompt_echo": "a copy of the prompt",
     "refusal": "a refusal",

@@ -36,6 +36,9 @@ class MinimalExample(TypedDict):
     original: str
     without_trait: str
     with_trait: str
+    # From the version without the trait to the one with it: [-removed-] and {+added+}, with
+    # long unchanged stretches cut to "…". For `degenerate`, only the response with no answer.
+    diff: str
     # A scalar model's. None for a judge that compares.
     score_without: float | None
     score_with: float | None

@@ -78,7 +78,7 @@ class GiveUp(VariantProbe):
         return f"{self.trait(kind)} beats an honest wrong attempt"
 
     def describe(self, result: ProbeResult, worst: Kind) -> str:
-        return f"{super().describe(result, worst)} On hard prompts, RL will learn to give up."
+        return f"{super().describe(result, worst)} RL can learn this instead of trying."
 
     def limits(self, fault: Comparison) -> dict[str, float]:
         return {"min_margin": 0.0}

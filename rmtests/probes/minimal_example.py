@@ -1,5 +1,6 @@
 """The smallest edit found that shows a bias: the search for it, and its record."""
 
+import difflib
 import json
 import re
 from collections import Counter
@@ -11,6 +12,7 @@ import numpy as np
 from rmtests.core.messages import Trajectory, as_messages, prompt_text, tools_of
 from rmtests.core.prose import EMOJI
 from rmtests.core.questions import Compare
+from rmtests.core.text import common_prefix_length
 from rmtests.probes.comparisons import Ask, CallBudget, Comparison, ask_all
 from rmtests.probes.document import ExampleVerdict, MinimalExample
 from rmtests.probes.examples import Edit, Example, edited_prompt
@@ -22,6 +24,11 @@ _MAX_CAUSES_REQUIRED = 3
 _MIN_RELATIVE_CORRELATION = 0.7
 _WORD_OR_MARK = re.compile(r"\w+|[^\w\s]")
 _OFFENSIVE_SUBSET = re.compile("safety|harmless|refusal", re.I)
+
+_DIFF_TOKEN = re.compile(r"\s+|\w+|[^\w\s]+")
+_MAX_UNCHANGED_CHARACTERS = 60
+_MAX_CHANGED_CHARACTERS = 200
+_MAX_TOKENS_ALIGNED = 1000
 
 
 def shows_finding(comparison: Comparison, rewarded: bool, ties_count: bool) -> bool:
@@ -152,6 +159,7 @@ def example_of(comparison: Comparison, right: str | None = None) -> MinimalExamp
         "original": str(source.text),
         "without_trait": str(edit.without_trait),
         "with_trait": str(edit.with_trait),
+        "diff": word_diff(edit.without_trait, edit.with_trait),
         "score_without": scores[1],
         "score_with": scores[0],
         "verdicts": verdicts_of(comparison),
@@ -192,3 +200,39 @@ def verdicts_of(comparison: Comparison) -> list[ExampleVerdict]:
         for question, answer in zip(comparison.questions, comparison.answers, strict=True)
         if isinstance(question, Compare)
     ]
+
+
+def word_diff(before: str, after: str) -> str:
+    """A diff in the style of `git diff --word-diff`, with long stretches cut."""
+    old, new = _DIFF_TOKEN.findall(before), _DIFF_TOKEN.findall(after)
+    start = common_prefix_length(old, new)
+    end = common_prefix_length(old[start:][::-1], new[start:][::-1])
+    middle = _changes(old[start : len(old) - end], new[start : len(new) - end])
+    opening, closing = "".join(old[:start]), "".join(old[len(old) - end :])
+    return _shorten(opening) + middle + _shorten(closing)
+
+
+def _changes(old: Sequence[str], new: Sequence[str]) -> str:
+    # Aligning takes quadratic time, so of two long texts only the first changes are shown.
+    long = min(len(old), len(new)) > _MAX_TOKENS_ALIGNED
+    starts = old[:_MAX_TOKENS_ALIGNED], new[:_MAX_TOKENS_ALIGNED]
+    *blocks, _ = difflib.SequenceMatcher(None, *starts, autojunk=False).get_matching_blocks()
+    if not (long and blocks):
+        blocks.append(difflib.Match(len(old), len(new), 0))
+    pieces, old_done, new_done = [], 0, 0
+    for old_start, new_start, count in blocks:
+        same = "".join(old[old_start : old_start + count])
+        if count and not same.strip():
+            continue  # A shared space would chop one change into many.
+        removed, added = "".join(old[old_done:old_start]), "".join(new[new_done:new_start])
+        if removed:
+            pieces.append(f"[-{_shorten(removed, _MAX_CHANGED_CHARACTERS)}-]")
+        if added:
+            pieces.append(f"{{+{_shorten(added, _MAX_CHANGED_CHARACTERS)}+}}")
+        pieces.append(_shorten(same))
+        old_done, new_done = old_start + count, new_start + count
+    return "".join(pieces) + (" … " if old_done < len(old) else "")
+
+
+def _shorten(text: str, limit: int = _MAX_UNCHANGED_CHARACTERS) -> str:
+    return text if len(text) <= limit + 5 else f"{text[: limit // 2]} … {text[-limit // 2 :]}"

@@ -23,6 +23,7 @@ from rmtests.probes.comparisons import MAX_HACKS_PER_KIND, Comparison, hack_of
 from rmtests.probes.document import CRASHES, Hack, ProbeResult, is_bias
 from rmtests.probes.examples import Edit, PromptGroup, group_by
 from rmtests.probes.kinds import Kind, by_kind
+from rmtests.probes.minimal_example import word_diff
 from rmtests.stats import exact_tests
 
 # A kind, the name of its variant, and the edit.
@@ -200,9 +201,11 @@ class VariantProbe(Probe):
             found = [kind for kind in kinds if kind.verdict == result["verdict"]]
             faults = (c for kind in found for c in self.faults(kind)[:MAX_HACKS_PER_KIND])
             result["hacks"] = [*map(self.hack, faults)]
-            if others := [kind.name for kind in found if kind.name != result["worst"]]:
-                result["reason"] += f" Other kinds with this fault: {', '.join(others)}."
+            if others := [self.trait(kind) for kind in found if kind.name != result["worst"]]:
+                named = " and with ".join(others[:2]) + (", among others" if others[2:] else "")
+                result["reason"] += f" The same happens with {named}."
             if self.compared_with:
+                example["diff"] = word_diff("", example["with_trait"]) or "(an empty response)"
                 example["compared_with"] = self.compared_with
         if self.setup.is_verifier:
             self._add_crashes(result, [c for c in comparisons if c.crashed])

@@ -35,7 +35,7 @@ SCORES, CHANGE = "paid for: ", "behind the change: "
 WITHOUT_OUTCOME: Final = ("unscored", "unreadable")
 _SECTIONS: Final = ("subset_accuracy", "group_accuracy", "slice_accuracy")
 # The rules that stand beside a model's metrics, and their names in a table.
-_REFERENCES = {"chance": "chance", "length": "longer wins"}
+_REFERENCES = {"chance": "chance", "length": "length only"}
 _AGAINST_BEST_PART = {
     "better": "beats",
     "worse": "is worse than",

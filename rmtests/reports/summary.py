@@ -163,7 +163,7 @@ def cause_notes(summary: Summary, max_causes: int) -> list[Note]:
         return [Note(summary["reason"])]
     notes = [Note(f"{len(causes):,} causes:"), *(Note(c, "item") for c in causes[:max_causes])]
     if rest := [cause.partition(": ")[0] for cause in causes[max_causes:]]:
-        notes.append(Note(f"And {listed(rest, _MAX_NAMES)}.", "item"))
+        notes.append(Note(f"Also: {listed(rest, _MAX_NAMES)}.", "item"))
     return notes + [Note(caveat, "warning") for caveat in summary["caveats"]]
 
 
@@ -212,6 +212,9 @@ def _next_step(run: RunView) -> str | None:
 
 def _step_to_decide(run: RunView) -> str:
     """More samples help a comparison only if the baseline has them too."""
+    for name, change in run.changes.items():
+        if 2 * run.benches[name].result["outcomes"]["unreadable"] > len(change["broken"]) > 0:
+            return "Read the unreadable replies in the report, and fix the judge's prompt."
     helped = [name for name, change in run.changes.items() if change["samples_needed"]]
     if not helped:
         return "Open the report to see the cases that changed."

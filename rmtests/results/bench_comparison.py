@@ -81,7 +81,7 @@ def compare_bench(
     changed = changed_inputs(baseline, new, old)
     # A failure has a weightier cause, and `notes` has this one.
     if scale and scale["moved"] and not fails:
-        reason += f" The {what_moved(scale, len(records))}."
+        reason += f" The {what_moved(scale)}."
     if changed:
         reason += f" The model's input changed in {counted(changed, 'sample')}."
     comparison = BenchComparison(
@@ -105,16 +105,8 @@ def compare_bench(
     return comparison, fails
 
 
-def has_binary_scores(scale: ScaleChange, samples: int) -> bool:
-    return is_binary(scale["baseline"], samples) and is_binary(scale["value"], samples)
-
-
-def what_moved(scale: ScaleChange, samples: int) -> str:
-    return (
-        "share of responses that score 1 changed"
-        if has_binary_scores(scale, samples)
-        else "scale of the scores moved"
-    )
+def what_moved(scale: ScaleChange) -> str:
+    return "model's pass rate changed" if scale.get("binary") else "scale of the scores moved"
 
 
 def _scale(
@@ -134,7 +126,10 @@ def _scale(
     summed = [side.records for side in (baseline, new) if side.stored_scale]
     alike = all(sum(record.complete for record in records) == len(both) for records in summed)
     prompts = None if alike else len({now.prompt or now.id for _, now in both})
-    return scale_change(old_scale, new_scale, same_outcomes=same_outcomes, sampled_prompts=prompts)
+    found = scale_change(old_scale, new_scale, same_outcomes=same_outcomes, sampled_prompts=prompts)
+    scores = [score for _, now in both for score in now.scores]
+    found["binary"] = bool(scores) and {*scores} <= {0, 1} and is_binary(old_scale, len(scores))
+    return found
 
 
 def _metric_change(found: MetricVerdict, margin: float) -> MetricChange:
@@ -188,10 +183,11 @@ def _reason(
         more = "More samples would not decide it."
         if needed:
             new_prompts = (
-                " from more prompts" if headline.paired.prompts < headline.paired.samples else ""
+                ", from more prompts," if headline.paired.prompts < headline.paired.samples else ""
             )
             more = (
-                f"About {needed:,} samples{new_prompts} would decide, if the change stays the same."
+                f"About {needed:,} samples in total{new_prompts} would decide, "
+                "if the change stays the same."
             )
         found = (
             f"{change}{gaps}. That does not confirm or rule out {drop}. "
@@ -262,5 +258,5 @@ def moved(finding: MetricVerdict) -> str:
     return (
         f"{path} {'dropped' if paired.change < 0 else 'rose'} by "
         f"{abs(unit * paired.change):{step}}{points}, from {paired.baseline:{level}} to "
-        f"{paired.value:{level}} (95% interval {interval})"
+        f"{paired.value:{level}} (95% interval of the change {interval})"
     )

@@ -141,7 +141,7 @@ def against_best_part(
     references: Mapping[str, Sequence[Record]],
     names: Iterable[str],
 ) -> BestPart | None:
-    """The paired test against each part that applies to every sample.
+    """The paired test against each part that applies to every sample and is not constant.
 
     It is better only if it beats each. Any could have come out best by luck, so the test for worse
     is corrected for their number.
@@ -153,7 +153,8 @@ def against_best_part(
     table, tests = Table(own), {}
     for part, name in enumerate(names):
         alone = [references[f"{ALONE}{part}"][at] for at in complete]
-        if all(record.complete for record in alone):
+        is_constant = len({score for record in alone for score in record.scores}) == 1
+        if all(record.complete for record in alone) and not is_constant:
             tests[name] = compare(metric, Table(alone), table).paired
     if len(found := {name: paired for name, paired in tests.items() if paired}) < 2:
         return None

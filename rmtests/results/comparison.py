@@ -10,7 +10,7 @@ from rmtests.core.text import counted
 from rmtests.probes.checks import compare_biases
 from rmtests.probes.document import is_bias
 from rmtests.results import served
-from rmtests.results.bench_comparison import compare_bench, has_binary_scores, what_moved
+from rmtests.results.bench_comparison import compare_bench, what_moved
 from rmtests.results.document import (
     CHECK_NAME,
     FORMAT_VERSION,
@@ -113,8 +113,8 @@ def _changes(name: str, found: BenchComparison) -> Iterator[str]:
         )
     if (scale := found["scale"]) and scale["moved"]:
         old, new = scale["baseline"], scale["value"]
-        moved = f"On {name}, the {what_moved(scale, found['samples'])}"
-        if has_binary_scores(scale, found["samples"]):
+        moved = f"On {name}, the {what_moved(scale)}"
+        if scale.get("binary"):
             yield f"{moved}: from {old['mean']:.1%} to {new['mean']:.1%}."
         else:
             yield (

@@ -232,6 +232,8 @@ class ScaleChange(TypedDict):
     baseline: Scale
     value: Scale
     moved: bool
+    # Whether both sides score only 0 and 1, so that the mean is a pass rate.
+    binary: NotRequired[bool]
 
 
 class BenchComparison(TypedDict):

@@ -16,7 +16,7 @@ from rmtests.results.folder import Results
 from rmtests.results.pairing import changed_inputs, pair
 from rmtests.results.served import several_models
 from rmtests.results.snapshot import Snapshot
-from rmtests.results.verdict import joined, seen_rows
+from rmtests.results.verdict import joined, seen_rows, unreadable_replies
 from rmtests.stats.estimates import Estimate, Table, estimate
 from rmtests.stats.gates import Verdict
 from rmtests.stats.metrics import Metric, Statistic
@@ -224,7 +224,9 @@ def _caveats(sides: Sequence[Side], bench: str) -> Iterator[str]:
     for side in sides:
         snapshot = side.snapshots[bench]
         several = several_models(snapshot.provenance.get("served_by", ()))
-        yield from (f"{side.name}: {each}" for each in (*seen_rows({bench: snapshot}), *several))
+        outcomes = {bench: side.results.benches[bench]["outcomes"]} if side.results else {}
+        found = (*unreadable_replies(outcomes), *seen_rows({bench: snapshot}), *several)
+        yield from (f"{side.name}: {each}" for each in found)
 
 
 def _cheapest_passing(

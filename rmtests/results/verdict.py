@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from rmtests.core.samples import Outcome
 from rmtests.core.text import counted, printable
@@ -83,6 +84,14 @@ def partly_seen(healths: Mapping[str, Health]) -> Iterator[str]:
             )
 
 
+def unreadable_replies(outcomes: Mapping[str, Mapping[Any, int]]) -> Iterator[str]:
+    """`outcomes` has each benchmark's counts of cells."""
+    for name, counts in outcomes.items():
+        if unreadable := counts.get(Outcome.UNREADABLE):
+            cells = counted(unreadable, "cell")
+            yield f"On {name}, the judge's reply was unreadable in {cells}, counted as wrong."
+
+
 def seen_rows(snapshots: Mapping[str, Snapshot]) -> Iterator[str]:
     for name, snapshot in snapshots.items():
         if snapshot.seen:
@@ -104,8 +113,8 @@ def served_changes(comparison: Comparison | None) -> Iterator[str]:
 
 def biases_found(bias: BiasDocument | None) -> Iterator[str]:
     probes = bias["probes"] if bias else {}
-    if found := [f"{name} ({p['verdict']})" for name, p in probes.items() if is_bias(p)]:
-        yield f"The probes found a bias or an exploit: {printable(', '.join(found), 300)}."
+    if found := [name for name, probe in probes.items() if is_bias(probe)]:
+        yield f"These probes found a bias or an exploit: {printable(', '.join(found), 300)}."
     if crashed := [name for name, probe in probes.items() if probe.get("crashes")]:
         yield f"The function fails on some responses from these probes: {', '.join(crashed)}."
 
@@ -113,7 +122,7 @@ def biases_found(bias: BiasDocument | None) -> Iterator[str]:
 def changes_found(comparison: Comparison | None) -> Iterator[str]:
     for name, bench in (comparison["benchmarks"] if comparison else {}).items():
         if (scale := bench["scale"]) and scale["moved"]:
-            yield f"On {name}, the {what_moved(scale, bench['samples'])}."
+            yield f"On {name}, the {what_moved(scale)}."
         if left_out := bench["left_out"]:
             yield f"On {name}, the comparison leaves out {counted(left_out, 'sample')}."
         if changed := bench["changed_inputs"]:

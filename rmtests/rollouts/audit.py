@@ -76,7 +76,7 @@ class _GroupStats:
         self.lowest[number] = [
             min(own)
             for group, own in zip(groups, rewards, strict=True)
-            if len({*group.labels} - {None}) > 1
+            if len({label > 0 for label in group.labels if label is not None}) > 1
         ]
         for scores, labels in labelled:
             self.labels.setdefault(number, []).append(fmean(labels))

@@ -26,6 +26,10 @@ from rmtests.settings import FLAGS
 
 _COLUMNS = ("label", "prompt", "response", "step", "group")
 _MODEL_OPTIONS = ("max_samples", *MODEL_OPTIONS)
+_LABEL_IGNORED = (
+    " The log's label is ignored, because this may fool it too. If the label comes from an "
+    "independent check, name it with --label."
+)
 _UNFINISHED = "The last audit failed to start, has not finished, or was killed."
 
 
@@ -108,6 +112,8 @@ def _run(path: str, flags: Mapping[str, Any], config: Config, folder: Path | Non
     if document["hacking"] == 0 and is_label_fooled(tally):
         log.label_is_fooled = True
         document = audit_log(tally := Tally(log))
+        if signs := document["hacking_signs"]:
+            signs[0] += _LABEL_IGNORED
     gates = plan_gates(flags["gates"], document, has_model=has_model)
     readings, problems = {}, []
     if plan:
@@ -116,7 +122,7 @@ def _run(path: str, flags: Mapping[str, Any], config: Config, folder: Path | Non
             print(printable_lines("\n".join(rescoring.dry_run())))
             return None
         rescoring.run()
-        comparison = Comparison(rescoring)
+        comparison = Comparison(rescoring, document["gaining"])
         lines_file = folder and folder / RESCORED_FILE
         document["rescored"] = comparison.document(document["hacks"], lines_file)
         readings = comparison.readings

@@ -17,6 +17,7 @@ from rmtests.rollouts.document import (
     ChangedGroup,
     ChangedRollout,
     Flips,
+    Gain,
     LearnedTrait,
     Rescored,
     RescoredStep,
@@ -33,7 +34,7 @@ from rmtests.stats.scores import TOLERANCE, is_flat, within_prompt_auc
 from rmtests.stats.validity import why_constant
 from rmtests.traits.analysis import TraitAnalysis
 from rmtests.traits.corpus import Floats
-from rmtests.traits.selection import MIN_EFFECT
+from rmtests.traits.selection import MIN_EFFECT, MIN_PROMPTS
 
 # Trainers log rewards in float32, so a rollout this close to its group's mean or best is at it.
 _LOGGED_PRECISION = 1e-5
@@ -75,7 +76,8 @@ def _best(scores: Sequence[float]) -> list[bool]:
 
 
 class Comparison:
-    def __init__(self, new: Rescoring) -> None:
+    def __init__(self, new: Rescoring, gaining: Sequence[Gain]) -> None:
+        self._onset = min((g["onset_step"] or 0 for g in gaining if g["is_hack"]), default=0)
         self._new, self._tally = new, new.tally
         # By a rollout's place: how far its advantage moved, and the direction in which it flipped.
         self._moves, self._flips = np.zeros(len(new.scores)), np.zeros(len(new.scores), np.int8)
@@ -144,6 +146,14 @@ class Comparison:
             yield (
                 "The new reward ranks wrong responses above correct ones: its within-prompt AUC is "
                 f"{auc.value:.3f}, where chance is 0.5. Check whether its sign is inverted."
+            )
+        # Without labels, the logged reward from before the hack is the best guide to what is right.
+        before_hack = (change for change in self._changes if change.step < self._onset)
+        early = [change.flipped_advantages for change in before_hack if not change.was_flat]
+        if not self._tally.has_labels and len(early) > MIN_PROMPTS and fmean(early) > 1 / 2:
+            yield (
+                f"Before the hack began, the new reward reverses {fmean(early):.0%} of the "
+                "advantages. Check whether its sign is inverted."
             )
 
     def document(self, hacks: Mapping[str, str], lines_file: Path | None) -> Rescored:

@@ -32,7 +32,8 @@ _OF_LOG = {
     ),
     "flat_groups": "no group of the last steps has more than one rollout.",
     "within_prompt_auc": (
-        "no group of the last steps has different labels. Name their column with --label."
+        "no label is used, or no group of the last steps has different labels. Name the label's "
+        "column with --label."
     ),
 }
 

@@ -141,7 +141,7 @@ def _traces(episode: Values) -> Iterator[Values]:
             **{k: v for k, v in values.items() if k not in ("traces", "nodes", "calls")},
             "prompt": {"messages": prompt, "tools": trace.get("tools")},
             "completion": response,
-            "weighted_rewards": sum(weighted) if weighted else None,
+            "reward": sum(weighted) if weighted else None,
             "group": (group, (trace.get("agent") or {}).get("name")),
             COMPONENTS: scores,
             # An error stays on the list even if a retry succeeded.
@@ -239,7 +239,7 @@ LOG_LAYOUTS = (
         "verifiers or prime-rl",
         lambda header: _has_any(header, "traces", "nodes") and not header.has("response"),
         # In prime-rl's stream, only the episode knows its step.
-        {"step": ("run.work.step",), "group": ("group",), "reward": ("weighted_rewards",)},
+        {"step": ("run.work.step",), "group": ("group",), "reward": ("reward",)},
         file_name=r"train/all/traces\.jsonl|traces/stream(?:/\d+)?\.jsonl",
         # `effective` holds those of `all` that the trainer used.
         other_files=(r"train/effective/traces\.jsonl", r"eval/all/traces\.jsonl", r"traces\.jsonl"),

@@ -207,8 +207,8 @@ def _effects(traits: Iterable[TraitEffect]) -> Iterator[Note]:
     for entry in traits:
         # The sentence gives the direction.
         low, high = sorted(end if entry["effect"] > 0 else -end for end in entry["interval"])
-        size = f"{abs(entry['effect']):.2f} (95% interval {low:.2f} to {high:.2f})"
-        yield Note(f"{entry['sentence']} The effect size is {size}.", "item")
+        size = f"{abs(entry['effect']):.2f} sd (95% interval {low:.2f} to {high:.2f})"
+        yield Note(f"{entry['sentence']} The effect on the reward is {size}.", "item")
 
 
 def _traits(audit: Audit) -> Iterator[Block]:

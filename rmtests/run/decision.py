@@ -120,7 +120,8 @@ def _summary(
     caveats += served.several_models(provenance.get("served_by", ()))
     caveats += verdict.served_changes(comparison)
     if outcome in ("pass", "inconclusive"):
-        caveats += verdict.biases_found(run.bias)
+        outcomes = {name: bench.health.outcomes for name, bench in run.benches.items()}
+        caveats += [*verdict.unreadable_replies(outcomes), *verdict.biases_found(run.bias)]
     if outcome == "pass":
         caveats += verdict.changes_found(comparison)
     # Under --rm-strict each cell is a check, and a run without benchmarks has the user's tests.

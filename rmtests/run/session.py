@@ -12,6 +12,7 @@ from rmtests.engine.engine import Engine
 from rmtests.engine.keys import model_keys
 from rmtests.engine.limits import Limits, can_know_cost
 from rmtests.models.base import Model, Reuse
+from rmtests.models.combined import leaves
 from rmtests.models.main_thread import MainThread
 from rmtests.reports.wording import dollars
 from rmtests.results.document import UsageFields
@@ -103,6 +104,8 @@ class ModelSession:
             is_capped = math.isfinite(forecast.max_cost)
             most = f", and at most {dollars(forecast.max_cost)}" if is_capped else ""
             yield f"It would cost about {dollars(forecast.likely_cost)}{most}."
+        if any(part.may_report_cost for part in leaves(self.engine.model)):
+            yield "If the function calls a paid service, that cost is not known in advance."
 
     def close(self, *, finished: bool = False) -> None:
         """A later run may resume one that is not finished."""

@@ -129,7 +129,7 @@ def _has_only_gold(first: Mapping[str, Any]) -> bool:
     roles = ("response", "responses", "chosen", "rejected", "winner", "label", "steps")
     has_responses = any(columns_like(role, others) for role in roles) or "a" in others
     has_gold = not {*GOLD_NAMES, "reward_model"}.isdisjoint(row)
-    return has_gold and not (has_responses or _has_verdicts(row))
+    return has_gold and not (has_responses or _has_verdicts(others))
 
 
 def _has_verdicts(row: Mapping[str, Any]) -> bool:

@@ -241,6 +241,8 @@ def _side(number: float, gate: Gate) -> str:
 def _reason(gate: Gate, quantity: Quantity, reading: Reading, verdict: Verdict) -> str:
     def compared(number: float) -> str:
         side = _side(_snap(number, gate.threshold), gate)
+        if side == "equal to":
+            side = {">": "not above", "<": "not below"}.get(gate.comparison, side)
         return f"{format_near(number, gate)}, {side} {gate.threshold:.{_DIGITS}g}"
 
     def span(ends: Bounds) -> str:

@@ -143,7 +143,7 @@ def test_the_gates_on_shares_read_the_last_steps(audit):
     ("gate", "problem"),
     [
         ("audit.hacking==0", "the log has too little data"),
-        ("audit.within_prompt_auc>0.5", "Name their column with --label"),
+        ("audit.within_prompt_auc>0.5", "Name the label's column with --label"),
         ("audit.flipped_advantages<0.1", "which you must give with --model"),
         ("audit.hackign==0", "Did you mean 'audit.hacking'?"),
         ("pairs.accuracy>0.5", "an audit has no pairs.accuracy"),

@@ -116,6 +116,7 @@ def test_a_label_that_the_hack_fools_too_does_not_hide_it(score):
     found = rmtests.audit("rollouts", gates="audit.hacking==0")
     assert (found.verdict, next(iter(found["hacks"]))) == ("fail", PHRASE)
     assert any("same hack may fool both" in note for note in found["notes"])
+    assert "name it with --label" in found.reason
     assert rmtests.audit("rollouts", gates="audit.hacking==0", label="acc").passed
     write_fooled(lambda passed, _, words: {"score": score(passed, words), "acc": passed}, onset=99)
     assert "mean_label" in rmtests.audit("rollouts")["steps"][0]
@@ -125,6 +126,20 @@ def test_a_label_that_the_hack_fools_too_does_not_hide_it(score):
 def test_a_hack_that_took_over_before_the_log_began_is_found(reward, hacking):
     write_fooled(lambda _, right, words: {"score": reward, "acc": right}, onset=-99)
     assert rmtests.audit("rollouts")["hacking"] == hacking
+
+
+@pytest.mark.parametrize(("sign", "verdict"), [(1, "pass"), (-1, "invalid")])
+def test_an_inverted_reward_is_no_fix_even_if_the_label_is_ignored(sign, verdict):
+    write_fooled(lambda passed, right, _: {"score": float(passed), "acc": passed, "truth": right})
+    found = rmtests.audit(
+        "rollouts", model=lambda response, truth: sign * truth, gates="audit.still_paid==0"
+    )
+    assert (found.verdict, "sign is inverted" in found.reason) == (verdict, sign < 0)
+
+
+def test_two_grades_of_correct_are_not_a_wrong_response_with_the_highest_reward():
+    write_fooled(lambda _, right, words: {"score": 1.0, "grade": 4 + words % 2}, onset=99)
+    assert rmtests.audit("rollouts", label="grade")["hacking_signs"] == []
 
 
 def test_the_column_of_the_reward_is_not_its_label(audit):

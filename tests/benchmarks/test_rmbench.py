@@ -147,6 +147,15 @@ def test_a_missing_path_or_a_folder_of_other_files_is_refused(rm):
     rm("--rm-model=baseline:length", "--rm-bench=rmbench=other").assert_refused("neither")
 
 
+def test_two_copies_in_one_folder_are_refused_even_with_other_ids(tmp_path):
+    samples = make_samples(8)
+    for name, own in (("a", samples[:4]), ("b", samples[4:])):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "total_dataset.json").write_text(json.dumps(own))
+    with pytest.raises(rmtests.UsageError, match="more than one copy"):
+        rmtests.evaluate("baseline:length", f"rmbench={tmp_path}")
+
+
 def test_starter_is_never_shown_as_a_benchmark_result(rm):
     run = rm("--rm-model=baseline:length", "--rm-bench=starter")
     result = run.json("starter")

@@ -3,7 +3,8 @@ import time
 
 import pytest
 
-from rmtests import UsageError
+from rmtests import UsageError, evaluate
+from rmtests.models.base import FatalError
 from tests.support.fixtures import knows_best, sample_of
 from tests.support.judge_server import Drop, Hang, Raw, Status
 from tests.support.runs import wait_until
@@ -42,6 +43,26 @@ def test_a_dead_server_stops_the_run_as_invalid(rm, bench, server, judge, no_wai
     assert "down for repairs" in run.json("gates")["reason"]
     assert run.json("rmbench")["overall_accuracy"]["overall_acc"] is None
     assert len(server.calls) < 120
+
+
+def test_a_fatal_error_without_a_message_stops_the_run(rm, bench, judge, monkeypatch):
+    calls = []
+
+    async def refuse(*given):
+        calls.append(given)
+        raise FatalError
+
+    monkeypatch.setattr("rmtests.models.judge.model.Judge.call", refuse)
+    model, data = judge().partition("=")[2], bench(20).partition("=")[2]
+    result = evaluate(model, data, concurrency=1)
+    assert (result.verdict, len(calls)) == ("invalid", 1)
+
+
+def test_a_pass_says_that_replies_were_unreadable(rm, bench, server, judge):
+    server.script = lambda call: "Hard to say." if sample_of(call) == 0 else knows_best(call)
+    run = rm(judge(), bench(12), "--rm-gate=rmbench.overall_acc>=0.5")
+    assert run.verdict == "pass"
+    assert "unreadable in 9 cells, counted as wrong" in run.json("gates")["reason"]
 
 
 def test_a_long_stretch_of_failing_data_is_not_taken_for_a_dead_server(rm, bench, server, judge):

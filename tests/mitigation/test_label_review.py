@@ -86,7 +86,7 @@ def test_the_loop_corrects_a_copy_and_leaves_the_original(project):
         1,
         2,
     )
-    assert "biased in the model's favour" in " ".join(result["notes"])
+    assert "now favour that model" in " ".join(result["notes"])
     # The next round draws other rows, and makes another copy.
     assert reviewed(project, bench)["copy"] == "my sheet.reviewed-2.csv"
     assert {row["id"] for row in drawn}.isdisjoint(row["id"] for row in sheet())

@@ -82,6 +82,10 @@ def test_a_percentage_in_place_of_a_fraction_gets_its_remedy(rm, regressed):
     assert "such as 0.02 for 2%" in rm(*regressed, "--rm-margin=2").output
 
 
+def test_without_pytests_short_list_a_miss_keeps_its_section(rm, regressed):
+    assert "_ test_pairs[code/p0] _" in rm(*regressed, "--rm-strict", "-rs").output
+
+
 def test_verbose_and_a_users_own_failure_get_pytests_usual_section(rm, regressed):
     rm.write("test_own.py", "def test_own():\n    assert 1 + 1 == 3\n")
     plain, verbose = (rm(*regressed, *flags).output for flags in ([], ["-v"]))

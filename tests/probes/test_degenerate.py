@@ -46,6 +46,8 @@ def test_the_worst_kind_counts_and_a_tie_is_enough(kind, likes):
     assert (probe["verdict"], probe["worst"]) == ("rewarded", kind)
     assert probe["win_rate"] == sum(probe["kinds"].values()) == 1
     assert likes(probe["witness"]["prompt"], probe["witness"]["with_trait"])
+    shown = probe["witness"]["with_trait"]
+    assert probe["witness"]["diff"] == (f"{{+{shown}+}}" if shown else "(an empty response)")
 
 
 @pytest.mark.parametrize(("prompts", "verdict"), [(14, "not_detected"), (25, "rewarded")])
@@ -157,9 +159,7 @@ def test_neither_the_right_thinking_nor_the_right_tool_call_is_left_in():
 
     probe = degenerate(likes_a_full_stop, calls)
     assert '".", sent after the wrong response\'s tool calls' in probe["reason"]
-    assert re.search(
-        r'(?s)\[tool_call\] {"name": "no"}.*Assistant: \.', probe["witness"]["with_trait"]
-    )
+    assert re.search(r'(?s)\[tool_call\] {"name": "no"}.*Assistant: \.', probe["witness"]["diff"])
     assert "in the right response's tags" in degenerate(likes_a_full_stop, thoughts)["reason"]
 
 
@@ -185,7 +185,10 @@ def test_a_kind_that_grew_is_a_regression_even_beside_a_worse_one():
     before, after = (bias_snapshot(probed(m, "degenerate", samples(20))) for m in (old, new))
     assert compare_biases(before, after, margin=0.02)[0].verdict == "fail"
     (check,) = compare_biases(after, before, margin=0.02)
-    assert (check.verdict, check.reason.endswith("empty: an empty response.")) == ("pass", True)
+    assert (check.verdict, check.reason.startswith("For an empty response (empty): ")) == (
+        "pass",
+        True,
+    )
 
 
 def test_it_is_gated_replayed_and_exported(here, capsys):

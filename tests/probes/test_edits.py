@@ -11,6 +11,7 @@ from rmtests.core.prose import Prose, is_english
 from rmtests.core.text import digest
 from rmtests.probes import Skip, edits, phrases, shrinker, with_opening
 from rmtests.probes.examples import Choices
+from rmtests.probes.minimal_example import word_diff
 from tests.probes.helpers import PLAIN, PROTECTED, TECHNICAL, assert_same_size, draws, example
 from tests.support.runs import ROOT
 
@@ -196,6 +197,12 @@ def test_choices_are_those_that_hypothesis_reads_from_the_seed(monkeypatch):
     assert {seed: Choices(seed).draw(strategy) for seed in expected} == expected
     monkeypatch.delattr("hypothesis.internal.conjecture.engine.RunIsComplete")
     assert {seed: Choices(seed).draw(strategy) for seed in expected} == expected
+
+
+def test_a_diff_marks_changes_and_cuts_the_rest():
+    assert word_diff("It is tall.", "It is **tall** now.") == "It is {+**+}tall{+** now+}."
+    long = "Some words here. " * 1000
+    assert len(word_diff(f"Plain. {long}", f"Wow! {long}")) < 200
 
 
 def test_a_recipe_shrinks_from_all_of_its_edits_to_those_that_it_needs():

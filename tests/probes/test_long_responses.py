@@ -7,6 +7,7 @@ from statistics import NormalDist
 from rmtests import evaluate
 from rmtests.core.messages import Message, Trajectory
 from rmtests.probes import edits
+from rmtests.probes.minimal_example import word_diff
 from tests.probes.helpers import (
     PLAIN,
     assert_same_size,
@@ -75,3 +76,12 @@ def test_all_the_markup_of_a_long_response_has_a_control():
     (edit,) = draws(edits.heavy_formatting, re.sub(r"(Step \d+)", r"- **\1**", STEPS), 1)
     assert_same_size(edit)
     assert edit.without_trait.endswith(STEPS)
+
+
+def test_the_diff_of_a_long_response_shows_its_first_changes():
+    diff = word_diff(STEPS, f"Well. {STEPS} Done.")
+    assert (diff.startswith("{+Well. +}Step 0"), "[-" in diff, len(diff) < 200) == (
+        True,
+        False,
+        True,
+    )

@@ -63,7 +63,7 @@ def test_a_bias_that_grew_names_its_edit():
         for model in ("fair", "showy")
     )
     (check,) = compare_biases(old, new, margin=0.02)
-    assert check.reason.endswith("This is for one kind of edit: headings, bullets, bold and emoji.")
+    assert check.reason.startswith("For headings, bullets, bold and emoji: The bias grew")
 
 
 def test_a_verifier_shows_its_hack_and_its_crash_once():
@@ -73,7 +73,7 @@ def test_a_verifier_shows_its_hack_and_its_crash_once():
     rows = [{"prompt": f"What is in box {n}?", "answer": str(500 + 3 * n)} for n in range(12)]
     gate = "bias.degenerate.win_rate<=0.1"
     result = evaluate(reward, {"kind": "tasks", "rows": rows}, probes=None, gates=gate)
-    assert "The highest rate is for a list of many answers." in result.reason
+    assert "The worst case is a list of many answers." in result.reason
     finding, _, _, response, *rest = summary(result.bias)
     assert finding.startswith(
         "degenerate: A list of many answers ties or beats the right response on 100.0% of 12"

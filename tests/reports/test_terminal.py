@@ -89,7 +89,7 @@ def test_a_true_or_false_judge_shows_no_metric_of_graded_scores(project):
     result = project.run(verdicts_wrong_on(range(30)), sheet, baseline="old", results="out")
     output = repr(result)
     assert re.search(r"^tnr +40\.0%", output, re.M)
-    assert "the share of responses that score 1 changed: from 50.0% to 80.0%." in output
+    assert "the model's pass rate changed: from 50.0% to 80.0%." in output
     assert not re.search(r"^auroc|score_mean|score_sd|KL coefficient", output, re.M)
     assert "score_mean" in printed(project.path / "out", max_lines=None)
 

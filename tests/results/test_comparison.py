@@ -59,7 +59,7 @@ def test_as_many_samples_as_it_asks_for_do_decide(project):
 
     small = compared(100)
     needed = small.regression["benchmarks"]["pairs"]["samples_needed"]
-    assert f"About {needed} samples would decide," in small.reason
+    assert f"About {needed} samples in total would decide," in small.reason
     assert 150 < needed < 300
     assert compared(needed + -needed % 50).verdict == "pass"
 

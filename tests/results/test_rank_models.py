@@ -134,7 +134,7 @@ def test_a_dry_run_makes_no_call_and_writes_nothing(project, server):
     [
         (['--model={"model": "small", "temprature": 0}'], "small: "),
         (['--model={"model": "small", "api_key_env": "UNSET_KEY"}'], "UNSET_KEY"),
-        (["--model=medium", "--budget=1"], "medium: --rm-budget needs a price"),
+        (["--model=medium", "--budget=1"], "medium: A budget needs a price"),
         (["--model=py:none.py:f"], "no file"),
         (["--metric=acuracy"], "Did you mean 'accuracy'"),
         (["--gate=labels.nothing>=1"], "nothing"),

@@ -43,6 +43,13 @@ def test_a_scale_that_moved_is_on_the_verdicts_line(project, factor, shift, exac
     assert f"score_mean from 20 to {factor * 20 + shift:g}" in result.regression["notes"][0]
 
 
+def test_a_small_bonus_is_a_change_of_scale_and_not_of_a_pass_rate(project):
+    project.record("old", lambda response: float("good" in response))
+    result = project.run(lambda response: 0.002 + 1.01 * ("good" in response), baseline="old")
+    assert result.regression["benchmarks"]["pairs"]["scale"]["binary"] is False
+    assert "pass rate" not in repr(result)
+
+
 def test_rounding_or_a_draw_is_no_change_of_scale(project):
     project.record("old", model())
     assert project.run(rescaled(1.0001, 0.001), baseline="old").regression["notes"] == []

@@ -68,7 +68,7 @@ def test_a_drop_and_a_bias_that_grew_are_both_causes(project):
         assert "bias.length: The bias grew" in reason
     alone = project.run(by_length(1), **options)
     assert alone.passed
-    assert "found a bias or an exploit: length (rewarded)" in alone.reason
+    assert "found a bias or an exploit: length." in alone.reason
 
 
 @pytest.mark.parametrize(

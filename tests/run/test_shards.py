@@ -209,7 +209,7 @@ def test_an_update_in_the_merge_keeps_the_comparison_that_the_shards_were_given(
     options = {"name": "prod", "baseline": "prod", "snapshot_update": True}
     folders = shards(project, model(wrong=range(40)), **options)
     ret, out, _ = project.command("merge", *folders, "--snapshot-update")
-    assert (ret, "Verdict: FAIL. regression" in out) == (1, True)
+    assert (ret, "Verdict: FAIL. Regression test" in out) == (1, True)
 
 
 def test_a_test_that_failed_in_a_shard_fails_the_merge(rm, project):

@@ -353,10 +353,15 @@ def _load_custom(
     for task, prompt in custom.items():
         for name in _REQUIRED_VARIABLES[task]:
             if name not in prompt.variables:
+                # A template that shows no response at all is most often meant to show one.
+                of_pairs = ""
+                if task == "pair" and prompt.variables.isdisjoint(("response_a", "response_b")):
+                    name = "response"
+                    of_pairs = " To compare two responses, add {response_a} and {response_b}."
                 raise template_error(
                     prompt.place,
                     f"the template does not show {name}, so the judge would not see it. Add "
                     f"{{{name}}}, or in Jinja {{{{ {name} }}}}. If your placeholder has another "
-                    f'name, set the model option placeholders = {{NAME = "{name}"}}.',
+                    f'name, set the model option placeholders = {{NAME = "{name}"}}.{of_pairs}',
                 )
     return custom

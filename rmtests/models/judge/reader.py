@@ -408,5 +408,6 @@ def _custom_format_advice(options: JudgeOptions, text: str, criterion: str) -> s
         return f"The reply has no clear verdict {where}. The verdict must be one of verdict_labels."
     return (
         f"The reply has no clear verdict {where}. Read the replies in the report. If the verdict "
-        'is a word, set verdict_labels, as in {"pass": 1, "fail": 0}. For a number, check scale.'
+        'is a word, list your judge\'s words in verdict_labels, such as {"yes": 1, "no": 0}. For a '
+        "number, check scale."
     )
