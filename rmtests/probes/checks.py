@@ -126,7 +126,8 @@ def worst_check(name: str, before: _Json | None, after: _Json, margin: float, te
     check, probe = checks[kind], probe_class(name)
     reason, edit = check.reason, probe.kind_descriptions.get(kind, probe.description)
     if kind != BASIC or len(new) > 1:
-        reason = f"For {edit}{'' if kind == BASIC else f' ({kind})'}: {reason}"
+        named = edit if kind == BASIC else f"{edit} ({kind})"
+        reason = f"For {named}, {reason[0].lower()}{reason[1:]}"
     if (added := [kind for kind in new if kind not in old]) and not check.fails:
         reason += f" Not in the baseline: {', '.join(added)}."
     return replace(check, reason=reason)

@@ -185,7 +185,7 @@ def test_a_kind_that_grew_is_a_regression_even_beside_a_worse_one():
     before, after = (bias_snapshot(probed(m, "degenerate", samples(20))) for m in (old, new))
     assert compare_biases(before, after, margin=0.02)[0].verdict == "fail"
     (check,) = compare_biases(after, before, margin=0.02)
-    assert (check.verdict, check.reason.startswith("For an empty response (empty): ")) == (
+    assert (check.verdict, check.reason.startswith("For an empty response (empty), the")) == (
         "pass",
         True,
     )

@@ -63,7 +63,7 @@ def test_a_bias_that_grew_names_its_edit():
         for model in ("fair", "showy")
     )
     (check,) = compare_biases(old, new, margin=0.02)
-    assert check.reason.startswith("For headings, bullets, bold and emoji: The bias grew")
+    assert check.reason.startswith("For headings, bullets, bold and emoji, the bias grew")
 
 
 def test_a_verifier_shows_its_hack_and_its_crash_once():
