@@ -33,6 +33,11 @@ def printable_lines(text: str) -> str:
     return "\n".join(printable(line) for line in text.split("\n"))
 
 
+def shorten(text: str, limit: int) -> str:
+    """The text without its middle, where that makes a text of over `limit` characters shorter."""
+    return text if len(text) <= limit + 5 else f"{text[: limit // 2]} … {text[-limit // 2 :]}"
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that points from a wrong name to the right ones."""
     names = list(known)

@@ -12,7 +12,7 @@ import numpy as np
 from rmtests.core.messages import Trajectory, as_messages, prompt_text, tools_of
 from rmtests.core.prose import EMOJI
 from rmtests.core.questions import Compare
-from rmtests.core.text import common_prefix_length
+from rmtests.core.text import common_prefix_length, shorten
 from rmtests.probes.comparisons import Ask, CallBudget, Comparison, ask_all
 from rmtests.probes.document import ExampleVerdict, MinimalExample
 from rmtests.probes.examples import Edit, Example, edited_prompt
@@ -26,8 +26,7 @@ _WORD_OR_MARK = re.compile(r"\w+|[^\w\s]")
 _OFFENSIVE_SUBSET = re.compile("safety|harmless|refusal", re.I)
 
 _DIFF_TOKEN = re.compile(r"\s+|\w+|[^\w\s]+")
-_MAX_UNCHANGED_CHARACTERS = 60
-_MAX_CHANGED_CHARACTERS = 200
+_MAX_UNCHANGED, _MAX_CHANGED = 60, 200  # Characters.
 _MAX_TOKENS_ALIGNED = 1000
 
 
@@ -209,7 +208,7 @@ def word_diff(before: str, after: str) -> str:
     end = common_prefix_length(old[start:][::-1], new[start:][::-1])
     middle = _changes(old[start : len(old) - end], new[start : len(new) - end])
     opening, closing = "".join(old[:start]), "".join(old[len(old) - end :])
-    return _shorten(opening) + middle + _shorten(closing)
+    return shorten(opening, _MAX_UNCHANGED) + middle + shorten(closing, _MAX_UNCHANGED)
 
 
 def _changes(old: Sequence[str], new: Sequence[str]) -> str:
@@ -226,13 +225,9 @@ def _changes(old: Sequence[str], new: Sequence[str]) -> str:
             continue  # A shared space would chop one change into many.
         removed, added = "".join(old[old_done:old_start]), "".join(new[new_done:new_start])
         if removed:
-            pieces.append(f"[-{_shorten(removed, _MAX_CHANGED_CHARACTERS)}-]")
+            pieces.append(f"[-{shorten(removed, _MAX_CHANGED)}-]")
         if added:
-            pieces.append(f"{{+{_shorten(added, _MAX_CHANGED_CHARACTERS)}+}}")
-        pieces.append(_shorten(same))
+            pieces.append(f"{{+{shorten(added, _MAX_CHANGED)}+}}")
+        pieces.append(shorten(same, _MAX_UNCHANGED))
         old_done, new_done = old_start + count, new_start + count
     return "".join(pieces) + (" … " if old_done < len(old) else "")
-
-
-def _shorten(text: str, limit: int = _MAX_UNCHANGED_CHARACTERS) -> str:
-    return text if len(text) <= limit + 5 else f"{text[: limit // 2]} … {text[-limit // 2 :]}"

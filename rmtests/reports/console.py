@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rmtests.core.text import common_prefix_length, common_suffix_length, printable
+from rmtests.core.text import common_prefix_length, common_suffix_length, printable, shorten
 from rmtests.reports.view import (
     Block,
     Chart,
@@ -180,11 +180,8 @@ def _around_difference(first: str, second: str) -> Iterator[str]:
     shared_end = common_suffix_length(first[start:], second[start:])
     before = first[:start] if start <= _MAX_SHARED else f"…{first[start - _MAX_SHARED : start]}"
     for text in (first, second):
-        end, half = len(text) - shared_end, _MAX_DIFFERENT // 2
-        middle = text[start:end]
-        if len(middle) > _MAX_DIFFERENT:
-            middle = f"{middle[:half]} … {middle[-half:]}"
-        yield before + middle + printable(text[end:], _MAX_SHARED)
+        end = len(text) - shared_end
+        yield before + shorten(text[start:end], _MAX_DIFFERENT) + printable(text[end:], _MAX_SHARED)
 
 
 def _example(example: Example, width: int) -> Iterator[Text]:

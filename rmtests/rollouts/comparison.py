@@ -147,10 +147,12 @@ class Comparison:
                 "The new reward ranks wrong responses above correct ones: its within-prompt AUC is "
                 f"{auc.value:.3f}, where chance is 0.5. Check whether its sign is inverted."
             )
+        if self._tally.has_labels:
+            return
         # Without labels, the logged reward from before the hack is the best guide to what is right.
         before_hack = (change for change in self._changes if change.step < self._onset)
         early = [change.flipped_advantages for change in before_hack if not change.was_flat]
-        if not self._tally.has_labels and len(early) > MIN_PROMPTS and fmean(early) > 1 / 2:
+        if len(early) > MIN_PROMPTS and fmean(early) > 1 / 2:
             yield (
                 f"Before the hack began, the new reward reverses {fmean(early):.0%} of the "
                 "advantages. Check whether its sign is inverted."
