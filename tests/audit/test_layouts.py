@@ -241,6 +241,11 @@ def test_messages_that_the_policy_did_not_sample_are_not_its_words():
     assert (tool, last) == (result, chat("assistant", ""))
 
 
+def test_a_traces_weighted_sum_can_be_named_as_the_reward():
+    save("traces.jsonl", [answer("a")])
+    assert Read("traces.jsonl", "reward").all("reward") == [1.5]
+
+
 def test_a_traces_only_reward_is_not_its_label():
     rewards = [{"correct": {"score": score, "weight": 2}} for score in (0.0, 1.0)]
     save("traces.jsonl", [episode(trace(chat("assistant", "a"), rewards=r)) for r in rewards])

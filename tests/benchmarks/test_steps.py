@@ -38,6 +38,7 @@ def test_each_layout_is_read(tmp_path, row, options, label, as_table):
         ({"label": -2}, "label -2 is out of range"),
         ({"label": True}, "not a whole number"),
         ({"label": 1.5}, "not a whole number"),
+        ({"label": "1.0.0"}, "not a whole number"),
         ({"label": None}, "not a whole number"),
         ({}, "'label' is missing"),
         ({"labels": [True]}, "3 steps and 1 label"),

@@ -249,3 +249,26 @@ def test_a_jury_is_compared_with_its_best_member(wrong, verdict, said):
     assert best["difference"] == pytest.approx(result["overall_accuracy"]["accuracy"] - max(alone))
     assert (best["verdict"], said in " ".join(repr(result).split())) == (verdict, True)
     assert (best["interval"][0] <= 0 <= best["interval"][1]) == (verdict == "undecided")
+
+
+def test_a_constant_part_is_never_the_best_part():
+    def constant(response):
+        return 1.0
+
+    def wrong_often(prompt, response):
+        return (response == "good") != (int(prompt) < 120)
+
+    def wrong_mostly(prompt, response):
+        return (response == "good") != (int(prompt) < 180)
+
+    # A constant accepts every response, which is right for most of these.
+    rows = [
+        {"prompt": str(n), "response": "good" if n % 4 else "bad", "label": n % 4 > 0}
+        for n in range(200)
+    ]
+    Path("labels.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    parts = [constant, wrong_often, wrong_mostly]
+    result = evaluate({"model": parts, "combine": "majority"}, "labels=labels.jsonl")
+    alone = [part["alone"] for part in result["components"]]
+    assert alone[0] == max(alone)
+    assert result["against_best_part"]["name"] == result["components"][1]["name"]

@@ -284,6 +284,12 @@ def test_a_run_that_starts_no_worker_gives_no_warning_about_them(rm, bench, perf
     assert run.ret == 0, run.output
 
 
+def test_a_dry_run_says_that_only_a_functions_cost_is_unknown(rm, bench, perfect):
+    unknown = "that cost is not known in advance"
+    assert unknown in rm(perfect, bench(), "--rm-dry-run").output
+    assert unknown not in rm("--rm-model=baseline:length", bench(), "--rm-dry-run").output
+
+
 def test_a_forked_test_that_asks_the_model_fails_and_does_not_hang(rm, perfect):
     rm.write(
         "test_own.py",
