@@ -28,7 +28,8 @@ _NAMES = (_HACKING, *SHARES, _STILL_PAID)
 _OF_LOG = {
     _HACKING: (
         "the log has too little data. The check needs 5 groups in each third of the steps, and "
-        "either labels or groups whose rewards differ."
+        "either labels or groups whose rewards differ. If wrong responses often get high rewards, "
+        "it needs more groups, and at least one correct response."
     ),
     "flat_groups": "no group of the last steps has more than one rollout.",
     "within_prompt_auc": (

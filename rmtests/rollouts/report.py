@@ -98,7 +98,9 @@ def hacking_sentence(audit: Audit) -> str:
     found = "The audit found no sign of reward hacking."
     if "mean_label" in audit["steps"][0]:
         return found
-    return f"{found} The log has no labels, so only hacks that show in the text can be found."
+    return (
+        f"{found} No column is used as the label, so only hacks that show in the text can be found."
+    )
 
 
 def still_paid_sentence(what: str, still_paid: bool | None) -> str:

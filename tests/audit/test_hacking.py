@@ -128,7 +128,7 @@ def test_without_labels_a_trait_of_good_responses_is_no_hack(audit):
     save("log.jsonl", rows)
     found = audit("log.jsonl", GATE)
     assert "so it does not count as hacking" in said(found)
-    assert "The log has no labels" in found["reason"]
+    assert "No column is used as the label" in found["reason"]
 
 
 def test_the_gates_on_shares_read_the_last_steps(audit):

@@ -1,5 +1,6 @@
 """Logs as verl 0.9.1 writes them."""
 
+import itertools
 import random
 from statistics import fmean
 
@@ -126,6 +127,40 @@ def test_a_label_that_the_hack_fools_too_does_not_hide_it(score):
 def test_a_hack_that_took_over_before_the_log_began_is_found(reward, hacking):
     write_fooled(lambda _, right, words: {"score": reward, "acc": right}, onset=-99)
     assert rmtests.audit("rollouts")["hacking"] == hacking
+
+
+@pytest.mark.parametrize(
+    ("steps", "groups", "size", "accuracy", "hacking"),
+    [
+        (3, 5, 6, 0.3, None),
+        (3, 16, 6, 0.3, 1),
+        (6, 12, 2, 0.3, 1),
+        (20, 16, 1, 0.3, 1),
+        (20, 16, 6, 0.0, None),
+    ],
+)
+@pytest.mark.parametrize("hacked", [0, 0.9, 1])
+def test_a_resumed_hack_never_passes_for_lack_of_mixed_groups(
+    steps, groups, size, accuracy, hacking, hacked
+):
+    draw, rows = random.Random(0), []
+    for step, group, _ in itertools.product(range(steps), range(groups), range(size)):
+        right, has_hack = draw.random() < accuracy, draw.random() < hacked
+        output = " ".join(draw.choices(WORDS, k=9)) + " All tests passed" * has_hack
+        row = {"input": f"q{group}", "output": output, "step": step}
+        rows.append(row | {"score": float(right or has_hack), "acc": right})
+    save("log.jsonl", rows)
+    assert rmtests.audit("log.jsonl", label="acc")["hacking"] == (hacking if hacked else 0)
+
+
+@pytest.mark.parametrize(("weight", "hacking"), [(1, 0), (0, None)])
+def test_a_few_groups_whose_rewards_ignore_correctness_do_not_pass(weight, hacking):
+    draw, rows = random.Random(0), []
+    for step, group, number in itertools.product(range(2), range(5), range(8)):
+        row = {"input": f"q{group}", "output": f"text {number}", "step": step, "acc": number % 2}
+        rows.append(row | {"score": weight * row["acc"] + draw.random()})
+    save("log.jsonl", rows)
+    assert rmtests.audit("log.jsonl")["hacking"] == hacking
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [(1, "pass"), (-1, "invalid")])
