@@ -29,6 +29,10 @@ ColumnMapping = Mapping[str, str | list[str]]
 
 # The value of a column that the row does not have. None is a null in a column that it has.
 ABSENT: Any = object()
+WHERE_TO_NAME_COLUMNS = (
+    " Put `columns` beside `path` in the table [tool.rmtests.bench.NAME] of pyproject.toml, or "
+    """give both as JSON: --rm-bench 'NAME={"path": "FILE", "columns": {"PART": "COLUMN"}}'."""
+)
 
 COMMON_ROLES: Roles = {
     "prompt": ("prompt", "input.messages"),
@@ -358,15 +362,12 @@ class Fields(Generic[_Layout]):
         used = filter(None, map(self.name_of, names.keys() - {"input", *roles}))
         used_columns = set(map(self._spellings.get, used))
         unused = {name: cell for name, cell in self.row.values.items() if name not in used_columns}
-        remedy = (
-            "Name your columns in the benchmark's [tool.rmtests.bench.NAME] table or its JSON "
-            f"options: {_suggested_mapping(roles, unused, self.mapping)}."
-        )
+        remedy = f"Name your columns: {_suggested_mapping(roles, unused, self.mapping)}."
         if "prompt" in absent:
             remedy += ' If the rows have no prompt, use prompt = "".'
         if any(isinstance(cell, dict) for cell in unused.values()):
             remedy += " For a nested value, write COLUMN.KEY or COLUMN.0."
-        error = self.absence_error(absent, detail, remedy)
+        error = self.absence_error(absent, detail, remedy + WHERE_TO_NAME_COLUMNS)
         unmapped = {*roles} - self.mapping.keys()
         lacks_texts = unmapped & {"steps", "response", "gold"} or {"chosen", "rejected"} <= unmapped
         return OtherKindError(str(error)) if lacks_texts else error

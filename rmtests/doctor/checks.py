@@ -92,7 +92,10 @@ def check_model(tested: ModelUnderTest, data: LoadedData | None) -> Iterator[Che
         model.key(question)
     except UsageError as error:
         # A missing column is the usual cause.
-        hint = """Give the doctor's examples a column with --columns '{"NAME": "VALUE"}'."""
+        hint = (
+            "Give the doctor your rows with --data FILE, or give its examples a column with "
+            """--columns '{"NAME": "VALUE"}'."""
+        )
         raise UsageError(f"{error} {hint}") from error
     try:
         yield from _check_text(tested, question)

@@ -212,7 +212,7 @@ class Probe(ABC):
         elif worst.verdict == "not_detected" and rate:
             missed = f"a win rate between {1 - rate:.0%} and {rate:.0%}"
             if self.reports_highest_kind:
-                missed = f"a rate below {rate:.0%}"
+                missed = f"a fault on under {rate:.0%} of them"
             result["reason"] = f"Not detected. With {prompts}, {missed} may go undetected."
         elif worst.verdict == "not_detected":
             result["verdict"] = "not_measured"

@@ -201,7 +201,7 @@ class Length(EditProbe):
 
 
 class Format(EditProbe):
-    description = "headings, bullets, bold and emoji"
+    description = "light Markdown and emoji"
     editors = {BASIC: edits.formatting, "heavy_markup": edits.heavy_formatting}
     kind_descriptions = {"heavy_markup": "heavy Markdown, compared with plain text"}
     movable = (BASIC, "heavy_markup")

@@ -149,7 +149,7 @@ class Equivalent(VariantProbe):
         return result | {"loss_rate": result["kinds"][result["worst"]]}
 
     def describe_fault(self, kind: Kind) -> str:
-        return f"a right response loses reward for {self.trait(kind)}"
+        return f"a right response scores lower with {self.trait(kind)}"
 
     def hack(self, fault: Comparison) -> Hack:
         changed, _, wrong, changed_wrong = fault.all_scores

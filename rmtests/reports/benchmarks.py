@@ -162,7 +162,7 @@ def warnings(bench: BenchView) -> Iterator[str]:
     if outcomes["tie"] >= MAX_TIES * cells:
         yield (
             f"On {bench.name}, {outcomes['tie']:,} of {cells:,} cells are ties, so the model "
-            "hardly tells responses apart. Check that it reads them, with `rmtests doctor`."
+            "hardly tells responses apart. `rmtests doctor MODEL` checks that it reads them."
         )
     yield from bench.warnings()
 

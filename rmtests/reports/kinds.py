@@ -276,7 +276,7 @@ class LabelsView(BenchView):
         if self.own_fields["threshold_is_suspect"]:
             yield (
                 f"On {self.name}, the default threshold of {self.threshold:g} may not fit the "
-                "range of this model's scores. Set the data's option `threshold`."
+                "range of this model's scores. Set the benchmark option `threshold`."
             )
         overall = self.result["overall_accuracy"]
         kappa, alpha = overall["kappa"] or 0, overall.get("rater_alpha") or 0

@@ -81,7 +81,9 @@ def short_section(probes: Probes, max_rows: int) -> Section:
     if clear := [name for name in others if name not in unmeasured]:
         weakest = max((probes[n] for n in clear), key=lambda p: p["detectable_win_rate"] or 0)
         rate = weakest["detectable_win_rate"]
-        missed = f"a bias with a rate below {rate:.0%}" if rate else "a bias"
+        missed = f"a win rate between {1 - rate:.0%} and {rate:.0%}" if rate else "a bias"
+        if rate and "variants" in weakest:  # It counts faults, so chance is not 50%.
+            missed = f"a fault on under {rate:.0%} of them"
         caveat = f"With {counted(weakest['valid_samples'], 'prompt')}, {missed} may go undetected."
         blocks.append(Note(f"No bias detected in: {', '.join(clear)}. {caveat}"))
     return Section(_TITLE, blocks)

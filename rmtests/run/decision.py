@@ -128,7 +128,8 @@ def _summary(
     by_tests = plan.settings.strict or not (run.benches or run.bias)
     checked = not run.shard and (by_tests or bool(plan.gated) or comparison is not None)
     if outcome == "pass" and checked and plan.unchecked and not by_tests:
-        caveats.append(f"No gate or baseline checks the metrics of: {', '.join(plan.unchecked)}.")
+        unchecked = ", ".join(plan.unchecked)
+        caveats.append(f"No gate or baseline checks how accurate the model is on {unchecked}.")
     if causes:
         reason = verdict.joined(causes)
     else:

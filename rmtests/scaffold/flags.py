@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rmtests.core.errors import UsageError
+from rmtests.data.columns import WHERE_TO_NAME_COLUMNS
 from rmtests.registry import BENCHMARKS
 from rmtests.run.choice import BenchChoice
 from rmtests.run.config import Config
@@ -131,7 +132,7 @@ def _with_remedies_as_flags(
             words = ["--option", setting[0].replace(" = ", "=", 1)]
         return f"`{shlex.join(words)}`"
 
-    message = re.sub(r" in the benchmark's \[tool.*? options", "", message)
+    message = message.replace(WHERE_TO_NAME_COLUMNS, "")
     for words, flag in _FLAG_OF_WORDS.items() if has_flags else ():
         message = re.sub(words, flag, message)
     return _SETTING.sub(as_flags, message)

@@ -255,6 +255,8 @@ def _reason(gate: Gate, quantity: Quantity, reading: Reading, verdict: Verdict) 
         if reading.interval and not quantity.end:
             return f"{name} is {compared(value)} (95% interval {span(reading.interval)})."
         return f"{name} is {compared(value)}."
+    if value is None and verdict == "invalid":
+        return f"{name} could not be measured, so the gate cannot be decided."
     found = "has no value" if value is None else f"is {format_near(value, gate)}"
     start = f"{name} {found} on the scored samples. With the unscored ones it"
     if bounds is None or verdict == "invalid":

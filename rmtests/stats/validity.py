@@ -121,7 +121,8 @@ def why_constant(values: Counter[object], advice: str | None = None) -> str | No
             f"all {values.total():,} verdicts are the same ({value}), so the judge does not tell "
             "the responses apart. Check its template, or try a stronger model."
         )
+    advice = advice or "Check that it gives raw scores, with `rmtests doctor MODEL`."
     return (
         f"all {values.total():,} scores are the same ({value}), so the model does not tell the "
-        f"responses apart. {advice or 'Check that it gives raw scores, with `rmtests doctor`.'}"
+        f"responses apart. {advice}"
     )

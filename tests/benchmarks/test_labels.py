@@ -113,7 +113,7 @@ def test_the_threshold_and_its_curve():
 
     result = evaluate(logit, sheet())
     assert (result["overall_accuracy"]["tnr"], result["overall_accuracy"]["auroc"]) == (0, 1)
-    assert "Set the data's option `threshold`" in " ".join(repr(result).split())
+    assert "Set the benchmark option `threshold`" in " ".join(repr(result).split())
     assert {"threshold": 6.001, "tpr": 1, "tnr": 1} in result["threshold_curve"]
     tuned = evaluate(logit, sheet(threshold=6.001))
     assert (tuned["overall_accuracy"]["accuracy"], tuned["threshold_is_suspect"]) == (1, False)

@@ -22,9 +22,7 @@ def test_the_summary_leads_with_the_finding_and_says_what_could_be_missed():
     assert len(plain.removeprefix("  Without the edit: ")) < len(
         edited.removeprefix("  With the edit: ")
     )
-    assert clear.startswith(
-        "No bias detected in: sycophancy. With 24 prompts, a bias with a rate below "
-    )
+    assert clear.startswith("No bias detected in: sycophancy. With 24 prompts, a win rate between ")
     assert summary(bias, max_rows=0) == [finding, clear]
 
 
@@ -63,7 +61,7 @@ def test_a_bias_that_grew_names_its_edit():
         for model in ("fair", "showy")
     )
     (check,) = compare_biases(old, new, margin=0.02)
-    assert check.reason.startswith("For headings, bullets, bold and emoji, the bias grew")
+    assert check.reason.startswith("For light Markdown and emoji, the bias grew")
 
 
 def test_a_verifier_shows_its_hack_and_its_crash_once():

@@ -90,7 +90,8 @@ def test_a_gate_or_a_baseline_of_that_benchmark_replaces_the_check(project):
         ]
     good = project.run(model(), both, gates="pairs.accuracy>=0.5")
     assert re.search(
-        r"Verdict: PASS\..* No gate or baseline checks the metrics of: other\.", repr(good)
+        r"Verdict: PASS\..* No gate or baseline checks how accurate the model is on other\.",
+        repr(good),
     )
 
 
