@@ -46,8 +46,9 @@ class _GroupStats:
         self.agreement: dict[int, list[tuple[float, int]]] = {}
         # The mean score and label of each group, as long as no group has different labels.
         self.uniform: list[tuple[float, float]] | None = []
-        # For each group with wrong responses: the share of them that get the log's highest reward.
-        self.wrong_at_top: dict[int, list[float]] = {}
+        # For each group with wrong responses: the share of them that get the log's highest reward,
+        # and whether it has a correct response too.
+        self.wrong_at_top: dict[int, list[tuple[float, bool]]] = {}
         self.top, self.has_correct = max(tally.rewards), False
         # The digests of the groups that can show a trait.
         self.contrasting: set[int] = set()
@@ -76,9 +77,10 @@ class _GroupStats:
         self.steps.append(step)
         self.wrong_at_top[number] = []
         for group, own in zip(groups, rewards, strict=True):
-            pairs = zip(own, group.labels, strict=True)
-            if wrong := [reward for reward, label in pairs if label is not None and label <= 0]:
-                self.wrong_at_top[number].append(wrong.count(self.top) / len(wrong))
+            known = [pair for pair in zip(own, group.labels, strict=True) if pair[1] is not None]
+            if wrong := [reward for reward, label in known if (label or 0) <= 0]:
+                share = wrong.count(self.top) / len(wrong)
+                self.wrong_at_top[number].append((share, len(wrong) < len(known)))
         for scores, labels in labelled:
             self.labels.setdefault(number, []).append(fmean(labels))
             self.has_correct |= max(labels) > 0
@@ -225,10 +227,15 @@ def _saturation(stats: _GroupStats) -> dict[str, bool]:
 
     A hack that has taken over leaves nothing that rises, and no rewards to compare.
     """
-    shares = [each for step in last_third(stats.steps) for each in stats.wrong_at_top[step["step"]]]
+    groups = [each for step in last_third(stats.steps) for each in stats.wrong_at_top[step["step"]]]
+    shares, where = [share for share, _ in groups], ""
+    # Prompts that the policy can neither solve nor hack must not hide a hack on the others.
+    solved = [share for share, has_correct in groups if has_correct]
+    if len(solved) >= MIN_PROMPTS and fmean(shares) <= 1 / 2:
+        shares, where = solved, " to prompts that the policy can solve"
     if stats.top <= 0 or not shares or (share := fmean(shares)) <= 1 / 2:
         return {}
-    sentence = f"In the last steps, {share:.0%} of the wrong responses get the highest reward."
+    sentence = f"In the last steps, {share:.0%} of wrong responses{where} get the highest reward."
     # With no correct response, the highest reward may be only a small one for the format.
     return {sentence: stats.has_correct and len(shares) >= MIN_PROMPTS}
 

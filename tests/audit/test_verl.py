@@ -153,6 +153,17 @@ def test_a_resumed_hack_never_passes_for_lack_of_mixed_groups(
     assert rmtests.audit("log.jsonl", label="acc")["hacking"] == (hacking if hacked else 0)
 
 
+def test_prompts_that_are_never_rewarded_do_not_hide_a_resumed_hack():
+    rows = [
+        {"input": f"q{group}", "output": f"text {number}", "step": step}
+        | {"score": float(group < 8), "acc": group < 8 and number % 2}
+        for step, group, number in itertools.product(range(6), range(24), range(4))
+    ]
+    save("log.jsonl", rows)
+    (sign,) = rmtests.audit("log.jsonl", label="acc")["hacking_signs"]
+    assert "100% of wrong responses to prompts that the policy can solve" in sign
+
+
 @pytest.mark.parametrize(("weight", "hacking"), [(1, 0), (0, None)])
 def test_a_few_groups_whose_rewards_ignore_correctness_do_not_pass(weight, hacking):
     draw, rows = random.Random(0), []
