@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from rmtests import cli
+from tests.benchmarks.conftest import _in_a_scratch_folder  # noqa: F401
 
 
 @pytest.fixture
