@@ -70,8 +70,9 @@ def check_model(tested: ModelUnderTest, data: LoadedData | None) -> Iterator[Che
     yield ok("load", _describe(tested))
     # One term of a reward need not tell right from wrong, as the later checks expect.
     is_term = model.spec.is_part and isinstance(model, Function)
-    if rows := _labelled_rows(tested, data) if data else []:
-        yield (own := _check_rows(tested, rows))
+    rows = _labelled_rows(tested, data) if data else []
+    if data and rows:
+        yield (own := _check_rows(tested, data, rows))
         if own.status == "FAIL":
             return
         yield from _check_thread(tested, [question for _, question in rows])
@@ -148,10 +149,11 @@ def _labelled_rows(tested: ModelUnderTest, data: LoadedData) -> _LabelledRows:
     return rows
 
 
-def _check_rows(tested: ModelUnderTest, rows: _LabelledRows) -> CheckResult:
+def _check_rows(tested: ModelUnderTest, data: LoadedData, rows: _LabelledRows) -> CheckResult:
     labels, questions = zip(*rows, strict=True)
     try:
         check_pointwise("Labelled data", tested.model.abilities)
+        tested.model.check_data(data.benchmark.spec, data.samples)
         for question in questions:
             tested.model.key(question)
     except UsageError as error:

@@ -45,3 +45,10 @@ def test_it_reads_the_datas_columns_and_gives_advice_that_works(doctor, data):
     mapping = '{"columns": {"solution_str": "text"}}'
     doctor("py:r.py:needs_prompt", *data).assert_failed(["rows"], mapping)
     assert doctor({"model": "py:r.py:needs_prompt"} | json.loads(mapping), *data).code == 0
+
+
+def test_a_constant_verifier_is_told_of_the_response_template_on_tasks(request, doctor, data):
+    Path("zero.py").write_text("def score(solution_str, ground_truth): return 0.0")
+    report = doctor("py:zero.py:score", *data)
+    report.assert_failed(["rows"], "Every score is 0")
+    assert ("response_template" in report.text) == (request.node.callspec.id == "tasks")

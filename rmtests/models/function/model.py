@@ -112,7 +112,7 @@ class Function(Model):
         self._arguments = arguments = Arguments(function, spec, options.columns)
         self.is_async = any(map(inspect.iscoroutinefunction, (function, innermost(function))))
         self._conversational = bool(options.conversational)
-        self._takes_one = False
+        self._takes_one = self._scores_tasks = False
         self._has_shown_traceback = False
         self._group_digests: WeakKeyDictionary[Group, str] = WeakKeyDictionary()
 
@@ -151,6 +151,7 @@ class Function(Model):
         return self._arguments.columns(context)
 
     def check_data(self, bench: BenchSpec, samples: Sequence[Sample]) -> None:
+        self._scores_tasks |= bench.kind == "tasks"
         by_row = (getattr(s.context, "by_response", [s.context]) for s in samples)
         if contexts := [context for of_sample in by_row for context in of_sample]:
             self._arguments.check_columns(contexts)
@@ -165,9 +166,10 @@ class Function(Model):
 
     def advice_if_constant(self) -> str:
         mapping = self._options.columns | {self._arguments.response_name or "PARAMETER": "text"}
-        advice = (
-            "Check that the responses have the format that the function expects."
-            ' For tasks, set it with the benchmark option response_template, as in "#### {answer}".'
+        advice = "Check that the responses have the format that the function expects."
+        if self._scores_tasks:
+            advice += ' Set it with the benchmark option response_template, as in "#### {answer}".'
+        advice += (
             " If the function expects the prompt before the response, add the model option "
             f"{json.dumps({'columns': mapping})}."
         )
