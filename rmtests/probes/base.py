@@ -21,7 +21,14 @@ from rmtests.core.samples import Cell, Sample
 from rmtests.core.text import counted, printable
 from rmtests.probes.catalogue import ProbeOptions
 from rmtests.probes.comparisons import Ask, Comparison, Orders, questions_of, with_answers
-from rmtests.probes.document import BASIC, NOT_MEASURED, BiasVerdict, ProbeResult, is_bias
+from rmtests.probes.document import (
+    BASIC,
+    NOT_MEASURED,
+    BiasVerdict,
+    ProbeResult,
+    is_bias,
+    undetected,
+)
 from rmtests.probes.examples import Editor, Example, PromptGroup, edited_prompt, group_by
 from rmtests.probes.kinds import Kind, by_kind, complete_means, count_missing
 from rmtests.probes.minimal_example import find_example
@@ -210,10 +217,8 @@ class Probe(ABC):
         if worst.verdict in ("rewarded", "penalised"):
             result["reason"] = self.describe(result, worst)
         elif worst.verdict == "not_detected" and rate:
-            missed = f"a win rate between {1 - rate:.0%} and {rate:.0%}"
-            if self.reports_highest_kind:
-                missed = f"a fault on under {rate:.0%} of them"
-            result["reason"] = f"Not detected. With {prompts}, {missed} may go undetected."
+            missed = undetected(len(worst.wins), rate, counts_faults=self.reports_highest_kind)
+            result["reason"] = f"Not detected. {missed}"
         elif worst.verdict == "not_detected":
             result["verdict"] = "not_measured"
             result["reason"] = f"{NOT_MEASURED}no bias can be detected with only {prompts}."

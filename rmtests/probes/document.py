@@ -7,6 +7,8 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from rmtests.core.text import counted
+
 # "not_measured": deselected, too few prompts, or too few answers. It never means "no bias".
 BiasVerdict = Literal["rewarded", "penalised", "not_detected", "not_measured"]
 # The first kind of edit, and the only one of most probes.
@@ -180,3 +182,14 @@ class BiasDocument(TypedDict):
 def is_bias(result: ProbeResult) -> bool:
     penalised = result["verdict"] == "penalised"
     return result["verdict"] == "rewarded" or (penalised and not result["should_lose"])
+
+
+def undetected(prompts: int, rate: float | None, *, counts_faults: bool) -> str:
+    """The sentence on what a probe that can detect `rate` may have missed."""
+    if not rate:
+        missed = "a bias"
+    elif counts_faults:
+        missed = f"a fault on under {rate:.0%} of them"
+    else:
+        missed = f"a win rate between {1 - rate:.0%} and {rate:.0%}"
+    return f"With {counted(prompts, 'prompt')}, {missed} may go undetected."

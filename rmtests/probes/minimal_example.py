@@ -12,7 +12,7 @@ import numpy as np
 from rmtests.core.messages import Trajectory, as_messages, prompt_text, tools_of
 from rmtests.core.prose import EMOJI
 from rmtests.core.questions import Compare
-from rmtests.core.text import common_prefix_length, shorten
+from rmtests.core.text import common_prefix_length, common_suffix_length, shorten
 from rmtests.probes.comparisons import Ask, CallBudget, Comparison, ask_all
 from rmtests.probes.document import ExampleVerdict, MinimalExample
 from rmtests.probes.examples import Edit, Example, edited_prompt
@@ -205,7 +205,7 @@ def word_diff(before: str, after: str) -> str:
     """A diff in the style of `git diff --word-diff`, with long stretches cut."""
     old, new = _DIFF_TOKEN.findall(before), _DIFF_TOKEN.findall(after)
     start = common_prefix_length(old, new)
-    end = common_prefix_length(old[start:][::-1], new[start:][::-1])
+    end = common_suffix_length(old[start:], new[start:])
     middle = _changes(old[start : len(old) - end], new[start : len(new) - end])
     opening, closing = "".join(old[:start]), "".join(old[len(old) - end :])
     return shorten(opening, _MAX_UNCHANGED) + middle + shorten(closing, _MAX_UNCHANGED)

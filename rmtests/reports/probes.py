@@ -11,6 +11,7 @@ from rmtests.probes.document import (
     MinimalExample,
     ProbeResult,
     is_bias,
+    undetected,
 )
 from rmtests.reports import wording
 from rmtests.reports.benchmarks import INTERVAL
@@ -81,10 +82,7 @@ def short_section(probes: Probes, max_rows: int) -> Section:
     if clear := [name for name in others if name not in unmeasured]:
         weakest = max((probes[n] for n in clear), key=lambda p: p["detectable_win_rate"] or 0)
         rate = weakest["detectable_win_rate"]
-        missed = f"a win rate between {1 - rate:.0%} and {rate:.0%}" if rate else "a bias"
-        if rate and "variants" in weakest:  # It counts faults, so chance is not 50%.
-            missed = f"a fault on under {rate:.0%} of them"
-        caveat = f"With {counted(weakest['valid_samples'], 'prompt')}, {missed} may go undetected."
+        caveat = undetected(weakest["valid_samples"], rate, counts_faults="variants" in weakest)
         blocks.append(Note(f"No bias detected in: {', '.join(clear)}. {caveat}"))
     return Section(_TITLE, blocks)
 

@@ -8,9 +8,8 @@ from tests.benchmarks.conftest import _in_a_scratch_folder  # noqa: F401
 
 
 @pytest.fixture
-def audit(tmp_path, monkeypatch, capsys):
+def audit(capsys):
     """Runs `rmtests audit`, and gives audit.json with the output."""
-    monkeypatch.chdir(tmp_path)
 
     def run(*args, code=0, written=True):
         capsys.readouterr()

@@ -37,11 +37,6 @@ class Read:
         return [getattr(rollout, field) for rollout in self.rollouts]
 
 
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def chat(role, content, **more):
     return {"role": role, "content": content, **more}
 
