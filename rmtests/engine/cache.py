@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 # For how long a provider's model is trusted to be the same under one name.
 HOSTED_DAYS = 7
+HOW_TO_RESUME = (
+    "Unless you change the model or its code, rerun with {} to pay only for what is missing."
+)
 # With these settings, a commit survives a killed process without waiting for the disk.
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;

@@ -16,6 +16,7 @@ from rmtests.core.errors import MissingColumnError, UsageError
 from rmtests.core.questions import Answer, Question, Score, in_groups
 from rmtests.core.samples import Sample
 from rmtests.core.text import counted, digest
+from rmtests.engine.cache import HOW_TO_RESUME
 from rmtests.models.spec import ModelLike
 from rmtests.rollouts.logs import progress_bar
 from rmtests.rollouts.tally import Tally
@@ -30,7 +31,7 @@ _ROLLOUTS_PER_CHUNK, _CHARACTERS_PER_CHUNK = 10_000, 50_000_000
 _SECONDS_PER_PROGRESS_UPDATE = 1.0
 _NO_SCORE = "The reply held no score."
 _COLUMNS_OF_TRL = " TRL logs a data column only if a reward function passes it to log_extra."
-_RESUME = "To pay only for what is missing, rerun with --resume."
+_RESUME = HOW_TO_RESUME.format("--resume")
 _LOG_CHANGED = "The log changed while it was read. Audit a copy of it."
 
 

@@ -14,6 +14,7 @@ import rmtests
 from rmtests.core.cases import Case, CaseLine
 from rmtests.core.secrets import public_options
 from rmtests.core.text import counted, digest
+from rmtests.engine.cache import HOW_TO_RESUME
 from rmtests.models.combined import Combined
 from rmtests.models.function.conventions import VERL
 from rmtests.models.main_thread import start_thread
@@ -300,7 +301,7 @@ class Runner:
     def _notices_if_invalid(self, interrupted: bool) -> Iterator[str]:
         caches, folder = self._engine.caches, self.plan.results_folder
         if any(stored.needs_resume for stored in caches) and self._lacks_answers(interrupted):
-            yield "To pay only for what is missing, rerun with --rm-resume."
+            yield HOW_TO_RESUME.format("--rm-resume")
         if folder and would_lose_answers(folder, self._case_lines(None)):
             yield (
                 "This run got no answer, so cases.jsonl still holds an earlier run's cases. "

@@ -142,7 +142,8 @@ def test_an_interruption_says_what_was_paid_for(audit, capsys):
 
     with pytest.raises(KeyboardInterrupt):
         rmtests.audit(groups(([1, 0], [0, 1])), model=stops, version="1")
-    assert re.match(r"Interrupted after [12] calls?\. To pay only for", capsys.readouterr().err)
+    told = capsys.readouterr().err
+    assert re.match(r"Interrupted after [12] calls?\. Unless you change .* with --resume to", told)
 
 
 def test_a_fix_is_not_proved_by_too_few_groups_or_without_a_hack(audit):
