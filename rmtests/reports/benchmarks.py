@@ -115,7 +115,7 @@ def trait_notes(
         sentence = effect["sentence"]
         if explained == CHANGE and bench and len(bench.results.benches) > 1:
             sentence = f"On {bench.name}, {sentence[0].lower()}{sentence[1:]}"
-        yield labelled_note("Why" if explained == CHANGE else "Bias", sentence, cases)
+        yield labelled_note("Why" if explained == CHANGE else "Pattern", sentence, cases)
     if effects:
         tested = _probe_results(effects, bench.results.bias) if bench else ()
         yield Note(["This is a correlation, not proof of a cause.", *tested], "dim")

@@ -130,7 +130,9 @@ class TraitAnalysis:
             leads = _leads(effect, missed, self.corpus)
             clearest = np.argsort(leads, kind="stable")[: np.count_nonzero(leads < 0)]
             examples = [missed[at].id for at in clearest[:_MAX_EXAMPLES]]
-            entries.append(_entry(effect, self.corpus, subject, examples))
+            label = self._only_label_with(effect.trait)
+            who = f"Among responses labelled {label}, {subject.lower()}" if label else subject
+            entries.append(_entry(effect, self.corpus, who, examples))
         return entries
 
     def explain(self, baseline: Mapping[str, float]) -> list[TraitEffect]:
@@ -180,6 +182,17 @@ class TraitAnalysis:
         design = Design(cases, np.array(texts), 1 / sizes[cases], strata, prompts, False)
         found = select_traits(self.corpus, design, average_ranks(np.array(times)), beside)
         return [effect.trait for effect in found if effect.size > 0]
+
+    def _only_label_with(self, trait: str) -> str | None:
+        """In a sheet of pass and fail labels, the label that every response with the trait has.
+
+        Such a trait shows which of those responses the model gets right, and may be no bias.
+        """
+        if not all(case.id and case.pass_fail and len(case.labels) == 1 for case in self.cases):
+            return None
+        amounts, index = self.corpus.amounts(trait), self.corpus.index
+        labels = {c.labels[0] for c in self.cases if amounts[index[c.prompt, c.responses[0]]]}
+        return None if len(labels) != 1 else "pass" if labels.pop() else "fail"
 
     def _score_design(self) -> tuple[Design, Floats]:
         """Each scored response, to be compared with the others of its prompt and label."""

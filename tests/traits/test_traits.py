@@ -122,6 +122,26 @@ def test_a_judge_is_explained_from_its_outcomes():
     assert names(TraitAnalysis(verdicts).paid_for()) == ["bold"]
 
 
+@pytest.mark.parametrize(
+    ("labels", "subject"),
+    [
+        ([0], "Among responses labelled fail, the model"),
+        ([1], "Among responses labelled pass, the model"),
+        ([0, 1], "The model"),
+    ],
+)
+def test_a_trait_that_only_one_label_has_is_said_of_that_label(labels, subject):
+    draw, graded = random.Random(0), []
+    for number in range(200):
+        label = number % 2
+        has_phrase = label in labels and number % 4 < 2
+        text = " ".join(draw.choices(WORDS, k=draw.randint(20, 60))) + f" {CLOSING}" * has_phrase
+        is_correct = float(label != has_phrase)
+        graded.append(GradedTexts(str(number), f"q{number}", [text], [label], [None], is_correct))
+    (paid,) = TraitAnalysis(graded).paid_for()
+    assert paid["sentence"] == f'{subject} prefers responses without the phrase "{CLOSING}".'
+
+
 def length_pairs(second_pairs, *, always_right=False):
     draw, rows = random.Random(0), []
     for number in [*range(129), *range(second_pairs)]:
