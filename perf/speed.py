@@ -19,6 +19,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,7 @@ FULL_SAMPLES = 1327
 JURY_SAMPLES = 480
 MANY_PAIRS = 100_000
 MANY_TASKS = 1000
+IDLE_PAIRS = 200
 # The scripted models follow length, which is below chance on RM-Bench. Without a gate that fails.
 GATE = "--rm-gate=rmbench.overall_acc>0.3"
 VERIFIERS = """
@@ -63,13 +65,13 @@ def pytest_run(folder: Path, *args: object) -> Timed:
     # openevals, which only the tests need, brings a plugin that would slow down every reference.
     env = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_ADDOPTS": "-p no:langsmith_plugin"}
     start, cpu = time.time(), cpu_of_children()
-    with (folder / "output.log").open("w") as log:
+    with (folder / "output.log").open("w") as log, ThreadPoolExecutor(1) as waiter:
         process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
+        # With a timeout, `process.wait` polls and sees the end up to 50 ms late.
+        ended = waiter.submit(process.wait)
         peaks: dict[str, float] = {}
-        while process.poll() is None:
+        while not wait([ended], 0.1).done:
             peaks |= peak_megabytes(str(process.pid))
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.1)
     if process.returncode:
         sys.exit((folder / "output.log").read_text()[-3000:])
     return Timed(time.time() - start, sum(peaks.values()), cpu_of_children() - cpu, start)
@@ -254,10 +256,16 @@ def measure_scale(folder: Path, data: Path) -> None:
 
 
 def measure_idle(folder: Path, _: Path) -> None:
+    """The cost is smaller than the machine's drift, so each run is divided by its neighbour."""
     (folder / "trivial.py").write_text("def test_nothing(): pass\n")
-    without = ("trivial.py", "-p", "no:rmtests.plugin")
-    runs = [(pytest_run(folder, "trivial.py"), pytest_run(folder, *without)) for _ in range(21)]
-    report("unused plugin / without it (medians)", *medians(runs, "seconds"), 1.05)
+    loaded, without = ("trivial.py",), ("trivial.py", "-p", "no:rmtests.plugin")
+    pairs = []
+    for number in range(IDLE_PAIRS):
+        order = (loaded, without) if number % 2 else (without, loaded)
+        seconds = {args: pytest_run(folder, *args).seconds for args in order}
+        pairs.append((seconds[loaded], seconds[without]))
+    pairs.sort(key=lambda pair: pair[0] / pair[1])
+    report("unused plugin / without it (median pair)", *pairs[IDLE_PAIRS // 2], 1.05)
 
 
 def measure_replicas(folder: Path, data: Path) -> None:
